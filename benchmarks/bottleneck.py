@@ -8,10 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from inbounds_client.queue import leases
-from inbounds_client.queue.pgqueue import PgQueue
 from inbounds_client.settings.profiles import Profile
 from inbounds_client.state import ledger
+from inbounds_client.tasks import leases
+from inbounds_client.tasks.pgqueue import PgQueue
 from inbounds_common.database import pgqueuer
 from inbounds_common.settings import Storage
 from inbounds_server.audit.sealing import catch_up

@@ -17,9 +17,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from inbounds.api import Ticket
-from inbounds_client.desk import cards
 from inbounds_common.settings import Storage
-from tests.client.desk.support import RunningDesk, running_desk
+from inbounds_desk.web import cards
+from tests.desk.web.support import RunningDesk, running_desk
 from tests.support.firm import make_firm
 
 SMALL, LARGE = 1000, int(os.environ.get("TASKS", 100_000))

@@ -17,11 +17,11 @@ import anyio
 
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds, passages
+from inbounds_common.drafts.judges.review import Reviewer
 from inbounds_common.drafts.settings import DraftSettings
-from inbounds_common.judges.review import Reviewer
-from inbounds_server.tools.docs.folder import list_folder
-from inbounds_server.tools.docs.pages import Listing
-from inbounds_server.tools.docs.settings import FolderSource
+from inbounds_server.search.folder import list_folder
+from inbounds_server.search.pages import Listing
+from inbounds_server.search.settings import FolderSource
 
 HERE = Path(__file__).parent
 SITES = {"plausible": "https://plausible.io", "triggerdev": "https://trigger.dev"}

@@ -32,7 +32,7 @@ from _pytest.runner import runtestprotocol
 from benchmarks.mutants import Mutant, mutants_of
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ("cli", "client_runtime", "common", "server")
+PACKAGES = ("cli", "desk", "client_runtime", "common", "server")
 FILES = [
     "common/inbounds_common/contract/budget.py",
     *(f"common/inbounds_common/drafts/{name}.py" for name in ("checks", "evidence")),
@@ -60,7 +60,7 @@ TESTS = [
     *(
         "tests/server/core",
         "tests/server/transport/test_drafts.py",
-        "tests/server/tools/test_registry.py",
+        "tests/server/test_tools.py",
         "tests/client/runtime/test_attempt.py",
     ),
     *(f"tests/guarantees/test_{name}.py" for name in ("ledger", "attempts")),

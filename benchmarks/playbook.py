@@ -21,9 +21,9 @@ import anyio
 
 from inbounds.api import open_runtime
 from inbounds.config import load_config
-from inbounds_client.intake.formats.read import ReadOptions, parse_tickets
 from inbounds_common.database import open_database
-from inbounds_server.tools.docs.sync import sync_docs
+from inbounds_desk.tickets.read import ReadOptions, parse_tickets
+from inbounds_server.search.sync import sync_docs
 
 HERE = Path(__file__).parent
 JOB_FIELDS = ("job_id", "status", "error_code", "error_message")

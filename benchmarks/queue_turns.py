@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from inbounds.api import Ticket, open_runtime
-from inbounds_client.queue import enqueue as queueing
+from inbounds_client.tasks import enqueue as queueing
 from inbounds_common.settings import Storage
 from tests.faults.cluster import own_cluster
 from tests.support.firm import make_firm

@@ -41,7 +41,7 @@ query = "select :job_id as job_id, :workspace as workspace_id, 'failed' as statu
 
 
 def command_of(checkout):
-    packages = [str(checkout / name) for name in ("cli", "client_runtime", "common", "server")]
+    packages = [str(checkout / name) for name in ("cli", "desk", "client_runtime", "common", "server")]
     return ["env", f"PYTHONPATH={os.pathsep.join(packages)}", *servers.INBOUNDS]
 
 

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote
 
-from inbounds_common.html_tags import Element, read_tags
-from inbounds_server.tools.docs.folder import list_folder
-from inbounds_server.tools.docs.pages import Listing
-from inbounds_server.tools.docs.settings import FolderSource
+from inbounds_common.html.tags import Element, read_tags
+from inbounds_server.search.folder import list_folder
+from inbounds_server.search.pages import Listing
+from inbounds_server.search.settings import FolderSource
 
 SITE = "https://docs.example"
 

@@ -27,10 +27,10 @@ from benchmarks.search_quality import BY_MEANING
 from inbounds.config import load_config
 from inbounds_common.database import open_database
 from inbounds_server.core.scope import Scope
-from inbounds_server.tools.docs.encoder import Encoder
-from inbounds_server.tools.docs.index import DocsIndex
-from inbounds_server.tools.docs.shelves import shelves_of
-from inbounds_server.tools.docs.sync import sync_docs
+from inbounds_server.search.encoder import Encoder
+from inbounds_server.search.index import DocsIndex
+from inbounds_server.search.shelves import shelves_of
+from inbounds_server.search.sync import sync_docs
 from tests.support.needs import ROOT
 
 # A public source and two private ones, whose pages each have 10 sections of about 90 words.

@@ -13,8 +13,8 @@ from statistics import mean
 from unittest.mock import patch
 
 from benchmarks.search_quality import BY_MEANING, CACHE, ndcg, searcher, support_questions
-from inbounds_server.tools.docs import ranking
-from inbounds_server.tools.docs.encoder import Encoder
+from inbounds_server.search import ranking
+from inbounds_server.search.encoder import Encoder
 
 
 def write_pages(mallard, folder):

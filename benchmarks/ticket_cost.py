@@ -10,8 +10,8 @@ import random
 import sys
 import time
 
-from inbounds_client.intake.formats.read import Incoming, ReadOptions, parse_tickets
 from inbounds_common.masking import mask
+from inbounds_desk.tickets.read import Incoming, ReadOptions, parse_tickets
 
 PIECES = [
     *"a1 \t\n>-_.,:;=@\"'(<[{\\%/\u0301\u0316\uff9e",

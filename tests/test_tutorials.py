@@ -14,8 +14,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from inbounds.hosts.known import HOSTS
-from tests.client.desk.support import SECRET, Person, html, texts
-from tests.client.intake.helpdesks.stand_ins import CREDENTIAL, Zendesk
+from tests.desk.helpdesks.stand_ins import CREDENTIAL, Zendesk
+from tests.desk.web.support import SECRET, Person, html, texts
 from tests.support import needs
 from tests.support.claude import KEY, ClaudeApi, use
 from tests.support.cli import COMMAND, invoke

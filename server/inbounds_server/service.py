@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from functools import partial
 
 from inbounds_common.database import Database
+from inbounds_common.drafts.judges.review import Reviewer
 from inbounds_common.errors import InboundsError
-from inbounds_common.judges.review import Reviewer
 from inbounds_server.audit.sealing import sealing
 from inbounds_server.core.gate import Gate
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
 from inbounds_server.core.tool import Tool
+from inbounds_server.review import review_draft
+from inbounds_server.search.index import open_docs
 from inbounds_server.settings import ServerSettings
-from inbounds_server.tools.docs.index import open_docs
-from inbounds_server.tools.jobs.source import open_jobs
-from inbounds_server.tools.lookups.source import Lookup
-from inbounds_server.tools.registry import register
-from inbounds_server.tools.review import review_draft
-from inbounds_server.tools.status.source import open_status
+from inbounds_server.sources.jobs.source import open_jobs
+from inbounds_server.sources.lookups.source import Lookup
+from inbounds_server.sources.status.source import open_status
+from inbounds_server.tools import register
 
 
 @dataclass(frozen=True)

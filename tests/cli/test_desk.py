@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from click.testing import CliRunner
 
 from inbounds.main import main
-from tests.client.desk.support import ORGANIZATIONS, SECRET, Person, running_desk, signed, texts
+from tests.desk.web.support import ORGANIZATIONS, SECRET, Person, running_desk, signed, texts
 from tests.support.cli import COMMAND
 from tests.support.firm import make_firm
 from tests.support.processes import wait_for

@@ -14,9 +14,9 @@ from inbounds.selftest.checks import unused_id_like
 from inbounds_common.contract import budget as rules
 from inbounds_server.core import authentication, gate, grants, keys, refusals
 from inbounds_server.core.callers import Operator, WorkspaceHost
+from inbounds_server.search.shelves import Shelf
 from inbounds_server.skills import reader, registry
-from inbounds_server.tools.docs.shelves import Shelf
-from inbounds_server.tools.jobs.sql import SqlJobSource
+from inbounds_server.sources.jobs.sql import SqlJobSource
 from tests.hosts.support import command_json
 from tests.support.cli import inbounds
 from tests.support.firm import SQL_JOBS, make_firm

@@ -4,10 +4,10 @@ import signal
 import httpx
 import pytest
 
-from inbounds_client.queue import enqueue as queueing
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import enqueue as queueing
 from tests.support.cli import inbounds
 from tests.support.firm import make_firm
 from tests.support.needs import module

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inbounds_common.html_tags import BadHtml
-from inbounds_common.html_text import html_to_text
+from inbounds_common.html.tags import BadHtml
+from inbounds_common.html.text import html_to_text
 
 HEAD = "<table><tr><th>Plan<th>Format<th>Rows"
 

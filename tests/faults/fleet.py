@@ -8,10 +8,10 @@ import time
 from contextlib import ExitStack, contextmanager
 
 from inbounds.config import load_config
-from inbounds_client.queue import enqueue as queueing
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import enqueue as queueing
 from inbounds_server.core.store import open_store
 from tests.faults.balancer import Balancer
 from tests.support.cli import COMMAND

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from inbounds.api import ScriptedModel, call
-from inbounds_client.queue import enqueue
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import enqueue
 from inbounds_common.database import open_database
 from inbounds_server.core.store import open_store
-from tests.client.desk.support import REPLY, drafting, running_desk
+from tests.desk.web.support import REPLY, drafting, running_desk
 from tests.server.audit.logs import World
 from tests.support.cli import invoke
 from tests.support.firm import make_firm

@@ -52,7 +52,7 @@ def found_in(text, secrets):
 
 def test_no_secret_reaches_a_log_a_trace_a_result_a_prompt_or_the_disk(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, logger="inbounds")
-    for package in ("inbounds_server", "inbounds_client", "inbounds_common"):
+    for package in ("inbounds_server", "inbounds_desk", "inbounds_client", "inbounds_common"):
         caplog.set_level(logging.DEBUG, logger=package)
     steps = [
         [use("read_job_status", job_id=job_id) for job_id in JOB_IDS],  # ends in a denial

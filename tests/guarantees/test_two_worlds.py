@@ -9,7 +9,7 @@ import pytest
 
 from inbounds_common.database import open_database
 from inbounds_server.core.store import open_store
-from inbounds_server.tools.docs.sync import sync_docs
+from inbounds_server.search.sync import sync_docs
 from tests.support import needs
 from tests.support.firm import make_firm
 from tests.support.skill_files import add_skill, write_files

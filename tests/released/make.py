@@ -11,9 +11,9 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from inbounds_client.desk import verdicts
-from inbounds_client.desk.store import migrate_desk
 from inbounds_client.state import ledger
+from inbounds_desk.web import verdicts
+from inbounds_desk.web.store import migrate_desk
 from tests.support.cli import invoke
 from tests.support.firm import make_firm
 from tests.support.skill_files import skill_md, write_files

@@ -14,8 +14,8 @@ from starlette.routing import Mount
 import inbounds.api
 from inbounds.config import Config
 from inbounds.main import main
-from inbounds_client.desk.app import ROUTES
 from inbounds_common.contract.grants import GrantInfo, GrantRequest, OperatorInfo
+from inbounds_desk.web.app import ROUTES
 from inbounds_server.service import open_service
 from inbounds_server.transport.http import build_app
 from inbounds_server.transport.identity import authenticator_for

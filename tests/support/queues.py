@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 import anyio
 
 from inbounds.api import ScriptedModel, Ticket
-from inbounds_client.queue import enqueue as queueing
-from inbounds_client.queue.worker import work_queue
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
+from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks.worker import work_queue
 from tests.support.runtime import HAND_OFF, TICKET
 
 

@@ -6,7 +6,7 @@ import struct
 
 import openpyxl
 
-from inbounds_client.intake.formats.read import Incoming, ReadOptions, Unreadable, parse_tickets
+from inbounds_desk.tickets.read import Incoming, ReadOptions, Unreadable, parse_tickets
 
 
 def parse(name, content, **options):

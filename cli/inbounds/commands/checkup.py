@@ -11,27 +11,27 @@ from anyio.to_thread import run_sync
 
 from inbounds.config import Config, load_config
 from inbounds.connection import reach_server
-from inbounds_client.intake.helpdesks import trip
-from inbounds_client.intake.workspaces import WorkspaceLookup
 from inbounds_client.runtime.rehearsal import check_model
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import NoStore, Store, open_database, url_of
+from inbounds_common.drafts.judges.review import Reviewer
 from inbounds_common.drafts.mentions import job_ids
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
-from inbounds_common.judges.review import Reviewer
 from inbounds_common.settings import Storage
+from inbounds_desk.helpdesks import trip
+from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
-from inbounds_server.tools.docs.index import DocsIndex
-from inbounds_server.tools.docs.sync import check_sources
-from inbounds_server.tools.jobs.source import open_jobs
-from inbounds_server.tools.lookups.source import Lookup
-from inbounds_server.tools.lookups.tool import arguments_of
-from inbounds_server.tools.registry import BUILT_IN
-from inbounds_server.tools.status.source import open_status
+from inbounds_server.search.index import DocsIndex
+from inbounds_server.search.sync import check_sources
+from inbounds_server.sources.jobs.source import open_jobs
+from inbounds_server.sources.lookups.source import Lookup
+from inbounds_server.sources.lookups.tool import arguments_of
+from inbounds_server.sources.status.source import open_status
+from inbounds_server.tools import BUILT_IN
 
 SAMPLED_WORKSPACES = 3  # for which a source is really asked
 

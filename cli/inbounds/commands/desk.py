@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     import anyio
 
     from inbounds.config import Config
-    from inbounds_client.desk.visits import Desk
     from inbounds_common.contract.grants import OperatorInfo
     from inbounds_common.database import Database
+    from inbounds_desk.web.visits import Desk
 
 Address = tuple[str, int]
 
@@ -48,7 +48,7 @@ def desk(context: click.Context, address: Address, as_json: bool) -> None:
 @config_option
 def export(workspace: str | None) -> None:
     """Print every verdict as JSON Lines, with the edit, the reviewer, the model and the skills' versions."""
-    from inbounds_client.desk.export import json_lines
+    from inbounds_desk.web.export import json_lines
 
     with open_reviews(workspace, create=True) as (db, person):
         for lines in json_lines(db, person):
@@ -63,8 +63,8 @@ def export(workspace: str | None) -> None:
 def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
     """Write each standing verdict into FOLDER as a case for `inbounds eval`. Cases already there are kept."""
     from inbounds.output.terminal import print_json, tell
-    from inbounds_client.desk.cases import cases_of
     from inbounds_common.errors import InboundsError
+    from inbounds_desk.web.cases import cases_of
 
     written, kept = [], []
     with open_reviews(workspace) as (db, person):
@@ -89,10 +89,10 @@ def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
 @contextmanager
 def open_reviews(workspace: str | None, create: bool = False) -> Iterator[tuple["Database", "OperatorInfo"]]:
     """The runtime's store, and whoever runs the command, as a person with that workspace or with all."""
-    from inbounds_client.desk.store import migrate_desk
     from inbounds_client.state.ledger import open_ledger
     from inbounds_common.contract.grants import EVERY_WORKSPACE, OperatorInfo
     from inbounds_common.contract.tools import check_label
+    from inbounds_desk.web.store import migrate_desk
 
     wanted = EVERY_WORKSPACE if workspace is None else check_label(workspace)
     with open_ledger(current_config().storage, create=create) as db:
@@ -113,13 +113,13 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
 
     from inbounds.api import open_runtime
     from inbounds.output.terminal import print_json, tell
-    from inbounds_client.desk.app import serve_desk
-    from inbounds_client.desk.logins import LINK_SECONDS
-    from inbounds_client.desk.visits import Desk
     from inbounds_common import metrics
     from inbounds_common.addresses import is_loopback
     from inbounds_common.errors import InboundsError
     from inbounds_common.serving import listen, url_of
+    from inbounds_desk.web.app import serve_desk
+    from inbounds_desk.web.logins import LINK_SECONDS
+    from inbounds_desk.web.visits import Desk
 
     host = address[0]
     if not is_loopback(host) and config.desk.url is None:
@@ -176,8 +176,8 @@ def _stop_on_signal() -> "anyio.Event":
 
 
 async def _fill_and_open(desk: "Desk") -> None:
-    from inbounds_client.intake.formats.read import Incoming, read_tickets
-    from inbounds_client.queue import enqueue as queueing
+    from inbounds_client.tasks import enqueue as queueing
+    from inbounds_desk.tickets.read import Incoming, read_tickets
 
     for name, workspace in _SAMPLE_TICKETS.items():
         for item in read_tickets(desk.runtime.settings.folder / "tickets" / name, desk.read_options):

@@ -9,7 +9,7 @@ from inbounds.options import config_option, current_config, json_option
 
 if TYPE_CHECKING:
     from inbounds.config import Config
-    from inbounds_server.tools.docs.sync import SyncReport
+    from inbounds_server.search.sync import SyncReport
 
 
 @click.group()
@@ -29,8 +29,8 @@ def sync(allow_empty: bool, as_json: bool) -> None:
     from dataclasses import asdict
 
     from inbounds.output.terminal import print_json, print_table, tell
-    from inbounds_server.tools.docs.checks import check_readers
-    from inbounds_server.tools.docs.folder import SUFFIXES
+    from inbounds_server.search.checks import check_readers
+    from inbounds_server.search.folder import SUFFIXES
 
     config = current_config()
     config.require_local("docs sync")
@@ -65,8 +65,8 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
     from inbounds.output.terminal import plain, stderr, tell
     from inbounds_common.database import Database
     from inbounds_common.errors import InboundsError
-    from inbounds_server.tools.docs.sync import sync_docs
-    from inbounds_server.tools.docs.upkeep import with_sound_index
+    from inbounds_server.search.sync import sync_docs
+    from inbounds_server.search.upkeep import with_sound_index
 
     def show(doing: str, done: int, total: int | None) -> None:
         line = (
@@ -128,8 +128,8 @@ def search(
     from inbounds_common.contract.tools import Audience, Failure
     from inbounds_common.errors import InboundsError
     from inbounds_server.core.scope import Scope
-    from inbounds_server.tools.docs.index import DocsIndex
-    from inbounds_server.tools.docs.tool import SearchDocs
+    from inbounds_server.search.index import DocsIndex
+    from inbounds_server.search.tool import SearchDocs
 
     call = SearchDocs(query=" ".join(query), limit=limit, source=source)
     config = current_config()

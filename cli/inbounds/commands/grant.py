@@ -69,14 +69,14 @@ def _local_operator(tx: "Transaction", seat: str | None) -> "Operator":
 
 
 def _customer_text(path: Path) -> str:
-    from inbounds_client.intake.formats.read import (
+    from inbounds_common.contract.grants import MAX_TICKET_TEXT
+    from inbounds_desk.tickets.read import (
         MAX_BYTES,
         ReadOptions,
         Unreadable,
         parse_tickets,
         read_tickets,
     )
-    from inbounds_common.contract.grants import MAX_TICKET_TEXT
 
     if path == Path("-"):
         read = list(parse_tickets("stdin", sys.stdin.buffer.read(MAX_BYTES + 1), ReadOptions()))

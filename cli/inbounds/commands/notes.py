@@ -13,9 +13,9 @@ from inbounds.options import config_option, current_config, json_option
 def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
     """List the notes that have not reached the help desk, and the tickets that could not be fetched from it."""
     from inbounds.output.terminal import print_json, print_table, tell
-    from inbounds_client.intake.helpdesks import inbox, outbox
-    from inbounds_client.queue import pauses
     from inbounds_client.state import ledger
+    from inbounds_client.tasks import pauses
+    from inbounds_desk.helpdesks import inbox, outbox
 
     with ledger.open_ledger(current_config().storage, create=False) as db:
         if retry or forget:

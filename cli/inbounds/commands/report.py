@@ -5,7 +5,7 @@ import click
 from inbounds.options import config_option, json_option, seconds_in
 
 if TYPE_CHECKING:
-    from inbounds_client.desk.report import Figures
+    from inbounds_desk.web.report import Figures
 
 
 @click.command()
@@ -17,8 +17,8 @@ def report(since: float, workspace: str | None, as_json: bool) -> None:
     """Count drafts, edits, handoffs, time and tokens, and list what the docs did not answer."""
     from inbounds.commands.desk import open_reviews
     from inbounds.output.terminal import print_json
-    from inbounds_client.desk.report import build_report
     from inbounds_common.text import one_line
+    from inbounds_desk.web.report import build_report
 
     with open_reviews(workspace) as (db, person):
         found = build_report(db, person, since)

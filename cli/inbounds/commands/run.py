@@ -52,8 +52,8 @@ def run(
     """
     from inbounds.commands.batch import until_interrupted
     from inbounds.commands.running import Plan, run_tickets
-    from inbounds_client.intake.formats.read import MAX_BYTES, ReadOptions, parse_tickets, read_tickets
     from inbounds_common.contract.grants import NO_CUSTOMER
+    from inbounds_desk.tickets.read import MAX_BYTES, ReadOptions, parse_tickets, read_tickets
 
     if workspace is not None and workspace_column:
         raise click.UsageError("Give --workspace or --workspace-column, not both.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from inbounds.config import load_config
 from inbounds_common.database import open_database
 from inbounds_common.errors import InboundsError
-from inbounds_server.tools.docs.sync import sync_docs
+from inbounds_server.search.sync import sync_docs
 
 _HERE = Path(__file__).parents[1]
 SAMPLE = _HERE / "sample"

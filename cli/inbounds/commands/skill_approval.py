@@ -154,7 +154,7 @@ async def _approve(config: "Config", name: str, workspaces: list[str], yes: bool
 
 async def _warn_of_typos(config: "Config", runtime: "Runtime", workspaces: list[str]) -> None:
     """A workspace's id is opaque, and no list has them all, so this can only warn."""
-    from inbounds_client.intake.workspaces import WorkspaceLookup
+    from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
     tasks = await runtime.db.read(lambda tx: tx.all("select distinct workspace from tasks"))
     known = {

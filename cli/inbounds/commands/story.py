@@ -12,9 +12,9 @@ from rich.rule import Rule
 from inbounds.api import Packet, Runtime, open_runtime
 from inbounds.output.packets import WIDTH, print_packet
 from inbounds.output.terminal import plain, stderr, stdout
-from inbounds_client.intake.formats.read import ReadOptions, Unreadable, read_tickets
 from inbounds_client.state import ledger
 from inbounds_common.errors import InboundsError
+from inbounds_desk.tickets.read import ReadOptions, Unreadable, read_tickets
 
 WORKSPACE = "acme"
 _YOUR_TURN = """\

@@ -16,16 +16,16 @@ from starlette.routing import Route
 from inbounds.api import open_runtime
 from inbounds.config import load_config
 from inbounds.output.terminal import plain, print_json, stderr, stdout
-from inbounds_client.desk.app import serve_desk
-from inbounds_client.desk.visits import Desk
-from inbounds_client.intake.formats.read import ReadOptions, Unreadable, read_tickets
-from inbounds_client.intake.helpdesks.plain import Plain
 from inbounds_client.settings.helpdesk import HelpdeskSettings
 from inbounds_client.settings.tickets import TicketSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, url_of, web_server
 from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Web
+from inbounds_desk.helpdesks.plain import Plain
+from inbounds_desk.tickets.read import ReadOptions, Unreadable, read_tickets
+from inbounds_desk.web.app import serve_desk
+from inbounds_desk.web.visits import Desk
 
 _TICKET = {"reference": "35436", "organization_id": "1001", "subject": "Export problem"}
 

@@ -45,11 +45,11 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
     import anyio
 
     from inbounds.api import open_runtime
-    from inbounds_client.queue.endpoint import serve_endpoint
-    from inbounds_client.queue.worker import work_queue
+    from inbounds_client.tasks.endpoint import serve_endpoint
+    from inbounds_client.tasks.worker import work_queue
     from inbounds_client.tools.operator_api import ServerLost
 
-    log = logging.getLogger("inbounds_client.queue")
+    log = logging.getLogger("inbounds_client.tasks")
     stop, loop = anyio.Event(), asyncio.get_running_loop()
 
     def drain(*_: object) -> None:

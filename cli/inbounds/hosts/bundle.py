@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from inbounds_common.contract.tools import Json
-from inbounds_server.tools.registry import BUILT_IN
+from inbounds_server.tools import BUILT_IN
 
 _PYPROJECT = """\
 [project]

@@ -14,7 +14,7 @@ from inbounds.selftest.deployment import ATTEMPTS, TICKET, Deployment, Doubted, 
 from inbounds_common.contract.tools import Code, Json
 from inbounds_server.core.audit_log import digest
 from inbounds_server.core.keys import new_token
-from inbounds_server.tools.jobs.tool import ReadJobStatus
+from inbounds_server.sources.jobs.tool import ReadJobStatus
 
 RACERS = 12
 SHORT_GRANT = 0.5  # seconds

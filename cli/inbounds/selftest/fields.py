@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from inbounds.selftest.deployment import Deployment, Doubted, Failed, Job
 from inbounds_common.contract.tools import Json
 from inbounds_common.masking import mask
-from inbounds_server.tools.backends.exposure import SECRET, sensitive_fields
-from inbounds_server.tools.jobs.tool import ASKED_FOR
+from inbounds_server.sources.backends.exposure import SECRET, sensitive_fields
+from inbounds_server.sources.jobs.tool import ASKED_FOR
 
 Records = Mapping[Job, Sequence[Json]]  # what each of the two workspaces got
 

@@ -6,7 +6,7 @@ from inbounds.selftest.checks import unused_id_like
 from inbounds.selftest.deployment import Answer, Deployment, Failed, Job, NotRun
 from inbounds.selftest.fields import expect_sound
 from inbounds_common.contract.tools import Code, Json
-from inbounds_server.tools.lookups.settings import TAKEN_NAMES
+from inbounds_server.sources.lookups.settings import TAKEN_NAMES
 
 _MADE_UP = {"string": "1", "integer": 1, "number": 1, "boolean": True}
 

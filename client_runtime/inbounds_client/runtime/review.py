@@ -7,8 +7,8 @@ from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.messages import Call
 from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.drafts.draft import Draft
+from inbounds_common.drafts.judges.review import Reviewer
 from inbounds_common.drafts.settings import DraftSettings
-from inbounds_common.judges.review import Reviewer
 
 REPAIRS = 1
 # The repair ran out of time or went wrong. Any other ending is a newer decision, which stands.

@@ -6,11 +6,11 @@ from pydantic import model_validator
 
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_server.core.settings import CoreSettings
+from inbounds_server.search.settings import DocsSource, SearchSettings
 from inbounds_server.settings.http import HttpSettings, OidcSettings
-from inbounds_server.tools.docs.settings import DocsSource, SearchSettings
-from inbounds_server.tools.jobs.settings import JobsSettings
-from inbounds_server.tools.lookups.settings import Lookups
-from inbounds_server.tools.status.settings import StatusSettings
+from inbounds_server.sources.jobs.settings import JobsSettings
+from inbounds_server.sources.lookups.settings import Lookups
+from inbounds_server.sources.status.settings import StatusSettings
 
 
 class ServerSettings(CoreSettings):

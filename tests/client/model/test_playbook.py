@@ -9,9 +9,9 @@ import pytest
 from inbounds.api import Ticket, open_runtime
 from inbounds.commands.scaffold import write_sample_firm
 from inbounds.config import load_config
-from inbounds_client.intake.formats.read import ReadOptions, parse_tickets
 from inbounds_common.database import open_database
-from inbounds_server.tools.docs.sync import sync_docs
+from inbounds_desk.tickets.read import ReadOptions, parse_tickets
+from inbounds_server.search.sync import sync_docs
 from tests.support.firm import make_firm
 from tests.support.needs import shared_data
 from tests.support.runtime import firm_with_backend, job_response, outcomes

@@ -12,7 +12,7 @@ from inbounds.output.packets import print_packet
 from inbounds_client.state import threads
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import open_database
-from inbounds_server.tools.docs.sync import sync_docs
+from inbounds_server.search.sync import sync_docs
 from tests.support.skill_files import write_files
 
 pytestmark = pytest.mark.anyio

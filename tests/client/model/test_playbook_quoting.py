@@ -8,7 +8,7 @@ import pytest
 
 from inbounds.api import open_runtime
 from inbounds_common.database import open_database
-from inbounds_server.tools.docs.sync import sync_docs
+from inbounds_server.search.sync import sync_docs
 from tests.support.firm import make_firm
 from tests.support.skill_files import write_files
 

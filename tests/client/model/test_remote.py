@@ -3,7 +3,7 @@ import pytest
 from inbounds.api import open_runtime
 from inbounds_client.model import remote
 from inbounds_client.runtime.rehearsal import check_model
-from inbounds_server.tools.registry import BUILT_IN
+from inbounds_server.tools import BUILT_IN
 from tests.support.claude import KEY, ClaudeApi, error, text, use
 from tests.support.firm import make_firm
 from tests.support.runtime import TICKET

@@ -15,7 +15,7 @@ import pyromark
 from inbounds_common.contract.requirements import requirements_of
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.errors import InboundsError
-from inbounds_common.html_tags import Element, read_tags
+from inbounds_common.html.tags import Element, read_tags
 from inbounds_server.skills.bundles import frontmatter
 from inbounds_server.skills.bundles.importing import Bundle
 from inbounds_server.skills.export import upload_problems

@@ -1,1 +1,0 @@
-"""How tickets arrive, and whose they are."""

@@ -1,0 +1,132 @@
+"""A local entailment model as a judge. It reads English only.
+
+Such a model calls many an honest paraphrase neutral. So a claim that it does not find entailed is marked only if three
+signs add up: the odds against entailment, a contradiction, and words of the claim's own. Otherwise it stays unchecked.
+"""
+
+import asyncio
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, NamedTuple
+
+import Stemmer  # type: ignore[import-not-found, unused-ignore]
+
+from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
+from inbounds_common.drafts.evidence import Grounds
+from inbounds_common.drafts.judges.findings import Findings
+from inbounds_common.drafts.judges.premises import hypotheses, premises
+from inbounds_common.drafts.mentions import script_of
+from inbounds_common.errors import InboundsError
+from inbounds_common.hub import TORCH, model_files
+
+
+class _Scale(NamedTuple):
+    """What each sign adds to the doubt, whose unit is a tenfold step in the odds against entailment."""
+
+    contradiction: float
+    own_words: float
+    limit: float
+
+
+# Fitted on benchmarks/drafts_dev.toml, for DeBERTa-v3 in these two sizes.
+_SMALL_MODEL, _LARGE_MODEL = _Scale(1.9, 3.3, limit=4.1), _Scale(4.5, 6.5, limit=4.8)
+_LARGE_FROM = 300_000_000  # parameters
+_LIKELY = 0.5
+
+_INFERENCE = re.compile(r", (?:so|which|though|not) ")
+_ENGLISH = re.compile(
+    r"\b(an?|the|and|or|but|so|if|of|to|in|on|at|by|for|with|from|as|is|are|was|were|be|been|its?|this|that|these"
+    r"|those|you|yours?|we|our|us|i|they|them|their|can|will|would|do|does|did|don|doesn|didn|isn|aren|won|t|s|ll|re"
+    r"|ve|not|no|have|has|had|there|when|which|while|once|just|also|still|only|any|each)\b"
+)
+# Of other languages that are written in Latin letters.
+_FOREIGN = re.compile(
+    r"\b(der|die|das|und|ist|nicht|mit|wurde|sie|ihre?|les?|la|est|une?|vous|votre|pas|avec|el|los|que|una|su|con"
+    r"|por|para|del?|het|een|niet|uw|não|foi|il|di|è|nie|się|jest|och|är|ve|bir|yang)\b|[à-öø-ɏ]"
+)
+# One thread, so that a model is loaded once, and claims that nobody waits for any more are dropped from its queue.
+_WORKER = ThreadPoolExecutor(1, "judge")
+
+
+async def judge(name: str, checked: CheckedDraft, grounds: Grounds, found: Findings) -> None:
+    given = "\n".join([grounds.customer_text[:20_000], *(claim.passage for claim in checked.claims)])
+    known = _stems(given)
+    for place, claim in enumerate(checked.claims):
+        if claim.doubt or not (_is_english(claim.text) and _is_english(claim.passage)):
+            continue
+        texts = premises(claim, grounds.evidence[claim.evidence])
+        match await asyncio.wrap_future(_WORKER.submit(_weigh, name, claim, texts, known)):
+            case "entailed":
+                found.doubts[place] = None
+            case str(verdict):
+                found.doubts[place] = f"The judge finds it {verdict} by its evidence."
+
+
+def _weigh(name: str, claim: CheckedClaim, texts: list[str], known: set[str]) -> str | None:
+    entailed, contradicted = _scores(name, texts, hypotheses(claim))
+    if entailed >= _LIKELY:
+        return "entailed"
+    # "…, so yours will fit" applies a fact to the customer's case, and "…, not that" contrasts it.
+    # The model can follow neither, so the fact alone counts too.
+    fact, *inference = _INFERENCE.split(hypotheses(claim)[-1], maxsplit=1)
+    if inference:
+        entailed = max(entailed, _scores(name, texts, [fact])[0])
+    words = _stems(claim.text)
+    own_words = len(words - known) / max(len(words), 1)
+    _, _, scale = _load(name)
+    if (
+        _odds_against(entailed) + scale.contradiction * contradicted + scale.own_words * own_words
+        <= scale.limit
+    ):
+        return None
+    return "contradicted" if contradicted >= _LIKELY else "not shown"
+
+
+def _odds_against(chance: float) -> float:
+    return math.log10(max(1 - chance, 1e-5) / max(chance, 1e-5))
+
+
+def _scores(name: str, texts: list[str], claims: list[str]) -> tuple[float, float]:
+    """The most that any text entails any form of the claim, and the most that any contradicts it."""
+    model, labels, _ = _load(name)
+    entailed = contradicted = 0.0
+    for pair in ((text, claim) for claim in claims for text in texts):
+        [scores] = model.predict([pair], apply_softmax=True, show_progress_bar=False).tolist()
+        by_label = dict(zip(labels, scores, strict=True))
+        entailed = max(entailed, by_label["entailment"])
+        contradicted = max(contradicted, by_label.get("contradiction", 0))
+        if entailed >= _LIKELY:
+            break
+    return entailed, contradicted
+
+
+@cache
+def _load(name: str) -> tuple[Any, list[str], _Scale]:
+    folder, _ = model_files(name, TORCH, "[drafts] judge")
+    try:
+        from sentence_transformers import CrossEncoder
+        from transformers.utils.logging import disable_progress_bar
+    except ImportError:
+        raise InboundsError("A local judge needs `inbounds[models]` to be installed.") from None
+    disable_progress_bar()
+    precision = {"dtype": "float32"}  # weights saved in half precision run many times slower on a processor
+    model: Any = CrossEncoder(
+        str(folder), device="cpu", max_length=512, local_files_only=True, model_kwargs=precision
+    )
+    labels = [str(label).lower() for _, label in sorted(model.model.config.id2label.items())]
+    if "entailment" not in labels:
+        raise InboundsError(f"{name} is not an entailment model: it has no label called entailment.")
+    return model, labels, _LARGE_MODEL if model.model.num_parameters() >= _LARGE_FROM else _SMALL_MODEL
+
+
+def _is_english(text: str) -> bool:
+    text = text[:2000]
+    return script_of(text) == "en" and len(_FOREIGN.findall(text.lower())) <= len(
+        _ENGLISH.findall(text.lower())
+    )
+
+
+def _stems(text: str) -> set[str]:
+    return set(Stemmer.Stemmer("english").stemWords(re.findall("[a-z]+", _ENGLISH.sub(" ", text.lower()))))

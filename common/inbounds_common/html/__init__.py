@@ -1,0 +1,1 @@
+"""Reading HTML, for help pages and for mail."""

@@ -1,0 +1,1 @@
+"""Where tickets come from and drafts go: ticket files, help desks and the review pages."""

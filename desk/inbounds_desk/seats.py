@@ -1,0 +1,170 @@
+"""What seats did in their hosts, as finished tasks in the ledger, so that the desk shows them and takes a verdict.
+
+Each ending, a draft or a denial, is a task of its own, which replaces the one before in the ticket's thread.
+So a draft never changes under a verdict. It never replaces a message that the seat did not see, or undoes a move.
+"""
+
+import logging
+import re
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import anyio
+from pydantic import TypeAdapter
+
+from inbounds_client.runtime.task import Ending, replay
+from inbounds_client.settings.profiles import Profile
+from inbounds_client.state import events, ledger
+from inbounds_client.state.handoffs import Handoff, Reason, call_denied
+from inbounds_client.state.ledger import Timed
+from inbounds_client.state.messages import Call, Turn
+from inbounds_client.state.packet import build_packet
+from inbounds_client.state.proposals import LoadSkill
+from inbounds_client.state.task_row import Setup, TaskRow
+from inbounds_client.state.ticket import Ticket
+from inbounds_client.tools.operator_api import OperatorApi
+from inbounds_common.contract.budget import Standing
+from inbounds_common.contract.grants import MAX_SEAT_WORK, GrantInfo, KeptCall, SeatWork
+from inbounds_common.contract.tools import Code
+from inbounds_common.database import Database, Transaction
+from inbounds_common.drafts.checks import CheckedDraft
+from inbounds_common.drafts.draft import Draft
+from inbounds_common.errors import InboundsError
+from inbounds_common.times import from_iso
+from inbounds_desk.arrivals import LOCK
+
+log = logging.getLogger(__name__)
+
+SEAT = "seat"  # in place of the model's name and the profile's, since the host chose those
+LOOK_BACK = 7 * 86_400  # seconds, at a process's first look
+_OVERLAP = 30  # seconds, since the server's commits can come out of order
+_PAUSE = 2
+_DRAFT = TypeAdapter(CheckedDraft)
+
+
+class SeatInbox:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._after: dict[tuple[str, ...], float] = {}  # by an operator's workspaces
+
+    async def watch(self, operator: OperatorApi, stop: anyio.Event) -> None:
+        while not stop.is_set():
+            try:
+                await self.collect(operator)
+            except InboundsError as error:
+                log.warning("Seats' work was not fetched. %s", error)
+                pause = 15 * _PAUSE
+            else:
+                pause = _PAUSE
+            with anyio.move_on_after(pause):
+                await stop.wait()
+
+    async def collect(self, operator: OperatorApi) -> None:
+        """Stores what is new in this operator's workspaces. Any number of desks may do so at once."""
+        workspaces = (await operator.me()).workspaces
+        after = self._after.get(workspaces, time.time() - LOOK_BACK)
+        found = page = await operator.seat_work(after - _OVERLAP)
+        while len(page) == MAX_SEAT_WORK:
+            page = await operator.seat_work(page[-1].updated_at)
+            found = [*found, *page]
+        for work in found:
+            if await self._db.read(partial(_unstored, work)):
+                await self._db.write(partial(_store, work), LOCK)
+        # A grant can end without another call, so one that has no ending yet is asked for again.
+        waiting = [
+            work.updated_at for work in found if work.grant.standing is Standing.OPEN and not _endings(work)
+        ]
+        self._after[workspaces] = min(waiting, default=max([after, *(work.updated_at for work in found)]))
+
+
+def _endings(work: SeatWork) -> list[tuple[Sequence[KeptCall], Ending]]:
+    """Each with the calls that led to it."""
+    endings: list[tuple[Sequence[KeptCall], Ending]] = []
+    for count, call in enumerate(work.calls, 1):
+        if call.tool == Draft.tool and call.result.ok:
+            endings.append((work.calls[:count], _DRAFT.validate_python(call.result.data)))
+        elif call.result.error and call.result.error.code is Code.PERMISSION_DENIED:
+            return [*endings, (work.calls[:count], call_denied(call.arguments))]
+    if endings or work.grant.standing is Standing.OPEN or all(c.tool == LoadSkill.tool for c in work.calls):
+        return endings
+    detail = f"{work.grant.seat} looked into this ticket in a chat, and no draft passed the checks there."
+    return [(work.calls, Handoff(reason=Reason.MODEL_HANDOFF, detail=detail))]
+
+
+def _unstored(work: SeatWork, tx: Transaction) -> list[tuple[str, Sequence[KeptCall], Ending]]:
+    """The first task has its grant's id, as any other does."""
+    grant = uuid.UUID(work.grant.id)
+    tasks = [
+        (str(uuid.uuid5(grant, str(n)) if n else grant), *ending) for n, ending in enumerate(_endings(work))
+    ]
+    return [task for task in tasks if not tx.one("select 1 from tasks where id = ?", task[0])]
+
+
+def _store(work: SeatWork, tx: Transaction) -> None:
+    grant = work.grant
+    setup = Setup(SEAT, SEAT, Profile(attempts=grant.attempts, seconds=grant.seconds))
+    for task_id, calls, ending in _unstored(work, tx):
+        named = _named_task(tx, grant)
+        # Only the text that the grant was opened with was checked, but an earlier task knows more of the ticket.
+        ticket = (
+            ledger.ticket_of(tx, named, alone=True)
+            if named and (named.setup.model != SEAT or not work.ticket_text)
+            else Ticket(subject=f"Ticket {grant.ticket}", body=work.ticket_text or "", reference=grant.ticket)
+        )
+        task = ledger.add(tx, ticket, grant.workspace, setup, "done", by=grant.seat, task_id=task_id)
+        if named:
+            tx.lock(f"thread {named.thread}")  # against a move
+            task = _link(tx, task, named, grant)
+        history = list(_history(calls))
+        history.append(
+            (history[-1][0], events.Finished(handoff=ending if isinstance(ending, Handoff) else None))
+        )
+        state = replay(task, ticket, history)
+        ledger.store_finished(
+            tx, task, history, partial(build_packet, state=state, ending=ending, finished_at=history[-1][0])
+        )
+
+
+def _named_task(tx: Transaction, grant: GrantInfo) -> TaskRow | None:
+    """A grant's ticket is a task's name, such as T-17, or the help desk's id. Never in another workspace.
+
+    An id means the ticket's newest task when the grant was opened or, if it had none yet, its first.
+    """
+    name = re.fullmatch(r"T-(\d{1,15})", grant.ticket or "")
+    sql = """select * from tasks where workspace = ? and (number = ? or reference = ? or helpdesk_ticket = ?)
+        order by case when created_at <= ? and (model != ? or parent is null) then -number else number end limit 1"""
+    labels = (int(name[1]) if name else 0, grant.ticket, grant.ticket)
+    row = tx.one(sql, grant.workspace, *labels, from_iso(grant.opened_at), SEAT)
+    return ledger.task_row(row) if row else None
+
+
+def _link(tx: Transaction, task: TaskRow, named: TaskRow, grant: GrantInfo) -> TaskRow:
+    thread, seen = ledger.thread_of(tx, named), ledger.ticket_of(tx, named, alone=True).body
+    if not (live := [row for row in thread if row.replaced_by is None]):  # the ticket was moved
+        return ledger.link_as_stale(tx, task, named, thread[-1].replaced_by or named.name)
+    newest = next((row for row in reversed(thread) if row.setup.model != SEAT), None)
+    if newest and newest.name != grant.ticket:
+        is_later = newest.created_at > from_iso(grant.opened_at)
+        if is_later or (named.replaced_by and ledger.ticket_of(tx, newest, alone=True).body != seen):
+            return ledger.link_as_stale(tx, task, named, newest.name)
+    return ledger.link(tx, task, live[-1])
+
+
+def _history(calls: Sequence[KeptCall]) -> Iterator[Timed]:
+    """As the runtime would have recorded them. Both number evidence by the successful results."""
+    for kept in calls:
+        call, result = Call(name=kept.tool, arguments=kept.arguments), kept.result
+        began, ended = from_iso(kept.started_at), from_iso(result.observed_at)
+        message = result.error.message if result.error else None
+        yield began, events.Replied(turn=Turn(calls=(call,)))
+        if kept.tool not in (Draft.tool, LoadSkill.tool):
+            outcome = result.error.code.value if result.error else events.OK
+            yield began, events.Attempted(call=call)
+            yield ended, events.Settled(outcome=outcome, message=message, data=result.data)
+            continue
+        yield ended, events.Answered(call=call, is_error=not result.ok, text=message or "")
+        for topic, field in (("hypothesis", "hypotheses"), ("open_question", "open_questions")):
+            for text in (result.data or {}).get(field, ()):
+                yield ended, events.Noted(topic=topic, text=text)

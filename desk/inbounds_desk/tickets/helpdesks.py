@@ -1,0 +1,185 @@
+"""Who wrote each message of a help desk's ticket, and whether the customer may see it."""
+
+from dataclasses import dataclass
+
+from inbounds_common.times import from_iso
+from inbounds_desk.tickets.fields import BODY, Fields, fold
+from inbounds_desk.tickets.markup import as_text, html_to_text
+from inbounds_desk.tickets.voices import Voice, marks_of, voice_of
+
+__all__ = ["UNATTRIBUTED", "Message", "Voice", "has_thread", "is_intercom", "marked_messages", "messages_of"]
+
+_INTERCOM_CUSTOMERS = ("user", "lead", "contact", "visitor")
+_INTERCOM_PUBLIC = ("comment", "open", "close", "assignment", "assign_and_reopen", "quick_reply")
+_FRESHDESK_OUTBOUND = "10"
+_THREADS = ("messages", "threads", "replies", "articles")
+UNATTRIBUTED = (
+    "Some comments do not say who wrote them, or who may see them. They are kept as internal notes."
+)
+
+
+@dataclass(frozen=True)
+class Message:
+    voice: Voice
+    text: str
+    files: tuple[str, ...] = ()
+
+
+def is_intercom(record: Fields) -> bool:
+    return record.has("conversation_parts", "ticket_attributes") or record.child("source").has("body")
+
+
+def has_thread(record: Fields) -> bool:
+    return any(map(record.children, ("comments", "conversations", *_THREADS))) or bool(
+        record.child("comment").raw
+    )
+
+
+def messages_of(record: Fields, body: str | None, warnings: list[str] | None = None) -> list[Message]:
+    """Oldest first. `body` replaces the opening text when the operator named its field."""
+    warnings = [] if warnings is None else warnings
+    if is_intercom(record):
+        return _intercom(record, body, warnings)
+    text = as_text(record.text(*BODY) if body is None else body, warnings)
+    comments = record.children("comments")
+    if (latest := record.child("comment")).raw:
+        comments.append(latest)
+    comments = _oldest_first(comments)
+    # Freshdesk's first API called its conversations notes, and wrapped each one.
+    conversations = record.children("conversations") or [
+        note.child("note") if note.has("note") else note for note in record.children("notes")
+    ]
+    repeated = bool(comments) and _repeats_a_comment(record, text, comments)
+    thread = [item for name in _THREADS for item in record.children(name)]
+    replies = [
+        *_zendesk(record, comments, repeated, warnings),
+        *(_freshdesk(record, item, warnings) for item in _oldest_first(conversations)),
+        *marked_messages(thread, None, warnings),
+    ]
+    if repeated or (thread and not text):
+        return replies
+    outbound = record.text("source") == _FRESHDESK_OUTBOUND
+    voice = voice_of(marks_of(record)) or ("Support" if outbound else "Customer")
+    return [Message(voice, text, _files(record)), *replies]
+
+
+def marked_messages(items: list[Fields], body_column: str | None, warnings: list[str]) -> list[Message]:
+    """Messages of any help desk, by their marks. One that has none is never taken for the customer's."""
+    messages = []
+    for item in _oldest_first(items):
+        text = as_text(item.at(body_column) if body_column else item.text(*BODY), warnings)
+        if (voice := voice_of(marks_of(item))) is None and text:
+            warnings.append(UNATTRIBUTED)
+        messages.append(Message(voice or "Note", text, _files(item)))
+    return messages
+
+
+def _zendesk(
+    ticket: Fields, comments: list[Fields], from_the_first: bool, warnings: list[str]
+) -> list[Message]:
+    users = {user.text("id"): user for user in ticket.children("users")}
+    authors = [_person(comment, "author") for comment in comments]
+    requester = _person(ticket, "requester") or (authors[0] if from_the_first else "")
+    messages = []
+    for comment, author in zip(comments, authors, strict=True):
+        profile = users.get(author) or comment.child("author")
+        marks = marks_of(Fields({**comment.raw, "author": None}))  # an agent's role may have any name
+        if "Note" in marks:
+            voice: Voice = "Note"
+        elif role := profile.text("role"):
+            voice = "Customer" if fold(role) in ("enduser", "customer") else "Support"
+        elif (staff := profile.flag("is_staff")) is not None:
+            voice = "Support" if staff else "Customer"
+        elif marked := voice_of(marks_of(comment)):
+            voice = marked
+        elif author and author == requester:
+            voice = "Customer"
+        elif author and requester and "Public" in marks:
+            voice = "Support"
+        elif not author and "Public" in marks:  # a trigger's webhook, with the one comment that fired it
+            voice = "Customer"
+            warnings.append("A public comment does not say who wrote it. It was read as the customer's.")
+        else:
+            voice = "Note"
+            warnings.append(UNATTRIBUTED)
+        messages.append(Message(voice, _comment_text(comment, warnings), _files(comment)))
+    return messages
+
+
+def _comment_text(comment: Fields, warnings: list[str]) -> str:
+    text = comment.text("body", "plain_body", "value", *BODY)
+    return as_text(text, warnings) or html_to_text(comment.text("html_body"), warnings)
+
+
+def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields]) -> bool:
+    """Zendesk's description is a copy of the first comment, which alone says whether it is private."""
+    opened, first = _time(ticket), _time(comments[0])
+    if not description or (opened is not None and first == opened):
+        return True
+    copies = (comment.text(name) for comment in comments for name in ("body", "plain_body", "value"))
+    letters = _letters(description)
+    return any(_letters(as_text(copy, [])) == letters for copy in copies) or any(
+        _letters(html_to_text(comment.text("html_body"), [])) == letters for comment in comments
+    )
+
+
+def _freshdesk(ticket: Fields, item: Fields, warnings: list[str]) -> Message:
+    own = item.flag("incoming") or item.text("user_id") == (ticket.text("requester_id") or None)
+    private = "Note" in marks_of(item) or not item.has("private", "incoming")
+    text = item.text("body_text") or html_to_text(item.text("body_html", "body"), warnings)
+    return Message("Note" if private else "Customer" if own else "Support", text, _files(item))
+
+
+def _intercom(record: Fields, body: str | None, warnings: list[str]) -> list[Message]:
+    source = record.child("source")
+    opening = body or source.text("body") or record.child("ticket_attributes").text("default_description")
+    messages = [Message(_intercom_voice(source), _intercom_text(opening, warnings), _files(source))]
+    for part in _oldest_first(record.children("conversation_parts") + record.children("ticket_parts")):
+        # Intercom keeps adding kinds of part. One that we do not know stays with the staff.
+        public = part.text("part_type") in _INTERCOM_PUBLIC
+        voice = _intercom_voice(part) if public else "Note"
+        messages.append(Message(voice, _intercom_text(part.text("body"), warnings), _files(part)))
+    if record.text("category").lower() in ("back-office", "tracker") and not record.flag("is_shared"):
+        return [Message("Note", message.text) for message in messages]
+    return messages
+
+
+def _intercom_voice(part: Fields) -> Voice:
+    return "Customer" if (part.child("author").text("type") or "user") in _INTERCOM_CUSTOMERS else "Support"
+
+
+def _intercom_text(body: str, warnings: list[str]) -> str:
+    is_plain = "</" not in body and "<br" not in body  # with display_as=plaintext
+    return body if is_plain else html_to_text(body, warnings)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text))
+
+
+def _person(item: Fields, role: str) -> str:
+    return (
+        item.text(f"{role}_id")
+        or item.child(role).text("id", "email", "name")
+        or item.text(role, f"{role}_name")
+    )
+
+
+def _files(item: Fields) -> tuple[str, ...]:
+    """Help desks give an attachment's address, not its content."""
+    linked = (file for file in item.children("attachments") if not file.has("content"))
+    return tuple(filter(None, (file.text("file_name", "name") for file in linked)))
+
+
+def _time(item: Fields) -> float | None:
+    stamp = item.text("created_at", "message_created_at", "created", "timestamp")
+    try:
+        return float(stamp) if stamp.isdigit() else from_iso(stamp)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _oldest_first(items: list[Fields]) -> list[Fields]:
+    if any(_time(item) is None for item in items):
+        return items
+    return sorted(items, key=lambda item: _time(item) or 0)

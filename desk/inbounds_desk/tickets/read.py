@@ -1,0 +1,195 @@
+"""From files and bytes to tickets. Bad input comes back as `Unreadable`, and never raises."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from inbounds_common.text import one_line
+from inbounds_desk.tickets import fields
+from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one
+from inbounds_desk.tickets.json_files import looks_like_json, read_json
+from inbounds_desk.tickets.mail import read_mail
+from inbounds_desk.tickets.mailbox import looks_like_mail, refuse_pasted_mails, split_mailbox
+from inbounds_desk.tickets.markup import as_text
+from inbounds_desk.tickets.outlook import as_mail
+from inbounds_desk.tickets.quotes import split_history
+from inbounds_desk.tickets.records import check_is_ticket, read_records
+from inbounds_desk.tickets.tables import Table, find_table
+from inbounds_desk.tickets.text import clean, decode, make_ticket
+from inbounds_desk.tickets.workbooks import sheets_of
+
+__all__ = ["MAX_BYTES", "Incoming", "ReadOptions", "Unreadable", "parse_tickets", "read_tickets"]
+
+MAX_BYTES = 100_000_000
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_TABLES = (".csv", ".tsv")
+_PROSE = (".txt", ".text", ".md", ".log", ".html", ".htm")
+_UTF_16 = (b"\xff\xfe", b"\xfe\xff")
+_ZIP, _OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_BINARY: dict[bytes | tuple[bytes, ...], str] = {
+    b"\x1f\x8b": "It is compressed. Unpack it first.",
+    (b"%PDF-", b"{\\rtf"): "It is a document. Copy its text into a text file.",
+    (b"\x89PNG", b"\xff\xd8\xff", b"GIF8"): "It is a picture, not a ticket.",
+}
+_CLUTTER = re.compile(r"\.|~\$|__MACOSX$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
+_COLUMNS = (
+    *(*fields.BODY, *fields.SUBJECT, *fields.REFERENCE, *fields.ORGANIZATION),
+    *("requester", "assignee", "priority", "status", "workspace", "workspaceid"),
+)
+_CONTROL = re.compile("[\x00-\x08]")
+_FENCED = re.compile(r"\s*```(?:json|jsonl|ndjson|csv|tsv)?\n(.*\n)```\s*", re.DOTALL)
+_SUBJECT_LINE = re.compile(r"\s*(?:subject|тема|主题)[ \t]*[:：](.*)", re.IGNORECASE)
+
+
+def read_tickets(path: Path, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    """A file, or every file in a folder and below it, in order of name."""
+    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        yield from _read_file(path, path.name, options)
+        return
+    faults: list[OSError] = []
+    files: list[Path] = []
+    for folder, folders, names in os.walk(path, onerror=faults.append):
+        folders[:] = [name for name in folders if not _CLUTTER.match(name)]
+        files += [Path(folder, name) for name in names if not _CLUTTER.match(name)]
+    for fault in faults:
+        yield Unreadable(one_line(str(fault.filename)), f"It cannot be read: {fault.strerror}.")
+    if not files and not faults:
+        yield Unreadable(one_line(str(path)), "The folder has no files.")
+    for file in sorted(files):
+        name = file.relative_to(path).as_posix()
+        if os.path.isfile(file):  # noqa: PTH113
+            yield from _read_file(file, name, options)
+        else:
+            yield Unreadable(one_line(name), "It is not an ordinary file.")
+
+
+def parse_tickets(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    """Yields at least once. The name's suffix gives the format; without a known one, the content does."""
+    name = one_line(name[:1000])
+    # A text file may hold a customer's own words, dressed up as an export. Excel's text files are UTF-16.
+    may_bind = PurePath(name).suffix.lower() not in _PROSE or content.startswith(_UTF_16)
+    found = False
+    try:
+        for item in _parse(name, content, options):
+            found = True
+            yield (
+                item
+                if may_bind or isinstance(item, Unreadable)
+                else replace(item, organization=None, workspace=None)
+            )
+    except BadInput as error:
+        yield Unreadable(name, str(error))
+    else:
+        if not found:
+            yield Unreadable(name, "It has no tickets.")
+
+
+def _read_file(path: Path, name: str, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        yield Unreadable(one_line(str(path)), f"It cannot be read: {error.strerror}.")
+    else:
+        yield from parse_tickets(name, content, options)
+
+
+def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"It is over {MAX_BYTES // 1_000_000} MB. Split it into smaller files.")
+    for signature, cause in _BINARY.items():
+        if content.startswith(signature):
+            raise BadInput(cause)
+    decode(b"", options.encoding)  # a misspelled encoding is named even where a mail has its own
+    suffix = PurePath(name).suffix.lower()
+    columns = (*_COLUMNS, *filter(None, (options.body_column, options.workspace_column)))
+    if content.startswith(_ZIP):
+        yield from _read_workbook(name, sheets_of(content), columns, options)
+        return
+    if content.startswith(_OFFICE):
+        mail, warnings = as_mail(content)
+        yield _warned(read_mail(name, mail, options), warnings)
+        return
+    if content.startswith(_UTF_16):  # PowerShell pipes even mail as UTF-16
+        content = decode(content, None).encode("utf-8-sig")
+    is_mailbox = suffix in (".mbox", ".mbx")
+    if is_mailbox or suffix == ".eml" or (suffix not in _JSON + _TABLES and looks_like_mail(content)):
+        mails = split_mailbox(content, is_mailbox)
+        for number, mail in enumerate(mails, 1):
+            origin = f"{name} message {number}" if is_mailbox or len(mails) > 1 else name
+            yield read_one(origin, read_mail, mail, options)
+        return
+    text = decode(content, options.encoding)
+    if len(_CONTROL.findall(text[:1000])) > max(len(text[:1000]) / 10, 2):
+        raise BadInput("It is not text. If it is UTF-16 with no byte-order mark, pass --encoding utf-16le.")
+    if fenced := _FENCED.fullmatch(text):
+        text = "\n" + fenced[1]
+    if not text.strip():
+        raise BadInput("It is empty.")
+    if suffix in _JSON or (suffix not in _TABLES and looks_like_json(text)):
+        yield from read_json(name, text, options)
+    elif suffix in _TABLES or _looks_like_table(find_table(text[:100_000], columns), columns, options):
+        yield from _read_table(name, find_table(text, columns), options)
+    else:
+        yield _read_text(name, text)
+
+
+def _looks_like_table(table: Table, columns: tuple[str, ...], options: ReadOptions) -> bool:
+    """A table pasted under a sentence is part of a ticket, unless its header is plainly a help desk's."""
+    header = table.fields([])
+    if options.body_column and header.has(options.body_column):
+        return True
+    if sum(header.has(name) for name in set(map(fields.fold, columns))) < 2:
+        return False
+    # A spreadsheet pads a title to the width of its table.
+    titled = all(
+        not any(row) or row[0].startswith("#") or (len(row) > 2 and not row[-1]) for row in table.above
+    )
+    if titled:
+        return header.has(*fields.BODY, *fields.SUBJECT)
+    return header.has("subject") and header.has(*fields.BODY)
+
+
+def _read_table(name: str, table: Table, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    check_is_ticket(table.fields([]), options, noun="column")
+    if options.workspace_column:
+        table.require(options.workspace_column)
+    return read_records(table.rows(name), options)
+
+
+def _read_workbook(
+    name: str, sheets: dict[str, str], columns: tuple[str, ...], options: ReadOptions
+) -> Iterator[Incoming | Unreadable]:
+    """Each sheet of tickets. A workbook often has others, such as a summary."""
+    readable, faults = [], {}
+    for title, text in sheets.items():
+        origin = f"{name} sheet {one_line(title)}" if len(sheets) > 1 else name
+        try:
+            readable.append(_read_table(origin, find_table(text, columns, separators=","), options))
+        except BadInput as error:
+            faults[title] = error
+    if faults and not readable:
+        raise next(iter(faults.values()))
+    warnings = [f"These sheets of its workbook were not read: {fields.listing(faults)}."] if faults else []
+    for items in readable:
+        yield from (_warned(item, warnings) for item in items)
+
+
+def _warned(item: Incoming | Unreadable, warnings: list[str]) -> Incoming | Unreadable:
+    if isinstance(item, Unreadable) or not warnings:
+        return item
+    return replace(
+        item, ticket=item.ticket.model_copy(update={"warnings": (*item.ticket.warnings, *warnings)})
+    )
+
+
+def _read_text(name: str, text: str) -> Incoming:
+    warnings: list[str] = []
+    subject, text = "", as_text(text, warnings)
+    refuse_pasted_mails(clean(text))
+    if line := _SUBJECT_LINE.match(text):
+        subject, text = line[1], text[line.end() :]
+    return Incoming(make_ticket(subject, *split_history(text, subject), name, warnings=warnings), name)

@@ -1,0 +1,236 @@
+"""JSON objects and table rows as tickets: one each, or one for all the messages of a conversation."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+
+from inbounds_client.state.ticket import Attachment
+from inbounds_common.text import one_line
+from inbounds_desk.tickets import fields
+from inbounds_desk.tickets.attachments import name_safely
+from inbounds_desk.tickets.fields import Fields, exact_id, fold, listing, truth
+from inbounds_desk.tickets.helpdesks import (
+    UNATTRIBUTED,
+    Message,
+    has_thread,
+    is_intercom,
+    marked_messages,
+    messages_of,
+)
+from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one
+from inbounds_desk.tickets.markup import as_text
+from inbounds_desk.tickets.quotes import split_history
+from inbounds_desk.tickets.text import clean, make_ticket, paragraphs
+from inbounds_desk.tickets.voices import marks_of, says_who, voice_of
+
+_FORMATTED_NUMBER = re.compile(r"(\d+|\d{1,3}(?:[,. '\u202f]\d{3})+)(?:[.,]00?)?")
+_CONVERSATION = ("conversationid", "threadid", "chatid", "ticketid", "ticketnumber", "caseid", "issuekey")
+_COMMENTS = re.compile(r"(comments?|(comment|note)(body|text)|replies|reply|комментари[ий]|评论)\d*")
+_NOTES = re.compile(rf"({'|'.join(fields.NOTES)})\d*")
+_BODIES = re.compile(rf"({'|'.join(fields.BODY)})\d*")
+
+
+def read_records(
+    records: Iterable[tuple[str, Fields] | Unreadable], options: ReadOptions
+) -> Iterator[Incoming | Unreadable]:
+    """Rows that name one conversation may lie anywhere, so their tickets come once all are read."""
+    conversations: dict[str, list[tuple[str, Fields]]] = {}
+    for item in records:
+        if isinstance(item, Unreadable):
+            yield item
+        elif (key := _conversation(item[1])) and not (is_intercom(item[1]) or has_thread(item[1])):
+            conversations.setdefault(key, []).append(item)
+        else:
+            yield read_one(item[0], _read_rows, [item[1]], options)
+    for rows in conversations.values():
+        subjects = {_subject(row) for _, row in rows}
+        is_coincidence = len(subjects - {""}) == len(rows) and not any(says_who(row) for _, row in rows)
+        for ticket in ([row] for row in rows) if is_coincidence else [rows]:
+            yield read_one(ticket[0][0], _read_rows, [row for _, row in ticket], options)
+
+
+def _conversation(record: Fields) -> str:
+    return record.child("conversation").text("id") or record.text(*_CONVERSATION)
+
+
+def _read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incoming:
+    check_is_ticket(rows[0], options)
+    rows = list({repr(row.raw): row for row in rows}.values())  # joined exports repeat a ticket
+    if len(rows) > 1:
+        exact_id(_conversation(rows[0]))  # or strangers' rows would share it
+    owners = [_owner(row, options) for row in rows]
+    organizations, workspaces = ({owner[side] for owner in owners} - {""} for side in (0, 1))
+    if len(organizations) > 1 or len(workspaces) > 1:
+        raise BadInput(
+            f"The rows of conversation {listing([_conversation(rows[0])])} name different customers."
+        )
+    warnings: list[str] = []
+    messages = _messages(rows, options, warnings)
+    subject = next(filter(None, map(_subject, rows)), "")
+    body, history = _newest_and_history(messages, subject, warnings)
+    attachments = _attachments(rows)
+    if not (clean(body) or subject or attachments or any(message.files for message in messages)):
+        raise BadInput("Its body is empty.")
+    notes = [message.text for message in messages if message.voice == "Note"]
+    notes += [note for row in rows for note in _notes(row, options, warnings)]
+    first = next((row for row in rows if len(rows) > 1 and voice_of(marks_of(row)) == "Customer"), rows[0])
+    ticket = make_ticket(
+        subject,
+        body,
+        paragraphs(first.text("history"), history),
+        reference=first.child("conversation").text("id")
+        or first.text(*fields.REFERENCE)
+        or _conversation(first)
+        or origin,
+        notes=notes,
+        attachments=attachments,
+        sender=_sender(first),
+        warnings=warnings,
+        automatic=bool(first.flag("automatic")),
+    )
+    return Incoming(ticket, origin, min(organizations, default=None), min(workspaces, default=None))
+
+
+def _owner(record: Fields, options: ReadOptions) -> tuple[str, str]:
+    organization = (
+        record.text(*fields.ORGANIZATION)
+        or record.child("organization").text("id")
+        or record.child("company").text("id")
+    )
+    workspace = exact_id(one_line(record.at(options.workspace_column))) if options.workspace_column else ""
+    return organization_id(organization), workspace
+
+
+def _messages(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> list[Message]:
+    column, first = options.body_column, rows[0]
+    if len(rows) == 1 and (is_intercom(first) or has_thread(first) or voice_of(marks_of(first)) != "Support"):
+        return messages_of(first, first.at(column) if column else None, warnings)
+    messages = marked_messages(rows, column, warnings)
+    if any(message.voice == "Customer" for message in messages):
+        return messages
+    if UNATTRIBUTED in warnings:
+        raise BadInput(
+            f"{len(rows)} rows belong to conversation {listing([_conversation(first)])}, and none says that "
+            "the customer wrote it. Add a column author_type that holds customer or agent."
+        )
+    raise BadInput("It has no message from the customer. What staff wrote is never read as one.")
+
+
+def _sender(record: Fields) -> str:
+    people = (record.child("requester"), record.child("sender"), record.child("source").child("author"))
+    name = record.text(*fields.SENDER_NAME) or next(filter(None, (who.text("name") for who in people)), "")
+    address = record.text(*fields.SENDER_ADDRESS) or next(
+        filter(None, (who.text("email") for who in people)), ""
+    )
+    return name if address in name else f"{name} <{address}>"
+
+
+def organization_id(text: str) -> str:
+    """Help desks number their organisations, and spreadsheets dress numbers up: 1,234,567 or 1234567.0."""
+    text = one_line(text)
+    number = _FORMATTED_NUMBER.fullmatch(text)
+    return re.sub(r"\D", "", number[1]) if number else text
+
+
+def check_is_ticket(record: Fields, options: ReadOptions, noun: str = "field") -> None:
+    """Looks at names only, so a table is checked once, by its header."""
+    text_names = (*fields.BODY, *fields.SUBJECT, fold(options.body_column or ""))
+    if options.workspace_column and fold(options.workspace_column) in text_names:
+        raise BadInput(f"{options.workspace_column!r} is the customer's text, which never names a workspace.")
+    if is_intercom(record):
+        return
+    if options.body_column:
+        if record.has(options.body_column) or record.at(options.body_column):
+            return
+        raise BadInput(f"It has no {noun} {options.body_column!r}. Its {noun}s are: {listing(record.raw)}.")
+    if not record.has(*fields.SUBJECT):
+        is_message = record.has(*_CONVERSATION) and says_who(record)
+        if not is_message and (
+            record.has("part_type", "author_id", "incoming")
+            or (record.has("ticket_id") and record.has("public"))
+        ):
+            raise BadInput("It holds comments without their ticket. Export the tickets with their comments.")
+        if record.has("error", "errors", "code") and not record.has("body", *fields.REFERENCE):
+            raise BadInput(f"It is an API's error, not a ticket: {listing([record.text(*fields.BODY)])}.")
+        if record.has("domains", "domain_names"):
+            raise BadInput("It describes an organisation, not a ticket.")
+    if record.has("folder_id", "section_id") and not record.has("subject"):
+        raise BadInput("It is a help article, not a ticket.")
+    if not record.has(*fields.BODY) and not has_thread(record):
+        raise BadInput(
+            f"It has no body {noun}. Its {noun}s are: {listing(record.raw)}. Name the one with the "
+            "customer's message by --body-column, or export the tickets with their descriptions."
+        )
+
+
+def _subject(record: Fields) -> str:
+    subject = (
+        record.child("source").text("subject")
+        or record.child("ticket_attributes").text("default_title")
+        or record.text(*fields.SUBJECT)
+    )
+    return as_text(subject, [])
+
+
+def _newest_and_history(messages: list[Message], subject: str, warnings: list[str]) -> tuple[str, str]:
+    seen = [message for message in messages if message.voice != "Note"]
+    written = [message for message in seen if message.text]
+    newest = next((message for message in reversed(written) if message.voice == "Customer"), None)
+    if newest:
+        is_first = newest is messages[0]
+        body, quoted = split_history(newest.text, subject if is_first else "", reply=not is_first)
+    elif written and written[0] is messages[0]:
+        # Opened for the customer, say after a call. It is still the request, but not in their words.
+        newest = written[0]
+        body, quoted = f"Support opened this ticket and wrote:\n{newest.text}", ""
+    elif any(message.voice == "Customer" for message in seen):
+        body, quoted = "", ""
+    else:
+        raise BadInput("It has no message from the customer. Internal notes are never read as one.")
+    history = [f"{message.voice}:\n{message.text}" for message in written if message is not newest]
+    if (
+        files := listing(name for message in seen for name in message.files)
+        if any(m.files for m in seen)
+        else ""
+    ):
+        history.append(f"Attached in the help desk, and not fetched: {files}")
+        warnings.append(f"Its attachments stay in the help desk, and were not read: {files}.")
+    return body, paragraphs(*history, quoted)
+
+
+def _notes(record: Fields, options: ReadOptions, warnings: list[str]) -> Iterator[str]:
+    """Notes, and any other text that cannot be given to the customer or to staff with certainty."""
+    body = record.at(options.body_column) if options.body_column else record.text(*fields.BODY)
+    for name, value in record.raw.items():
+        key = fold(name)
+        is_other_body = _BODIES.fullmatch(key) and not (
+            key.startswith("description") and record.has("description_text")
+        )
+        if not (_NOTES.fullmatch(key) or _COMMENTS.fullmatch(key) or is_other_body):
+            continue
+        for text in value if isinstance(value, list) else [value]:
+            if not isinstance(text, str) or text.strip() in ("", body):
+                continue
+            if text is value and (truth(text) is not None if key.endswith("note") else text.isdigit()):
+                continue  # a flag, or a count
+            if is_other_body:
+                warnings.append(
+                    f"Its text under {listing([name])} is not the body, and is kept as an internal note."
+                )
+            elif not _NOTES.fullmatch(key):
+                warnings.append(UNATTRIBUTED)
+            yield as_text(text, warnings)
+
+
+def _attachments(rows: list[Fields]) -> list[Attachment]:
+    files = [file for row in rows for file in row.children("attachments") if file.has("content")]
+    try:
+        return name_safely(
+            [(file.text("name", "file_name"), _base64(file.text("content"))) for file in files]
+        )
+    except ValueError:
+        raise BadInput("An attachment's content is not base64.") from None
+
+
+def _base64(text: str) -> bytes:
+    return base64.b64decode("".join(text.split()), altchars=b"-_", validate=True)

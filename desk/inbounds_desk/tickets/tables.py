@@ -1,0 +1,110 @@
+"""CSV as spreadsheets save it: any common separator, a title above the header, empty rows."""
+
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from inbounds_desk.tickets.fields import Fields, fold, listing
+from inbounds_desk.tickets.incoming import BadInput, Unreadable
+from inbounds_desk.tickets.text import MAX_CHARACTERS
+
+HEADER_WITHIN = 30
+MAX_COLUMNS = 2000
+_SEPARATORS = ",;\t|"
+_HINT = re.compile(r'\A"?sep=.\W*?\n', re.IGNORECASE)  # Excel's, which it does not count as a row
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CHARACTERS))
+
+
+@dataclass(frozen=True)
+class Table:
+    lines: list[str]
+    separator: str
+    above: list[list[str]]
+    header: list[str]
+    start: int
+    """The first line below the header."""
+
+    def require(self, column: str) -> None:
+        found = [name for name in self.header if name == column]
+        found = found or [name for name in self.header if fold(name) == fold(column)]
+        if len(found) != 1:
+            count = "several columns" if found else "no column"
+            raise BadInput(f"It has {count} {column!r}. Its columns are: {listing(self.header)}.")
+
+    def rows(self, name: str) -> Iterator[tuple[str, Fields] | Unreadable]:
+        """Rows are numbered as a spreadsheet shows them."""
+        width, after_fault = len(self.header), False
+        if width > MAX_COLUMNS:
+            raise BadInput(f"It has over {MAX_COLUMNS:,} columns.")
+        for number, cells in enumerate(self._cells(), len(self.above) + 2):
+            origin = f"{name} row {number}"
+            if cells is None:
+                after_fault = True
+                yield Unreadable(origin, 'A quotation mark is not closed, or not doubled ("") inside a cell.')
+            elif not any(cells) or cells == self.header:
+                continue
+            elif any(cells[width:]) or (after_fault and len(cells) < width):
+                # The columns have shifted, and any cell could pass for the workspace.
+                cause = f"It has {len(cells)} cells under {width} columns."
+                yield Unreadable(origin, f"{cause} Put quotes around a cell that holds {self.separator!r}.")
+            else:
+                after_fault = False
+                yield origin, self.fields(cells)
+
+    def fields(self, cells: list[str]) -> Fields:
+        """Jira gives each comment a column, all of one name. The later ones are numbered."""
+        row: dict[str, str] = {}
+        for number, (name, cell) in enumerate(itertools.zip_longest(self.header, cells, fillvalue="")):
+            row[f"{name} {number}" if row.get(name) else name] = cell
+        return Fields(row)
+
+    def _cells(self) -> Iterator[list[str] | None]:
+        """Strict, since a quote left open would swallow the next customer's row. None is a broken row."""
+        at, reread = self.start, 0
+        while at < len(self.lines):
+            lines = (self.lines[index] for index in range(at, len(self.lines)))
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+            try:
+                yield _strip(next(reader))
+                at += reader.line_num
+            except csv.Error:
+                reread += reader.line_num
+                if reread > 20 * len(self.lines):
+                    raise BadInput(f"Its quotation marks are broken from line {at + 1} on.") from None
+                # Typed by hand, as in `"Export" fails`: safe enough if it is whole on its own line.
+                line = self.lines[at]
+                cells = [cell for row, _ in _leniently([line], self.separator) for cell in row]
+                yield cells if line.count('"') % 2 == 0 and len(cells) == len(self.header) else None
+                at += 1
+
+
+def find_table(text: str, expected: Collection[str], separators: str = _SEPARATORS) -> Table:
+    """The header is the early row that names most of the expected columns, or else the first full one."""
+    lines = [line + "\n" for line in _HINT.sub("", text).split("\n")]
+    wanted = {fold(name) for name in expected} - {""}
+    best, best_rank = Table(lines, ",", [], [], len(lines)), (0, 0)
+    for separator in separators:
+        above: list[list[str]] = []
+        for cells, end in itertools.islice(_leniently(lines, separator), HEADER_WITHIN):
+            names = [cell for cell in cells if 0 < len(cell) <= 100]
+            rank = (len(wanted.intersection(map(fold, names))), len(names))
+            if rank > best_rank:
+                best, best_rank = Table(lines, separator, list(above), cells, end), rank
+            above.append(cells)
+    return best
+
+
+def _leniently(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
+    """Each row, and the number of its last line."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):
+        for cells in reader:
+            yield _strip(cells), reader.line_num
+
+
+def _strip(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells]

@@ -1,0 +1,108 @@
+"""Text that is safe to store, and the last step of every reader."""
+
+import codecs
+import re
+from collections.abc import Sequence
+
+import webencodings
+
+from inbounds_client.state.ticket import Attachment, Ticket
+from inbounds_common.text import one_line
+from inbounds_desk.tickets.incoming import BadInput
+from inbounds_desk.tickets.links import restore_links
+
+MAX_CHARACTERS = 1_000_000
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}m")
+_SURROGATES = re.compile("[\ud800-\udfff]")
+_ADDRESS = re.compile(r"""[^\s<>()\[\]",;:]+@[^\s<>()\[\]",;:']+""")
+# Mail servers write these, and they outlast the headers that a help desk's export drops.
+_AUTOMATIC_SUBJECT = re.compile(
+    r"(automatic reply|out of office auto-?reply|undeliverable|automatische antwort|réponse automatique"
+    r"|respuesta automática|автоматический ответ|не удается доставить|自动回复|自动答复) ?[:：]",
+    re.IGNORECASE,
+)
+
+
+def encoding_called(label: str | None) -> webencodings.Encoding | None:
+    """By a label of the web's standard, or one of Python's. Text labelled GBK is often in its superset."""
+    known = webencodings.lookup(label := label or "utf-8")
+    if known and known.name != "replacement":
+        return webencodings.lookup("gb18030") if known.name == "gbk" else known
+    try:
+        "".encode(label)
+    except (LookupError, ValueError):
+        return None
+    return webencodings.Encoding(label, codecs.lookup(label))
+
+
+def decode(content: bytes, encoding: str | None) -> str:
+    """A byte-order mark outranks `encoding`, so one option serves a folder of mixed files."""
+    if (known := encoding_called(encoding)) is None:
+        raise BadInput(f"There is no text encoding called {encoding!r}.")
+    try:
+        text = webencodings.decode(content, known, "strict")[0]
+    except ValueError:
+        raise BadInput(
+            f"It is not {known.name.upper()} text. Save it as UTF-8, or name its encoding: "
+            "cp1252 (Western), cp1251 (Russian) or gb18030 (Chinese), as in --encoding cp1252."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def clean(text: str) -> str:
+    """Valid Unicode with no control characters but tab and newline."""
+    check_length(len(text))
+    text = _COLOURS.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " "))
+    text = _SURROGATES.sub("\ufffd", _CONTROLS.sub("", text))
+    return "\n".join(line.rstrip() for line in text.split("\n")).strip()
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part)
+
+
+def check_length(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise BadInput(f"It has over {MAX_CHARACTERS:,} characters of text. Shorten it.")
+
+
+def sender_of(text: str) -> tuple[str, str]:
+    """The name and the address in `Ann Lee <ann@example.com>`, however it is quoted."""
+    text = one_line(text[:400])
+    address = next(reversed(_ADDRESS.findall(text)), "")
+    name = "".join(text.rsplit(address, 1)) if address else text
+    return name.replace("mailto:", "").strip(" <>()[]\"'"), address
+
+
+def make_ticket(
+    subject: str,
+    body: str,
+    history: str,
+    reference: str,
+    *,
+    notes: Sequence[str] = (),
+    attachments: Sequence[Attachment] = (),
+    sender: str = "",
+    warnings: Sequence[str] = (),
+    automatic: bool = False,
+) -> Ticket:
+    check_length(sum(map(len, (subject, body, history, *notes))))
+    subject = one_line(clean(subject))
+    body = clean(body) or subject  # some people put the whole question in the subject
+    if not body and not attachments:
+        raise BadInput("It has no text.")
+    name, address = sender_of(sender)
+    return Ticket(
+        subject=subject,
+        body=restore_links(body),
+        history=restore_links(clean(history)),
+        notes=tuple(filter(None, map(clean, notes))),
+        reference=one_line(reference)[:200],
+        attachments=tuple(attachments),
+        sender_name=name,
+        sender_address=address,
+        warnings=tuple(dict.fromkeys(map(one_line, warnings))),
+        automatic=automatic or bool(_AUTOMATIC_SUBJECT.match(subject)),
+    )

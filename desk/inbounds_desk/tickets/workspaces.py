@@ -1,0 +1,102 @@
+"""Whose ticket it is. Only the operator's column and lookup have a say: never the text or the sender."""
+
+from inbounds_client.settings.tickets import LookupFile, TicketSettings
+from inbounds_common.contract.grants import NO_CUSTOMER
+from inbounds_common.errors import InboundsError
+from inbounds_common.health import Finding
+from inbounds_common.text import one_line
+from inbounds_desk.tickets.fields import exact_id
+from inbounds_desk.tickets.incoming import BadInput, Incoming, Unreadable
+from inbounds_desk.tickets.records import organization_id
+from inbounds_desk.tickets.tables import find_table
+from inbounds_desk.tickets.text import decode
+
+_SUBJECT = "ticket lookup"
+_REMEDY = "Mend the file, or [tickets.lookup] in the config."
+
+
+class WorkspaceLookup:
+    def __init__(self, settings: TicketSettings) -> None:
+        self._settings = settings
+        self._loaded: tuple[object, dict[str, set[str]]] | None = None
+
+    def candidates(self, incoming: Incoming) -> list[str]:
+        """Exactly one binds the ticket. With none or several, a person picks.
+
+        Raises InboundsError if the lookup file is needed and broken: half a lookup could bind wrongly.
+        """
+        if self._settings.no_customer and not (incoming.organization or incoming.workspace):
+            return [NO_CUSTOMER]
+        listed = self._workspaces().get(incoming.organization, set()) if incoming.organization else set()
+        if incoming.workspace is None:
+            return sorted(listed)
+        if incoming.workspace in listed:
+            return [incoming.workspace]
+        return [incoming.workspace, *sorted(listed)]
+
+    def known(self) -> set[str]:
+        return set().union(*self._workspaces().values())
+
+    def knows(self, workspace: str) -> bool:
+        return workspace in self.known()
+
+    def check(self) -> list[Finding]:
+        if not self._settings.organizations and not self._settings.lookup:
+            return []
+        try:
+            workspaces = self._workspaces()
+        except InboundsError as error:
+            return [Finding(_SUBJECT, "fault", str(error), _REMEDY)]
+        if not workspaces:
+            return [Finding(_SUBJECT, "warning", "No organisation has a workspace.", _REMEDY)]
+        several = sum(len(listed) > 1 for listed in workspaces.values())
+        detail = f"Organisations with a workspace: {len(workspaces)}."
+        if several:
+            detail += f" With several, where a person picks: {several}."
+        return [Finding(_SUBJECT, "ok", detail)]
+
+    def _workspaces(self) -> dict[str, set[str]]:
+        """A desk or a worker runs for days, so the file is read again whenever it changes."""
+        lookup = self._settings.lookup
+        try:
+            status = lookup.path.stat() if lookup else None
+            version = (status.st_mtime_ns, status.st_size) if status else None
+            if self._loaded is None or self._loaded[0] != version:
+                self._loaded = version, _index(self._inline_pairs() + (_file_pairs(lookup) if lookup else []))
+        except OSError as error:
+            raise InboundsError(f"The lookup {error.filename} cannot be read: {error.strerror}.") from None
+        return self._loaded[1]
+
+    def _inline_pairs(self) -> list[tuple[str, str]]:
+        return [
+            (organization, workspace)
+            for organization, listed in self._settings.organizations.items()
+            for workspace in ([listed] if isinstance(listed, str) else listed)
+        ]
+
+
+def _index(pairs: list[tuple[str, str]]) -> dict[str, set[str]]:
+    workspaces: dict[str, set[str]] = {}
+    for organization, workspace in pairs:
+        if organization and (workspace := one_line(workspace)):
+            workspaces.setdefault(organization_id(organization), set()).add(workspace)
+    return workspaces
+
+
+def _file_pairs(lookup: LookupFile) -> list[tuple[str, str]]:
+    origin, columns = str(lookup.path), (lookup.organization_column, lookup.workspace_column)
+    pairs = []
+    try:
+        table = find_table(decode(lookup.path.read_bytes(), lookup.encoding), columns)
+        for column in columns:
+            table.require(column)
+        for row in table.rows(str(lookup.path)):
+            if isinstance(row, Unreadable):
+                origin = row.origin
+                raise BadInput(row.cause)
+            origin, cells = row
+            pairs.append((exact_id(cells.text(columns[0])), exact_id(cells.text(columns[1]))))
+    except BadInput as error:
+        cause = str(error).replace("--encoding cp1252", 'encoding = "cp1252"')
+        raise InboundsError(f"The lookup {origin}: {cause}") from None
+    return pairs

@@ -1,0 +1,175 @@
+"""Who is signed in. The server decides, at every request, so revoking a key ends its logins at once.
+
+A login's key is stored sealed with the secret in the person's cookie, of which the desk keeps only a digest.
+So neither the database nor the cookie gives the key away alone.
+"""
+
+import hashlib
+import hmac
+import math
+import os
+import re
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import BaseModel
+
+from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused
+from inbounds_common.contract.grants import OperatorInfo
+from inbounds_common.database import Database, Transaction
+from inbounds_common.errors import InboundsError
+from inbounds_desk.web.access import narrowed
+
+LOGIN_SECONDS = 12 * 3600
+LINK_SECONDS = 15 * 60
+LONGEST_KEY = 8000
+# Each opens what is sealed in place of a key, and can open no real one.
+_BY_LINK, _BY_PROVIDER = "\0", "\1"
+_OTHER_KEYS = {
+    "inb_seat_": "That is a seat key, which is for Claude Desktop.",
+    "inb_workspace_": "That is a workspace key, which is for one customer's host.",
+    "inb_grant_": "That is a grant's token, which is for one ticket.",
+}
+
+
+@dataclass(frozen=True)
+class Login:
+    person: OperatorInfo
+    own_api: OperatorApi | None  # None for a login by link or by the provider, which brought no key
+    csrf_token: str = field(repr=False)
+    vouched_for: bool = False  # the server does not know them, so the desk's own key speaks for them
+
+
+class _Vouched(BaseModel):
+    person: OperatorInfo
+    at: float
+
+
+class Logins:
+    """Each `with_` method gives what `begin` needs, or raises why not."""
+
+    def __init__(self, db: Database, desk_api: OperatorApi) -> None:
+        self._db = db
+        self._desk_api = desk_api
+        # A link lends the desk's own operator, who may be another after a restart. So its login ends then.
+        self._this_run = _BY_LINK + secrets.token_urlsafe()
+        self._links: dict[str, float] = {}
+        self._apis: dict[str, tuple[float, OperatorApi]] = {}  # kept for their connections
+
+    def new_link(self, lasting: bool = False) -> str:
+        token = secrets.token_urlsafe(32)
+        self._links[_digest(token)] = math.inf if lasting else time.time() + LINK_SECONDS
+        return token
+
+    def with_link(self, token: str) -> str:
+        expires_at = self._links.get(_digest(token), 0)
+        if expires_at < math.inf:
+            self._links.pop(_digest(token), None)
+        if expires_at <= time.time():
+            raise InboundsError(
+                "That link has been used, or is too old. Sign in with a key, or start the desk again for a new link."
+            )
+        return self._this_run
+
+    async def with_key(self, key: str) -> str:
+        key = key.strip()[:LONGEST_KEY]
+        for prefix, what in _OTHER_KEYS.items():
+            if key.startswith(prefix):
+                raise InboundsError(
+                    f"{what} The desk needs an operator key, which begins with inb_operator_."
+                )
+        try:
+            async with OperatorApi(self._desk_api.url, key) as api:
+                await api.me()
+        except OperatorRefused:
+            raise InboundsError("That key is unknown, expired, revoked, or not an operator's key.") from None
+        return key
+
+    async def with_provider(self, person: OperatorInfo) -> str:
+        if not narrowed(person, await self._desk_api.me()).workspaces:
+            raise InboundsError(f"{person.name} has none of the workspaces that this desk serves.")
+        return _BY_PROVIDER + _Vouched(person=person, at=time.time()).model_dump_json()
+
+    async def begin(self, credential: str, previous_cookie: str) -> str:
+        """Returns the cookie. Its first part stays with the browser, so that forms in other tabs go on working."""
+        await self.end(previous_cookie)
+        known = re.match(r"([A-Za-z0-9_-]{43})\.", previous_cookie)
+        cookie = f"{known[1] if known else secrets.token_urlsafe(32)}.{secrets.token_urlsafe(32)}"
+
+        def store(tx: Transaction) -> float:
+            now = tx.now()
+            tx.execute("delete from desk_logins where expires_at <= ?", now)
+            login = {"digest": _digest(cookie), "sealed_key": _seal(cookie, credential)}
+            tx.insert("desk_logins", {**login, "expires_at": now + LOGIN_SECONDS})
+            return now
+
+        # A minute late, so that no request which is under way loses its connection.
+        await self._close_apis(await self._db.write(store) - 60)
+        return cookie
+
+    async def find(self, cookie: str) -> Login | None:
+        """Raises `ServerLost` if the server cannot say, and the login then stays as it is."""
+        digest = _digest(cookie)
+        sql = "select * from desk_logins where digest = ? and expires_at > ?"
+        row = await self._db.read(lambda tx: tx.one(sql, digest, tx.now()))
+        if row is None:
+            return None
+        key, own_api = _unseal(cookie, bytes(row["sealed_key"])), None
+        if not key.startswith((_BY_LINK, _BY_PROVIDER)):
+            if digest not in self._apis:
+                self._apis[digest] = row["expires_at"], OperatorApi(self._desk_api.url, key)
+            own_api = self._apis[digest][1]
+        if (person := await self._person(key, own_api)) is None:
+            await self.end(cookie)
+            return None
+        csrf_token = _derive(browser_of(cookie), f"csrf {person.name}").hex()
+        return Login(person, own_api, csrf_token, vouched_for=key.startswith(_BY_PROVIDER))
+
+    async def _person(self, key: str, own_api: OperatorApi | None) -> OperatorInfo | None:
+        if key.startswith(_BY_LINK) and key != self._this_run:
+            return None
+        try:
+            operator = await (own_api or self._desk_api).me()
+            if not key.startswith(_BY_PROVIDER):
+                return operator
+            vouched = _Vouched.model_validate_json(key.removeprefix(_BY_PROVIDER))
+            left_at = await self._desk_api.left_at(vouched.person.name)
+        except OperatorRefused:
+            return None
+        return None if left_at and left_at >= vouched.at else narrowed(vouched.person, operator)
+
+    async def end(self, cookie: str) -> None:
+        await self._db.write(
+            lambda tx: tx.execute("delete from desk_logins where digest = ?", _digest(cookie))
+        )
+
+    async def aclose(self) -> None:
+        await self._close_apis(float("inf"))
+
+    async def _close_apis(self, expired_by: float) -> None:
+        expired = [digest for digest, (expires_at, _) in self._apis.items() if expires_at <= expired_by]
+        for _, api in [self._apis.pop(digest) for digest in expired]:
+            await api.__aexit__()
+
+
+def browser_of(cookie: str) -> str:
+    return cookie.partition(".")[0]
+
+
+def _derive(secret: str, purpose: str) -> bytes:
+    return hmac.digest(secret.encode(errors="replace"), purpose.encode(), hashlib.sha256)
+
+
+def _digest(secret: str) -> str:
+    return _derive(secret, "name").hex()
+
+
+def _seal(cookie: str, key: str) -> bytes:
+    nonce = os.urandom(12)
+    return nonce + AESGCM(_derive(cookie, "seal")).encrypt(nonce, key.encode(), None)
+
+
+def _unseal(cookie: str, sealed: bytes) -> str:
+    return AESGCM(_derive(cookie, "seal")).decrypt(sealed[:12], sealed[12:], None).decode()

@@ -1,0 +1,148 @@
+"""Signing in and out."""
+
+import logging
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Awaitable, Callable
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from inbounds_client.tools.operator_api import ServerLost
+from inbounds_common.errors import InboundsError, StoreError
+from inbounds_desk.web.logins import browser_of
+from inbounds_desk.web.rendering import render
+from inbounds_desk.web.visits import Desk, Visit, go_to, own_page, signed_in, text_of
+
+log = logging.getLogger(__name__)
+
+MOST_FAILURES = 10  # in a minute, from one address
+COOKIE_SECONDS = 30 * 86400  # it outlives its login, so that the desk can say that the login has ended
+ERRAND_SECONDS = 15 * 60
+_WHY = {
+    "ended": "Your login has ended. Sign in to go on where you were.",
+    "unsent": "Your login had ended, so what you sent was not stored. Sign in to go back and send it again.",
+}
+
+
+async def sign_in_page(request: Request) -> Response:
+    """Opening a link does not use it up, since chat programs open links to preview them. Its form does."""
+    query = request.query_params
+    return _form(request, 200, query.get("next", ""), _WHY.get(query.get("why", "")), query.get("link", ""))
+
+
+async def sign_in(request: Request) -> Response:
+    desk: Desk = request.app.state.desk
+    async with request.form(max_files=0, max_fields=5) as form:
+        link, key, wanted = (text_of(form, name) for name in ("link", "key", "next"))
+
+    async def credential() -> str:
+        return desk.logins.with_link(link) if link else await desk.logins.with_key(key)
+
+    response = await _attempt(request, credential, wanted)
+    if (
+        link
+        and response.status_code == 401
+        and await desk.logins.find(request.cookies.get(desk.cookie_name, ""))
+    ):
+        return go_to("/")  # they opened their link a second time
+    return response
+
+
+async def to_provider(request: Request) -> Response:
+    desk: Desk = request.app.state.desk
+    wanted = own_page(request.query_params.get("next", ""))
+    if desk.provider is None:
+        raise HTTPException(404, "This desk has no provider to sign in with. Set [desk.oidc].")
+    try:
+        address, errand = await desk.provider.begin(wanted)
+    except InboundsError as error:
+        return _form(request, 502, wanted, str(error))
+    response = go_to(address)
+    kept = urlsafe_b64encode(errand.model_dump_json().encode()).decode().rstrip("=")
+    _set_cookie(response, desk, f"-{errand.state}", kept, ERRAND_SECONDS)  # one for each tab
+    return response
+
+
+async def from_provider(request: Request) -> Response:
+    desk: Desk = request.app.state.desk
+    if (provider := desk.provider) is None:
+        raise HTTPException(404, "This desk has no provider to sign in with. Set [desk.oidc].")
+    from inbounds_desk.web.provider import Errand
+
+    query = request.query_params
+    suffix = f"-{query.get('state', '')}"
+    try:
+        kept = request.cookies[desk.cookie_name + suffix]
+        errand = Errand.model_validate_json(urlsafe_b64decode(kept + "=="))
+    except (KeyError, ValueError):
+        return _form(request, 401, "", "That sign-in is too old, or was begun in another browser. Try again.")
+
+    async def credential() -> str:
+        if "code" not in query:
+            raise InboundsError(f"The firm's provider refused the sign-in ({query.get('error', '')[:50]}).")
+        return await desk.logins.with_provider(await provider.finish(errand, query["code"]))
+
+    response = await _attempt(request, credential, errand.wanted)
+    _set_cookie(response, desk, suffix, "", 0)
+    return response
+
+
+@signed_in
+async def sign_out(visit: Visit) -> Response:
+    desk, response = visit.desk, go_to("/sign-in")
+    cookie = visit.request.cookies[desk.cookie_name]
+    await desk.logins.end(cookie)
+    _set_cookie(response, desk, "", f"{browser_of(cookie)}." if "." in cookie else "", COOKIE_SECONDS)
+    return response
+
+
+async def _attempt(request: Request, credential: Callable[[], Awaitable[str]], wanted: str) -> Response:
+    desk: Desk = request.app.state.desk
+    address = _address(request, desk)
+    if (failures := desk.failed_sign_ins.get(address)) is None:
+        desk.failed_sign_ins.put(address, failures := set())
+    if len(failures) >= MOST_FAILURES:
+        response = _form(request, 429, wanted, "Too many sign-ins have failed from here. Wait a minute.")
+        response.headers["Retry-After"] = "60"
+        return response
+    # It counts while under way, so that many at once get no further than one after another.
+    failures.add(attempt := object())
+    try:
+        proof = await credential()
+    except (ServerLost, StoreError):
+        failures.remove(attempt)
+        raise
+    except InboundsError as error:
+        log.warning("A sign-in failed: event=desk.login.fail address=%r", address)
+        return _form(request, 401, wanted, str(error))
+    failures.remove(attempt)
+    response = go_to(own_page(wanted))
+    cookie = await desk.logins.begin(proof, request.cookies.get(desk.cookie_name, ""))
+    _set_cookie(response, desk, "", cookie, COOKIE_SECONDS)
+    return response
+
+
+def _address(request: Request, desk: Desk) -> str:
+    """Behind a proxy, the last forwarded address is the one that the proxy wrote."""
+    forwarded = ",".join(request.headers.getlist("x-forwarded-for")) if desk.is_https else ""
+    return forwarded.rpartition(",")[2].strip()[:50] or (request.client.host if request.client else "")
+
+
+def _set_cookie(response: Response, desk: Desk, suffix: str, value: str, seconds: int) -> None:
+    # Lax, so that a link to a task works from the help desk. No GET changes a task.
+    name = desk.cookie_name + suffix
+    response.set_cookie(name, value, seconds, secure=desk.is_https, httponly=True, samesite="lax")
+
+
+def _form(request: Request, status: int, wanted: str, problem: str | None, link: str = "") -> Response:
+    desk: Desk = request.app.state.desk
+    return render(
+        "sign_in.html",
+        status,
+        link=link,
+        next=own_page(wanted),
+        problem=problem,
+        has_provider=desk.provider is not None,
+        is_demo=desk.is_demo,
+    )

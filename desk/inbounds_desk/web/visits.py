@@ -1,0 +1,189 @@
+"""The desk that all requests share, and one request by a person who is signed in."""
+
+import hmac
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from urllib.parse import urlencode
+
+from anyio.to_thread import run_sync
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from inbounds_client.runtime.runtime import Runtime
+from inbounds_client.state import ledger
+from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks import pauses
+from inbounds_common.contract.grants import Act, GrantInfo, OperatorInfo
+from inbounds_common.database import Transaction
+from inbounds_desk.helpdesks.trip import RoundTrip
+from inbounds_desk.seats import SeatInbox
+from inbounds_desk.tickets.read import ReadOptions
+from inbounds_desk.tickets.workspaces import WorkspaceLookup
+from inbounds_desk.web.access import may_see
+from inbounds_desk.web.guards import LARGEST_UPLOAD
+from inbounds_desk.web.lately import Lately
+from inbounds_desk.web.listing import VIEWS
+from inbounds_desk.web.logins import Login, Logins
+from inbounds_desk.web.place import Place, whole_number
+from inbounds_desk.web.rendering import render
+from inbounds_desk.web.store import migrate_desk
+
+MOST_FILES = 100
+_OWN_PAGE = re.compile(r"/(new|report|seat|tasks/T-[0-9]{1,18}(/trace)?)?(\?[\w%+=&.~-]{0,3000})?", re.ASCII)
+
+
+class Desk:
+    def __init__(self, runtime: Runtime, listening_url: str, is_demo: bool = False) -> None:
+        settings = runtime.settings
+        self.runtime = runtime
+        self.db = runtime.db
+        self.is_demo = is_demo
+        self.url = settings.desk.url or listening_url
+        self.is_https = self.url.startswith("https:")
+        # Browsers share cookies between a host's ports, so two desks on loopback need two names.
+        self.cookie_name = (
+            "__Host-inbounds" if self.is_https else f"inbounds-{listening_url.rpartition(':')[2]}"
+        )
+        self.seat_work = SeatInbox(runtime.db)
+        self.round_trip = RoundTrip(runtime, self.url)
+        self.setup = runtime.setup()
+        self.lookup = WorkspaceLookup(settings.tickets)
+        self.read_options = ReadOptions(workspace_column=settings.tickets.workspace_column)
+        self.logins = Logins(runtime.db, runtime.operator)
+        self.provider = None
+        if settings.desk.oidc:
+            from inbounds_desk.web.provider import Provider  # Authlib is slow to import
+
+            self.provider = Provider(settings.desk.oidc, f"{self.url}/sign-in/callback")
+        self.failed_sign_ins: Lately[set[object]] = Lately(60)  # by address
+        self.recorded: Lately[bool] = Lately(15 * 60)  # by person and act
+        self.seats: Lately[tuple[GrantInfo, str]] = Lately(3600)  # by login: the grant, and what to paste
+        migrate_desk(runtime.db)
+
+    def new_link(self) -> str:
+        """The demo has no keys, so its link is the only way back in, and lasts."""
+        return f"{self.url}/sign-in?link={self.logins.new_link(lasting=self.is_demo)}"
+
+
+@dataclass(frozen=True)
+class Visit:
+    desk: Desk
+    request: Request
+    login: Login
+    form: FormData
+
+    @property
+    def person(self) -> OperatorInfo:
+        return self.login.person
+
+    @cached_property
+    def place(self) -> Place:
+        place = Place.of(self.request.query_params)
+        if place.view not in VIEWS:
+            raise HTTPException(404, f"The queue has no such view. It has: {', '.join(VIEWS)}.")
+        return place
+
+    def field(self, name: str) -> str:
+        return text_of(self.form, name)
+
+    def task(self, tx: Transaction) -> TaskRow:
+        """The one that the address names. Another's task and a missing one are answered alike."""
+        if task := self.find(tx, self.request.path_params["number"]):
+            return task
+        raise HTTPException(404, "Your workspaces have no such task.")
+
+    def find(self, tx: Transaction, name: str | None) -> TaskRow | None:
+        number = whole_number(name and name.removeprefix("T-"))
+        row = number and tx.one("select * from tasks where number = ?", number)
+        task = ledger.task_row(row) if row else None
+        return task if task and may_see(self.person, task.workspace, task.candidates) else None
+
+    async def record(self, event: str, about: TaskRow | str | None, **detail: object) -> None:
+        """Puts what they are about to see or do in the audit log, or raises. `about` may be a workspace."""
+        act = Act(
+            event=f"desk.{event}",
+            workspace=about.workspace if isinstance(about, TaskRow) else about,
+            ticket=about.name if isinstance(about, TaskRow) else None,
+            grant_id=about.id if isinstance(about, TaskRow) else None,
+            detail=detail,
+            person=self.person.name if self.login.vouched_for else None,
+        )
+        # An open page refreshes itself, which is no new read. Anyone can claim that, so a record must be recent.
+        key = self.person.name, act.model_dump_json()
+        if not (is_background(self.request) and self.desk.recorded.get(key)):
+            await (self.login.own_api or self.desk.runtime.operator).record(act)
+            self.desk.recorded.put(key, True)
+
+    def go_to(self, task: TaskRow | None, **query: object) -> Response:
+        """To a task or to the queue, keeping the place."""
+        return go_to(self.place.address(f"/tasks/{task.name}" if task else "/", **query))
+
+    async def page(self, template: str, status: int = 200, **context: object) -> Response:
+        stopped = await self.desk.db.read(lambda tx: [pauses.why(tx, "tasks"), pauses.why(tx, "notes")])
+        shared = {"login": self.login, "place": self.place, "is_demo": self.desk.is_demo, "stopped": stopped}
+        return await run_sync(lambda: render(template, status, **shared, **context))
+
+
+def text_of(form: FormData, name: str) -> str:
+    value = form.get(name)
+    return value if isinstance(value, str) else ""
+
+
+def go_to(address: str) -> Response:
+    return RedirectResponse(address, 303)
+
+
+def own_page(address: str) -> str:
+    return address if _OWN_PAGE.fullmatch(address) else "/"
+
+
+def is_background(request: Request) -> bool:
+    """Whether the page's script sent it by itself."""
+    return "x-background" in request.headers
+
+
+def page_behind(request: Request, **more: str) -> str:
+    """The address of the page that a request is for, or that its form is on."""
+    path = request.url.path if request.method != "POST" else "/".join(request.url.path.split("/")[:3])
+    query = urlencode({**request.query_params, **more})
+    return own_page(f"{path}?{query}" if query else path)
+
+
+def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+    """The only way to a `Visit`: the server knows the person, and a form came from this person's own page."""
+
+    @wraps(page)
+    async def endpoint(request: Request) -> Response:
+        desk: Desk = request.app.state.desk
+        cookie = request.cookies.get(desk.cookie_name, "")
+        if (login := await desk.logins.find(cookie)) is None:
+            return _to_sign_in(request, cookie)
+        request.state.login = login
+        if request.method != "POST":
+            return await page(Visit(desk, request, login, FormData()))
+        async with request.form(max_files=MOST_FILES, max_fields=20, max_part_size=LARGEST_UPLOAD) as form:
+            if not hmac.compare_digest(
+                text_of(form, "csrf").encode(errors="replace"), login.csrf_token.encode()
+            ):
+                raise HTTPException(
+                    403,
+                    f"That form is from another login, so nothing was stored. You are {login.person.name}.",
+                )
+            return await page(Visit(desk, request, login, form))
+
+    return endpoint
+
+
+def _to_sign_in(request: Request, cookie: str) -> Response:
+    if is_background(request):
+        return Response(status_code=401)
+    if request.method == "POST" and request.url.path != "/sign-out":
+        query = {"next": page_behind(request, said="unsent"), "why": "unsent"}
+    else:
+        query = {"next": page_behind(request), "why": "ended" if cookie.partition(".")[2] else ""}
+    given = urlencode({name: value for name, value in query.items() if value not in ("", "/")})
+    return go_to(f"/sign-in?{given}" if given else "/sign-in")

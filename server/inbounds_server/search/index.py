@@ -1,0 +1,171 @@
+"""The index as the server reads it."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing, suppress
+from typing import TYPE_CHECKING
+
+import anyio.to_thread
+
+from inbounds_common.contract.tools import NOT_CONFIGURED, Code, Failure, Json
+from inbounds_common.database import Database, NoStore, Row, Transaction, open_database, url_of
+from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.health import Finding
+from inbounds_common.settings import Storage
+from inbounds_server.core.scope import Scope
+from inbounds_server.search.checks import check_index
+from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
+from inbounds_server.search.shelves import MIGRATIONS, Shelf, marks, shelves_of
+
+if TYPE_CHECKING:
+    from inbounds_server.search.encoder import Encoder, Vector
+    from inbounds_server.search.layout import Layout
+
+log = logging.getLogger("inbounds.docs")
+
+_RETRY_MODEL_SECONDS = 300
+_SYNC = "An operator must run `inbounds docs sync`"
+_NO_SOURCES = f"{NOT_CONFIGURED} documentation for this workspace. Its operator can add [[docs]]."
+_NOT_INDEXED = (
+    f"Documentation has not been indexed, so a search cannot tell what it holds. {_SYNC}, and restart the"
+    " server if [[docs]] has changed."
+)
+_UNREADABLE = f"The documentation's index cannot be read. {_SYNC}, which rebuilds a damaged one."
+_WORDS_ONLY = (
+    f"Only words were matched, not meaning. {_SYNC}, and restart the server if [search] has changed."
+)
+
+
+class DocsIndex:
+    def __init__(
+        self, store: Database | Storage, sources: Sequence[DocsSource], search: SearchSettings = WORDS_ONLY
+    ) -> None:
+        """Given a `Storage`, it opens the index when first needed, so a damaged one stops nothing else."""
+        self._store, self._model = store, search.model
+        self._shelves = shelves_of(sources)
+        self._db: Database | None = None
+        self._layouts: dict[str, Layout] = {}
+        self._encoder: Encoder | None = None
+        self._load_model_at = 0.0
+        self._opening, self._loading = threading.Lock(), threading.Lock()
+
+    async def search(self, scope: Scope, query: str, limit: int, source: str | None = None) -> Json | Failure:
+        """Everything past the first line knows only of the shelves that `scope` may see."""
+        shelves = [shelf for shelf in self._shelves if shelf.is_open_to(scope)]
+        if not shelves:
+            return Failure(Code.UNAVAILABLE, _NO_SOURCES)
+        try:
+            return await anyio.to_thread.run_sync(
+                self._search, shelves, query, limit, source, abandon_on_cancel=True
+            )
+        except NoStore:
+            return Failure(Code.UNAVAILABLE, _NOT_INDEXED)
+        except StoreError as error:
+            log.warning("Docs: %s", error)
+            return Failure(Code.UNAVAILABLE, _UNREADABLE)
+
+    def check(self) -> list[Finding]:
+        return check_index(self._open, self._shelves, self._model)
+
+    def load_model(self) -> "Encoder | None":
+        """Blocks. Without its model, search goes on by words."""
+        with self._loading:
+            if self._model and self._encoder is None and time.monotonic() >= self._load_model_at:
+                from inbounds_server.search.encoder import Encoder
+
+                try:
+                    self._encoder = Encoder(self._model)
+                except InboundsError as error:
+                    log.warning("Docs are searched by words only. %s", error)
+                    self._load_model_at = time.monotonic() + _RETRY_MODEL_SECONDS
+            return self._encoder
+
+    def close(self) -> None:
+        if self._db is not None and self._db is not self._store:
+            self._db.close()
+        self._db = None
+
+    def _open(self) -> Database:
+        with self._opening:
+            if self._db is None:
+                store = self._store
+                self._db = open_database(store, "docs", create=False) if isinstance(store, Storage) else store
+                try:
+                    self._db.migrate("docs", MIGRATIONS)
+                except StoreError:
+                    self.close()
+                    raise
+            return self._db
+
+    def _search(self, shelves: list[Shelf], query: str, limit: int, source: str | None) -> Json | Failure:
+        encoder = self.load_model()
+        meaning = encoder.encode(query, is_query=True) if encoder and encoder.can_read(query) else None
+        if self._db is not None and isinstance(self._store, Storage) and url_of(self._store, "docs") is None:
+            with suppress(StoreError), self._open().reading() as tx:
+                return self._answer(tx, shelves, query, meaning, limit, source)
+            with self._opening:  # a rebuilt index is a new file
+                self.close()
+        with self._open().reading() as tx:
+            return self._answer(tx, shelves, query, meaning, limit, source)
+
+    def _answer(
+        self,
+        tx: Transaction,
+        shelves: list[Shelf],
+        query: str,
+        meaning: "Vector | None",
+        limit: int,
+        source: str | None,
+    ) -> Json | Failure:
+        from inbounds_server.search import layout, ranking, results  # numpy would slow the server's start
+
+        ids = [shelf.id for shelf in shelves]
+        rows = {row["id"]: row for row in tx.all(f"select * from shelves where id in ({marks(ids)})", *ids)}
+        for gone in set(ids) - rows.keys():
+            self._layouts.pop(gone, None)
+        if not rows:
+            return Failure(Code.UNAVAILABLE, _NOT_INDEXED)
+        aisle = layout.Aisle(
+            [(shelf, self._layout(tx, rows[shelf.id])) for shelf in shelves if shelf.id in rows]
+        )
+        has_vectors = all(shelf.vectors for shelf in aisle.layouts if shelf.page_numbers)
+        ranked = ranking.Ranking(tx, aisle, query, meaning if has_vectors else None)
+        found = (
+            results.one_page(tx, aisle, ranked, source)
+            if source
+            else results.best_of_each_page(tx, aisle, ranked, limit)
+        )
+        contents = " ".join(rows[shelf]["digest"] or rows[shelf]["version"] for shelf in ids if shelf in rows)
+        data = {
+            "terms": [word.text for word in ranked.words],
+            **found,
+            "index": hashlib.sha256(contents.encode()).hexdigest()[:12],
+        }
+        if any(shelf.is_main and shelf.id not in rows for shelf in shelves):
+            incomplete = {**data, "warning": f"These results are incomplete. {_NOT_INDEXED}"}
+            return incomplete if data["results"] else Failure(Code.UNAVAILABLE, _NOT_INDEXED)
+        return {"warning": _WORDS_ONLY, **data} if self._model and not has_vectors else data
+
+    def _layout(self, tx: Transaction, row: Row) -> "Layout":
+        from inbounds_server.search.layout import Layout
+
+        # Vectors of another model mean nothing beside this one's.
+        model = row["model"] if self._encoder and row["model"] == self._encoder.fingerprint else None
+        layout, version = self._layouts.get(row["id"]), f"{row['version']} {model}"
+        if layout is None or layout.version != version:
+            layout = self._layouts[row["id"]] = Layout.load(tx, row["id"], version, model)
+        return layout
+
+
+@asynccontextmanager
+async def open_docs(
+    storage: Storage, sources: Sequence[DocsSource], search: SearchSettings
+) -> AsyncIterator[DocsIndex]:
+    """With its model loaded, so that no ticket's time goes into that."""
+    with closing(DocsIndex(storage, sources, search)) as index:
+        if search.model and sources:
+            await anyio.to_thread.run_sync(index.load_model, abandon_on_cancel=True)
+        yield index

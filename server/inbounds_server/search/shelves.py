@@ -1,0 +1,102 @@
+"""The shelves of the index, and the tables that hold them.
+
+A shelf is a complete index of the pages of one source that one audience may see. Shelves share no
+row, number or statistic, so a search that opens only its own cannot be swayed by the others.
+
+A shelf's id is a hash of the source and of who may see it. A search takes its ids from the config, so
+what was indexed under other rules, or from a source since removed, is never opened.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from inbounds_common.contract.tools import Audience
+from inbounds_common.database import Transaction
+from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import may_search
+from inbounds_server.search.settings import DocsSource, FolderSource
+
+# Raising this retires every shelf, so search answers nothing until the next sync. `words.ANALYSER` is for
+# changes under which the old shelves can still be read.
+FORMAT = 1
+
+MIGRATIONS = [
+    [
+        """create table shelves (
+            id text primary key, version text not null, analyser text not null,
+            synced_at double precision not null
+        )""",
+        "create table pages (shelf text, name text, digest text not null, primary key (shelf, name))",
+        """create table passages (
+            shelf text, slot integer, page text not null, length integer not null,
+            title text not null, section text not null, url text not null, keywords text not null,
+            text text not null, primary key (shelf, slot)
+        )""",
+        "create index passages_of_page on passages (shelf, page, slot, length)",
+        "create table postings (shelf text, term text, entries {bytes} not null, primary key (shelf, term))",
+    ],
+    [
+        "alter table shelves add column workspace text",  # empty for a public shelf
+        "alter table shelves add column model text",  # the fingerprint of the one that made its vectors
+        "alter table shelves add column digest text",  # the same wherever the same pages are indexed
+        "create table vectors (shelf text, digest text, vector {bytes} not null, primary key (shelf, digest))",
+        "create table turns (taken_at double precision not null)",  # when a server last began a sync
+    ],
+]
+
+# An entry is a little-endian uint32: a passage's slot, then a byte for how often it has the term.
+ENTRY = "<u4"
+COUNT_BITS = 8
+MAX_COUNT = 2**COUNT_BITS - 1
+
+
+@dataclass(frozen=True)
+class Shelf:
+    id: str
+    source: DocsSource
+    audience: Audience
+
+    @property
+    def is_main(self) -> bool:
+        """Not the one beside it, for those pages of a customers' source that are for staff only."""
+        return self.audience == self.source.audience
+
+    def is_open_to(self, scope: Scope) -> bool:
+        return may_search(scope, self.source.workspace, self.audience)
+
+
+def shelves_of(sources: Sequence[DocsSource]) -> list[Shelf]:
+    """In the config's order. Any source may hold pages that are for staff only, which need a shelf of their own."""
+    shelves: dict[str, Shelf] = {}
+    folders = [(Path(os.path.normpath(s.path)), s.name) for s in sources if isinstance(s, FolderSource)]
+    inside: dict[Path, set[str]] = {}
+    for path, name in folders:
+        for parent in path.parents:
+            inside.setdefault(parent, set()).add(name)
+    for source in sources:
+        # Making an inner folder private must also retire the shelf that still holds its pages.
+        without = (
+            sorted(inside.get(Path(os.path.normpath(source.path)), ()))
+            if isinstance(source, FolderSource)
+            else []
+        )
+        for audience in (source.audience, Audience.STAFF):
+            rules = [FORMAT, source.kind, source.name, without, source.workspace, source.audience, audience]
+            shelf_id = hashlib.sha256(json.dumps(rules).encode()).hexdigest()[:24]
+            shelves.setdefault(shelf_id, Shelf(shelf_id, source, audience))
+    return list(shelves.values())
+
+
+def drop_shelf(tx: Transaction, shelf: str) -> None:
+    for table in ("postings", "passages", "pages", "vectors"):
+        tx.execute(f"delete from {table} where shelf = ?", shelf)
+    tx.execute("delete from shelves where id = ?", shelf)
+
+
+def marks(values: Sequence[object]) -> str:
+    """The placeholders for `in (…)`."""
+    return ", ".join("?" * len(values))

@@ -1,1 +1,0 @@
-"""The read-only tools, one folder each. `registry.py` lists them."""

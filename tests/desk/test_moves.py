@@ -1,0 +1,179 @@
+"""A ticket's thread when messages, seats' work, moves and purges cross."""
+
+import time
+import uuid
+
+import pytest
+
+from inbounds_client.runtime.task import end_without_running
+from inbounds_client.settings.helpdesk import HelpdeskSettings
+from inbounds_client.settings.profiles import Profile
+from inbounds_client.state import ledger, retention
+from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.task_row import Setup
+from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import enqueue as queueing
+from inbounds_common.contract.grants import NO_CUSTOMER, GrantInfo, KeptCall, SeatWork
+from inbounds_common.contract.tools import ToolResult
+from inbounds_common.times import to_iso
+from inbounds_desk import seats
+from inbounds_desk.helpdesks import messages
+from inbounds_desk.tickets.incoming import Incoming
+from inbounds_desk.web import store, verdicts
+
+SETUP = Setup("playbook", "triage", Profile())
+HELPDESK = HelpdeskSettings(kind="webhook", secret="x", notes_url="https://glue.example.com/notes")
+
+
+class Ticket7:
+    def __init__(self, db):
+        self.db = db
+
+    def __getitem__(self, name):
+        with self.db.reading() as tx:
+            return ledger.find(tx, name)
+
+    def do(self, act, name, *arguments, **named):
+        with self.db.writing() as tx:
+            return act(tx, ledger.find(tx, name), *arguments, **named)
+
+    def write(self, text, *candidates, organization="1"):
+        incoming = Incoming(Ticket(body=text, reference="7"), "webhook", organization)
+        with self.db.writing() as tx:
+            return messages.take_in(
+                tx, messages.Message(incoming, candidates, "7", [text]), SETUP, HELPDESK
+            ).task
+
+    def end(self, name):
+        self.do(end_without_running, name, Reason.MODEL_HANDOFF, "A person must look.")
+
+    def answered(self, text, *candidates, **named):
+        self.end(self.write(text, *candidates, **named).name)
+
+    def move(self, name, workspace):
+        return self.do(queueing.again, name, by="dana", workspace=workspace)
+
+    def seat_ends(self, label, opened_at):
+        at = to_iso(opened_at)
+        grant = GrantInfo(
+            id=str(uuid.uuid4()), workspace="acme", ticket=label, opened_by="dana", opened_at=at, seat="dana",
+            audience="staff", standing="expired", attempts=6, attempts_used=1, seconds=900, deadline=at,
+            seconds_left=0,
+        )  # fmt: skip
+        data = {"results": [], "terms": []}
+        result = ToolResult(ok=True, workspace="acme", attempts_left=5, observed_at=at, data=data, error=None)
+        call = KeptCall(tool="search_docs", arguments={"query": "export"}, started_at=at, result=result)
+        with self.db.writing() as tx:
+            seats._store(SeatWork(grant=grant, ticket_text="Pasted.", calls=[call], updated_at=opened_at), tx)
+        return self[grant.id]
+
+    def purge(self, workspace):
+        return retention.purge(self.db, lambda task_id: None, workspace=workspace, before=None)
+
+    def rows(self, sql):
+        with self.db.reading() as tx:
+            return [tuple(row.values()) for row in tx.all(sql)]
+
+    def notes(self):
+        return self.rows("select number, state from outbox join tasks on id = task_id order by number")
+
+
+@pytest.fixture
+def ticket(storage):
+    with ledger.open_ledger(storage) as db:
+        store.migrate_desk(db)
+        yield Ticket7(db)
+
+
+def a_moment():
+    """Clear of the tasks on either side, since a grant's time is rounded."""
+    time.sleep(0.02)
+    now = time.time()
+    time.sleep(0.02)
+    return now
+
+
+@pytest.mark.guarantee("G2")
+def test_a_seats_late_work_undoes_no_move_and_is_purged_with_the_ticket(ticket):
+    ticket.answered("First.", "acme")
+    opened_at = a_moment()
+    ticket.move("T-1", "globex")
+    assert ticket.seat_ends("T-1", opened_at).replaced_by == "T-2"
+    assert ticket.write("Second.", "acme").workspace == "globex"
+    ticket.purge("globex")
+    assert ticket.rows("select number from tasks") == []
+
+
+@pytest.mark.parametrize("label", ["T-1", "7"])
+def test_a_seats_result_replaces_no_message_that_it_never_saw(ticket, label):
+    ticket.answered("First.", "acme")
+    opened_at = a_moment()
+    ticket.answered("Second.", "acme")
+    late = ticket.seat_ends(label, opened_at)
+    assert (late.replaced_by, ticket["T-2"].replaced_by) == ("T-2", None)
+    assert ticket.do(ledger.ticket_of, late.name).body == "First."
+    assert [ticket.seat_ends(stale, a_moment()).replaced_by for stale in ("T-1", late.name)] == ["T-2", "T-2"]
+
+    current = ticket.seat_ends("7", a_moment())
+    assert (current.replaced_by, ticket["T-2"].replaced_by) == (None, current.name)
+    assert ticket.do(ledger.ticket_of, current.name).body == "Second."
+
+
+@pytest.mark.parametrize("candidates", [(), ("acme",)])
+def test_a_dismissed_task_takes_no_more_messages(ticket, candidates):
+    assert [ticket.write(text, *candidates).name for text in ("Hi.", "Hello?")] == ["T-1", "T-1"]
+    ticket.do(verdicts.record, "T-1", "dana", verdicts.Decision(verdicts.DISMISSED, "", "", 0))
+    assert ticket.write("The export is broken.", *candidates).name == "T-2"
+
+
+@pytest.mark.guarantee("G2")
+@pytest.mark.parametrize(
+    ("organization", "candidates"), [("2", ["globex"]), ("1", ["globex"]), ("2", [])], ids=str
+)
+def test_a_corrected_owner_moves_the_ticket(ticket, organization, candidates):
+    ticket.answered("First.", "acme")
+    ticket.write("Second.", "acme")
+    assert ticket.notes() == [(1, "waiting")]
+    ticket.write("Third.", *candidates, organization=organization)
+    assert ticket.notes() == []
+    if not candidates:
+        ticket.do(queueing.assign, "T-3", "globex")
+    left = ticket["T-2"]
+    assert (left.replaced_by, left.reason, left.deadline) == ("T-3", "moved", None)
+    ticket.end("T-3")
+    assert (ticket["T-3"].workspace, ticket.notes()) == ("globex", [(3, "waiting")])
+
+
+def test_a_message_that_names_nobody_takes_the_ticket_from_nobody(ticket):
+    ticket.answered("First.", "acme")
+    ticket.write("Second.", NO_CUSTOMER, organization=None)
+    assert (ticket["T-1"].replaced_by, ticket.notes()) == (None, [(1, "waiting")])
+
+
+def test_a_failed_lookup_forgets_no_move(ticket):
+    ticket.answered("First.", "acme")
+    ticket.end(ticket.move("T-1", "globex").name)
+    ticket.answered("Second.")
+    assert (ticket["T-3"].workspace, ticket.write("Third.", "acme").workspace) == ("globex", "globex")
+
+
+def test_a_purge_keeps_the_way_to_a_misfiled_task_that_still_runs(ticket):
+    running = ticket.write("First.", "acme")
+    with ticket.db.writing() as tx:
+        ledger.claim(tx, running.id)
+        queueing.enqueue(tx, Ticket(body="Another ticket."), "globex", SETUP)
+    ticket.move(ticket.move("T-1", "initech").name, "globex")
+    expected = retention.Deleted(tasks=1, unfinished=1, left_running=3)
+    assert retention.preview(ticket.db, workspace="globex", before=None) == expected == ticket.purge("globex")
+    ticket.end("T-1")
+    assert ticket.purge("globex") == retention.Deleted(tasks=3, unfinished=1, left_running=0)
+
+
+def test_a_move_keeps_the_record_of_a_note_that_went_public(ticket):
+    for state in ("public", "failed", "waiting"):
+        task = ticket.write(state, "acme")
+        ticket.end(task.name)
+        with ticket.db.writing() as tx:
+            tx.execute("update outbox set state = ? where task_id = ?", state, task.id)
+    ticket.move("T-3", "globex")
+    assert ticket.notes() == [(1, "public")]

@@ -1,0 +1,106 @@
+"""The report and the cases, from one day's verdicts."""
+
+import tomllib
+
+import pytest
+
+from inbounds.api import ScriptedModel, Ticket, Turn, call
+from inbounds.evaluation.cases import read_cases
+from inbounds.evaluation.grading import grade
+from inbounds_client.state.messages import Usage
+from tests.desk.web.support import REPLY, texts
+from tests.support.cli import invoke, invoke_json
+from tests.support.firm import make_firm
+
+
+def unsure():
+    search = Turn(calls=[call("search_docs", query="sso")], usage=Usage(input_tokens=70, output_tokens=5))
+    return ScriptedModel([search, call("hand_off", reason="No page says.")])
+
+
+@pytest.fixture(scope="module")
+def day(desk, root):
+    tasks = {
+        "accepted": desk.run(
+            Ticket(body='J-1 "failed".', history="Earlier.", notes=["Ours."]), skills=["failed-exports"]
+        ),
+        "edited": desk.run(),
+        "rejected": desk.run(),
+        "unreviewed": desk.run(),
+        "spam": desk.run("Cheap pills", model=unsure()),
+        "handoff": desk.run("Is there SSO?", model=unsure()),
+        "foreign": desk.run("A zeppelin\x1b[2J?", "globex", unsure()),
+        "repeated": desk.run("is there sso?", model=unsure()),
+    }
+    root.judge(tasks["accepted"])
+    root.judge(tasks["edited"], reply=REPLY.replace("Job J-1 failed. ", ""))
+    root.judge(tasks["rejected"], "rejected", reason='Too "curt".\nresult = 1')
+    root.judge(tasks["spam"], "dismissed")
+    root.judge(tasks["handoff"], "rejected", reason="It could have been answered.")
+    return tasks
+
+
+def test_the_report_counts_by_model_and_skill_and_lists_what_the_docs_lack(desk, day):
+    config = ("--config", desk.firm.folder)
+    report = invoke_json("report", "--workspace", "acme", *config)
+    total = report["total"]
+    assert total["drafts"] == {"accepted": 1, "edited": 1, "rejected": 1, "unreviewed": 1}
+    assert (total["tasks"], total["handoffs"], total["tokens"]["input_tokens"]) == (
+        6,
+        {"model_handoff": 2},
+        140,
+    )
+    assert 0 < total["median_seconds"] <= total["longest_seconds"]
+    assert report["by_model"] == {"python:scripted": total}
+    assert {name: group["tasks"] for name, group in report["by_skill"].items()} == {
+        "(no skill)": 5,
+        "failed-exports@1": 1,
+    }
+    [asked] = report["unanswered"]
+    assert (asked["searches"], asked["tasks"]) == (["sso"], [day["repeated"], day["handoff"]])
+    printed = invoke("report", *config).stdout
+    assert "1 accepted, 1 edited, 1 rejected, 1 unreviewed" in printed
+    assert ("zeppelin" in printed, "\x1b" in printed) == (True, False)
+    assert invoke_json("report", "--since", "0s", *config)["total"]["tasks"] == 0
+
+
+@pytest.mark.guarantee("G2")
+def test_the_page_holds_only_the_viewers_workspaces(day, ann, root):
+    assert "zeppelin" in root.get("/report").text
+    assert "zeppelin" not in ann.get("/report").text + ann.get("/report?workspace=globex").text
+    assert [texts(person.get("/report"), "#handoffs td")[0] for person in (ann, root)] == ["2", "3"]
+
+
+def test_a_report_makes_no_store(tmp_path):
+    firm = make_firm(tmp_path)
+    invoke("report", "--config", tmp_path, status=1)
+    assert not (firm.config.storage.path / "runtime.db").exists()
+
+
+def test_a_case_passes_the_result_that_was_accepted_and_fails_those_that_were_not(desk, day, tmp_path):
+    command = ("desk", "cases", tmp_path, "--config", desk.firm.folder)
+    assert len(invoke_json(*command)["written"]) == 4
+    cases = {case.name.rpartition("/")[2]: case for case in read_cases([tmp_path])}
+    misses = {
+        fate: grade(cases[task], desk.finished(task), [], 0).misses
+        for fate, task in day.items()
+        if task in cases
+    }
+    assert {fate: len(found) for fate, found in misses.items()} == {
+        "accepted": 0,
+        "edited": 1,
+        "rejected": 1,
+        "handoff": 1,
+    }
+    assert misses["edited"] == ("says “Job J-1 failed.”",)
+    accepted = cases[day["accepted"]]
+    assert accepted.expected.cites == ("needs the EDITOR role",)
+    assert (accepted.ticket.body, accepted.ticket.history, accepted.ticket.notes) == (
+        'J-1 "failed".',
+        "Earlier.",
+        ("Ours.",),
+    )
+    mended = tmp_path / f"{day['accepted']}.toml"
+    mended.write_text("says = 'mine'")
+    assert invoke_json(*command)["written"] == []
+    assert tomllib.loads(mended.read_text()) == {"says": "mine"}

@@ -1,0 +1,185 @@
+import re
+
+import pytest
+
+from inbounds_server.search.folder import list_folder
+from inbounds_server.search.pages import MAX_PASSAGE, Listing
+from inbounds_server.search.readers.document import Unreadable
+from inbounds_server.search.settings import FolderSource
+from tests.support.needs import shared_data
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, text, **settings):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        source = FolderSource(kind="folder", path=tmp_path, **settings)
+        pages = [page for page in list_folder(source, [source]) if isinstance(page, Listing)]
+        return [passage for page in pages if page.name == name for passage in page.read()]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("markup", "prose"),
+    [
+        (
+            "**Ask** the [owner](https://x.example/a) for `a_b`.![shot](a.png)",
+            "Ask the owner (https://x.example/a) for a_b. shot",
+        ),
+        ("See [the guide][g].\n\n[g]: https://x.example", "See the guide (https://x.example)."),
+        ("One\nline.\n\n- First\n- Second\n\n> Quoted", "One line.\n\nFirst\n\nSecond\n\nQuoted"),
+        ("<Note>\nUse **this** [link](/a).\n</Note>\nAfter.", "Use this link.\n\nAfter."),
+        ("<Note>Use `this`.</Note>", "Use this."),
+        ('<A>\n    <Step title="Sign in" n={1}>\n        Open it.\n    </Step>\n</A>', "Sign in\n\nOpen it."),
+        ('<Card\n  title="a > b"\n  style={{ a: () => 1 }}\n>\n  Body\n</Card>', "a > b\n\nBody"),
+        ("<Tab>\n    ```sh\n    # run\n    make <all>\n    ```\n</Tab>", "```\n# run\nmake <all>\n```"),
+        ("import A from './a';\nimport {\n  B,\n} from 'b';\n\nText", "Text"),
+        ("export const A = () => {\n\n  return 1;\n};\n\nText", "Text"),
+        ("---\nBetween rules\n\n---\nText", "Between rules\n\nText"),
+        ("---\n# title: Old\n---\nText", "Text"),
+        ("A \x1b[32mgreen\x1b[0m ex\xadport\x00", "A green export"),
+        ("import your data from a file", "import your data from a file"),
+        ("A {/* unsaid */}b <!-- unsaid -->c\n\n<!--\n\nunsaid\n\n-->\n\n{/*\n\nunsaid */}\nD", "A b c\n\nD"),
+        (":::tip Need *help*?\nAsk us.\n:::\n\n> [!NOTE]\n> Mind.", "Need help?\n\nAsk us.\n\nMind."),
+        ("| Plan | Rows |\n|---|---|\n| Free | 10 |\n| Pro | |", "Plan: Free; Rows: 10\n\nPlan: Pro"),
+        ("<img alt='a' src={use('a.png')} />\n<iframe src='a' />\n\nText &amp; more", "a\n\nText & more"),
+        ("Send <your-key> as List<String>.", "Send <your-key> as List<String>."),
+        ("Add a <script> tag.\n\n```\n</script>\n```", "Add a <script> tag.\n\n```\n</script>\n```"),
+        ("<script>\n\nlet unsaid;\n\n</script>\n\nText<BR>more", "Text more"),
+        ("````md\n```js\nx\n```\n````", "```\n'''js\nx\n'''\n```"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.md", "a.mdx"])
+def test_markup_does_not_reach_the_text_and_prose_is_not_lost(read, name, markup, prose):
+    assert [passage.text for passage in read(name, markup)] == [prose]
+
+
+def test_braces_and_indentation_mean_what_each_dialect_says(read):
+    text = "Call /jobs/{id}{' now'}.\n\n    __init__"
+    assert read("a.md", text)[0].text == "Call /jobs/{id}{' now'}.\n\n```\n__init__\n```"
+    assert read("a.mdx", text)[0].text == "Call /jobs/{id} now.\n\ninit"
+
+
+def test_each_section_links_to_its_own_heading(read):
+    page = "# Exports\nIntro\n## Can't `run`?\nA\n### Roles {#who}\nB\n## Can't run?\nC\n\nОшибка\n---\nD"
+    assert [(p.title, p.section, p.url, p.text) for p in read("my guide.md", page)] == [
+        ("Exports", "", "my%20guide.md", "Intro"),
+        ("Exports", "Can't run?", "my%20guide.md#cant-run", "A"),
+        ("Exports", "Can't run? > Roles", "my%20guide.md#who", "B"),
+        ("Exports", "Can't run?", "my%20guide.md#cant-run-1", "C"),
+        ("Exports", "Ошибка", "my%20guide.md#%D0%BE%D1%88%D0%B8%D0%B1%D0%BA%D0%B0", "D"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "front", "path"),
+    [
+        ("a/b.mdx", "", "a/b"),
+        ("a/index.md", "", "a"),
+        ("README.md", "", ""),
+        ("a/b.md", "---\nslug: /start\n---\n", "start"),
+        ("a/b.md", "---\nslug: c\n---\n", "a/c"),
+        ("a/b.html", "", "a/b.html"),
+    ],
+)
+def test_links_lead_to_the_published_page(read, name, front, path):
+    assert (
+        read(name, f"{front}Text", url="https://x.example/docs/")[0].url == f"https://x.example/docs/{path}"
+    )
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "---\ntitle: 'Error: full'\n---\nText\n",
+        "\ufeff---\r\ntitle: 'Error: full'\r\n---\r\nText\r\n",
+        "\n--- \rTitle: Error: full\r---\rText",
+        "---\n\ntitle: 'Error: full'\n\n---\nText\n",
+        '+++\ntitle = "Error: full"\n+++\nText',
+        "Error: full\n===\n\nText",
+    ],
+)
+def test_a_page_reads_the_same_however_it_was_saved(read, saved):
+    assert [(p.title, p.text) for p in read("A.MD", saved)] == [("Error: full", "Text")]
+
+
+@pytest.mark.parametrize("front", ["draft: true", "Draft: Yes", "published: false"])
+def test_a_draft_is_not_indexed(read, front):
+    assert read("a.md", f"---\n{front}\n---\nText") == []
+    assert read("a.md", "---\ndraft: false\n---\nText")
+
+
+def test_html_keeps_the_article_and_drops_what_surrounds_it(read):
+    page = """<meta charset="windows-1251"><title>Site</title><nav>Menu</nav><main><h1>Экспорт</h1>
+        <p>Ask the <a href="/o">own</a>er.<script>unsaid()</script><span hidden>unsaid</span>
+        <h2 id="why">Why<a class="headerlink">¶</a></h2><ul><li>One<li>Two</ul><pre>a\n  b</pre>
+        <section id="how"><h2>How</h2>So</section><h2>No anchor</h2>Last</main><footer>Legal</footer>"""
+    assert [(p.title, p.url, p.text) for p in read("a.html", page.encode("cp1251"))] == [
+        ("Экспорт", "a.html", "Ask the owner."),
+        ("Экспорт", "a.html#why", "One\n\nTwo\n\n```\na\n  b\n```"),
+        ("Экспорт", "a.html#how", "So"),
+        ("Экспорт", "a.html", "Last"),
+    ]
+
+
+def test_html_with_no_declared_charset_is_not_garbled(read):
+    assert read("a.html", "<p>导出 café</p>")[0].text == "导出 café"
+
+
+def test_deep_html_does_not_overflow_the_stack(read):
+    assert read("a.html", "<div>" * 3000 + "Deep")[0].text == "Deep"
+    with pytest.raises(Unreadable, match="200,000 tags"):
+        read("a.html", "<div>" * 200_001)
+
+
+def test_plain_text_is_not_taken_for_markup(read):
+    [passage] = read("a.txt", "Limits\n======\nUse <b> and *\nfreely.\n \n# Two")
+    assert (passage.title, passage.text) == ("Limits", "Use <b> and * freely.\n\n# Two")
+
+
+@pytest.mark.parametrize("body", ["A whole sentence. " * 400, "导出失败了。" * 900, "x" * 5000])
+def test_a_long_section_is_split_and_nothing_is_lost(read, body):
+    texts = [passage.text for passage in read("a.md", body)]
+    assert max(map(len, texts)) <= MAX_PASSAGE
+    assert "".join(texts).replace(" ", "") == body.replace(" ", "")
+    assert {text[-1] for text in texts} == {body.strip()[-1]}
+
+
+def test_long_code_is_fenced_in_every_passage(read):
+    texts = [passage.text for passage in read("a.md", "```\n" + "line of code\n" * 300 + "```")]
+    assert len(texts) > 1
+    assert all(
+        re.fullmatch(r"```\n(line of code\n)+```", text) and len(text) <= MAX_PASSAGE for text in texts
+    )
+
+
+@pytest.mark.parametrize("site", ["plausible", "triggerdev"])
+def test_real_help_centres_leave_no_markup_in_their_prose(site):
+    source = FolderSource(kind="folder", path=shared_data(f"docs/{site}"))
+    pages = [page for page in list_folder(source, [source]) if isinstance(page, Listing)]
+    texts = [passage.text for page in pages for passage in page.read()]
+    prose = "\n".join(re.sub(r"(?s)```.*?```", "", text) for text in texts)
+    assert len(prose) > 50_000
+    assert re.findall(r"(?m)</[A-Z]\w+>|\]\(|:::|^import .* from|useBaseUrl|`|^#+ |\|--|=\{", prose) == []
+
+
+@pytest.mark.parametrize(
+    ("markup", "prose"),
+    [
+        ("export default settings are kept.\n\nimport 'old' files first.", None),
+        ("export const max = 5;\n\nUp to {10} or {max}, not {max * 2}.", "Up to 10 or 5, not {…}."),
+        ('<Faq icon="a b" items={[{q: "Why?", a: <p>It is <b>so</b>.</p>}]} />', "q: Why?; a: It is so."),
+        ('<Table rows={[["Free", 5], ["Pro", 9]]} style={{a: "b"}} />', "Free; 5\n\nPro; 9"),
+        ('<ParamField body="size" default="30">Rows.</ParamField>', "size (default: 30) Rows."),
+        ("It costs ~~$5~~ $8, for 10<sup>6</sup> rows.", "It costs $8, for 10^6 rows."),
+        (
+            "1. Run:\n\n   ```sh\n   a <b>\n   ```\n2. Use `<c>` and `{d}`.",
+            "Run:\n\n```\na <b>\n```\n\nUse <c> and {d}.",
+        ),
+        ("```mdx-code-block\n<Tabs>\n```\nText\n```mdx-code-block\n</Tabs>\n```", "Text"),
+    ],
+)
+def test_a_passage_says_what_the_rendered_page_does(read, markup, prose):
+    assert [passage.text for passage in read("a.mdx", markup)] == [prose or markup]

@@ -1,0 +1,152 @@
+import random
+import shutil
+
+import pytest
+from pydantic import ValidationError
+
+from inbounds_common.database import open_database
+from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.settings import Storage
+from inbounds_server.search import files, folder, revision
+from inbounds_server.search.sync import check_sources
+
+
+def counts(report):
+    return [(s.pages, s.added, s.changed, s.removed) for s in report.sources]
+
+
+def test_only_changed_pages_are_parsed_and_deleted_ones_are_dropped(stored, monkeypatch):
+    stored.add("help", {"same.md": "alpha", "edited.md": "beta", "gone.md": "gamma"})
+    assert counts(stored.sync()) == [(3, 3, 0, 0)]
+    stored.write({"help/edited.md": "delta", "help/new.md": "epsilon"})
+    (stored.root / "help/gone.md").unlink()
+    parsed, parse = [], folder.read_markdown
+    monkeypatch.setattr(
+        folder, "read_markdown", lambda text, *rest, **how: parsed.append(text) or parse(text, *rest, **how)
+    )
+
+    assert counts(stored.sync()) == [(3, 1, 1, 1)]
+    assert counts(stored.sync()) == [(3, 0, 0, 0)]
+    assert parsed == ["delta", "epsilon"]
+    assert stored.found("beta gamma") == []
+    assert sorted(stored.found("alpha delta epsilon")) == ["edited.md", "new.md", "same.md"]
+
+
+def test_many_small_syncs_answer_exactly_as_one_fresh_sqlite_build(stored, tmp_path):
+    rng = random.Random(3)
+    words = ["export", "role", "quota", "ERR_ONE", "导出", "отчёт", "plan"]
+    stored.add("help", {"kept.md": "export"})
+    for turn in range(8):
+        for name in rng.sample(range(12), 5):
+            sections = (f"## S\n{' '.join(rng.choices(words, k=2))}\n" for _ in range(rng.randrange(4)))
+            stored.write({f"help/{name}.md": "".join(sections)})
+        stored.sync()
+        with open_database(Storage(path=tmp_path / f"fresh{turn}"), "docs") as db:
+            fresh = type(stored)(stored.root, db)
+            fresh.tables = stored.tables
+            fresh.sync()
+            for query in (*words[:3], " ".join(words)):
+                assert stored.search(query) == fresh.search(query)
+
+
+def test_a_source_that_fails_leaves_every_source_as_it_was(stored):
+    stored.add("help", {"a.md": "before"})
+    stored.add("more", {"b.md": "before"})
+    stored.sync()
+    stored.write({"help/a.md": "afterwards"})
+    shutil.rmtree(stored.root / "more")
+    with pytest.raises(InboundsError, match="more is not there"):
+        stored.sync()
+    assert stored.found("before") == ["a.md", "b.md"]
+    assert [finding.level for finding in check_sources(stored.sources)] == ["ok", "fault"]
+
+
+def test_a_half_written_sync_is_never_seen(stored, monkeypatch):
+    stored.add("help", {"a.md": "before"})
+    stored.sync()
+    running, write, seen = stored.index(), revision.Revision.write, []
+
+    def write_then_fail(self, tx):
+        write(self, tx)
+        seen.extend(stored.found("before", index=running))
+        raise StoreError("The disk is full.")
+
+    stored.write({"help/a.md": "afterwards"})
+    monkeypatch.setattr(revision.Revision, "write", write_then_fail)
+    with pytest.raises(StoreError):
+        stored.sync()
+    assert seen == stored.found("before") == ["a.md"]
+
+
+def test_two_syncs_at_once_do_not_corrupt_the_index(stored):
+    stored.add("help", {"a.md": "export"})
+    others = []
+    report = stored.sync(lambda *progress: others or others.append(stored.sync()))
+    assert (counts(others[0]), counts(report)) == ([(1, 1, 0, 0)], [(1, 0, 0, 0)])
+    assert stored.found("export") == ["a.md"]
+
+
+def test_a_removed_source_leaves_nothing_behind(stored):
+    stored.add("help", {"a.md": "export"})
+    assert stored.sync().passages == 1
+    stored.tables.clear()
+    stored.sync(allow_empty=True)
+    with stored.db.reading() as tx:
+        assert not any(tx.all(f"select * from {t}") for t in ("shelves", "pages", "passages", "postings"))
+
+
+def test_a_new_stemmer_or_site_address_does_not_leave_old_pages(library, monkeypatch):
+    library.add("help", {"a.md": "export"})
+    library.sync()
+    library.tables[0]["url"] = "https://x.example"
+    library.sync()
+    assert library.search("export")["results"][0]["url"] == "https://x.example/a"
+    monkeypatch.setattr(revision, "ANALYSER", "newer")
+    report = library.sync()
+    assert (counts(report), report.passages) == ([(1, 0, 0, 0)], 1)
+
+
+def test_one_unreadable_file_is_named_and_does_not_stop_the_rest(stored, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 100)
+    pages = {
+        "big.md": "export " * 20,
+        "old.txt": "export é".encode("cp1252"),
+    }
+    ignored = {".git/a.md": "export", "node_modules/a.md": "export", "a.png": "export"}
+    stored.add("help", {**pages, **ignored, "good.html": "export&#0;\x00\x1b"})
+    skipped = stored.sync().sources[0].skipped
+    assert [page.name for page in skipped] == list(pages)
+    assert "save it as UTF-8" in skipped[1].reason
+    assert stored.found("export") == ["good.html"]
+
+
+def test_a_source_listed_twice_is_not_answered_twice(library):
+    library.add("help", {"a.md": "export"})
+    library.add("./help/", {})
+    library.sync()
+    assert library.found("export") == ["a.md"]
+
+
+def test_a_folder_with_no_pages_is_a_warning(library):
+    library.add("help", {"guide.pdf": "export"})
+    assert [finding.level for finding in check_sources(library.sources)] == ["warning"]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"kind": "folder", "path": "help", "workspace": ""}, "at least 1 character"),
+        ({"kind": "folder", "path": "help", "audiance": "staff"}, "Extra inputs"),
+        ({"kind": "folder", "path": "help", "url": "docs.example.com"}, "must begin with https"),
+        ({"kind": "zendesk", "url": "https://x.example", "client_id": "a"}, "both"),
+        (
+            {"kind": "zendesk", "url": "http://x.example", "client_id": "a", "client_secret": "b"},
+            "must be https",
+        ),
+        ({"kind": "zendesk", "url": "https://x.example", "locale": "../users"}, "pattern"),
+    ],
+)
+def test_a_mistaken_table_is_refused(library, table, cause):
+    library.tables.append(table)
+    with pytest.raises(ValidationError, match=cause):
+        library.sync()

@@ -1,0 +1,122 @@
+import anyio
+import pytest
+
+from inbounds_common.contract.tools import Code
+from inbounds_common.database import sqlite_path
+from inbounds_common.errors import InboundsError
+from inbounds_common.settings import Storage
+from inbounds_server.search import upkeep
+from inbounds_server.search.index import DocsIndex
+from inbounds_server.search.settings import SearchSettings
+from inbounds_server.search.sync import check_sources, sync_docs
+
+
+@pytest.mark.parametrize("cause", ["help has no pages now", r"no \[\[docs\]\]"])
+def test_a_sync_empties_a_source_only_when_told(stored, cause):
+    stored.add("help", {"a.md": "export"})
+    stored.add("more", {"b.md": "import"})
+    stored.sync()
+    running = stored.index()
+    (stored.root / "help/a.md").unlink()
+    if "docs" in cause:
+        stored.tables.clear()
+    with pytest.raises(InboundsError, match=cause):
+        stored.sync()
+    assert stored.found("export", index=running) == ["a.md"]
+    assert stored.sync(allow_empty=True).pages == len(stored.tables[1:])
+
+
+@pytest.mark.parametrize("kept", [0, 4096])
+def test_a_corrupt_index_is_rebuilt_under_a_running_server(library, kept):
+    storage, told = Storage(path=library.root / "data"), []
+    library.add("help", {"a.md": "export"})
+
+    def sync():
+        return upkeep.with_sound_index(storage, lambda db: sync_docs(library.sources, db), told.append)
+
+    sync()
+    file = sqlite_path(storage, "docs")
+    file.write_bytes(file.read_bytes()[:kept].ljust(file.stat().st_size, b"\xff"))
+    running = DocsIndex(storage, library.sources)
+    assert library.search("export", index=running).code == Code.UNAVAILABLE
+    assert running.check()[0].level == "fault"
+    assert (sync().pages, len(told)) == (1, 1)
+    assert library.found("export", index=running) == ["a.md"]
+    file.unlink()
+    library.write({"help/b.md": "export"})
+    sync()
+    assert library.found("export", index=running) == ["a.md", "b.md"]
+    running.close()
+
+
+def test_an_index_that_lost_a_table_is_rebuilt(stored, storage):
+    stored.add("help", {"a.md": "export"})
+    stored.sync()
+    with stored.db.writing() as tx:
+        tx.execute("drop table passages")
+    assert upkeep.with_sound_index(storage, lambda db: sync_docs(stored.sources, db), print).passages == 1
+
+
+@pytest.mark.anyio
+async def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatch):
+    stored.add("help", {"a.md": "export"})
+    elsewhere = [source.model_copy(update={"path": stored.root / "absent"}) for source in stored.sources]
+    sync, done = upkeep._sync, []
+    monkeypatch.setattr(upkeep, "_sync", lambda *arguments: done.append(sync(*arguments)))
+    sleep, looks = anyio.sleep, []
+
+    async def look_again_soon(seconds):
+        looks.append(seconds)
+        await sleep(0.02)
+
+    async def until_settled(syncs):
+        with anyio.fail_after(30):
+            while len(done) < syncs:
+                await sleep(0.02)
+            looks.clear()
+            while len(looks) < 12:
+                await sleep(0.02)
+        with stored.db.reading() as tx:
+            return len(done), len(tx.all("select * from pages"))
+
+    monkeypatch.setattr(upkeep, "sleep", look_again_soon)
+    async with anyio.create_task_group() as replicas:
+        for sources in (elsewhere, stored.sources, stored.sources):
+            replicas.start_soon(upkeep.keep_synced, storage, sources, SearchSettings(sync_minutes=60))
+        assert await until_settled(1) == (1, 1)
+        stored.write({"help/b.md": "export"})
+        with stored.db.writing("turn") as tx:
+            tx.execute("update turns set taken_at = taken_at - 3600")
+        assert await until_settled(2) == (2, 2)
+        replicas.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("narrow", [{"workspace": "acme"}, {"audience": "staff"}])
+def test_a_folder_that_is_both_private_and_public_is_an_error(library, narrow):
+    library.add("deals", {"a.md": "export"}, **narrow)
+    library.add("deals", {}, workspace="globex", audience="staff")
+    library.tables = library.tables[: 2 if "workspace" in narrow else 1]  # two customers may share a folder
+    library.sync()
+    (library.root / "alias").symlink_to("deals")
+    library.add("alias", {})
+    with pytest.raises(InboundsError, match="listed twice"):
+        library.sync()
+    assert check_sources(library.sources)[-1].level == "fault"
+
+
+@pytest.mark.parametrize(
+    ("folder", "page", "named"),
+    [
+        ("docs/Acme-contract", "a.md", "docs/Acme-contract"),
+        ("help", "acme/a.md", "help/acme"),
+        ("acmeish", "a.md", None),
+    ],
+)
+def test_doctor_says_who_sees_a_source_and_doubts_one_named_like_a_customer(library, folder, page, named):
+    library.add(folder, {page: "export"})
+    library.add(f"{folder}/globex", {"a.md": "export"}, workspace="globex")
+    public, private, *doubts = check_sources(library.sources, ["acme"])
+    assert "every workspace" in public.detail and "globex alone" in private.detail
+    assert [(doubt.level, f"on {named}," in doubt.detail) for doubt in doubts] == [("warning", True)] * bool(
+        named
+    )
