@@ -5,6 +5,7 @@ from inbounds_client.state import ledger
 from inbounds_client.tasks import pauses
 from inbounds_common.errors import StoreError
 from tests.desk.web.support import texts
+from tests.support import needs
 
 
 def test_readiness_needs_no_login_or_public_name_and_fails_with_the_store(desk, stranger, monkeypatch):
@@ -18,6 +19,7 @@ def test_readiness_needs_no_login_or_public_name_and_fails_with_the_store(desk, 
 
 
 def test_metrics_are_for_the_holder_of_their_token(root, stranger, monkeypatch):
+    needs.module("opentelemetry.exporter.prometheus")
     monkeypatch.setenv("INBOUNDS_METRICS_TOKEN", "a-token")
     assert root.get("/metrics").status_code == 401
     assert (
