@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -44,14 +43,6 @@ def address_option(help: str, default: str | None = None) -> Callable[[F], F]:
     return click.option(
         "--http", "address", metavar="HOST:PORT", default=default, callback=_host_and_port, help=help
     )
-
-
-def seconds_in(duration: str) -> float:
-    """A click type for `90d`, `24h`, `30m` or `10s`."""
-    units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-    if not (match := re.fullmatch(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])", duration.strip().lower())):
-        raise ValueError("write a number and a unit, such as 90d, 24h or 30m")
-    return float(match[1]) * units[match[2]]
 
 
 def config_path() -> Path:

@@ -1,4 +1,4 @@
-"""Faults that a person can mend."""
+"""Faults that a person can fix."""
 
 from pydantic import ValidationError
 
@@ -9,6 +9,14 @@ class InboundsError(Exception):
 
 class StoreError(InboundsError):
     """The database could not be read or written."""
+
+
+def needs_extra(extra: str, what: str) -> InboundsError:
+    """The error for a feature, named in `what`, whose libraries are not installed."""
+    return InboundsError(
+        f"{what} needs the extra `{extra}`. In your clone of inbounds, run: "
+        f"uv tool install -c constraints.txt '.[{extra}]' (list any other extras that you use too, or take `all`)."
+    )
 
 
 def explain(error: ValidationError) -> str:

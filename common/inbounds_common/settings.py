@@ -2,18 +2,53 @@
 
 import os
 import re
+import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import InboundsError, explain
+from inbounds_common.text import decode
+
+MAX_TOML_BYTES = 10_000_000
 
 
 class Section(BaseModel):
     """A table of the config. An attribute's docstring is its entry in the reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+S = TypeVar("S", bound=Section)
+
+
+def read_toml(path: Path, model: type[S]) -> S:
+    """Read a file that a person wrote. The paths in it are relative to the file."""
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise InboundsError(f"{path} is over {MAX_TOML_BYTES // 1_000_000} MB.")
+        tables = tomllib.loads(decode(path.read_bytes()))
+    except OSError as error:
+        raise InboundsError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InboundsError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InboundsError(
+            f'{path} is not valid TOML: {error}. Write key = "text", in straight quotes.'
+        ) from None
+    return read_tables(tables, model, path.absolute().parent, str(path))
+
+
+def read_tables(tables: dict[str, object], model: type[S], folder: Path, origin: str) -> S:
+    """Check settings against their model. Paths are relative to `folder`, and errors name `origin`."""
+    keys = [name for name, field in model.model_fields.items() if not field.exclude]
+    if unknown := [key for key in tables if key not in keys]:
+        raise InboundsError(f"{origin}: {unknown[0][:80]}: unknown key. The keys are: {', '.join(keys)}.")
+    try:
+        return model.model_validate(tables, context={"folder": folder})
+    except ValidationError as error:
+        raise InboundsError(f"{origin}: {explain(error)}") from None
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:

@@ -1,8 +1,10 @@
-"""Text from outside: normalised in linear time, and safe to store and to show on one line."""
+"""Decoding and normalising text that comes from outside."""
 
 import re
 import unicodedata
 from typing import Literal
+
+import webencodings
 
 # Colour codes in pasted logs, control characters, and characters that are not seen or that UTF-8 cannot hold.
 UNPRINTABLE = re.compile(
@@ -10,6 +12,12 @@ UNPRINTABLE = re.compile(
 )
 # Signs that are neither letters nor Latin, and two kana marks: every accent is among them.
 _THIRTY_MARKS = re.compile(r"((?:[^\w\x00-\u02ff]|[\uff9e\uff9f]){30})")
+
+
+def decode(content: bytes, encoding: str | webencodings.Encoding = "utf-8", errors: str = "strict") -> str:
+    """Bytes as text with Unix line ends. A byte-order mark outranks `encoding`. Raises UnicodeDecodeError."""
+    text: str = webencodings.decode(content, encoding, errors)[0]
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:

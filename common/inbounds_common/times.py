@@ -1,6 +1,9 @@
 """Times are seconds since the epoch inside, and ISO 8601 in UTC outside."""
 
+import re
 from datetime import UTC, datetime
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def to_iso(seconds: float) -> str:
@@ -11,3 +14,13 @@ def from_iso(text: str) -> float:
     """A time with no offset is UTC. Raises ValueError."""
     moment = datetime.fromisoformat(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def seconds_in(duration: str) -> float:
+    """Read a duration such as `30m`, `24h` or `2w`. A bare number is days. Raises ValueError."""
+    match = re.fullmatch(
+        r"(\d{1,5}(?:\.\d+)?) ?([smhdw]|(?:second|minute|hour|day|week)s?)?", duration.strip().lower()
+    )
+    if not match:
+        raise ValueError("write a number and a unit, such as 90d, 24h or 30m")
+    return float(match[1]) * _UNITS[(match[2] or "d")[0]]

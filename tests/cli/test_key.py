@@ -86,7 +86,7 @@ def test_a_key_expires_when_asked_and_rotates_with_an_overlap():
     before, after = invoke_json("key", "list")
     assert from_iso(before["expires_at"]) - from_iso(after["created_at"]) == pytest.approx(7200, abs=5)
     assert (after["name"], after["attempts"], after["expires_at"]) == (before["name"], 3, None)
-    assert "such as 90d" in invoke("key", "rotate", old["id"], "--overlap", "90", status=2).stderr
+    assert "such as 90d" in invoke("key", "rotate", old["id"], "--overlap", "soon", status=2).stderr
 
 
 def test_a_repeated_list_of_workspaces_keeps_them_all():

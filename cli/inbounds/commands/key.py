@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inbounds.options import config_option, current_config, json_option, local_user, seconds_in
+from inbounds.options import config_option, current_config, json_option, local_user
 from inbounds.output.terminal import print_json, print_table, tell
+from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
     from inbounds_common.database import Transaction

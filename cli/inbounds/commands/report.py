@@ -2,7 +2,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inbounds.options import config_option, json_option, seconds_in
+from inbounds.options import config_option, json_option
+from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
     from inbounds_desk.web.report import Figures

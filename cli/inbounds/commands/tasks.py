@@ -2,7 +2,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from inbounds.options import F, config_option, current_config, json_option, seconds_in
+from inbounds.options import F, config_option, current_config, json_option
+from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
     from inbounds_client.state.task_row import Only

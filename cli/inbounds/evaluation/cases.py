@@ -8,13 +8,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from inbounds.evaluation.files import read_toml
 from inbounds.evaluation.phrases import alternatives
 from inbounds.output.terminal import tell
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.tools import Label
 from inbounds_common.errors import InboundsError
-from inbounds_common.settings import ConfigPath, Section
+from inbounds_common.settings import ConfigPath, Section, read_toml
 from inbounds_desk.tickets.read import ReadOptions, Unreadable, parse_tickets, read_tickets
 
 _MAX_PROBLEMS = 20  # listed at once

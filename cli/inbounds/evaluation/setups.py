@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from inbounds.evaluation.files import read_toml
 from inbounds_client.model.protocol import Model
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.settings.model import ModelSettings
 from inbounds_client.settings.skills import SkillSettings
-from inbounds_common.settings import Section
+from inbounds_common.settings import Section, read_toml
 
 Table = TypeVar("Table", bound=Section)
 

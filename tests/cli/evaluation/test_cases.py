@@ -49,7 +49,7 @@ def test_a_case_reads_the_same_however_it_was_saved(tmp_path, saved):
         (HEAD + 'ticket_file = "gone.eml"', "gone.eml: It cannot be read"),
         (HEAD + f"ticket_file = '{SAMPLE}/tickets/inbox.csv'", "this has several"),
         pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
-        pytest.param(CASE + "#" * 1_000_000, "over 1 MB", id="large"),
+        pytest.param(CASE + "#" * 10_000_000, "over 10 MB", id="large"),
     ],
 )
 def test_a_bad_case_is_named_with_its_cause(tmp_path, content, message):
