@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.tasks import leases
 from inbounds_client.tasks.pgqueue import PgQueue

@@ -14,7 +14,7 @@ import anyio
 
 from inbounds.api import ScriptedModel, call, open_runtime
 from inbounds.config import load_config
-from inbounds_client.instructions.sizes import size
+from inbounds_client.instructions.prompt import size
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store

@@ -15,7 +15,7 @@ import anyio
 from pydantic import TypeAdapter
 
 from inbounds_client.runtime.task import Ending, replay
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason, call_denied
 from inbounds_client.state.ledger import Timed

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from inbounds.commands import purge as command
 from inbounds.main import main
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger, retention
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket

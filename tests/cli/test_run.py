@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from inbounds.api import call
-from inbounds_client.model import remote
+from inbounds_client.model import protocol as remote
 from inbounds_common.contract.grants import NO_CUSTOMER
 from tests.support.claude import KEY, ClaudeApi, error, use
 from tests.support.cli import invoke, invoke_json

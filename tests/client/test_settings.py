@@ -2,8 +2,7 @@ import pytest
 
 from inbounds_client.instructions.prompt import read_instructions
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.model import ModelSettings
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import ModelSettings, Profile
 from inbounds_common.errors import InboundsError
 
 

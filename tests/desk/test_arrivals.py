@@ -1,7 +1,7 @@
 import pytest
 
 from inbounds_client.runtime.task import replay
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.packet import build_packet

@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 from inbounds_client.runtime.task import end_without_running
-from inbounds_client.settings.helpdesk import HelpdeskSettings
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.desk import HelpdeskSettings
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger, retention
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.task_row import Setup

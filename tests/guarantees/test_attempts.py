@@ -10,7 +10,7 @@ import pytest
 from inbounds.api import InboundsError, Ticket, call
 from inbounds_client.runtime.attempt import Tools, attempt
 from inbounds_client.runtime.task import Task
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.messages import Turn

@@ -4,7 +4,7 @@ import pytest
 
 from inbounds.api import Ticket
 from inbounds_client.runtime.task import Task, packet_of
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.ledger import Superseded, open_ledger

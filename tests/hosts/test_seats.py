@@ -5,7 +5,7 @@ import pytest
 
 from inbounds.api import Ticket
 from inbounds_client.runtime.task import packet_of
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.tools.operator_api import OperatorApi

@@ -11,7 +11,7 @@ from anyio.to_thread import run_sync
 
 from inbounds.config import Config, load_config
 from inbounds.connection import reach_server
-from inbounds_client.runtime.rehearsal import check_model
+from inbounds_client.runtime.model_check import check_model
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.grants import NO_CUSTOMER

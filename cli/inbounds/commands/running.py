@@ -11,7 +11,7 @@ from inbounds.commands.batch import Batch, Outcome
 from inbounds.config import Config
 from inbounds.output.terminal import tell
 from inbounds_client.runtime.batch import FinishedWork
-from inbounds_client.settings.tickets import TicketSettings
+from inbounds_client.settings.desk import TicketSettings
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import enqueue as queueing
 from inbounds_common.contract.tools import check_label

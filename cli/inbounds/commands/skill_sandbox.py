@@ -71,7 +71,7 @@ async def _run(
     config: "Config", name: str, workspace: str, command: str, attach: tuple[Path, ...], out: Path | None
 ) -> "CommandResult":
     from inbounds.api import open_runtime
-    from inbounds.output.artifacts import save_artifacts
+    from inbounds.output.packets import save_artifacts
     from inbounds_client.state.ticket import Attachment
 
     attachments = [Attachment(name=path.name, content=path.read_bytes()) for path in attach]

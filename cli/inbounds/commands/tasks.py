@@ -118,7 +118,7 @@ def show(task: str, save: str | None, as_json: bool) -> None:
             packet = packet_of(tx, ledger.find(tx, task))
         print_packet(packet, as_json)
         if save:
-            from inbounds.output.artifacts import save_artifacts
+            from inbounds.output.packets import save_artifacts
             from inbounds_client.tools.sandbox.shell import Shell
 
             shell = Shell(config.sandbox, db, config.storage.path)

@@ -16,8 +16,7 @@ from starlette.routing import Route
 from inbounds.api import open_runtime
 from inbounds.config import load_config
 from inbounds.output.terminal import plain, print_json, stderr, stdout
-from inbounds_client.settings.helpdesk import HelpdeskSettings
-from inbounds_client.settings.tickets import TicketSettings
+from inbounds_client.settings.desk import HelpdeskSettings, TicketSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, url_of, web_server
 from inbounds_common.upstream.faults import within

@@ -6,8 +6,7 @@ from typing import TypeVar
 
 from inbounds_client.model.protocol import Model
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.model import ModelSettings
-from inbounds_client.settings.skills import SkillSettings
+from inbounds_client.settings.task import ModelSettings, SkillSettings
 from inbounds_common.settings import Section, read_toml
 
 Table = TypeVar("Table", bound=Section)

@@ -1,7 +1,8 @@
-"""A packet, for a person at a terminal."""
+"""A packet for a person at a terminal, and the files that its commands wrote."""
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -9,9 +10,10 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from inbounds.output.terminal import plain, print_json, stdout
+from inbounds.output.terminal import plain, print_json, stdout, tell
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Attempt
+from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.tools import Json
 from inbounds_common.drafts.evidence import Evidence
 from inbounds_common.text import one_line
@@ -161,3 +163,16 @@ def _section(title: str, lines: list[str], style: str = "") -> Iterable[Renderab
 
 def _text(value: object, style: str = "") -> Text:
     return Text(plain(value), style)
+
+
+def save_artifacts(shell: Shell, task_id: str, names: Iterable[str], folder: Path) -> None:
+    """A command chose the names, so none may leave the folder or replace a file in it."""
+    for name in names:
+        path = folder / name
+        content = shell.read_artifact(task_id, name)
+        if content is None or not path.resolve().is_relative_to(folder.resolve()) or path.exists():
+            tell(f"Not saved: {path} exists already, or cannot be written there.")
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        tell(f"Saved {path}")

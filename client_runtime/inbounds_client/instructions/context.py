@@ -12,16 +12,16 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from inbounds_client.instructions.sizes import head, share, size, size_to_tokens, tokens_to_size
-from inbounds_client.instructions.summary import summarise
-from inbounds_client.state.events import Answered, Asked, ModelFailed, Replied
+from inbounds_client.instructions.prompt import head, share, size, size_to_tokens, tokens_to_size
+from inbounds_client.state.events import OK, Answered, Asked, ModelFailed, Replied
 from inbounds_client.state.messages import CallResult, ToolSpec, UserMessage
 from inbounds_client.state.proposals import HandOff, LoadSkill, Note, Reread, RunCommand
 from inbounds_client.state.state import Attempt, State
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Arguments
 from inbounds_common.drafts.draft import Draft
-from inbounds_common.drafts.evidence import Evidence
+from inbounds_common.drafts.evidence import Evidence, passages
+from inbounds_common.drafts.mentions import error_codes
 
 _AFTER_OVERFLOW = 0.7  # of the size that the provider refused
 _FRESH_SHARE = 0.85  # of the room, so that a fresh conversation can grow
@@ -203,3 +203,42 @@ def _specs(offered: tuple[type[Arguments], ...]) -> tuple[tuple[ToolSpec, ...], 
         ToolSpec(name=t.tool, description=t.description(), input_schema=t.input_schema()) for t in offered
     )
     return specs, sum(size(spec.model_dump_json()) for spec in specs)
+
+
+def summarise(state: State) -> str:
+    """The index of evidence comes last, since a cut there loses only what `reread` gives back."""
+    sections = {
+        "Hypotheses, not established": state.hypotheses,
+        "Open questions": state.open_questions,
+        "Notes": state.notes,
+        "Attempts that gave no evidence": [
+            f"#{a.number} {a.tool} {json.dumps(a.arguments, ensure_ascii=False)[:200]}: {a.outcome}"
+            for a in state.attempts
+            if a.outcome != OK
+        ],
+        "Skills loaded": [f"{name} (version {file.skill.version})" for name, file in state.skills.items()],
+        "Skills' files whose text is no longer shown. To see one again, call reread with its id": [
+            id for id, file in state.skill_files.items() if file.path != MAIN_FILE
+        ],
+        "Drafts": ["One was rejected, so the next must pass."] if state.rejected_drafts else [],
+        "Evidence": [_index_line(evidence) for evidence in state.evidence.values()],
+    }
+    return "\n".join(f"{title}:\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+
+
+def _index_line(evidence: Evidence) -> str:
+    data = evidence.data
+    codes = error_codes(" ".join(passage.text for passage in passages(evidence)))
+    match evidence.kind:
+        case "job":
+            about = f"job {data.get('job_id')} {data.get('status')}"
+            codes = [*codes, str(data.get("error_code") or "")]
+        case "pages":
+            about = f"search {evidence.arguments['query'][:60]!r}"
+        case "computed":
+            about = f"computed {evidence.arguments['command'][:60]!r}"
+        case "status":
+            about = f"status {data.get('indicator')}, {len(data.get('incidents', ()))} incidents"
+        case _:
+            about = f"{evidence.tool} {json.dumps(evidence.arguments, ensure_ascii=False)[:60]}"
+    return " ".join([evidence.id, about, *dict.fromkeys(code for code in codes if code not in about)])

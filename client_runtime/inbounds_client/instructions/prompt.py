@@ -1,10 +1,9 @@
-"""The system prompt, with the catalog of skills. It guides the model and grants nothing."""
+"""The system prompt with its catalog of skills, and how the size of a prompt is estimated."""
 
 from collections.abc import Sequence
 
-from inbounds_client.instructions.sizes import size, size_to_tokens, tokens_to_size
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.model import LEAST_CONTEXT, ModelSettings
+from inbounds_client.settings.task import LEAST_CONTEXT, ModelSettings
 from inbounds_client.state.events import Started
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.instructions import HOW_TO_INVESTIGATE
@@ -100,3 +99,33 @@ def read_instructions(settings: ModelSettings) -> str:
             "into skills, or raise context_tokens."
         )
     return text
+
+
+# About right for Chinese, and too few for English and Russian. If a prompt is ever underestimated, the
+# provider's overflow error leads to a smaller conversation.
+_BYTES_PER_TOKEN = 3
+
+
+def size(text: str) -> int:
+    return len(text.encode())
+
+
+def tokens_to_size(tokens: float) -> int:
+    return int(tokens * _BYTES_PER_TOKEN)
+
+
+def size_to_tokens(byte_count: int) -> int:
+    return -(-byte_count // _BYTES_PER_TOKEN)
+
+
+def head(text: str, room: int) -> str:
+    return text[: max(0, room)].encode()[: max(0, room)].decode(errors="ignore")
+
+
+def share(room: int, wants: Sequence[int], weights: Sequence[int]) -> list[int]:
+    """Divide `room` by weight. What a small part does not need goes to the larger ones."""
+    given, weight_left = [0] * len(wants), sum(weights)
+    for index in sorted(range(len(wants)), key=lambda index: wants[index] / weights[index]):
+        given[index] = min(wants[index], max(0, room) * weights[index] // weight_left)
+        room, weight_left = room - given[index], weight_left - weights[index]
+    return given

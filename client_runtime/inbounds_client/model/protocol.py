@@ -1,10 +1,15 @@
-"""What a model is given, and what it gives back. Whatever it gives back is only a proposal."""
+"""What a model is given and gives back, and what all the models behind a provider's API share."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from inbounds_client.state.messages import Fault, ToolSpec, Turn, UserMessage
+import anyio
+
+from inbounds_client.state.messages import PICTURES_REFUSED, Fault, ToolSpec, Turn, UserMessage
 from inbounds_client.state.state import State
+from inbounds_client.state.ticket import Attachment
 
 
 @dataclass(frozen=True)
@@ -22,3 +27,91 @@ class Model(Protocol):
 
     async def propose(self, context: Context) -> Turn | Fault:
         """Make one request, with no retry. The runtime cancels it at the deadline."""
+
+
+UNREACHABLE = Fault(kind="passing", message="The model's server could not be reached, or went silent.")
+PROBE_EVERY = {"passing": 2.0, "blocked": 30.0}  # seconds
+SILENCE_SECONDS = 20
+
+_OVERFLOW = ("too long", "context size", "context limit", "context length", "context_length_exceeded")
+# Waiting does not mend these, though some come as a 429.
+_NO_MONEY = (
+    "spend_limit_reached",
+    "usage limits",
+    "credit balance",
+    "insufficient_quota",
+    "organization_on_hold",
+)
+
+
+class RemoteModel(ABC):
+    """Tasks share one, so what one task learns of the provider tells a queue whether to start the next."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.refused: set[str] = set()  # parts of a request that the provider turned out not to take
+        self._trouble: Fault | None = None
+        self._next_probe = 0.0
+
+    @abstractmethod
+    async def ask(
+        self,
+        system: str,
+        tools: Sequence[ToolSpec],
+        messages: Sequence[UserMessage | Turn],
+        attachments: Sequence[Attachment] = (),
+    ) -> Turn | Fault: ...
+
+    @abstractmethod
+    async def aclose(self) -> None: ...
+
+    async def propose(self, context: Context) -> Turn | Fault:
+        began = anyio.current_time()
+        try:
+            attachments = context.state.ticket.attachments
+            reply = await self.ask(context.system, context.tools, context.messages, attachments)
+        except anyio.get_cancelled_exc_class():
+            if anyio.current_time() - began >= SILENCE_SECONDS:
+                self._note(UNREACHABLE)
+            raise
+        if isinstance(reply, Fault) and context.state.pictures and "image" in reply.message.lower():
+            reply = Fault(kind="stale", message=f"{PICTURES_REFUSED} {reply.message}")
+        self._note(reply)
+        return reply
+
+    async def health(self) -> Fault | None:
+        """What is wrong with the provider, if anything. While something is, a tiny request looks now and then."""
+        if self._trouble and anyio.current_time() >= self._next_probe:
+            self._next_probe = anyio.current_time() + SILENCE_SECONDS  # one at a time
+            reply: Turn | Fault = UNREACHABLE
+            with anyio.move_on_after(SILENCE_SECONDS):
+                reply = await self.ask("Answer in one word.", (), [UserMessage(text="Ready?")])
+            self._note(reply)
+        return self._trouble
+
+    def _note(self, reply: Turn | Fault) -> None:
+        self._trouble = reply if isinstance(reply, Fault) and reply.kind in PROBE_EVERY else None
+        if self._trouble:
+            wait = max(PROBE_EVERY[self._trouble.kind], min(self._trouble.retry_after or 0, 60))
+            self._next_probe = anyio.current_time() + wait
+
+
+def read_error(status: int, body: object, retry_after: str | None, secrets: Iterable[str]) -> Fault:
+    """Anthropic, the clouds and OpenAI-compatible servers all put a `message` at the top or under `error`."""
+    detail = body.get("error", body) if isinstance(body, dict) else None
+    said = str(detail.get("message", "") if isinstance(detail, dict) else detail or "")
+    for secret in secrets:
+        said = said.replace(secret, "(the key)")
+    said = said[:300].strip()
+    message = f"The model's server answered HTTP {status}. {said}{'.' * said[-1:].isalnum()}".strip()
+    whole = str(detail).lower()
+    if status == 413 or (status == 400 and any(words in whole for words in _OVERFLOW)):
+        return Fault(kind="overflow", message=message)
+    if status == 402 or any(words in whole for words in _NO_MONEY):
+        return Fault(kind="blocked", message=f"{message} Check the account's spend limit and credit.")
+    if status in (401, 403, 404):
+        return Fault(kind="blocked", message=f"{message} Check the key and the model's name.")
+    if status in (200, 408, 409, 429) or status >= 500:  # 200 is an error inside a stream
+        wait = float(retry_after) if retry_after and retry_after.isdecimal() else None
+        return Fault(kind="passing", message=message, retry_after=wait)
+    return Fault(kind="fatal", message=message)

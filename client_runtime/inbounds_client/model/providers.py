@@ -4,8 +4,7 @@ from pathlib import Path
 
 from inbounds_client.model.openai import OpenAiCompatible
 from inbounds_client.model.playbook.plan import Playbook
-from inbounds_client.model.protocol import Model
-from inbounds_client.model.remote import RemoteModel
+from inbounds_client.model.protocol import Model, RemoteModel
 from inbounds_client.model.scripted import ScriptedModel
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.messages import Fault

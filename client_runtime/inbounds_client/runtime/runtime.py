@@ -8,8 +8,8 @@ import anyio
 from inbounds_client.instructions.prompt import instruct, read_instructions
 from inbounds_client.model.protocol import Model
 from inbounds_client.model.providers import Models
+from inbounds_client.runtime.answers import brief
 from inbounds_client.runtime.attempt import Tools
-from inbounds_client.runtime.briefing import brief
 from inbounds_client.runtime.loop import investigate
 from inbounds_client.runtime.skills import choose_skills, load_forced_skills
 from inbounds_client.runtime.task import Ending, Task, packet_of

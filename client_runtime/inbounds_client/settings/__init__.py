@@ -5,13 +5,9 @@ from functools import cached_property
 
 from pydantic import Field, field_validator
 
-from inbounds_client.settings.desk import DeskSettings
-from inbounds_client.settings.helpdesk import HelpdeskSettings
-from inbounds_client.settings.model import ModelSettings
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.desk import DeskSettings, HelpdeskSettings, TicketSettings
 from inbounds_client.settings.sandbox import SandboxSettings
-from inbounds_client.settings.skills import SkillSettings
-from inbounds_client.settings.tickets import TicketSettings
+from inbounds_client.settings.task import ModelSettings, Profile, SkillSettings
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Section, SharedSettings

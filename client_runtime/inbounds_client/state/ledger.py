@@ -10,7 +10,7 @@ import platform
 import uuid
 from collections.abc import Callable, Sequence
 
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state.events import EVENTS, Event
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.tables import MIGRATIONS

@@ -1,21 +1,55 @@
 """What a task gives the employee: a draft with its evidence, or a handoff."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
-from inbounds_client.state.attachments import picture_type
 from inbounds_client.state.handoffs import WORDING, Component, Handoff, Reason, next_step
 from inbounds_client.state.messages import Usage
 from inbounds_client.state.proposals import RunCommand
-from inbounds_client.state.reading import Reading, reading
 from inbounds_client.state.state import FAILED_CHECKS, Attempt, State
 from inbounds_client.state.task_row import Status, TaskRow
+from inbounds_client.state.visible import picture_type
+from inbounds_common.contract.tools import Audience, Json
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
 from inbounds_common.drafts.draft import Escalation
 from inbounds_common.drafts.evidence import SAW_STAFF_TEXT, Evidence, staff_texts
 from inbounds_common.records import Record
 from inbounds_common.times import to_iso
+
+MAX_READING = 5
+
+
+class Reading(Record):
+    title: str
+    url: str
+    passage: str
+    staff_only: bool = False
+
+
+def reading(evidence: Iterable[Evidence]) -> list[Reading]:
+    """Each page's best passage. A page rises with its rank, and with each search that found it."""
+    votes: defaultdict[str, float] = defaultdict(float)
+    best: dict[str, tuple[int, Json]] = {}
+    for found in evidence:
+        is_a_search = found.kind == "pages" and not found.arguments.get("source")
+        for rank, hit in enumerate(found.data["results"] if is_a_search else ()):
+            page = hit["url"].partition("#")[0]
+            votes[page] += 1 / (rank + 2)
+            if page not in best or rank < best[page][0]:
+                best[page] = rank, hit
+    hits = [best[page][1] for page in sorted(votes, key=lambda page: -votes[page])[:MAX_READING]]
+    return [
+        Reading(
+            title=" › ".join(dict.fromkeys(filter(None, (hit["title"], hit.get("section"))))),
+            url=hit["url"],
+            passage=hit["text"],
+            staff_only=hit["audience"] != Audience.CUSTOMER,
+        )
+        for hit in hits
+    ]
+
 
 _MODEL_NOTES = {
     "playbook": "rules and templates, no language model",

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import events
-from inbounds_client.state.attachments import MAX_PICTURES, can_be_shown
 from inbounds_client.state.events import OK, UNKNOWN, Event
 from inbounds_client.state.messages import PICTURES_REFUSED, Call, ToolSpec, Turn, Usage, UserMessage
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.state.visible import Visible, masked
+from inbounds_client.state.visible import MAX_PICTURES, Visible, can_be_shown, masked
 from inbounds_common.contract.budget import Budget
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Code, Json

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_common.contract.budget import Budget
 
 # unassigned: a person must still pick its workspace. queued: waiting for a worker, with no clock running.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from inbounds_client.settings.helpdesk import HelpdeskSettings
+from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.settings import reveal
 from inbounds_common.upstream.web import Reply, Web
 from inbounds_desk.helpdesks.notes import inert

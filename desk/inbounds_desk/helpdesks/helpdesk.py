@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 
 from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.helpdesk import HelpdeskSettings
+from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.contract.tools import check_label
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import reveal

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from inbounds_client.settings.helpdesk import HelpdeskSettings
+from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket

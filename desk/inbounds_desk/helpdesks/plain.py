@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from inbounds_client.settings.helpdesk import HelpdeskSettings
+from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import reveal
 from inbounds_common.upstream.web import Reply, Web

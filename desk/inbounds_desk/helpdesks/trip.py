@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse, Response
 
 from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.helpdesk import HelpdeskSettings
+from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.tasks import pauses
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError

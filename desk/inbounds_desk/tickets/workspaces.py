@@ -1,6 +1,6 @@
 """Whose ticket it is. Only the operator's column and lookup have a say: never the text or the sender."""
 
-from inbounds_client.settings.tickets import LookupFile, TicketSettings
+from inbounds_client.settings.desk import LookupFile, TicketSettings
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding

@@ -1,8 +1,8 @@
 import pytest
 
 from inbounds.api import open_runtime
-from inbounds_client.model import remote
-from inbounds_client.runtime.rehearsal import check_model
+from inbounds_client.model import protocol as remote
+from inbounds_client.runtime.model_check import check_model
 from inbounds_server.tools import BUILT_IN
 from tests.support.claude import KEY, ClaudeApi, error, text, use
 from tests.support.firm import make_firm

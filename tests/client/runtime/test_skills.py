@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from inbounds.api import Fault, ScriptedModel, call
-from inbounds_client.instructions.sizes import size, size_to_tokens
+from inbounds_client.instructions.prompt import size, size_to_tokens
 from inbounds_server.core.store import open_store
 from inbounds_server.skills import registry
 from tests.support.firm import make_firm

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from inbounds.api import Runtime, Ticket, open_runtime
-from inbounds_client.model import remote
+from inbounds_client.model import protocol as remote
 from inbounds_client.runtime.task import Task
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup

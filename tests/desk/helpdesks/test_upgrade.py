@@ -1,6 +1,6 @@
 import hashlib
 
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from inbounds_client.settings.helpdesk import HelpdeskSettings
+from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.state import ledger
 from inbounds_client.tasks import enqueue as queueing
 from inbounds_common.contract.grants import NO_CUSTOMER

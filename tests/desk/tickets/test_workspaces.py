@@ -1,6 +1,6 @@
 import pytest
 
-from inbounds_client.settings.tickets import TicketSettings
+from inbounds_client.settings.desk import TicketSettings
 from inbounds_common.errors import InboundsError
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from tests.support.needs import shared_data

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import anyio
 
-from inbounds_client.settings.profiles import Profile
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket

@@ -7,8 +7,8 @@ import anyio
 
 from inbounds_client.instructions.context import offered_tools, select_context
 from inbounds_client.instructions.prompt import instruct, read_instructions
+from inbounds_client.model.protocol import RemoteModel
 from inbounds_client.model.providers import Models
-from inbounds_client.model.remote import RemoteModel
 from inbounds_client.runtime.turn import context_of
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.messages import Fault, Turn

@@ -1,10 +1,10 @@
-"""The `[model]` table."""
+"""The tables that say how a task runs: `[model]`, `[profiles.NAME]` and `[skills]`."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from inbounds_common.settings import ConfigPath, Section
+from inbounds_common.settings import ConfigPath, Limits, Section
 
 LEAST_CONTEXT = 4000  # tokens: the prompt, the tools and a little room
 
@@ -35,3 +35,25 @@ class ModelSettings(Section):
     def anthropic_url(self) -> str | None:
         """`base_url`, unless it belongs to another provider's API."""
         return None if self.name.startswith(("openai:", "bedrock:", "vertex:")) else self.base_url
+
+
+class Profile(Limits):
+    turns: int | None = Field(default=None, ge=1)
+    """The most model calls. Default: twice `attempts`, and 8 more for skills, notes and the draft."""
+    shell: bool = False
+    """Whether approved skills may run commands in the sandbox."""
+
+    @property
+    def max_turns(self) -> int:
+        return self.turns or 2 * self.attempts + 8
+
+
+class SkillSettings(Section):
+    load: tuple[str, ...] = ()
+    """Skills to load in every task, as `name` or `name@3`."""
+    pin: tuple[str, ...] = ()
+    """Versions to offer in the catalog instead of the defaults, as `name@3`."""
+    offer: bool = True
+    """Whether the model is shown the catalog, and may load from it."""
+    catalog_tokens: int = Field(default=4000, ge=100)
+    """The most tokens for the catalog, and never over an eighth of the context. It says what it left out."""
