@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from inbounds.api import ScriptedModel, call, open_runtime
-from inbounds.commands.scaffold import write_sample_firm
+from inbounds.scaffold import write_sample_firm
 from inbounds_client.state.state import State
 from inbounds_common.drafts.checks import CheckedDraft, check_draft
 from inbounds_common.drafts.draft import Claim, Draft

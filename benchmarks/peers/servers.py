@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from inbounds.commands.scaffold import write_sample_firm
 from inbounds.config import load_config
+from inbounds.scaffold import write_sample_firm
 from inbounds_client.settings import RemoteServer
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor

@@ -1,11 +1,12 @@
 """The entry point. It imports a command's module only when that command runs."""
 
 import importlib
+from collections import Counter
+from contextlib import suppress
 
 import click
 
 from inbounds.options import config_option
-from inbounds.repeats import warn_of_repeats
 
 # name: (module in inbounds.commands, summary). The module holds a click command of that name.
 COMMANDS = {
@@ -85,3 +86,20 @@ class LazyGroup(click.Group):
 @config_option
 def main() -> None:
     """Let an agent look into a support ticket, within that customer's data and a fixed budget."""
+
+
+def warn_of_repeats(command: click.Command | None, ctx: click.Context, arguments: list[str]) -> None:
+    """Warn when an option that takes one value is given twice, since click keeps only the last."""
+    with suppress(click.UsageError):  # the real parse reports it
+        while command:
+            own = click.Context(command, parent=ctx)
+            values, rest, given = command.make_parser(own).parse_args(list(arguments))
+            for option, count in Counter(given).items():
+                if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                    used = values[option.name or ""]
+                    click.echo(
+                        f"Warning: {option.opts[-1]} takes one value, so only the last is used: {used!r}.",
+                        err=True,
+                    )
+            command = command.get_command(own, rest[0]) if isinstance(command, click.Group) and rest else None
+            arguments = rest[1:]

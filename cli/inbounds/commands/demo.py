@@ -15,7 +15,7 @@ def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: b
 
     import anyio
 
-    from inbounds.commands.scaffold import write_sample_firm
+    from inbounds.scaffold import write_sample_firm
 
     if desk and helpdesk:
         raise click.UsageError("Give --desk or --helpdesk, not both.")
@@ -30,6 +30,6 @@ def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: b
 
             anyio.run(show_trip, config, as_json)
         else:
-            from inbounds.commands.story import tell_story
+            from inbounds.demo.story import tell_story
 
             anyio.run(tell_story, config, as_json)

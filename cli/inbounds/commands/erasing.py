@@ -15,8 +15,8 @@ from inbounds_server.audit.retention import Erased
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
 from inbounds_server.search import purge as pages
-from inbounds_server.skills import erasure as skills
 from inbounds_server.skills import registry
+from inbounds_server.skills import registry as skills
 
 NO_TASKS = Deleted(0, 0, 0)
 

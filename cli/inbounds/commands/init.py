@@ -12,8 +12,8 @@ from inbounds.options import json_option
 @json_option
 def init(folder: Path, demo: bool, as_json: bool) -> None:
     """Write a commented inbounds.toml in DIR. Nothing is overwritten."""
-    from inbounds.commands.scaffold import write_config, write_sample_firm
     from inbounds.output.terminal import print_json, tell
+    from inbounds.scaffold import write_config, write_sample_firm
 
     path = write_sample_firm(folder) if demo else write_config(folder)
     if as_json:

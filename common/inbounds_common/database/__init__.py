@@ -4,8 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from inbounds_common.database.database import Database, NoStore
-from inbounds_common.database.transaction import Query, Row, Transaction
+from inbounds_common.database.database import Database, NoStore, Query, Row, Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage, reveal
 

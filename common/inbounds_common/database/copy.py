@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 import psycopg
 
 from inbounds_common.database import pgqueuer
-from inbounds_common.database.postgres_transaction import PostgresTransaction
+from inbounds_common.database.postgres import PostgresTransaction
 from inbounds_common.database.sqlite import SqliteTransaction
 from inbounds_common.errors import StoreError
 

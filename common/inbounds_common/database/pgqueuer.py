@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from inbounds_common.database.database import Database
-from inbounds_common.database.transaction import Row, Transaction
+from inbounds_common.database.database import Database, Row, Transaction
 
 if TYPE_CHECKING:
     from pgqueuer import Queries

@@ -30,10 +30,7 @@ def _digest_on_disk(folder: Path) -> str:
 
 
 def _add(db: Database, folder: Path) -> None:
-    from inbounds_server.skills.bundles.importing import (
-        Broken,
-        import_skills,  # most starts need no YAML
-    )
+    from inbounds_server.skills.bundles.importing import Broken, import_skills  # most starts need no YAML
 
     for skill in import_skills(folder):
         if isinstance(skill, Broken):

@@ -23,7 +23,7 @@ from inbounds_server.core.callers import Publisher
 from inbounds_server.core.visibility import SHARED
 from inbounds_server.skills.publishing import Publishing
 from inbounds_server.transport.guards import Guards, after
-from inbounds_server.transport.operator_api import body_of as body_of
+from inbounds_server.transport.operator_api import body_of
 
 if TYPE_CHECKING:
     from inbounds_server.skills.bundles.importing import Bundle

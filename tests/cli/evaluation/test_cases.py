@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from inbounds.commands.scaffold import SAMPLE
 from inbounds.evaluation.cases import read_cases
 from inbounds.evaluation.phrases import occurs
+from inbounds.scaffold import SAMPLE
 from inbounds_common.drafts.mentions import script_of
 from inbounds_common.errors import InboundsError
 from tests.support.skill_files import write_files

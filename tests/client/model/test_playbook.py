@@ -7,8 +7,8 @@ from email.message import EmailMessage
 import pytest
 
 from inbounds.api import Ticket, open_runtime
-from inbounds.commands.scaffold import write_sample_firm
 from inbounds.config import load_config
+from inbounds.scaffold import write_sample_firm
 from inbounds_common.database import open_database
 from inbounds_desk.tickets.read import ReadOptions, parse_tickets
 from inbounds_server.search.sync import sync_docs

@@ -16,7 +16,7 @@ from inbounds_client.tools.sandbox.layout import MB, PROXY_PORT, Contents, host_
 from inbounds_client.tools.sandbox.placeholders import placeholder
 from inbounds_client.tools.sandbox.process import Output, Sandbox, open_sandbox
 from inbounds_client.tools.sandbox.proxy import Proxy
-from inbounds_client.tools.sandbox.results import Artifact, CommandResult, NetworkDecision
+from inbounds_client.tools.sandbox.results import CommandResult
 from inbounds_client.tools.sandbox.work import WorkFolders
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import SkillRef, file_digest
@@ -25,8 +25,6 @@ from inbounds_common.database import Database
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
 from inbounds_common.settings import reveal
-
-__all__ = ["Artifact", "CommandResult", "NetworkDecision", "Shell"]
 
 LONGEST_COMMAND = 100_000
 LONGEST_AUDITED = 4000  # characters of a command; its digest covers all of it

@@ -10,7 +10,7 @@ from inbounds_common.database import open_database
 from inbounds_common.errors import InboundsError
 from inbounds_server.search.sync import sync_docs
 
-_HERE = Path(__file__).parents[1]
+_HERE = Path(__file__).parent
 SAMPLE = _HERE / "sample"
 
 

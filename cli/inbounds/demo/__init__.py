@@ -1,0 +1,1 @@
+"""`inbounds demo`: the product at work on the sample firm."""
