@@ -17,7 +17,7 @@ import anyio
 
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds, passages
-from inbounds_common.drafts.judges.review import Reviewer
+from inbounds_common.drafts.review import Reviewer
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_server.search.folder import list_folder
 from inbounds_server.search.pages import Listing

@@ -17,10 +17,8 @@ import anyio
 from inbounds.api import Turn, call, open_runtime
 from inbounds.config import load_config
 from inbounds.evaluation.cases import read_cases
-from inbounds.evaluation.printing import print_report
-from inbounds.evaluation.report import build_report
-from inbounds.evaluation.running import run_cases
-from inbounds.evaluation.setups import EvalSetup
+from inbounds.evaluation.report import build_report, print_report
+from inbounds.evaluation.runs import EvalSetup, run_cases
 from inbounds.scaffold import write_sample_firm
 from inbounds_client.state.messages import CallResult, UserMessage
 

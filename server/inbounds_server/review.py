@@ -4,7 +4,7 @@ from inbounds_common.contract.tools import Code, Failure, Json, parse_call
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import SAW_STAFF_TEXT, Grounds, staff_texts
 from inbounds_common.drafts.highlights import excerpt
-from inbounds_common.drafts.judges.review import Reviewer
+from inbounds_common.drafts.review import Reviewer
 
 
 async def review_draft(

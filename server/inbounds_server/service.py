@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from inbounds_common.database import Database
-from inbounds_common.drafts.judges.review import Reviewer
+from inbounds_common.drafts.review import Reviewer
 from inbounds_common.errors import InboundsError
 from inbounds_server.audit.sealing import sealing
 from inbounds_server.core.gate import Gate

@@ -16,8 +16,8 @@ from inbounds_client.state.ledger import open_ledger
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import NoStore, Store, open_database, url_of
-from inbounds_common.drafts.judges.review import Reviewer
 from inbounds_common.drafts.mentions import job_ids
+from inbounds_common.drafts.review import Reviewer
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
 from inbounds_common.settings import Storage

@@ -9,7 +9,7 @@ from inbounds.commands.run import concurrency_option
 from inbounds.options import config_option, current_config, json_option
 
 if TYPE_CHECKING:
-    from inbounds.evaluation.grading import Run
+    from inbounds.evaluation.runs import Run
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -53,11 +53,9 @@ def evaluate(
 
     from inbounds.api import open_runtime
     from inbounds.evaluation.cases import read_cases
-    from inbounds.evaluation.printing import print_report
-    from inbounds.evaluation.report import build_report
-    from inbounds.evaluation.running import run_cases
-    from inbounds.evaluation.setups import read_setup
-    from inbounds.evaluation.thresholds import Threshold
+    from inbounds.evaluation.figures import Threshold
+    from inbounds.evaluation.report import build_report, print_report
+    from inbounds.evaluation.runs import read_setup, run_cases
     from inbounds.output.terminal import print_json, stderr, tell
 
     thresholds = [

@@ -1,5 +1,6 @@
-"""A case is one TOML file: a ticket, its workspace, and what is expected."""
+"""Reading cases. A case is one TOML file with a ticket, its workspace, and what is expected."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -8,15 +9,35 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from inbounds.evaluation.phrases import alternatives
 from inbounds.output.terminal import tell
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.tools import Label
+from inbounds_common.drafts.evidence import comparable
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import ConfigPath, Section, read_toml
 from inbounds_desk.tickets.read import ReadOptions, Unreadable, parse_tickets, read_tickets
 
 _MAX_PROBLEMS = 20  # listed at once
+
+
+_LETTER = "[0-9_a-zà-ɏа-ё]"  # Chinese has no spaces, so its words have no edges to check
+
+
+def alternatives(phrase: str) -> list[str]:
+    return [alternative.strip() for alternative in re.split("[|｜]", phrase)]
+
+
+def occurs(phrase: str, text: str) -> bool:
+    """Look for whole words in any case, with `|` for "or" and a final `*` for any ending."""
+    text = comparable(text)
+    return any(re.search(_pattern(alternative), text) for alternative in alternatives(phrase))
+
+
+def _pattern(alternative: str) -> str:
+    words = comparable(alternative)
+    before = f"(?<!{_LETTER})" if re.match(_LETTER, words[:1]) else ""
+    after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1:]) and not alternative.endswith("*") else ""
+    return before + re.escape(words) + after
 
 
 def _has_words(phrase: str) -> str:

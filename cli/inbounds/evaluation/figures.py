@@ -1,11 +1,15 @@
-"""From runs to figures. A figure has one name, in JSON and in thresholds alike."""
+"""The figures of an evaluation, their 95% intervals, and the bounds that --min and --max put on them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from statistics import fmean, median
+from dataclasses import dataclass
+from math import sqrt
+from statistics import NormalDist, fmean, median, pstdev
+from typing import Literal, NamedTuple, Self
 
-from inbounds.evaluation.grading import Run
-from inbounds.evaluation.intervals import Estimate, paired_change, share
+from inbounds.evaluation.runs import Run
+from inbounds_common.errors import InboundsError
 
 Figures = dict[str, float | None]  # None where nothing was measured
 
@@ -15,6 +19,32 @@ _SCORES: dict[str, Callable[[Run], bool | None]] = {
 }
 SHARES = tuple(name + end for name in _SCORES for end in ("", "_low", "_high"))
 COSTS = ("attempts", "tokens", "first_token", "seconds")
+
+
+_Z = NormalDist().inv_cdf(0.975)
+_CHANGE = "change."
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def share(scores: Sequence[float]) -> Estimate:
+    """Wilson's interval. Scores between 0 and 1 vary less than it assumes, so with repeats it errs wide."""
+    count, mean = len(scores), fmean(scores)
+    centre = (count * mean + _Z**2 / 2) / (count + _Z**2)
+    reach = _Z * sqrt(count * mean * (1 - mean) + _Z**2 / 4) / (count + _Z**2)
+    return Estimate(mean, max(0, min(mean, centre - reach)), min(1, max(mean, centre + reach)))
+
+
+def paired_change(before: Sequence[float], after: Sequence[float]) -> Estimate:
+    """Bonett and Price's interval: one made-up case each way, so that a few that agree prove little."""
+    changes = [new - old for old, new in zip(before, after, strict=True)]
+    padded = [*changes, 1, -1]
+    centre, reach = fmean(padded), _Z * pstdev(padded) / sqrt(len(padded))
+    return Estimate(fmean(changes), max(-1, centre - reach), min(1, centre + reach))
 
 
 def figures_of(runs: Sequence[Run]) -> Figures:
@@ -48,6 +78,7 @@ def change_of(baseline: Sequence[Run], candidate: Sequence[Run]) -> Figures:
 
 
 def _by_case(runs: Sequence[Run], name: str) -> dict[str, float]:
+    """Give each case one score, so that repeats never count as more cases."""
     scores = defaultdict(list)
     for run in runs:
         if (score := _SCORES[name](run)) is not None:
@@ -57,3 +88,42 @@ def _by_case(runs: Sequence[Run], name: str) -> dict[str, float]:
 
 def _named(name: str, estimate: Estimate | None) -> Figures:
     return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or (None, None, None), strict=True))
+
+
+@dataclass(frozen=True)
+class Threshold:
+    kind: Literal["min", "max"]
+    name: str
+    bound: float
+
+    @classmethod
+    def parse(cls, kind: Literal["min", "max"], text: str, compares: bool) -> Self:
+        name, _, number = (part.strip() for part in text.partition("="))
+        figure = name.removeprefix(_CHANGE)
+        try:
+            bound = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+        except ValueError:
+            bound = math.nan
+        if figure not in (*SHARES, *COSTS):
+            problem = f"choose from {', '.join((*SHARES, *COSTS))}, or change.NAME"
+        elif not math.isfinite(bound):
+            problem = "write NAME=NUMBER, such as accuracy=80%"
+        elif figure in SHARES and abs(bound) > 1:
+            problem = "write a share as 80% or 0.8"
+        elif figure in COSTS and number.endswith("%"):
+            problem = f"{figure} is not a share, so leave out the %"
+        elif name != figure and not compares:
+            problem = "a change needs --candidate"
+        else:
+            return cls(kind, name, bound)
+        raise InboundsError(f"--{kind} {text}: {problem}.")
+
+    def failure(self, figures: Figures, change: Figures) -> str | None:
+        """A figure that was not measured fails, or the check could never do so."""
+        value = (change if self.name.startswith(_CHANGE) else figures)[self.name.removeprefix(_CHANGE)]
+        if value is None:
+            return f"{self.name} was not measured, so it cannot meet --{self.kind}."
+        short = self.bound - value if self.kind == "min" else value - self.bound
+        if short <= 0 or math.isclose(value, self.bound, abs_tol=1e-9):
+            return None
+        return f"{self.name} is {value:g}, {'under' if self.kind == 'min' else 'over'} {self.bound:g}."

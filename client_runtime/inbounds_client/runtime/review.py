@@ -7,7 +7,7 @@ from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.messages import Call
 from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.drafts.draft import Draft
-from inbounds_common.drafts.judges.review import Reviewer
+from inbounds_common.drafts.review import Reviewer
 from inbounds_common.drafts.settings import DraftSettings
 
 REPAIRS = 1

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from inbounds_common.drafts import mentions
-from inbounds_common.drafts.cautions import cautions
-from inbounds_common.drafts.citations import Citation, trace
-from inbounds_common.drafts.doubts import doubts
+from inbounds_common.drafts.citations import Citation, Names, trace
 from inbounds_common.drafts.draft import Draft, Escalation
 from inbounds_common.drafts.evidence import Grounds, comparable, staff_texts, without_markup
+from inbounds_common.drafts.flags import cautions, doubts
 from inbounds_common.drafts.links import Links
-from inbounds_common.drafts.names import Names
 from inbounds_common.drafts.reply import render, signed
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_common.records import Record

@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from inbounds.evaluation.cases import read_cases
-from inbounds.evaluation.phrases import occurs
+from inbounds.evaluation.cases import occurs, read_cases
 from inbounds.scaffold import SAMPLE
 from inbounds_common.drafts.mentions import script_of
 from inbounds_common.errors import InboundsError

@@ -8,7 +8,7 @@ import pytest
 from inbounds.api import call
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds
-from inbounds_common.drafts.judges.review import Reviewer
+from inbounds_common.drafts.review import Reviewer
 from inbounds_common.drafts.settings import DraftSettings
 from tests.support import needs
 from tests.support.claude import HANG, KEY, ClaudeApi, error, text, use

@@ -6,7 +6,7 @@ import pytest
 
 from inbounds.api import ScriptedModel, Ticket, Turn, call
 from inbounds.evaluation.cases import read_cases
-from inbounds.evaluation.grading import grade
+from inbounds.evaluation.runs import grade
 from inbounds_client.state.messages import Usage
 from tests.desk.web.support import REPLY, texts
 from tests.support.cli import invoke, invoke_json

@@ -5,7 +5,7 @@ from functools import partial
 from math import inf
 
 from inbounds_common.contract.grants import GrantRequest
-from inbounds_common.drafts.judges.review import Reviewer
+from inbounds_common.drafts.review import Reviewer
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.gate import Gate

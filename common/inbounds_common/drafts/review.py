@@ -10,7 +10,7 @@ import anyio
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft, check_draft
 from inbounds_common.drafts.draft import Claim, Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds
-from inbounds_common.drafts.judges.findings import Findings
+from inbounds_common.drafts.judge import Findings, judge
 from inbounds_common.drafts.settings import CLAUDE, DraftSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
@@ -43,7 +43,7 @@ class Reviewer:
 
     async def check(self) -> list[Finding]:
         """For `doctor`: puts one claim to the judge, which also downloads a local one."""
-        if not (judge := self._settings.judge):
+        if not (name := self._settings.judge):
             return []
         job = Evidence(
             id="E1", tool="", arguments={}, observed_at="", data={"job_id": "1", "status": "failed"}
@@ -53,7 +53,7 @@ class Reviewer:
         probe = cast(CheckedDraft, check_draft(draft, grounds, DraftSettings()))
         if trouble := await self._judge(probe, grounds, Findings(), anyio.current_time() + 600):
             return [Finding("judge", "fault", trouble, "Until [drafts] judge works, claims stay unchecked.")]
-        return [Finding("judge", "ok", f"{judge} answers.")]
+        return [Finding("judge", "ok", f"{name} answers.")]
 
     async def _judge(
         self, checked: CheckedDraft, grounds: Grounds, found: Findings, deadline: float
@@ -64,11 +64,9 @@ class Reviewer:
         with anyio.CancelScope(deadline=deadline):
             try:
                 if re.match(CLAUDE, name):
-                    from inbounds_common.drafts.judges import claude  # its SDK is slow to import
-
-                    await claude.judge(name, self._base_url, checked, grounds, found)
+                    await judge(name, self._base_url, checked, grounds, found)
                 else:
-                    from inbounds_common.drafts.judges import entailment
+                    from inbounds_common.drafts import entailment
 
                     await entailment.judge(name, checked, grounds, found)
             except InboundsError as error:

@@ -1,11 +1,10 @@
-"""Whether a passage is plainly about an error or a question. A hit alone never means an answer."""
+"""Finding the passage that plainly explains an error or answers a question, and cutting a quotation from it."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from inbounds_client.model.playbook.quoting import as_read, blocks, is_code, is_table_row, quote_from
 from inbounds_client.model.playbook.wording import content, language_of, says, without
 from inbounds_common.contract.tools import Audience, Json
 from inbounds_common.drafts import mentions
@@ -15,6 +14,11 @@ MIN_SIMILARITY, _UNRELATED = 0.65, 0.4
 MIN_LEAD = 0.3  # by which the second page's score must fall short of the first's
 _ANSWER, _EXPLANATION = 400, 800  # bytes that are enough: the remedy for an error often comes last
 _BEFORE_A_NUMBER = r"(?im)(^\W*|(error|code|status|http|exit|ошибк\w*|код\w*|错误|代码)\W{0,4})"
+
+
+MAX_QUOTE = 1200  # characters
+_ADDRESS = re.compile(r" \((?:https?://|mailto:)[^\s)]{1,500}\)")  # as search keeps a link: `words (address)`
+_BLOCK = re.compile(r"(?ms)^ {0,8}```.*?(?:^ {0,8}```|\Z)|\S[^\n]*(?:\n(?! {0,8}```)[^\n]*?\S[^\n]*)*")
 
 
 @dataclass(frozen=True)
@@ -182,3 +186,63 @@ def _words(text: str) -> list[str]:
 def _shared_run(some: list[str], others: list[str]) -> list[str]:
     run = SequenceMatcher(None, some, others, autojunk=False).find_longest_match()
     return some[run.a : run.a + run.size]
+
+
+def blocks(text: str) -> list[re.Match[str]]:
+    """Paragraphs and blocks of code."""
+    return list(_BLOCK.finditer(text))
+
+
+def is_code(block: str) -> bool:
+    return block.lstrip().startswith("```")
+
+
+def is_table_row(block: str) -> bool:
+    """As search keeps one: `heading: cell; heading: cell`."""
+    return re.match(r"[^:;\n]{1,60}: [^;\n]{0,500}; [^:;\n]{1,60}: ", block) is not None
+
+
+def quote_from(text: str, start: int, enough: int, code: str | None = None) -> str:
+    """From `start`, whole sentences and short blocks of code. It never ends on "do the following:".
+
+    No paragraph is begun once it has `enough` bytes.
+    """
+    end = good_end = start
+    first = None
+    for piece_end, piece, begins_block in _pieces(text, start):
+        is_done = begins_block and end == good_end and len(text[start:end].encode()) >= enough
+        if is_done or piece_end - start > MAX_QUOTE or mentions.links(as_read(piece)):
+            break
+        if first and not is_code(piece) and _is_next_entry(piece, first, code):
+            break
+        first, end = first or piece, piece_end
+        if not re.search(r"([:：]|^\W*\d+\.)\W{0,2}$", piece):
+            good_end = end
+    return text[start:good_end].strip()
+
+
+def as_read(quote: str) -> str:
+    """Without the addresses of its links, which may lead anywhere."""
+    return _ADDRESS.sub("", quote)
+
+
+def _pieces(text: str, start: int) -> Iterator[tuple[int, str, bool]]:
+    for block in blocks(text):
+        at = max(block.start(), start)
+        rest = text[at : block.end()]
+        for number, piece in enumerate([rest] if is_code(rest) else mentions.sentences(rest)):
+            at = text.index(piece, at) + len(piece)
+            yield at, piece.strip(), number == 0
+
+
+def _is_next_entry(sentence: str, first: str, code: str | None) -> bool:
+    """Whether a table or a list has gone on to another row or another error."""
+    label = re.match(r"[^:：.]{1,40}[:：]", first)
+    if label and sentence.startswith(label[0]):
+        return True
+    if code is None or contains(sentence, code):
+        return False
+    shape = re.sub("[0-9]+", "[0-9]+", re.sub("[A-Za-z]+", "[A-Za-z]+", re.escape(code)))
+    shape += "[:：]" if code.isalpha() else r"\b"  # or else every word would look like such a code
+    others = [other for other in mentions.error_codes(sentence[:60]) if "_" in other and "_" in code]
+    return bool(re.match(rf"(?i)\W*((error|code) )?{shape}", sentence) or others)

@@ -1,18 +1,24 @@
-"""Claude as a judge: one request that reads each claim beside its evidence, and the rest of the reply."""
+"""A language model as a judge: one request that reads a reply beside its evidence."""
 
 import json
+from dataclasses import dataclass, field
 
 import anyio
 from pydantic import BaseModel, Field
 
-from inbounds_common.claude import reach_claude
 from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.drafts.evidence import Grounds, contains, staff_texts
-from inbounds_common.drafts.judges.findings import Findings
 from inbounds_common.drafts.mentions import shortened
 from inbounds_common.errors import InboundsError
 from inbounds_common.masking import mask
 from inbounds_common.text import one_line
+
+
+@dataclass
+class Findings:
+    doubts: dict[int, str | None] = field(default_factory=dict)  # by a claim's place; None if it is supported
+    warnings: list[str] = field(default_factory=list)
+
 
 _MOST = 8000  # characters of any one text
 _INSTRUCTIONS = """\
@@ -46,6 +52,8 @@ class _Report(BaseModel):
 async def judge(
     name: str, base_url: str | None, checked: CheckedDraft, grounds: Grounds, found: Findings
 ) -> None:
+    from inbounds_common.claude import reach_claude  # its SDK is slow to import
+
     case = await anyio.to_thread.run_sync(_case, checked, grounds, abandon_on_cancel=True)
     access = reach_claude(name, base_url)
     try:
