@@ -20,7 +20,7 @@ from inbounds_common.drafts.evidence import Evidence, Grounds, passages
 from inbounds_common.drafts.review import Reviewer
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_server.search.folder import list_folder
-from inbounds_server.search.pages import Listing
+from inbounds_server.search.passages import Listing
 from inbounds_server.search.settings import FolderSource
 
 HERE = Path(__file__).parent

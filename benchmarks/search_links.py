@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from inbounds_common.html.tags import Element, read_tags
 from inbounds_server.search.folder import list_folder
-from inbounds_server.search.pages import Listing
+from inbounds_server.search.passages import Listing
 from inbounds_server.search.settings import FolderSource
 
 SITE = "https://docs.example"

@@ -27,7 +27,7 @@ from benchmarks.search_quality import BY_MEANING
 from inbounds.config import load_config
 from inbounds_common.database import open_database
 from inbounds_server.core.scope import Scope
-from inbounds_server.search.encoder import Encoder
+from inbounds_server.search.embeddings import Encoder
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.shelves import shelves_of
 from inbounds_server.search.sync import sync_docs

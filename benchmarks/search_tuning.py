@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from benchmarks.search_quality import BY_MEANING, CACHE, ndcg, searcher, support_questions
 from inbounds_server.search import ranking
-from inbounds_server.search.encoder import Encoder
+from inbounds_server.search.embeddings import Encoder
 
 
 def write_pages(mallard, folder):

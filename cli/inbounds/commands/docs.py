@@ -65,8 +65,8 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
     from inbounds.output.terminal import plain, stderr, tell
     from inbounds_common.database import Database
     from inbounds_common.errors import InboundsError
+    from inbounds_server.search.schedule import with_sound_index
     from inbounds_server.search.sync import sync_docs
-    from inbounds_server.search.upkeep import with_sound_index
 
     def show(doing: str, done: int, total: int | None) -> None:
         line = (
@@ -128,8 +128,7 @@ def search(
     from inbounds_common.contract.tools import Audience, Failure
     from inbounds_common.errors import InboundsError
     from inbounds_server.core.scope import Scope
-    from inbounds_server.search.index import DocsIndex
-    from inbounds_server.search.tool import SearchDocs
+    from inbounds_server.search.index import DocsIndex, SearchDocs
 
     call = SearchDocs(query=" ".join(query), limit=limit, source=source)
     config = current_config()

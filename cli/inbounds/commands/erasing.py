@@ -14,7 +14,7 @@ from inbounds_server.audit import retention as server_side
 from inbounds_server.audit.retention import Erased
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
-from inbounds_server.search import purge as pages
+from inbounds_server.search import shelves
 from inbounds_server.skills import registry
 from inbounds_server.skills import registry as skills
 
@@ -60,7 +60,7 @@ class Erasing:
         known |= server_side.known_workspaces(self._store) if self._store else set()
         if workspace in known or (self._store and server_side.is_in_the_log(self._store, workspace)):
             return None
-        if self._docs and pages.private_pages(self._docs, self._config.docs, workspace):
+        if self._docs and shelves.private_pages(self._docs, self._config.docs, workspace):
             return None
         by_spelling = {name.casefold(): name for name in known}
         close = difflib.get_close_matches(workspace.casefold(), by_spelling, n=1)
@@ -79,7 +79,7 @@ class Erasing:
             else NO_TASKS,
             server_side.preview(store, workspace=self._workspace, before=self._before) if store else None,
             private_skills,
-            pages.private_pages(docs, self._config.docs, whole) if docs and whole else 0,
+            shelves.private_pages(docs, self._config.docs, whole) if docs and whole else 0,
         )
 
     def erase(self, actor: Actor) -> Removed:
@@ -100,5 +100,5 @@ class Erasing:
             )
             if whole:
                 shell.approvals.purge(whole)
-        private_pages = pages.purge_workspace(docs, self._config.docs, whole) if docs and whole else 0
+        private_pages = shelves.purge_workspace(docs, self._config.docs, whole) if docs and whole else 0
         return Removed(deleted, erased, private_skills, private_pages)

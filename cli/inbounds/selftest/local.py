@@ -17,7 +17,7 @@ from inbounds_server.audit.query import Filter, newest
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
-from inbounds_server.search.pages import Passage
+from inbounds_server.search.passages import Passage
 from inbounds_server.search.revision import Revision
 from inbounds_server.search.settings import FolderSource
 from inbounds_server.search.shelves import drop_shelf, shelves_of

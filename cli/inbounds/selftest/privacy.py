@@ -9,7 +9,7 @@ from mcp.extensions.skills.client import SkillsClientExtension
 from inbounds.selftest.deployment import Deployment, Failed, Host
 from inbounds_common.contract.skills import Address
 from inbounds_common.contract.tools import Audience, Code
-from inbounds_server.search.tool import SearchDocs
+from inbounds_server.search.index import SearchDocs
 
 
 async def private_docs(it: Deployment) -> str:

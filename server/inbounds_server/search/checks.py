@@ -10,7 +10,7 @@ from inbounds_common.database import Database, NoStore
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
 from inbounds_common.times import to_iso
-from inbounds_server.search.files import identity
+from inbounds_server.search.folder import identity
 from inbounds_server.search.settings import DocsSource, FolderSource
 from inbounds_server.search.shelves import Shelf
 
@@ -108,7 +108,7 @@ def check_index(open_db: Callable[[], Database], shelves: list[Shelf], model: st
 
 
 def _check_model(model: str, indexed_with: set[str | None]) -> Finding:
-    from inbounds_server.search.encoder import Encoder
+    from inbounds_server.search.embeddings import Encoder
 
     try:
         if indexed_with == {Encoder(model).fingerprint}:

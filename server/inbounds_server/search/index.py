@@ -1,4 +1,4 @@
-"""The index as the server reads it."""
+"""The tool `search_docs`, and the index as a server reads it."""
 
 import hashlib
 import logging
@@ -9,20 +9,22 @@ from contextlib import asynccontextmanager, closing, suppress
 from typing import TYPE_CHECKING
 
 import anyio.to_thread
+from pydantic import Field
 
-from inbounds_common.contract.tools import NOT_CONFIGURED, Code, Failure, Json
+from inbounds_common.contract.tools import NOT_CONFIGURED, Arguments, Code, Failure, Json
 from inbounds_common.database import Database, NoStore, Row, Transaction, open_database, url_of
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
 from inbounds_common.settings import Storage
 from inbounds_server.core.scope import Scope
+from inbounds_server.core.tool import Tool
 from inbounds_server.search.checks import check_index
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
 from inbounds_server.search.shelves import MIGRATIONS, Shelf, marks, shelves_of
 
 if TYPE_CHECKING:
-    from inbounds_server.search.encoder import Encoder, Vector
-    from inbounds_server.search.layout import Layout
+    from inbounds_server.search.embeddings import Encoder, Vector
+    from inbounds_server.search.ranking import Layout
 
 log = logging.getLogger("inbounds.docs")
 
@@ -74,7 +76,7 @@ class DocsIndex:
         """Blocks. Without its model, search goes on by words."""
         with self._loading:
             if self._model and self._encoder is None and time.monotonic() >= self._load_model_at:
-                from inbounds_server.search.encoder import Encoder
+                from inbounds_server.search.embeddings import Encoder
 
                 try:
                     self._encoder = Encoder(self._model)
@@ -120,7 +122,7 @@ class DocsIndex:
         limit: int,
         source: str | None,
     ) -> Json | Failure:
-        from inbounds_server.search import layout, ranking, results  # numpy would slow the server's start
+        from inbounds_server.search import ranking  # numpy would slow the server's start
 
         ids = [shelf.id for shelf in shelves]
         rows = {row["id"]: row for row in tx.all(f"select * from shelves where id in ({marks(ids)})", *ids)}
@@ -128,15 +130,15 @@ class DocsIndex:
             self._layouts.pop(gone, None)
         if not rows:
             return Failure(Code.UNAVAILABLE, _NOT_INDEXED)
-        aisle = layout.Aisle(
+        corpus = ranking.Corpus(
             [(shelf, self._layout(tx, rows[shelf.id])) for shelf in shelves if shelf.id in rows]
         )
-        has_vectors = all(shelf.vectors for shelf in aisle.layouts if shelf.page_numbers)
-        ranked = ranking.Ranking(tx, aisle, query, meaning if has_vectors else None)
+        has_vectors = all(shelf.vectors for shelf in corpus.layouts if shelf.page_numbers)
+        ranked = ranking.Ranking(tx, corpus, query, meaning if has_vectors else None)
         found = (
-            results.one_page(tx, aisle, ranked, source)
+            ranking.one_page(tx, corpus, ranked, source)
             if source
-            else results.best_of_each_page(tx, aisle, ranked, limit)
+            else ranking.best_of_each_page(tx, corpus, ranked, limit)
         )
         contents = " ".join(rows[shelf]["digest"] or rows[shelf]["version"] for shelf in ids if shelf in rows)
         data = {
@@ -150,7 +152,7 @@ class DocsIndex:
         return {"warning": _WORDS_ONLY, **data} if self._model and not has_vectors else data
 
     def _layout(self, tx: Transaction, row: Row) -> "Layout":
-        from inbounds_server.search.layout import Layout
+        from inbounds_server.search.ranking import Layout
 
         # Vectors of another model mean nothing beside this one's.
         model = row["model"] if self._encoder and row["model"] == self._encoder.fingerprint else None
@@ -169,3 +171,38 @@ async def open_docs(
         if search.model and sources:
             await anyio.to_thread.run_sync(index.load_model, abandon_on_cancel=True)
         yield index
+
+
+_PASSAGE = ("source", "title", "url", "text", "audience")
+_RESULT = {
+    "type": "object",
+    "properties": {name: {"type": "string"} for name in _PASSAGE},
+    "required": _PASSAGE,
+}
+_DATA = {"properties": {"results": {"type": "array", "items": _RESULT}}, "required": ["results"]}
+
+
+class SearchDocs(Arguments):
+    """Search the documentation that this workspace may see, by keywords, a question or an exact error code.
+    Returns `results`, the best passage of each page (`source`, `title`, `url`, `text`, `audience`) with the
+    terms that matched; a hit does not mean that it answers the question.
+    With `source`, returns the passages of that one page, in order. Text whose audience is `staff`
+    must not reach the customer. Costs one attempt. Errors: INVALID_ARGUMENT, TIMEOUT, UNAVAILABLE, and the
+    grant's BUDGET_EXHAUSTED, DEADLINE_EXCEEDED and GRANT_CLOSED."""
+
+    tool = "search_docs"
+    query: str = Field(
+        min_length=1, max_length=2000, description="Keywords, a question, or an exact error code."
+    )
+    limit: int = Field(default=5, ge=1, le=10, description="The most results to return.")
+    source: str = Field(
+        default="",
+        max_length=1000,
+        description="A result's `source`, to read that page, or the part of a long one that fits `query`.",
+    )
+
+
+def docs_tool(index: DocsIndex) -> Tool:
+    return Tool(
+        SearchDocs, _DATA, lambda scope, asked: index.search(scope, asked.query, asked.limit, asked.source)
+    )

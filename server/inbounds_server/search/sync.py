@@ -10,12 +10,10 @@ from inbounds_common.database import Database
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
 from inbounds_server.search.checks import check_readers, readers_of
-from inbounds_server.search.encoder import Encoder
+from inbounds_server.search.embeddings import Encoder
 from inbounds_server.search.folder import SUFFIXES, list_folder
-from inbounds_server.search.pages import LeftOut, Listed, Listing, Skipped
-from inbounds_server.search.postings import Vocabulary
-from inbounds_server.search.readers.document import Unreadable
-from inbounds_server.search.revision import Revision
+from inbounds_server.search.passages import LeftOut, Listed, Listing, Skipped, Unreadable
+from inbounds_server.search.revision import Revision, Vocabulary
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, FolderSource, SearchSettings
 from inbounds_server.search.shelves import MIGRATIONS, Shelf, drop_shelf, shelves_of
 

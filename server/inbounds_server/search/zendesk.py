@@ -15,7 +15,7 @@ from inbounds_common.upstream.faults import SourceError, within
 from inbounds_common.upstream.settings import OAuth
 from inbounds_common.upstream.tokens import Tokens
 from inbounds_common.upstream.web import Web
-from inbounds_server.search.pages import (
+from inbounds_server.search.passages import (
     LeftOut,
     Listed,
     Listing,

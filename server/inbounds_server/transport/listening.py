@@ -15,7 +15,7 @@ import uvicorn
 
 from inbounds_common.addresses import is_loopback
 from inbounds_common.serving import listen, url_of, web_server
-from inbounds_server.search.upkeep import keep_synced
+from inbounds_server.search.schedule import keep_synced
 from inbounds_server.service import open_service
 from inbounds_server.settings import ServerSettings
 from inbounds_server.transport.http import build_app

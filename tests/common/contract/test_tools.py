@@ -6,7 +6,7 @@ from inbounds_common.contract.schemas import arguments_for
 from inbounds_common.contract.tools import Code, Failure, ToolResult, check_label
 from inbounds_common.contract.tools import parse_call as parse_among
 from inbounds_common.errors import InboundsError
-from inbounds_server.search.tool import SearchDocs
+from inbounds_server.search.index import SearchDocs
 from inbounds_server.tools import BUILT_IN
 
 # As the server defines them, and as the runtime learns them from `tools/list`.

@@ -3,8 +3,7 @@ import re
 import pytest
 
 from inbounds_server.search.folder import list_folder
-from inbounds_server.search.pages import MAX_PASSAGE, Listing
-from inbounds_server.search.readers.document import Unreadable
+from inbounds_server.search.passages import MAX_PASSAGE, Listing, Unreadable
 from inbounds_server.search.settings import FolderSource
 from tests.support.needs import shared_data
 

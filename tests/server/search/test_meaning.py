@@ -6,8 +6,8 @@ import pytest
 
 from inbounds_common import hub
 from inbounds_common.errors import InboundsError
-from inbounds_server.search.purge import private_pages, purge_workspace
 from inbounds_server.search.settings import SearchSettings
+from inbounds_server.search.shelves import private_pages, purge_workspace
 from tests.support import needs
 
 MINILM = "Xenova/all-MiniLM-L6-v2"

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from inbounds_common.database import open_database
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
-from inbounds_server.search import files, folder, revision
+from inbounds_server.search import folder, revision
 from inbounds_server.search.sync import check_sources
 
 
@@ -107,7 +107,7 @@ def test_a_new_stemmer_or_site_address_does_not_leave_old_pages(library, monkeyp
 
 
 def test_one_unreadable_file_is_named_and_does_not_stop_the_rest(stored, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(folder, "MAX_FILE_BYTES", 100)
     pages = {
         "big.md": "export " * 20,
         "old.txt": "export é".encode("cp1252"),

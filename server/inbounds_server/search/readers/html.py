@@ -9,8 +9,7 @@ import webencodings
 from inbounds_common.html import text as html_text
 from inbounds_common.html.tags import HEADINGS, BadHtml, Element
 from inbounds_common.text import one_line
-from inbounds_server.search.pages import MAX_TITLE, Block, Code, Heading
-from inbounds_server.search.readers.document import Document, Unreadable, decode
+from inbounds_server.search.passages import MAX_TITLE, Block, Code, Document, Heading, Unreadable, decode
 
 # From a link as the page has it to where it leads, or to "" if that is not known.
 Links = Callable[[str], str]

@@ -11,7 +11,7 @@ from docutils.parsers.rst.languages import en
 from docutils.statemachine import StringList
 from docutils.utils import unescape
 
-from inbounds_server.search.readers.document import Document, Unreadable
+from inbounds_server.search.passages import Document, Unreadable
 from inbounds_server.search.readers.html import Links, blocks_of
 
 MAX_CHARACTERS = 1_000_000

@@ -3,8 +3,7 @@
 import re
 
 from inbounds_common.text import one_line
-from inbounds_server.search.pages import Block, Heading
-from inbounds_server.search.readers.document import Document
+from inbounds_server.search.passages import Block, Document, Heading
 
 _UNDERLINED = re.compile(r"\s*+(.+)\n(={3,}|-{3,})[ \t]*(?:\n|$)")
 

@@ -5,8 +5,8 @@ import re
 import textwrap
 from collections.abc import Callable
 
+from inbounds_server.search.passages import Unreadable
 from inbounds_server.search.readers import jsx
-from inbounds_server.search.readers.document import Unreadable
 
 MAX_DEPTH, MAX_INCLUDES, MAX_ADDED = 10, 1000, 10_000_000
 

@@ -5,7 +5,7 @@ from inbounds_common.contract.tools import Code
 from inbounds_common.database import sqlite_path
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
-from inbounds_server.search import upkeep
+from inbounds_server.search import schedule
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.settings import SearchSettings
 from inbounds_server.search.sync import check_sources, sync_docs
@@ -32,7 +32,7 @@ def test_a_corrupt_index_is_rebuilt_under_a_running_server(library, kept):
     library.add("help", {"a.md": "export"})
 
     def sync():
-        return upkeep.with_sound_index(storage, lambda db: sync_docs(library.sources, db), told.append)
+        return schedule.with_sound_index(storage, lambda db: sync_docs(library.sources, db), told.append)
 
     sync()
     file = sqlite_path(storage, "docs")
@@ -54,15 +54,15 @@ def test_an_index_that_lost_a_table_is_rebuilt(stored, storage):
     stored.sync()
     with stored.db.writing() as tx:
         tx.execute("drop table passages")
-    assert upkeep.with_sound_index(storage, lambda db: sync_docs(stored.sources, db), print).passages == 1
+    assert schedule.with_sound_index(storage, lambda db: sync_docs(stored.sources, db), print).passages == 1
 
 
 @pytest.mark.anyio
 async def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatch):
     stored.add("help", {"a.md": "export"})
     elsewhere = [source.model_copy(update={"path": stored.root / "absent"}) for source in stored.sources]
-    sync, done = upkeep._sync, []
-    monkeypatch.setattr(upkeep, "_sync", lambda *arguments: done.append(sync(*arguments)))
+    sync, done = schedule._sync, []
+    monkeypatch.setattr(schedule, "_sync", lambda *arguments: done.append(sync(*arguments)))
     sleep, looks = anyio.sleep, []
 
     async def look_again_soon(seconds):
@@ -79,10 +79,10 @@ async def test_replicas_sync_once_an_interval_between_them(stored, storage, monk
         with stored.db.reading() as tx:
             return len(done), len(tx.all("select * from pages"))
 
-    monkeypatch.setattr(upkeep, "sleep", look_again_soon)
+    monkeypatch.setattr(schedule, "sleep", look_again_soon)
     async with anyio.create_task_group() as replicas:
         for sources in (elsewhere, stored.sources, stored.sources):
-            replicas.start_soon(upkeep.keep_synced, storage, sources, SearchSettings(sync_minutes=60))
+            replicas.start_soon(schedule.keep_synced, storage, sources, SearchSettings(sync_minutes=60))
         assert await until_settled(1) == (1, 1)
         stored.write({"help/b.md": "export"})
         with stored.db.writing("turn") as tx:

@@ -1,9 +1,11 @@
-"""What every source yields: pages, split at their headings into passages of bounded size."""
+"""Pages as sources list them, and how a page is split into the passages that are searched."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
+
+import webencodings
 
 from inbounds_common.text import UNPRINTABLE, one_line
 
@@ -33,6 +35,17 @@ class Code:
 
 # A plain string is a paragraph.
 Block = Heading | Code | str
+
+
+@dataclass(frozen=True)
+class Document:
+    blocks: list[Block]
+    title: str = ""
+    keywords: str = ""
+
+
+class Unreadable(Exception):
+    """The file cannot be indexed. The message says why and what to do."""
 
 
 @dataclass(frozen=True)
@@ -141,3 +154,12 @@ def _cut(text: str, size: int) -> Iterator[str]:
         start += len(piece)
         if piece.strip():
             yield piece
+
+
+def decode(content: bytes, encoding: str = "utf-8") -> str:
+    """A byte order mark overrules `encoding`."""
+    try:
+        text: str = webencodings.decode(content, encoding, errors="strict")[0]
+    except UnicodeDecodeError:
+        raise Unreadable(f"it is not {encoding.upper()} text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
