@@ -18,7 +18,7 @@ from pathlib import Path
 
 from inbounds.api import Ticket
 from inbounds_common.settings import Storage
-from inbounds_desk.web import cards
+from inbounds_desk.web import search
 from tests.desk.web.support import RunningDesk, running_desk
 from tests.support.firm import make_firm
 
@@ -107,7 +107,7 @@ def main(admin_url: str | None = None) -> None:
             desk = desks[size] = stack.enter_context(running_desk(firm))
             fill(desk, size)
             began = time.perf_counter()
-            cards.catch_up(desk.desk.db)
+            search.catch_up(desk.desk.db)
             print(
                 f"Indexing {size:,} tasks that the desk has never seen: {time.perf_counter() - began:.1f} s"
             )

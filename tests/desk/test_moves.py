@@ -19,7 +19,7 @@ from inbounds_common.times import to_iso
 from inbounds_desk import seats
 from inbounds_desk.helpdesks import messages
 from inbounds_desk.tickets.incoming import Incoming
-from inbounds_desk.web import store, verdicts
+from inbounds_desk.web import reviews, store
 
 SETUP = Setup("playbook", "triage", Profile())
 HELPDESK = HelpdeskSettings(kind="webhook", secret="x", notes_url="https://glue.example.com/notes")
@@ -122,7 +122,7 @@ def test_a_seats_result_replaces_no_message_that_it_never_saw(ticket, label):
 @pytest.mark.parametrize("candidates", [(), ("acme",)])
 def test_a_dismissed_task_takes_no_more_messages(ticket, candidates):
     assert [ticket.write(text, *candidates).name for text in ("Hi.", "Hello?")] == ["T-1", "T-1"]
-    ticket.do(verdicts.record, "T-1", "dana", verdicts.Decision(verdicts.DISMISSED, "", "", 0))
+    ticket.do(reviews.record, "T-1", "dana", reviews.Decision(reviews.DISMISSED, "", "", 0))
     assert ticket.write("The export is broken.", *candidates).name == "T-2"
 
 

@@ -12,7 +12,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from inbounds_client.state import ledger
-from inbounds_desk.web import verdicts
+from inbounds_desk.web import reviews
 from inbounds_desk.web.store import migrate_desk
 from tests.support.cli import invoke
 from tests.support.firm import make_firm
@@ -53,8 +53,8 @@ def save_deployment(archive):
         with ledger.open_ledger(firm.config.storage) as db:
             migrate_desk(db)
             with db.writing() as tx:
-                verdicts.record(
-                    tx, ledger.find(tx, "T-1"), "dana", verdicts.Decision("accepted", "", "Edited.", 0)
+                reviews.record(
+                    tx, ledger.find(tx, "T-1"), "dana", reviews.Decision("accepted", "", "Edited.", 0)
                 )
         Path("reports.json").write_text(json.dumps({command: report(command) for command in REPORTS}))
         Path("checkpoint.json").write_text(invoke("audit", "checkpoint").stdout)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from inbounds.config import Config
     from inbounds_common.contract.grants import OperatorInfo
     from inbounds_common.database import Database
-    from inbounds_desk.web.visits import Desk
+    from inbounds_desk.web.context import Desk
 
 Address = tuple[str, int]
 
@@ -64,7 +64,7 @@ def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
     """Write each standing verdict into FOLDER as a case for `inbounds eval`. Cases already there are kept."""
     from inbounds.output.terminal import print_json, tell
     from inbounds_common.errors import InboundsError
-    from inbounds_desk.web.cases import cases_of
+    from inbounds_desk.web.export import cases_of
 
     written, kept = [], []
     with open_reviews(workspace) as (db, person):
@@ -118,8 +118,8 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
     from inbounds_common.errors import InboundsError
     from inbounds_common.serving import listen, url_of
     from inbounds_desk.web.app import serve_desk
+    from inbounds_desk.web.context import Desk
     from inbounds_desk.web.logins import LINK_SECONDS
-    from inbounds_desk.web.visits import Desk
 
     host = address[0]
     if not is_loopback(host) and config.desk.url is None:

@@ -24,7 +24,7 @@ from inbounds_common.upstream.web import Web
 from inbounds_desk.helpdesks.plain import Plain
 from inbounds_desk.tickets.read import ReadOptions, Unreadable, read_tickets
 from inbounds_desk.web.app import serve_desk
-from inbounds_desk.web.visits import Desk
+from inbounds_desk.web.context import Desk
 
 _TICKET = {"reference": "35436", "organization_id": "1001", "subject": "Export problem"}
 

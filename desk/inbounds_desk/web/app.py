@@ -1,29 +1,31 @@
-"""The desk's addresses, and serving them beside the queue's worker."""
+"""The desk's routes, the checks on every request, and serving them beside the queue's worker."""
 
 import logging
 import socket
 from functools import partial
+from urllib.parse import urlsplit
 
 import anyio
 from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inbounds_client.tasks import backlog
 from inbounds_client.tasks.worker import work_queue
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common import metrics
+from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.serving import web_server
 from inbounds_desk.helpdesks.trip import PATHS
-from inbounds_desk.web.guards import Guards
-from inbounds_desk.web.pages import acts, new, queue, report, seat, sign_in, task
+from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
+from inbounds_desk.web.pages import new, queue, seat, sign_in, task
 from inbounds_desk.web.rendering import render
-from inbounds_desk.web.visits import Desk, page_behind
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +33,14 @@ HEALTH_SECONDS = 5
 
 _TASK = "/tasks/T-{number}"
 _FORMS = {
-    "review": acts.review,
-    "undo": acts.undo,
-    "edit": acts.edit,
-    "presence": acts.attend,
-    "workspace": acts.assign,
-    "start": acts.start_now,
-    "again": acts.run_again,
-    "move": acts.move,
+    "review": task.review,
+    "undo": task.undo,
+    "edit": task.edit,
+    "presence": task.attend,
+    "workspace": task.assign,
+    "start": task.start_now,
+    "again": task.run_again,
+    "move": task.move,
     "seat": seat.task_for_seat,
 }
 
@@ -70,7 +72,7 @@ ROUTES = [
     Route("/sign-out", sign_in.sign_out, methods=["POST"]),
     Route("/", queue.queue),
     Route("/verdicts.jsonl", queue.export),
-    Route("/report", report.report),
+    Route("/report", queue.report),
     Route("/new", new.new_page),
     Route("/new", new.add, methods=["POST"]),
     Route("/seat", seat.seat),
@@ -130,3 +132,58 @@ def _error_page(request: Request, error: Exception) -> Response:
         status, message = 503, f"The desk cannot reach {what}. Try again in a moment; its log says more."
     login, back = getattr(request.state, "login", None), "/" if status == 404 else page_behind(request)
     return render("error.html", status, login=login, code=status, message=message, back=back)
+
+
+LARGEST_BODY = 2_000_000
+_FOR_MONITORS = ("/health", "/metrics")  # which call an inner address, and get no ticket
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # with no-referrer, the desk's own forms would have no Origin
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guards:
+    def __init__(self, app: ASGIApp, public_url: str | None) -> None:
+        self._app = app
+        self._public_url = public_url
+        self._public_host = public_url and urlsplit(public_url).netloc
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        limit, received = LARGEST_UPLOAD if scope["path"] == "/new" else LARGEST_BODY, 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > limit:
+                raise HTTPException(
+                    413, f"That is over {limit // 10**6} MB. `inbounds run` reads larger files."
+                )
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await (self._refusal(scope) or self._app)(scope, receive_within_limit, send_with_headers)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        host = headers.get("host", "").lower()
+        if scope["path"] in _FOR_MONITORS:
+            return None
+        if host != self._public_host and not is_loopback(host):  # a page elsewhere can point its name here
+            return PlainTextResponse("The desk does not answer to this name. Set [desk] url to it.", 421)
+        own_origins = (None, self._public_url, f"http://{host}" if is_loopback(host) else None)
+        if scope["method"] not in ("GET", "HEAD") and headers.get("origin") not in own_origins:
+            return PlainTextResponse("The desk takes forms only from its own pages.", 403)
+        return None

@@ -1,19 +1,66 @@
 """The queue's views and pages. A page starts from a task's number, so the last costs what the first does."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Self
+from urllib.parse import urlencode
 
 from inbounds_client.state.ledger import task_row
 from inbounds_client.state.task_row import TaskRow
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Row, Transaction
-from inbounds_desk.web import presence
-from inbounds_desk.web.access import EVERYTHING, Condition, visible
-from inbounds_desk.web.cards import UNREVIEWED
-from inbounds_desk.web.place import Place
-from inbounds_desk.web.search import matching
+from inbounds_desk.web import reviews
+from inbounds_desk.web.search import UNREVIEWED, matching
+from inbounds_desk.web.store import EVERYTHING, Condition, visible
 
 PAGE = 50
 MOST_COUNTED = 999
+
+
+@dataclass(frozen=True)
+class Place:
+    view: str = "open"
+    workspace: str = ""
+    search: str = ""
+    oldest_first: bool = False
+    before: int | None = None  # a page lies before or after a task's number
+    after: int | None = None
+    row: int | None = None  # the task that they come back from
+
+    @classmethod
+    def of(cls, query: Mapping[str, str]) -> Self:
+        given = {name: value[:200].replace("\0", "").strip() for name, value in query.items()}
+        search = given.get("q", "")
+        return cls(
+            given.get("view") or _usual_view(search),
+            given.get("workspace", ""),
+            search,
+            given.get("order") == "oldest",
+            *(whole_number(given.get(name)) for name in ("before", "after", "row")),
+        )
+
+    def address(self, path: str = "/", **changes: object) -> str:
+        query = {
+            "view": self.view,
+            "workspace": self.workspace,
+            "q": self.search,
+            "order": self.oldest_first and "oldest",
+            "before": self.before,
+            "after": self.after,
+            **changes,
+        }
+        if query["view"] == _usual_view(self.search):
+            del query["view"]
+        given = urlencode({name: value for name, value in query.items() if value})
+        return f"{path}?{given}" if given else path
+
+
+def whole_number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 18 else None
+
+
+def _usual_view(search: str) -> str:
+    return "all" if search else "open"
 
 
 @dataclass(frozen=True)
@@ -84,7 +131,7 @@ def neighbours(
     tx: Transaction, person: OperatorInfo, task: TaskRow, place: Place
 ) -> tuple[TaskRow | None, TaskRow | None]:
     """The previous and the next in the person's list, without those that a colleague has open."""
-    taken = list(presence.colleagues(tx, person.name))
+    taken = list(reviews.colleagues(tx, person.name))
     wanted = matching(tx, place.search)
     if taken:
         wanted &= Condition(f"tasks.id not in ({', '.join('?' * len(taken))})", taken)
@@ -135,7 +182,7 @@ def _lines(tx: Transaction, person: OperatorInfo, rows: list[Row]) -> list[Line]
         '%"support":"unsupported"%',
         '%"escalation":{%',
     )
-    more, open_for = {row["number"]: row for row in found}, presence.colleagues(tx, person.name)
+    more, open_for = {row["number"]: row for row in found}, reviews.colleagues(tx, person.name)
     return [
         Line(
             task_row(row),

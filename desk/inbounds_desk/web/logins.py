@@ -20,7 +20,7 @@ from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError
-from inbounds_desk.web.access import narrowed
+from inbounds_desk.web.store import narrowed
 
 LOGIN_SECONDS = 12 * 3600
 LINK_SECONDS = 15 * 60

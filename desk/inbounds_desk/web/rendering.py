@@ -14,8 +14,8 @@ from inbounds_common.drafts.highlights import excerpt
 from inbounds_common.drafts.mentions import script_of
 from inbounds_common.times import to_iso
 from inbounds_desk.tickets.quotes import messages_of
-from inbounds_desk.web import findings, quotations
-from inbounds_desk.web.place import Place
+from inbounds_desk.web import findings, reply
+from inbounds_desk.web.listing import Place
 
 
 def _web_address(url: str | None) -> str | None:
@@ -76,9 +76,7 @@ _TEMPLATES.filters.update(
     ticket_number=_ticket_number,
     web_address=_web_address,
 )
-_TEMPLATES.globals.update(
-    action=findings.action, changes=quotations.changes, NO_CUSTOMER=NO_CUSTOMER, Place=Place
-)
+_TEMPLATES.globals.update(action=findings.action, changes=reply.changes, NO_CUSTOMER=NO_CUSTOMER, Place=Place)
 
 
 def render(template: str, status: int = 200, **context: object) -> HTMLResponse:

@@ -14,7 +14,7 @@ from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Database, Row
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
-from inbounds_desk.web.access import visible
+from inbounds_desk.web.store import visible
 
 MOST_QUESTIONS = 100
 FATES = ("accepted", "edited", "rejected", "unreviewed")

@@ -5,12 +5,17 @@ is common the cards are read in order, which soon fills a page.
 """
 
 import re
+import threading
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import zip_longest
+from dataclasses import dataclass
+from itertools import chain, zip_longest
 
-from inbounds_common.database import Transaction
-from inbounds_common.text import normalize
-from inbounds_desk.web.access import EVERYTHING, Condition
+from pydantic_core import from_json
+
+from inbounds_common.database import Database, Row, Transaction
+from inbounds_common.text import normalize, one_line
+from inbounds_desk.web.store import EVERYTHING, Condition
 
 MOST_PHRASES = 10
 RARE = 1000  # tasks
@@ -55,3 +60,113 @@ def _holders(tx: Transaction, term: bytes) -> list[str]:
     # No UTF-8 holds the byte FF, so the range is every term that begins with this one.
     sql = f"select number from desk_terms where term >= ? and term < ? order by term limit {RARE + 1}"
     return [str(row["number"]) for row in tx.all(sql, term, term + b"\xff")]
+
+
+UNREVIEWED = "unreviewed"
+SEARCHED_CHARACTERS = 200_000
+_SEARCHED = ("reference", "sender_name", "sender_address", "subject", "body", "history")
+_CATCHING_UP = threading.Lock()
+_BATCH = 500
+_TERMS_AT_ONCE = 400  # in one statement, since a statement for each is slow on PostgreSQL
+_BATCH_CHARACTERS = 500_000  # of stored tickets, so that no write holds up the tasks for long
+
+# A task that a later one replaced waits for no verdict, and must not lie in the way of those that do.
+_STANDING = f"""coalesce(
+    (select verdict from desk_verdicts where task_id = tasks.id and undone_at is null order by number desc limit 1),
+    case when replaced_by is null then '{UNREVIEWED}' else 'replaced' end
+)"""
+_WAITING = "status in ('queued', 'unassigned')"
+_PUT = f"""insert into desk_cards (number, task_id, standing, preview, sender, words, may_grow)
+    select number, id, {_STANDING}, ?, ?, ?, ? from tasks where number = ? on conflict (number)
+    do update set preview = excluded.preview, words = excluded.words, may_grow = excluded.may_grow"""
+_RESTATE = f"""update desk_cards set standing = (select {_STANDING} from tasks where id = desk_cards.task_id)
+    where number = ?"""
+
+
+@dataclass(frozen=True)
+class _Card:
+    number: int
+    parent: str | None
+    may_grow: bool
+    preview: str
+    sender: str
+    words: str
+    terms: set[bytes]
+
+
+def catch_up(db: Database) -> None:
+    """Blocks. Pages that open together wait for one of them to do the work."""
+    with db.reading() as tx:
+        is_behind = bool(_due(tx))
+    if is_behind:
+        with _CATCHING_UP:
+            _write_due(db)
+
+
+def _write_due(db: Database) -> None:
+    with db.reading() as tx:
+        numbers = _due(tx)
+    for first in range(0, len(numbers), _BATCH):
+        with db.reading() as tx:
+            sql = f"""select number, length(ticket) as size from tasks join tickets on task_id = id
+                where number in ({", ".join(map(str, numbers[first : first + _BATCH]))})"""
+            sizes = tx.all(sql)
+        batches, total = defaultdict(list), 0
+        for row in sizes:
+            total += row["size"]
+            batches[total // _BATCH_CHARACTERS].append(row["number"])
+        for batch in batches.values():
+            _write(db, batch)
+
+
+def restate(tx: Transaction, number: int) -> None:
+    """Call it when a task's verdicts change."""
+    tx.lock("desk cards")  # or a card that is being written could miss the verdict
+    tx.execute(_RESTATE, number)
+
+
+def _due(tx: Transaction) -> list[int]:
+    """It goes by counts, not by the last number, since PostgreSQL commits numbers out of order."""
+    [count] = tx.all("select (select count(*) from tasks) - (select count(*) from desk_cards) as missing")
+    new = tx.all(
+        """select number from tasks where not exists (select 1 from desk_cards where number = tasks.number)
+        order by number desc limit ?""",
+        max(0, count["missing"]),
+    )
+    started = tx.all(
+        f"""select number from desk_cards where may_grow = 1
+        and not (select {_WAITING} from tasks where number = desk_cards.number)"""
+    )
+    return [row["number"] for row in new + started]
+
+
+def _write(db: Database, numbers: list[int]) -> None:
+    with db.reading() as tx:
+        sql = f"""select number, parent, ticket, {_WAITING} as may_grow from tasks join tickets on task_id = id
+            where number in ({", ".join(map(str, numbers))})"""
+        rows = tx.all(sql)
+    made = list(map(_card, rows))
+    terms = [(card.number, term) for card in made for term in card.terms]
+    with db.writing("desk cards") as tx:
+        tx.execute_many(_PUT, [(c.preview, c.sender, c.words, int(c.may_grow), c.number) for c in made])
+        tx.execute_many(_RESTATE, [(int(card.parent[2:]),) for card in made if card.parent])
+        for first in range(0, len(terms), _TERMS_AT_ONCE):
+            _add_terms(tx, terms[first : first + _TERMS_AT_ONCE])
+
+
+def _add_terms(tx: Transaction, terms: list[tuple[int, bytes]]) -> None:
+    """A task may have been purged after it was read, and then has no card."""
+    sql = f"""insert into desk_terms select * from (values {", ".join(["(?, ?)"] * len(terms))}) as given
+        where exists (select 1 from desk_cards where number = column1) on conflict do nothing"""
+    tx.execute(sql, *chain.from_iterable(terms))
+
+
+def _card(row: Row) -> _Card:
+    ticket = from_json(row["ticket"])
+    subject, body = ticket["subject"], ticket["body"]
+    preview = one_line(body[:1000])[:160] if subject.strip() not in ("", body) else ""
+    sender = one_line(ticket.get("sender_name") or ticket.get("sender_address", ""))[:200]
+    texts = [*(ticket.get(name) or "" for name in _SEARCHED), *ticket["notes"]]
+    words = words_of(" ".join(texts)[:SEARCHED_CHARACTERS])
+    spaced, terms = f" {' '.join(words)} ", set(terms_of(words))
+    return _Card(row["number"], row["parent"], row["may_grow"], preview, sender, spaced, terms)

@@ -1,6 +1,5 @@
 import pytest
 
-from inbounds_desk.web.lately import Lately
 from tests.desk.web.support import CONFIG, Person, running_desk
 from tests.support.browser import chromium
 from tests.support.firm import make_firm
@@ -27,7 +26,7 @@ def root(desk):
 
 @pytest.fixture
 def stranger(desk):
-    desk.desk.failed_sign_ins = Lately(60)
+    desk.desk.failed_sign_ins.clear()
     with Person(desk.url) as person:
         yield person
 

@@ -20,7 +20,7 @@ from inbounds_client.tasks import enqueue as queueing
 from inbounds_common.serving import listen
 from inbounds_common.times import to_iso
 from inbounds_desk.web.app import serve_desk
-from inbounds_desk.web.visits import Desk
+from inbounds_desk.web.context import Desk
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store

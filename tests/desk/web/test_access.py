@@ -1,5 +1,4 @@
 import time
-from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -8,7 +7,7 @@ from pydantic import ValidationError
 from inbounds.api import Attachment, Ticket
 from inbounds_client.settings.desk import DeskSettings
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
-from inbounds_desk.web import lately, logins
+from inbounds_desk.web import logins
 from inbounds_desk.web.app import ROUTES
 from tests.desk.web.support import Person, running_desk, texts
 from tests.support.firm import make_firm
@@ -104,7 +103,7 @@ def test_only_an_operators_key_signs_in(desk, stranger):
         assert texts(response, "[role=alert]")[0].startswith(message)
 
 
-def test_failed_sign_ins_are_limited_for_a_minute_and_good_ones_are_not(desk, stranger, monkeypatch):
+def test_failed_sign_ins_are_limited_for_a_minute_and_good_ones_are_not(desk, stranger):
     key = desk.key("ann", "acme")
     assert {stranger.sign_in(key=key).status_code for _ in range(11)} == {200}
     # With no proxy, a forwarded address is only the caller's word.
@@ -114,8 +113,7 @@ def test_failed_sign_ins_are_limited_for_a_minute_and_good_ones_are_not(desk, st
     ]
     assert [response.status_code for response in failed] == [401] * 10 + [429]
     assert stranger.sign_in(key=key).status_code == 429
-    later = time.monotonic() + 61
-    monkeypatch.setattr(lately, "time", SimpleNamespace(monotonic=lambda: later))
+    desk.desk.failed_sign_ins.expire(time.monotonic() + 61)
     assert stranger.sign_in(key=key).status_code == 200
 
 

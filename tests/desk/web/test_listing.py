@@ -5,10 +5,9 @@ from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_common.contract.grants import OperatorInfo
-from inbounds_desk.web import cards, edits, listing, presence, search
-from inbounds_desk.web.access import workspaces_of
-from inbounds_desk.web.place import Place
-from inbounds_desk.web.store import migrate_desk
+from inbounds_desk.web import listing, reviews, search
+from inbounds_desk.web.listing import Place
+from inbounds_desk.web.store import migrate_desk, workspaces_of
 from tests.support.cli import invoke
 from tests.support.firm import make_firm
 
@@ -36,7 +35,7 @@ def add(
 
 
 def page(db, person=ROOT, **query):
-    cards.catch_up(db)
+    search.catch_up(db)
     with db.reading() as tx:
         return listing.list_tasks(tx, person, Place(**query))
 
@@ -131,7 +130,7 @@ def test_words_that_join_a_waiting_ticket_are_found_once_it_has_started(db):
 def test_paging_goes_both_ways_and_new_tasks_shift_nothing(db, monkeypatch):
     monkeypatch.setattr(listing, "PAGE", 2)
     monkeypatch.setattr(listing, "MOST_COUNTED", 3)
-    monkeypatch.setattr(cards, "_BATCH", 2)
+    monkeypatch.setattr(search, "_BATCH", 2)
     for _ in range(5):
         add(db)
 
@@ -156,7 +155,7 @@ def test_paging_goes_both_ways_and_new_tasks_shift_nothing(db, monkeypatch):
 
 def test_a_task_whose_number_was_committed_late_is_listed(db):
     late, other = add(db), add(db)
-    cards.catch_up(db)
+    search.catch_up(db)
     with db.writing() as tx:
         tx.execute("delete from desk_cards where number = ?", late)
     assert numbers(db) == [other, late]
@@ -172,9 +171,9 @@ def test_purge_leaves_no_byte_of_a_tasks_card_terms_edits_or_presence(tmp_path, 
             add(db, words, workspace, standing="accepted", sender_name=f"{workspace}secret")
             with db.writing() as tx:
                 task = ledger.find(tx, str(number + 1))
-                edits.keep(tx, task, "ann", edits.Edit(f"{workspace}secret reply", "", 0))
-                presence.arrive(tx, task, "ann")
-        cards.catch_up(db)
+                reviews.keep(tx, task, "ann", reviews.Edit(f"{workspace}secret reply", "", 0))
+                reviews.arrive(tx, task, "ann")
+        search.catch_up(db)
         invoke("purge", "--workspace", "acme", "--yes", "--config", str(tmp_path))
         with db.reading() as tx:
             for table in ("desk_cards", "desk_verdicts", "desk_edits", "desk_presence"):

@@ -81,7 +81,7 @@ def test_a_refused_form_adds_nothing_and_keeps_the_text(desk, ann, monkeypatch, 
 
 
 def test_a_body_past_the_limit_is_refused(ann, monkeypatch):
-    monkeypatch.setattr("inbounds_desk.web.guards.LARGEST_UPLOAD", 1_000_000)
+    monkeypatch.setattr("inbounds_desk.web.app.LARGEST_UPLOAD", 1_000_000)
     response = ann.submit("/new", workspace="acme", files={"files": ("big.txt", b"x" * 1_000_001)})
     assert response.status_code == 413
     assert "over 1 MB" in response.text

@@ -15,11 +15,10 @@ from inbounds_common.contract.tools import check_label
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_desk import arrivals
 from inbounds_desk.tickets.read import Incoming, Unreadable, parse_tickets
-from inbounds_desk.web.access import may_see
-from inbounds_desk.web.guards import LARGEST_UPLOAD
+from inbounds_desk.web.context import LARGEST_UPLOAD, Visit, go_to, signed_in
 from inbounds_desk.web.pages.seat import open_seat
-from inbounds_desk.web.pages.workspace import UnknownWorkspace, choices, picked
-from inbounds_desk.web.visits import Visit, go_to, signed_in
+from inbounds_desk.web.pages.task import UnknownWorkspace, choices, picked
+from inbounds_desk.web.store import may_see
 
 MOST_TICKETS = 1000
 _AS_FILE = "pasted.txt"  # the words of a text file can never name a workspace

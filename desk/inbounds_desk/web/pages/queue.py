@@ -1,4 +1,4 @@
-"""The queue, and the export of verdicts."""
+"""The pages about many tasks: the queue, the report and the export of verdicts."""
 
 from anyio.to_thread import run_sync
 from starlette.responses import Response, StreamingResponse
@@ -6,12 +6,12 @@ from starlette.responses import Response, StreamingResponse
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Transaction
 from inbounds_desk.helpdesks import inbox, outbox
-from inbounds_desk.web import cards
-from inbounds_desk.web.access import may_see, workspaces_of
+from inbounds_desk.web import search
+from inbounds_desk.web.context import Visit, is_background, notice_of, signed_in
 from inbounds_desk.web.export import json_lines, judged_workspaces
-from inbounds_desk.web.listing import MOST_COUNTED, VIEWS, Listing, list_tasks
-from inbounds_desk.web.pages.notices import notice_of
-from inbounds_desk.web.visits import Visit, is_background, signed_in
+from inbounds_desk.web.listing import MOST_COUNTED, VIEWS, Listing, list_tasks, whole_number
+from inbounds_desk.web.report import build_report
+from inbounds_desk.web.store import may_see, narrowed, workspaces_of
 
 
 @signed_in
@@ -29,7 +29,7 @@ async def queue(visit: Visit) -> Response:
     # The desk's own key, with which it watches the seats, may lack some of this person's workspaces.
     if visit.login.own_api and visit.desk.runtime.settings.server and not is_background(visit.request):
         await visit.desk.seat_work.collect(visit.login.own_api)
-    await run_sync(cards.catch_up, visit.desk.db)
+    await run_sync(search.catch_up, visit.desk.db)
     listing, more = await visit.desk.db.read(read)
     if listing.lines:  # each row shows a subject and the first words
         await visit.record("list", None, tasks=[line.task.name for line in listing.lines])
@@ -48,3 +48,20 @@ async def export(visit: Visit) -> Response:
         media_type="application/jsonl",
         headers={"Content-Disposition": 'attachment; filename="verdicts.jsonl"'},
     )
+
+
+PERIODS = (7, 30, 90, 365)  # days
+
+
+@signed_in
+async def report(visit: Visit) -> Response:
+    days = whole_number(visit.request.query_params.get("days")) or 30
+    scope = visit.person
+    if workspace := visit.place.workspace:
+        scope = narrowed(scope, OperatorInfo(name="", workspaces=(workspace,)))
+    found = await run_sync(build_report, visit.desk.db, scope, days * 86400)
+    # The questions are customers' words. The figures are nobody's in particular.
+    for quoted in sorted({name for asked in found.unanswered for name in asked.workspaces}) or [""]:
+        await visit.record("report", quoted or None, days=days)
+    workspaces = await visit.desk.db.read(lambda tx: workspaces_of(tx, visit.person))
+    return await visit.page("report.html", report=found, days=days, periods=PERIODS, workspaces=workspaces)

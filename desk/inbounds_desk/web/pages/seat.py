@@ -10,8 +10,8 @@ from inbounds_client.state.task_row import TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.grants import MAX_TICKET_TEXT, GrantRequest, paste_line
 from inbounds_common.errors import InboundsError
-from inbounds_desk.web.pages.acts import act
-from inbounds_desk.web.visits import Visit, go_to, signed_in
+from inbounds_desk.web.context import Visit, go_to, signed_in
+from inbounds_desk.web.pages.task import act
 
 
 @signed_in
@@ -48,7 +48,5 @@ async def open_seat(visit: Visit, workspace: str, label: str, ticket: Ticket) ->
     text = ticket.customer_text[:MAX_TICKET_TEXT]
     request = GrantRequest(workspace=workspace, ticket=label, seat=name, ticket_text=text)
     grant = await visit.login.own_api.open_grant(request)
-    visit.desk.seats.put(
-        visit.login.csrf_token, (grant, f"{paste_line(grant)}\n\nThe customer wrote:\n{text}")
-    )
+    visit.desk.seats[visit.login.csrf_token] = grant, f"{paste_line(grant)}\n\nThe customer wrote:\n{text}"
     return go_to(visit.place.address("/seat"))

@@ -10,15 +10,15 @@ from starlette.responses import Response
 
 from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.errors import InboundsError, StoreError
+from inbounds_desk.web.context import Desk, Visit, go_to, own_page, signed_in, text_of
 from inbounds_desk.web.logins import browser_of
 from inbounds_desk.web.rendering import render
-from inbounds_desk.web.visits import Desk, Visit, go_to, own_page, signed_in, text_of
 
 log = logging.getLogger(__name__)
 
 MOST_FAILURES = 10  # in a minute, from one address
 COOKIE_SECONDS = 30 * 86400  # it outlives its login, so that the desk can say that the login has ended
-ERRAND_SECONDS = 15 * 60
+PENDING_SECONDS = 15 * 60
 _WHY = {
     "ended": "Your login has ended. Sign in to go on where you were.",
     "unsent": "Your login had ended, so what you sent was not stored. Sign in to go back and send it again.",
@@ -55,12 +55,12 @@ async def to_provider(request: Request) -> Response:
     if desk.provider is None:
         raise HTTPException(404, "This desk has no provider to sign in with. Set [desk.oidc].")
     try:
-        address, errand = await desk.provider.begin(wanted)
+        address, pending = await desk.provider.begin(wanted)
     except InboundsError as error:
         return _form(request, 502, wanted, str(error))
     response = go_to(address)
-    kept = urlsafe_b64encode(errand.model_dump_json().encode()).decode().rstrip("=")
-    _set_cookie(response, desk, f"-{errand.state}", kept, ERRAND_SECONDS)  # one for each tab
+    kept = urlsafe_b64encode(pending.model_dump_json().encode()).decode().rstrip("=")
+    _set_cookie(response, desk, f"-{pending.state}", kept, PENDING_SECONDS)  # one for each tab
     return response
 
 
@@ -68,22 +68,22 @@ async def from_provider(request: Request) -> Response:
     desk: Desk = request.app.state.desk
     if (provider := desk.provider) is None:
         raise HTTPException(404, "This desk has no provider to sign in with. Set [desk.oidc].")
-    from inbounds_desk.web.provider import Errand
+    from inbounds_desk.web.oidc import PendingSignIn
 
     query = request.query_params
     suffix = f"-{query.get('state', '')}"
     try:
         kept = request.cookies[desk.cookie_name + suffix]
-        errand = Errand.model_validate_json(urlsafe_b64decode(kept + "=="))
+        pending = PendingSignIn.model_validate_json(urlsafe_b64decode(kept + "=="))
     except (KeyError, ValueError):
         return _form(request, 401, "", "That sign-in is too old, or was begun in another browser. Try again.")
 
     async def credential() -> str:
         if "code" not in query:
             raise InboundsError(f"The firm's provider refused the sign-in ({query.get('error', '')[:50]}).")
-        return await desk.logins.with_provider(await provider.finish(errand, query["code"]))
+        return await desk.logins.with_provider(await provider.finish(pending, query["code"]))
 
-    response = await _attempt(request, credential, errand.wanted)
+    response = await _attempt(request, credential, pending.wanted)
     _set_cookie(response, desk, suffix, "", 0)
     return response
 
@@ -100,8 +100,7 @@ async def sign_out(visit: Visit) -> Response:
 async def _attempt(request: Request, credential: Callable[[], Awaitable[str]], wanted: str) -> Response:
     desk: Desk = request.app.state.desk
     address = _address(request, desk)
-    if (failures := desk.failed_sign_ins.get(address)) is None:
-        desk.failed_sign_ins.put(address, failures := set())
+    failures = desk.failed_sign_ins.setdefault(address, set())
     if len(failures) >= MOST_FAILURES:
         response = _form(request, 429, wanted, "Too many sign-ins have failed from here. Wait a minute.")
         response.headers["Retry-After"] = "60"

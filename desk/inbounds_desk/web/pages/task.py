@@ -1,22 +1,34 @@
-"""Looking at one task: its page, its trace and its files."""
+"""One task's page, its trace and files, and the forms on it."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import wraps
 from urllib.parse import quote
 
 from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
 
 from inbounds_client.runtime.trace import trace as entries_of
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tools.operator_api import ServerLost
+from inbounds_common.contract.grants import EVERY_WORKSPACE, NO_CUSTOMER
+from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import InboundsError, StoreError
 from inbounds_desk.helpdesks import outbox
-from inbounds_desk.web import cards, edits, findings, presence, quotations, verdicts
-from inbounds_desk.web.listing import neighbours
-from inbounds_desk.web.pages.notices import notice_of
-from inbounds_desk.web.pages.workspace import UnknownWorkspace, choices
-from inbounds_desk.web.visits import Visit, signed_in
+from inbounds_desk.seats import SEAT
+from inbounds_desk.web import findings, reviews, search
+from inbounds_desk.web.context import Visit, is_background, notice_of, signed_in
+from inbounds_desk.web.listing import neighbours, whole_number
+from inbounds_desk.web.reply import parts_of
+from inbounds_desk.web.reviews import Edit, as_typed
+from inbounds_desk.web.store import has_tasks, workspaces_of
 
 
 @signed_in
@@ -62,7 +74,7 @@ async def attachment(visit: Visit) -> Response:
 async def task_page(visit: Visit, problem: InboundsError | None = None) -> Response:
     def read(tx: Transaction) -> tuple[TaskRow, dict[str, object]]:
         row, now = visit.task(tx), tx.now()
-        review = verdicts.review_of(tx, row)
+        review = reviews.review_of(tx, row)
         packet, link = review.packet, f"{visit.desk.url}/tasks/{row.name}"
         return row, {
             **_reply(tx, visit, row, review),
@@ -75,7 +87,7 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
             "staff": findings.staff_passages(packet),
             "note": findings.handoff_note(packet, link) if packet.reason else None,
             "neighbours": neighbours(tx, visit.person, row, visit.place),
-            "open_for": presence.colleagues(tx, visit.person.name).get(row.id, []),
+            "open_for": reviews.colleagues(tx, visit.person.name).get(row.id, []),
             "thread": ledger.thread_of(tx, row),
             # A moved ticket's other task is in another workspace, which may not be theirs.
             "parent": visit.find(tx, row.parent),
@@ -84,7 +96,7 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
             "notice": notice_of(tx, visit, row),
         }
 
-    await run_sync(cards.catch_up, visit.desk.db)
+    await run_sync(search.catch_up, visit.desk.db)
     row, found = await visit.desk.db.read(read)
     await visit.record("task", row, status=row.status)
     return await visit.page(
@@ -98,10 +110,10 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
     )
 
 
-def _reply(tx: Transaction, visit: Visit, row: TaskRow, review: verdicts.Review) -> dict[str, object]:
-    edit = edits.edit_of(tx, row, visit.person.name)
-    if len(visit.field("reply")) > verdicts.LONGEST_REPLY:
-        edit = edits.Edit(
+def _reply(tx: Transaction, visit: Visit, row: TaskRow, review: reviews.Review) -> dict[str, object]:
+    edit = reviews.edit_of(tx, row, visit.person.name)
+    if len(visit.field("reply")) > reviews.LONGEST_REPLY:
+        edit = reviews.Edit(
             visit.field("reply"), "", review.revision
         )  # to be shortened, so it is shown unstored
     current = edit if edit and edit.seen == review.revision else None
@@ -111,7 +123,7 @@ def _reply(tx: Transaction, visit: Visit, row: TaskRow, review: verdicts.Review)
         "reply": reply,
         "reason": visit.field("reason") or (edit.reason if edit else ""),
         "set_aside": edit.reply if edit and not current and not review.has_shown(edit.reply) else None,
-        "parts": quotations.parts_of(reply, review.proposed, review.packet.claims),
+        "parts": parts_of(reply, review.proposed, review.packet.claims),
     }
 
 
@@ -122,3 +134,163 @@ def _download(name: str, content: bytes) -> Response:
         "Content-Security-Policy": "default-src 'none'; sandbox",
     }
     return Response(content, headers=headers, media_type="application/octet-stream")
+
+
+class UnknownWorkspace(InboundsError):
+    """It may be a new customer's, so the same form is taken if it is sent again."""
+
+    def __init__(self, workspace: str, known: list[str]) -> None:
+        by_folded = {name.casefold(): name for name in known}
+        likely = [by_folded[name] for name in get_close_matches(workspace.casefold(), by_folded, 1)]
+        question = f" Did you mean “{likely[0]}”?" if likely else ""
+        super().__init__(
+            f"No task or organisation has the workspace “{workspace}”.{question} "
+            "Correct it or, if it is right, send it again."
+        )
+        self.workspace = workspace
+
+
+def choices(tx: Transaction, visit: Visit) -> list[str]:
+    names = set(workspaces_of(tx, visit.person))
+    if visit.person.covers(EVERY_WORKSPACE):
+        for listed in visit.desk.runtime.settings.tickets.organizations.values():
+            names.update([listed] if isinstance(listed, str) else listed)
+        names.add(NO_CUSTOMER)
+    return sorted(names, key=lambda name: (name == NO_CUSTOMER, name))
+
+
+def picked(tx: Transaction, visit: Visit, offered: tuple[str, ...] = ()) -> str:
+    if not (workspace := visit.field("workspace").strip()):
+        raise InboundsError("Pick a workspace.")
+    if not visit.person.covers(check_label(workspace)):
+        raise InboundsError(f"The workspace {workspace} is not one of yours.")
+    known = choices(tx, visit)
+    if workspace in (*known, *offered, visit.field("confirmed")) or has_tasks(tx, workspace):
+        return workspace
+    if visit.desk.lookup.knows(workspace):
+        return workspace
+    raise UnknownWorkspace(workspace, known)
+
+
+LONGEST_HINT = 2000
+
+
+def act(page: Callable[[Visit, TaskRow], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+    """A refusal is shown on the task's page."""
+
+    @signed_in
+    @wraps(page)
+    async def endpoint(visit: Visit) -> Response:
+        row = await visit.desk.db.read(visit.task)
+        try:
+            return await page(visit, row)
+        except (ServerLost, StoreError):
+            raise
+        except InboundsError as error:
+            return await task_page(visit, error)
+
+    return endpoint
+
+
+@act
+async def review(visit: Visit, row: TaskRow) -> Response:
+    db, person, typed = visit.desk.db, visit.person, _typed(visit)
+    decision = reviews.Decision(visit.field("verdict"), typed.reason, typed.reply, typed.seen)
+    try:
+        if await db.read(lambda tx: reviews.prepare(tx, row, person.name, decision)):
+            await visit.record("verdict", row, verdict=decision.verdict)
+            await db.write(lambda tx: reviews.record(tx, visit.task(tx), person.name, decision), row.id)
+    except InboundsError:
+        with suppress(InboundsError):
+            await db.write(lambda tx: _keep_after_refusal(tx, visit, typed), row.id)
+        raise
+    await run_sync(search.catch_up, db)
+    previous, following = await db.read(lambda tx: neighbours(tx, person, row, visit.place))
+    if visit.place.view in ("open", "drafts", "handoffs", "unassigned"):  # what lies behind is unjudged too
+        following = following or previous
+    return visit.go_to(following, judged=row.number, row=not following and row.number)
+
+
+@act
+async def undo(visit: Visit, row: TaskRow) -> Response:
+    db, name, number = visit.desk.db, visit.person.name, whole_number(visit.field("number")) or 0
+    if verdict := await db.read(lambda tx: reviews.undoable(tx, row, name, number)):
+        await visit.record("undo", row, verdict=verdict.verdict)
+        await db.write(lambda tx: reviews.undo(tx, visit.task(tx), name, number), row.id)
+    return visit.go_to(row, said="undone")
+
+
+@act
+async def edit(visit: Visit, row: TaskRow) -> Response:
+    typed, discards = _typed(visit), bool(visit.field("discard"))
+    reviews.check_lengths(typed.reason, typed.reply)
+    kept = replace(typed, seen=reviews.DISCARDED) if discards else typed
+    await visit.desk.db.write(lambda tx: reviews.keep(tx, visit.task(tx), visit.person.name, kept), row.id)
+    if is_background(visit.request):
+        return Response(status_code=204)
+    return visit.go_to(row, said="discarded" if discards else "saved")
+
+
+@act
+async def attend(visit: Visit, row: TaskRow) -> Response:
+    note = reviews.leave if visit.field("leaving") else reviews.arrive
+    await visit.desk.db.write(lambda tx: note(tx, visit.task(tx), visit.person.name), "desk presence")
+    return Response(status_code=204)
+
+
+@act
+async def assign(visit: Visit, row: TaskRow) -> Response:
+    workspace = await visit.desk.db.read(lambda tx: picked(tx, visit, row.candidates))
+    if row.workspace is None:
+        await visit.record("assign", replace(row, workspace=workspace))
+    await visit.desk.db.write(lambda tx: queueing.assign(tx, visit.task(tx), workspace, visit.person.name))
+    return visit.go_to(row)
+
+
+@act
+async def start_now(visit: Visit, row: TaskRow) -> Response:
+    await visit.record("start", row)
+    await visit.desk.db.write(lambda tx: queueing.start_now(tx, row, by=visit.person.name))
+    return visit.go_to(row)
+
+
+@act
+async def run_again(visit: Visit, row: TaskRow) -> Response:
+    if len(hint := as_typed(visit.field("hint"))) > LONGEST_HINT:
+        raise InboundsError(f"A hint may have {LONGEST_HINT:,} characters. Shorten it.")
+    await visit.record("again", row, with_hint=bool(hint))
+    return await _linked_task(visit, row, hint, None)
+
+
+@act
+async def move(visit: Visit, row: TaskRow) -> Response:
+    if (workspace := await visit.desk.db.read(lambda tx: picked(tx, visit))) == row.workspace:
+        raise InboundsError(f"{row.name} is in {workspace} already.")
+    await visit.record("move", row, to=workspace)
+    return await _linked_task(visit, row, "", workspace)
+
+
+async def _linked_task(visit: Visit, row: TaskRow, hint: str, workspace: str | None) -> Response:
+    usual = visit.desk.setup  # the first model may be out of this desk's reach, and a seat's was its host's
+    setup = usual if row.setup.model == SEAT else replace(row.setup, model=usual.model)
+
+    def again(tx: Transaction) -> TaskRow:
+        return queueing.again(tx, row, by=visit.person.name, hint=hint, workspace=workspace, setup=setup)
+
+    return visit.go_to(await visit.desk.db.write(again))
+
+
+def _typed(visit: Visit) -> Edit:
+    seen = min(whole_number(visit.field("seen")) or 0, 2**30)
+    return Edit(as_typed(visit.field("reply")), as_typed(visit.field("reason")), seen)
+
+
+def _keep_after_refusal(tx: Transaction, visit: Visit, typed: Edit) -> None:
+    """Their own words stay in the box. Words that they only saw give way to a colleague's."""
+    row = visit.task(tx)
+    review = reviews.review_of(tx, row)
+    reply = review.reply if review.has_shown(typed.reply) or not typed.reply else typed.reply
+    reviews.check_lengths("", reply)
+    reviews.keep(
+        tx, row, visit.person.name, Edit(reply, typed.reason[: reviews.LONGEST_REASON], review.revision)
+    )

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _ID: TypeAdapter[str] = TypeAdapter(Label, config={"coerce_numbers_to_str": True})
 
 
-class Errand(BaseModel):
+class PendingSignIn(BaseModel):
     """What the browser keeps while it is at the provider, so that only that browser can finish."""
 
     state: str
@@ -49,23 +49,23 @@ class Provider:
             },
         )
 
-    async def begin(self, wanted: str) -> tuple[str, Errand]:
+    async def begin(self, wanted: str) -> tuple[str, PendingSignIn]:
         """Where to send the browser."""
         with self._faults():
             issuer = (await self._client.load_server_metadata()).get("issuer")
             if issuer != self._settings.issuer:
                 raise ValueError(f"it calls itself {issuer}, and [desk.oidc] issuer must match")
             started = await self._client.create_authorization_url(self._callback)
-            return started["url"], Errand(wanted=wanted, **started)
+            return started["url"], PendingSignIn(wanted=wanted, **started)
 
-    async def finish(self, errand: Errand, code: str) -> OperatorInfo:
+    async def finish(self, pending: PendingSignIn, code: str) -> OperatorInfo:
         settings = self._settings
         with self._faults():
             token = await self._client.fetch_access_token(
-                self._callback, code=code, code_verifier=errand.code_verifier
+                self._callback, code=code, code_verifier=pending.code_verifier
             )
             issuer: dict[str, Any] = {"iss": {"essential": True, "values": [settings.issuer]}}
-            claims = token["userinfo"] = await self._client.parse_id_token(token, errand.nonce, issuer)
+            claims = token["userinfo"] = await self._client.parse_id_token(token, pending.nonce, issuer)
             if claims is None:
                 raise ValueError("it gave no ID token")
             lacks_one = not {settings.name_claim, settings.entitlements_claim} <= claims.keys()

@@ -1,5 +1,6 @@
-"""What reviewers decided. A verdict's words never change: a later one takes its place, or it is undone."""
+"""What people do with a task's result: their verdicts, their unsent edits, and who has it open."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from inbounds_client.runtime.task import packet_of
@@ -8,8 +9,61 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import TaskRow
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError
-from inbounds_desk.web import cards, edits
-from inbounds_desk.web.edits import Edit, as_typed
+from inbounds_desk.web import search
+
+DISCARDED = -1  # as `seen`
+
+
+@dataclass(frozen=True)
+class Edit:
+    reply: str
+    reason: str
+    seen: int  # the revision of the verdicts that the person's page showed
+
+
+def as_typed(text: str) -> str:
+    """A browser changes line ends and NULs, which is no edit."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd").strip()
+
+
+def edit_of(tx: Transaction, task: TaskRow, person: str) -> Edit | None:
+    sql = "select reply, reason, seen from desk_edits where task_id = ? and person = ?"
+    row = tx.one(sql, task.id, person)
+    return None if row is None else Edit(**row)
+
+
+def keep(tx: Transaction, task: TaskRow, person: str, edit: Edit) -> None:
+    """Call it under the task's lock."""
+    drop(tx, task, person)
+    tx.insert("desk_edits", {"task_id": task.id, "person": person, **vars(edit)})
+
+
+def drop(tx: Transaction, task: TaskRow, person: str) -> None:
+    tx.execute("delete from desk_edits where task_id = ? and person = ?", task.id, person)
+
+
+LAPSE_SECONDS = 30
+
+
+def arrive(tx: Transaction, task: TaskRow, person: str) -> None:
+    now = tx.now()
+    tx.execute("delete from desk_presence where at < ?", now - LAPSE_SECONDS)
+    sql = "insert into desk_presence values (?, ?, ?) on conflict (task_id, person) do update set at = excluded.at"
+    tx.execute(sql, task.id, person, now)
+
+
+def leave(tx: Transaction, task: TaskRow, person: str) -> None:
+    tx.execute("delete from desk_presence where task_id = ? and person = ?", task.id, person)
+
+
+def colleagues(tx: Transaction, person: str) -> dict[str, list[str]]:
+    """Everybody else, by the id of the task that they have open."""
+    found = defaultdict(list)
+    sql = "select task_id, person from desk_presence where person != ? and at >= ? order by person"
+    for row in tx.all(sql, person, tx.now() - LAPSE_SECONDS):
+        found[row["task_id"]].append(row["person"])
+    return dict(found)
+
 
 LONGEST_REASON = 2000
 LONGEST_REPLY = 100_000
@@ -92,7 +146,7 @@ def record(tx: Transaction, task: TaskRow, reviewer: str, decision: Decision) ->
     if row := prepare(tx, task, reviewer, decision):
         tx.insert("desk_verdicts", row)
         if decision.verdict != DISMISSED:  # which takes no text with it
-            edits.drop(tx, task, reviewer)
+            drop(tx, task, reviewer)
         _settle(tx, task)
 
 
@@ -115,7 +169,7 @@ def undo(tx: Transaction, task: TaskRow, person: str, number: int) -> None:
         review = _settle(tx, task)
         if verdict.reviewer == person and (verdict.edited_reply or verdict.reason):
             edit = Edit(verdict.edited_reply or review.reply, verdict.reason or "", review.revision)
-            edits.keep(tx, task, person, edit)
+            keep(tx, task, person, edit)
 
 
 def check_lengths(reason: str, reply: str) -> None:
@@ -131,7 +185,7 @@ def _settle(tx: Transaction, task: TaskRow) -> Review:
     standing = review.standing
     accepted = standing and standing.verdict == ACCEPTED and (standing.edited_reply or review.packet.reply)
     ledger.accept_reply(tx, task, accepted or None)
-    cards.restate(tx, task.number)
+    search.restate(tx, task.number)
     return review
 
 

@@ -1,4 +1,4 @@
-"""The desk that all requests share, and one request by a person who is signed in."""
+"""What a page works with: the desk that all requests share, and one request by a person who is signed in."""
 
 import hmac
 import re
@@ -8,6 +8,7 @@ from functools import cached_property, wraps
 from urllib.parse import urlencode
 
 from anyio.to_thread import run_sync
+from cachetools import TTLCache
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -23,16 +24,15 @@ from inbounds_desk.helpdesks.trip import RoundTrip
 from inbounds_desk.seats import SeatInbox
 from inbounds_desk.tickets.read import ReadOptions
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
-from inbounds_desk.web.access import may_see
-from inbounds_desk.web.guards import LARGEST_UPLOAD
-from inbounds_desk.web.lately import Lately
-from inbounds_desk.web.listing import VIEWS
+from inbounds_desk.web.listing import VIEWS, Place, whole_number
 from inbounds_desk.web.logins import Login, Logins
-from inbounds_desk.web.place import Place, whole_number
 from inbounds_desk.web.rendering import render
-from inbounds_desk.web.store import migrate_desk
+from inbounds_desk.web.reviews import Verdict, review_of
+from inbounds_desk.web.store import may_see, migrate_desk
 
 MOST_FILES = 100
+LARGEST_UPLOAD = 25_000_000
+_MOST_CACHED = 10_000
 _OWN_PAGE = re.compile(r"/(new|report|seat|tasks/T-[0-9]{1,18}(/trace)?)?(\?[\w%+=&.~-]{0,3000})?", re.ASCII)
 
 
@@ -56,12 +56,12 @@ class Desk:
         self.logins = Logins(runtime.db, runtime.operator)
         self.provider = None
         if settings.desk.oidc:
-            from inbounds_desk.web.provider import Provider  # Authlib is slow to import
+            from inbounds_desk.web.oidc import Provider  # Authlib is slow to import
 
             self.provider = Provider(settings.desk.oidc, f"{self.url}/sign-in/callback")
-        self.failed_sign_ins: Lately[set[object]] = Lately(60)  # by address
-        self.recorded: Lately[bool] = Lately(15 * 60)  # by person and act
-        self.seats: Lately[tuple[GrantInfo, str]] = Lately(3600)  # by login: the grant, and what to paste
+        self.failed_sign_ins: TTLCache[str, set[object]] = TTLCache(_MOST_CACHED, 60)  # by address
+        self.recorded: TTLCache[tuple[str, str], bool] = TTLCache(_MOST_CACHED, 15 * 60)  # by person and act
+        self.seats: TTLCache[str, tuple[GrantInfo, str]] = TTLCache(_MOST_CACHED, 3600)  # by login
         migrate_desk(runtime.db)
 
     def new_link(self) -> str:
@@ -116,7 +116,7 @@ class Visit:
         key = self.person.name, act.model_dump_json()
         if not (is_background(self.request) and self.desk.recorded.get(key)):
             await (self.login.own_api or self.desk.runtime.operator).record(act)
-            self.desk.recorded.put(key, True)
+            self.desk.recorded[key] = True
 
     def go_to(self, task: TaskRow | None, **query: object) -> Response:
         """To a task or to the queue, keeping the place."""
@@ -187,3 +187,31 @@ def _to_sign_in(request: Request, cookie: str) -> Response:
         query = {"next": page_behind(request), "why": "ended" if cookie.partition(".")[2] else ""}
     given = urlencode({name: value for name, value in query.items() if value not in ("", "/")})
     return go_to(f"/sign-in?{given}" if given else "/sign-in")
+
+
+_SAID = {
+    "saved": "Your edit is saved. Only you see it, until you give a verdict.",
+    "discarded": "Edit discarded",
+    "undone": "Undone",
+    "known": "Nothing was added: this ticket is already here as {task}.",
+    "unsent": "Your login had ended, so what you sent was not stored. Send it again.",
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: str
+    text: str
+    task: TaskRow | None = None
+    verdict: Verdict | None = None
+
+
+def notice_of(tx: Transaction, visit: Visit, task: TaskRow | None = None) -> Notice | None:
+    query = visit.request.query_params
+    if (judged := visit.find(tx, query.get("judged"))) and (verdict := review_of(tx, judged).standing):
+        return Notice("judged", verdict.verdict, judged, verdict)
+    if added := whole_number(query.get("added")):
+        return Notice("added", f"{added} tickets added")
+    if task and (kind := query.get("said", "")) in _SAID:
+        return Notice(kind, _SAID[kind].format(task=task.name), task)
+    return None
