@@ -6,10 +6,9 @@ from importlib.util import find_spec
 from typing import Any
 
 import anthropic
-import httpx2
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.tls import system_certificates
+from inbounds_common.http import new_client
 
 DEFAULT_CLAUDE = "claude-sonnet-5-6"
 _SECRETS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "AWS_SESSION_TOKEN")
@@ -29,8 +28,7 @@ def reach_claude(name: str = "claude", base_url: str | None = None) -> Access:
     options: dict[str, Any] = {
         "base_url": base_url,
         "max_retries": 0,
-        "timeout": httpx2.Timeout(600, connect=5),
-        "http_client": anthropic.DefaultAsyncHttpxClient(verify=system_certificates()),
+        "http_client": new_client(base_url or "", seconds=600, make=anthropic.DefaultAsyncHttpxClient),
     }
     secrets = tuple(filter(None, (os.environ.get(variable, "").strip() for variable in _SECRETS)))
     cloud, _, model = name.partition(":")

@@ -15,6 +15,7 @@ from inbounds_client.state.ticket import Attachment
 from inbounds_client.state.visible import encode_picture
 from inbounds_common.claude import reach_claude
 from inbounds_common.contract.tools import Json
+from inbounds_common.http import retry_after
 
 _COMPLETE = ("tool_use", "end_turn", "stop_sequence")
 _CACHED = {"type": "ephemeral"}
@@ -47,7 +48,7 @@ class Claude(RemoteModel):
         try:
             return _reply(*await self._send(request))
         except anthropic.APIStatusError as error:
-            wait = error.response.headers.get("retry-after")
+            wait = retry_after(error.response.headers)
             fault = read_error(error.status_code, error.body, wait, self._access.secrets)
         except (anthropic.APIConnectionError, httpx2.TransportError):
             return UNREACHABLE

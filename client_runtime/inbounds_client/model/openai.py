@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import httpx
+import httpx2
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
 from inbounds_client.settings.task import ModelSettings
@@ -15,7 +15,7 @@ from inbounds_client.state.ticket import Attachment
 from inbounds_client.state.visible import encode_picture
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
-from inbounds_common.tls import system_certificates
+from inbounds_common.http import new_client, retry_after
 
 _OPENAI = "https://api.openai.com/v1"
 _BOUNDS = ("minLength", "maxLength", "maxItems", "pattern")
@@ -30,14 +30,12 @@ class OpenAiCompatible(RemoteModel):
         if not base_url or not name.removeprefix("openai:"):
             raise InboundsError("Write openai:MODEL, and set [model] base_url or OPENAI_API_KEY.")
         base_url = base_url.rstrip("/").removesuffix("/chat/completions")
-        self._url = f"{base_url}{'' if httpx.URL(base_url).path.strip('/') else '/v1'}/chat/completions"
+        self._url = f"{base_url}{'' if httpx2.URL(base_url).path.strip('/') else '/v1'}/chat/completions"
         self._secrets = [key] if key else []
         self._max_tokens = settings.max_tokens
         self._limit_name = "max_tokens"
-        self._http = httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx.Timeout(600, connect=5),
-            verify=system_certificates(),
+        self._http = new_client(
+            self._url, seconds=600, headers={"Authorization": f"Bearer {key}"} if key else {}
         )
 
     async def ask(
@@ -57,7 +55,7 @@ class OpenAiCompatible(RemoteModel):
             request["tools"] = [_function(tool) for tool in tools]
         try:
             response = await self._http.post(self._url, json=request)
-        except httpx.TransportError:
+        except httpx2.TransportError:
             return UNREACHABLE
         body = None
         with suppress(ValueError):
@@ -66,7 +64,7 @@ class OpenAiCompatible(RemoteModel):
             with suppress(LookupError, TypeError, AttributeError, ValueError):
                 return _reply(body or {})
             return Fault(kind="blocked", message="The answer is no chat completion. Check [model] base_url.")
-        fault = read_error(response.status_code, body, response.headers.get("retry-after"), self._secrets)
+        fault = read_error(response.status_code, body, retry_after(response.headers), self._secrets)
         # OpenAI's own newer models take only this name, and some other servers only the old one.
         if "max_tokens" in request and fault.kind == "fatal" and "max_completion_tokens" in fault.message:
             self._limit_name = "max_completion_tokens"

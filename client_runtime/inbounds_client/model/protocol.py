@@ -96,7 +96,7 @@ class RemoteModel(ABC):
             self._next_probe = anyio.current_time() + wait
 
 
-def read_error(status: int, body: object, retry_after: str | None, secrets: Iterable[str]) -> Fault:
+def read_error(status: int, body: object, wait: float | None, secrets: Iterable[str]) -> Fault:
     """Anthropic, the clouds and OpenAI-compatible servers all put a `message` at the top or under `error`."""
     detail = body.get("error", body) if isinstance(body, dict) else None
     said = str(detail.get("message", "") if isinstance(detail, dict) else detail or "")
@@ -112,6 +112,5 @@ def read_error(status: int, body: object, retry_after: str | None, secrets: Iter
     if status in (401, 403, 404):
         return Fault(kind="blocked", message=f"{message} Check the key and the model's name.")
     if status in (200, 408, 409, 429) or status >= 500:  # 200 is an error inside a stream
-        wait = float(retry_after) if retry_after and retry_after.isdecimal() else None
         return Fault(kind="passing", message=message, retry_after=wait)
     return Fault(kind="fatal", message=message)

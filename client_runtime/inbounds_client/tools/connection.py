@@ -16,7 +16,7 @@ from inbounds_client.tools.skills import SkillLibrary, extensions
 from inbounds_common.contract.grants import GrantInfo
 from inbounds_common.contract.schemas import arguments_for
 from inbounds_common.contract.tools import Arguments, Json, ToolResult
-from inbounds_common.tls import system_certificates
+from inbounds_common.http import new_client
 
 _SILENCE_SECONDS = 60  # far longer than a server gives its sources
 
@@ -40,12 +40,7 @@ async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Conn
     """Any fault of the transport, while connecting or inside the block, leaves it as `ServerLost`."""
     try:
         async with (
-            httpx2.AsyncClient(
-                auth=BearerAuth(grant.token or ""),
-                timeout=_SILENCE_SECONDS,
-                trust_env=not operator.loopback,
-                verify=system_certificates(),
-            ) as http,
+            new_client(operator.url, seconds=_SILENCE_SECONDS, auth=BearerAuth(grant.token or "")) as http,
             Client(
                 streamable_http_client(f"{operator.url}/mcp", http_client=http),
                 extensions=extensions(),

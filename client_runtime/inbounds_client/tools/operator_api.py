@@ -3,12 +3,12 @@
 from typing import Any, Self
 from urllib.parse import quote
 
-import httpx
+import httpx2
 
 from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.grants import Act, GrantInfo, GrantRequest, OperatorInfo, SeatWork
 from inbounds_common.errors import InboundsError
-from inbounds_common.tls import system_certificates
+from inbounds_common.http import new_client
 
 
 class ServerLost(InboundsError):
@@ -21,21 +21,14 @@ class OperatorRefused(InboundsError):
 
 class OperatorApi:
     def __init__(self, url: str, key: str) -> None:
-        address = httpx.URL(url)
-        loopback = is_loopback(address.host)
-        if address.scheme != "https" and not loopback:
+        address = httpx2.URL(url)
+        if address.scheme != "https" and not is_loopback(address.host):
             raise InboundsError(f"{url} would carry keys in the clear. Use https, or a loopback address.")
         if not (key.isascii() and key.isprintable() and key.strip()):
             raise OperatorRefused("That is not an operator key. `inbounds key create --operator` makes one.")
         self.url = url
-        self.loopback = loopback
-        self._http = httpx.AsyncClient(
-            base_url=f"{url}/operator",
-            headers={"Authorization": f"Bearer {key.strip()}"},
-            timeout=10,
-            trust_env=not loopback,  # a proxy from the environment has no business with loopback
-            verify=system_certificates(),
-        )
+        headers = {"Authorization": f"Bearer {key.strip()}"}
+        self._http = new_client(url, seconds=10, base_url=f"{url}/operator", headers=headers)
 
     async def me(self) -> OperatorInfo:
         return OperatorInfo.model_validate(await self._ask("GET", "/me"))
@@ -71,7 +64,7 @@ class OperatorApi:
     async def _ask(self, method: str, path: str, body: object = None) -> Any:
         try:
             response = await self._http.request(method, path, json=body)
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise ServerLost(f"Cannot reach the server at {self.url} ({type(error).__name__}).") from None
         if "json" in response.headers.get("content-type", ""):
             if response.is_success:

@@ -67,6 +67,7 @@ class Failure:
     code: Code
     message: str
     problems: tuple[str, ...] = ()  # of a rejected draft, one by one
+    not_configured: bool = False  # UNAVAILABLE because there is no such source, so asking again is no use
 
 
 class ToolResult(BaseModel):

@@ -24,7 +24,7 @@ class SourceError(InboundsError):
     """`cause` and `remedy` are for the log and `doctor`, and hold no secret."""
 
     def __init__(self, cause: str, remedy: str, code: Code = Code.UNAVAILABLE) -> None:
-        super().__init__(f"{cause} {remedy}")
+        super().__init__(f"{cause} {remedy}".rstrip())
         self.cause, self.remedy, self.code = cause, remedy, code
 
     def report(self, source: str, unknown: str) -> Failure:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from inbounds_common.errors import InboundsError
+from inbounds_common.http import retry_after
 from inbounds_common.upstream.web import Reply
 from inbounds_desk.tickets.fields import Fields
 from inbounds_desk.tickets.helpdesks import Voice
@@ -57,8 +58,7 @@ class Refused(InboundsError):
     def __init__(self, reply: Reply, cause: str) -> None:
         super().__init__(cause)
         self.is_about_the_ticket = reply.status in (400, 404, 410, 413, 422)
-        wait = reply.headers.get("retry-after", "")
-        self.retry_after = min(int(wait), 3600) if wait.isdecimal() and len(wait) < 10 else 0
+        self.retry_after = retry_after(reply.headers) or 0
 
 
 class Vendor(Protocol):

@@ -11,12 +11,11 @@ from authlib.integrations.starlette_client import OAuth
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from inbounds_client.settings.desk import SignInSettings
-from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.contract.tools import Label
 from inbounds_common.errors import InboundsError
+from inbounds_common.http import client_options
 from inbounds_common.settings import reveal
-from inbounds_common.tls import system_certificates
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +42,7 @@ class Provider:
             client_kwargs={
                 "scope": " ".join(dict.fromkeys(("openid", *settings.scopes))),
                 "code_challenge_method": "S256",
-                "timeout": 10,
-                "verify": system_certificates(),
-                "trust_env": not is_loopback(settings.issuer.split("/")[2]),
+                **client_options(settings.issuer, seconds=10),
             },
         )
 

@@ -50,7 +50,9 @@ NO_MORE_DRAFTS = Failure(
 
 
 def not_configured(section: str) -> Failure:
-    return Failure(Code.UNAVAILABLE, f"{NOT_CONFIGURED} {section} source. Its operator can add one.")
+    return Failure(
+        Code.UNAVAILABLE, f"{NOT_CONFIGURED} {section} source. Its operator can add one.", not_configured=True
+    )
 
 
 def by_budget(code: Code, grant: Grant) -> Failure:

@@ -58,7 +58,7 @@ class DocsIndex:
         """Everything past the first line knows only of the shelves that `scope` may see."""
         shelves = [shelf for shelf in self._shelves if shelf.is_open_to(scope)]
         if not shelves:
-            return Failure(Code.UNAVAILABLE, _NO_SOURCES)
+            return Failure(Code.UNAVAILABLE, _NO_SOURCES, not_configured=True)
         try:
             return await anyio.to_thread.run_sync(
                 self._search, shelves, query, limit, source, abandon_on_cancel=True

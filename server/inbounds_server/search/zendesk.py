@@ -11,6 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel, Field, ValidationError
 
 from inbounds_common.errors import InboundsError
+from inbounds_common.http import retry_after
 from inbounds_common.upstream.faults import SourceError, within
 from inbounds_common.upstream.settings import OAuth
 from inbounds_common.upstream.tokens import Tokens
@@ -115,16 +116,12 @@ class _HelpCenter:
         tried = 0
         while True:
             tried += 1
-            wait, may_pass = 2 ** (tried - 1), True
+            wait, may_pass = 2.0 ** (tried - 1), True
             try:
                 with within(SECONDS_A_PAGE):
                     reply = await self._send("It", "GET", url, {})
                 may_pass = reply.rate_limited or reply.status >= 500
-                wait = (
-                    int(asked)
-                    if re.fullmatch("[0-9]{1,9}", asked := reply.headers.get("retry-after", ""))
-                    else wait
-                )
+                wait = asked if (asked := retry_after(reply.headers)) is not None else wait
                 if reply.status >= 300:
                     raise SourceError(_problem(reply.status), "")
                 return _Articles.model_validate(reply.json())

@@ -6,15 +6,13 @@ import time
 from typing import Any
 
 import anyio
-import anyio.to_thread
-import httpx
+import httpx2
 import jwt
 from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
-from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.tools import Json, Label
 from inbounds_common.errors import InboundsError
-from inbounds_common.tls import system_certificates
+from inbounds_common.http import new_client
 from inbounds_server.core.callers import Caller, Operator, Seat, WorkspaceHost
 from inbounds_server.settings.http import OidcSettings, Url
 from inbounds_server.transport.guards import LACKS_A_SCOPE
@@ -74,16 +72,13 @@ class ProviderKeys:
                 published = await self._fetch()
             self._keys = {key.get("kid"): key for key in published if key.get("use", "sig") == "sig"}
             self._fetched_at = time.monotonic()
-        except (httpx.HTTPError, TimeoutError, ValueError) as error:
-            cause = str(error) if type(error) is ValueError else type(error).__name__
+        except (httpx2.HTTPError, TimeoutError, ValueError, InboundsError) as error:
+            cause = str(error) if type(error) in (ValueError, InboundsError) else type(error).__name__
             log.error("Cannot fetch the keys of %s: %s", self._issuer, cause)
         self._tried_at = time.monotonic()
 
     async def _fetch(self) -> list[Json]:
-        # Loading the certificates is slow, so it is done off the event loop.
-        certificates = await anyio.to_thread.run_sync(system_certificates)
-        remote = not is_loopback(httpx.URL(self._issuer).host)
-        async with httpx.AsyncClient(verify=certificates, trust_env=remote) as http:
+        async with new_client(self._issuer, seconds=5, max_bytes=1_000_000) as http:
             answer = await http.get(f"{self._issuer.rstrip('/')}/.well-known/openid-configuration")
             discovery = _Discovery.model_validate_json(answer.raise_for_status().content)
             if discovery.issuer != self._issuer:

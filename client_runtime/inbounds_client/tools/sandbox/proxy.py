@@ -13,7 +13,7 @@ from urllib.parse import urljoin
 import anyio
 import anyio.to_thread
 import h11
-import httpx
+import httpx2
 from anyio.abc import SocketListener, SocketStream
 
 from inbounds_client.settings.sandbox import NetworkRule
@@ -22,8 +22,8 @@ from inbounds_client.tools.sandbox.results import NetworkDecision
 from inbounds_client.tools.sandbox.routes import Refusal, Route, find_route
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
+from inbounds_common.http import ReplyTooLarge, new_client
 from inbounds_common.settings import reveal
-from inbounds_common.tls import system_certificates
 
 LARGEST_REPLY = 16 * 2**20
 MOST_REDIRECTS = 3
@@ -58,7 +58,7 @@ class Proxy:
         self._workspace = workspace
         self._most_requests = most_requests
         self._scrub = Scrubber(name for rule in rules for name in rule.secret_names)
-        self._client: httpx.AsyncClient | None = None
+        self._client: httpx2.AsyncClient | None = None
         self.decisions: list[NetworkDecision] = []
 
     @property
@@ -118,7 +118,8 @@ class Proxy:
         # On record before it is sent, in case the command ends first.
         self._record(method, route.url, decision="failed", reason="the command ended before the reply")
         if self._client is None:  # not sooner, since loading certificates is slow
-            self._client = await anyio.to_thread.run_sync(_new_client)
+            # A proxy from the environment may only tunnel TLS: in plain HTTP it could read the secrets.
+            self._client = new_client(seconds=HOST_SECONDS, max_bytes=LARGEST_REPLY, proxy_plain_http=False)
         if secrets := route.rule.secret_names:
             try:
                 detail = {"method": method, "rule": route.rule.url, "secrets": secrets}
@@ -126,21 +127,21 @@ class Proxy:
             except InboundsError:
                 return self._fail("it was not sent, since the audit log could not record it")
         try:
-            headers = httpx.Headers([*asked, (b"user-agent", b"inbounds")])
+            headers = httpx2.Headers([*asked, (b"user-agent", b"inbounds")])
             headers.update({name: reveal(value).strip() for name, value in route.rule.headers.items()})
-            # Built apart from the client, which would add the cookies of earlier replies.
-            request = httpx.Request(method, route.url, headers=headers)
+            # Built apart from the client, which would add headers of its own.
+            request = httpx2.Request(method, route.url, headers=headers)
             with anyio.fail_after(HOST_SECONDS):
                 response = await self._client.send(request, stream=True)
                 try:
                     return await self._read(route, response)
                 finally:
                     await response.aclose()
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ValueError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValueError) as error:
             # Only its kind: its text can quote a header.
             return self._fail(f"the host did not answer ({type(error).__name__})")
 
-    async def _read(self, route: Route, response: httpx.Response) -> Reply | str:
+    async def _read(self, route: Route, response: httpx2.Response) -> Reply | str:
         status = response.status_code
         if route.rule.per_workspace and status in (403, 404):
             self._amend(decision="denied", status=status, reason="the host denied a workspace rule")
@@ -151,14 +152,13 @@ class Proxy:
             return urljoin(route.url, response.headers["location"])
         if response.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip", "deflate"):
             return self._fail("the reply has an encoding in which secrets cannot be found")
-        body = bytearray()
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > LARGEST_REPLY:
-                return self._fail(f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
+        try:
+            body = await response.aread()
+        except ReplyTooLarge:
+            return self._fail(f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
         self._amend(decision="allowed", reason="")
         headers = [(n, self._scrub(v)) for n, v in response.headers.raw if n.lower() in REPLY_HEADERS]
-        return Reply(status, headers, await anyio.to_thread.run_sync(self._scrub, bytes(body)))
+        return Reply(status, headers, await anyio.to_thread.run_sync(self._scrub, body))
 
     def _refuse(self, method: str, url: str, reason: str) -> Reply:
         self._record(method, url, decision="refused", reason=reason)
@@ -174,11 +174,6 @@ class Proxy:
 
     def _amend(self, **verdict: object) -> None:
         self.decisions[-1] = self.decisions[-1].model_copy(update=verdict)
-
-
-def _new_client() -> httpx.AsyncClient:
-    """A proxy from the environment only ever tunnels TLS. It could read the secrets in plain HTTP."""
-    return httpx.AsyncClient(verify=system_certificates(), mounts={"http://": None})
 
 
 async def _receive(connection: h11.Connection, stream: SocketStream) -> h11.Request | None:

@@ -35,7 +35,6 @@ class HttpBackend:
         """Raises `SourceError`. Ask `fits_a_path` first."""
         url = fill(revealed(self._settings.url), workspace, values)
         headers = {name: revealed(value) for name, value in self._settings.headers.items()}
-        await self._web.open()
         with within(self._settings.timeout_seconds):
             async with self._shares.setdefault(
                 workspace, anyio.Semaphore(REQUESTS_FOR_ONE, fast_acquire=True)

@@ -91,7 +91,6 @@ class StatusSource:
 
     async def _fetch(self, name: str) -> _Copy:
         """Callers that arrive together share one request. An expired copy is never served."""
-        await self._web.open()
         with within(TIMEOUT):
             async with self._fetching[name]:
                 copy = self._copies.get(name)

@@ -79,6 +79,7 @@ def _output_schema(data: Json, drafts: bool) -> Json:
     error = {
         "code": {"type": "string", "enum": codes},
         "message": _TEXT,
+        "not_configured": {"type": "boolean"},
         **({"problems": _TEXTS} if drafts else {}),
     }
     return {
