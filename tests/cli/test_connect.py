@@ -60,15 +60,29 @@ def test_writing_keeps_a_backup_and_the_other_entries_and_shows_no_key(folder, h
     assert sys.platform == "win32" or {file.stat().st_mode & 0o777 for file in (path, backup)} == {0o600}
 
 
+def test_a_secret_that_only_a_lookup_needs_is_named(tmp_path):
+    folder = make_firm(tmp_path).folder
+    with (folder / "inbounds.toml").open("a") as config:
+        config.write("""
+[[lookups]]
+name = "read_plan"
+description = "Read the plan."
+kind = "sql"
+url = "${BILLING_URL}"
+query = "select workspace_id, plan from plans where workspace_id = :workspace"
+""")
+    assert "needs BILLING_URL" in command(folder, "connect", "cursor", "--seat", "dana").stderr
+
+
 def test_writing_twice_loses_no_backup_and_no_secret_that_the_server_needs(tmp_path):
     folder = make_firm(tmp_path, jobs=SQL_JOBS.replace("sqlite:///jobs.db", "${JOBS_URL}")).folder
     file = tmp_path / "new" / "mcp.json"
     write = ("connect", "cursor", "--seat", "dana", "--write", "--file", file)
     assert "needs JOBS_URL" in command(folder, *write, env={"JOBS_URL": "from-the-shell"}).stderr
     assert "from-the-shell" not in file.read_text()
-    file.write_text(file.read_text().replace('"env": {', '"env": {"JOBS_URL": "typed-in",'))
+    file.write_text(file.read_text().replace('"env": {', '"env": {"JOBS_URL": "typed-in", "TZ": "UTC",'))
     assert "needs JOBS_URL" not in command(folder, *write).stderr
-    assert "typed-in" in file.read_text()
+    assert "typed-in" in file.read_text() and '"TZ": "UTC"' in file.read_text()
     command(folder, *write, "--url", URL)
     assert "typed-in" not in file.read_text()
     assert len(list(file.parent.glob("*.bak"))) == 2

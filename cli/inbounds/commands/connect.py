@@ -65,7 +65,7 @@ def connect(
     target = ConfigFile(path, host.section) if write else None
     earlier = target and target.entries.get(ENTRY_NAME)
     needed = [] if url else secrets_needed(current_config())
-    kept = {name: value for name, value in _env_of(earlier).items() if name in needed}
+    kept = _env_of(earlier)
 
     key_id = None
     with ExitStack() as stack:

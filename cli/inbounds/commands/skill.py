@@ -1,21 +1,17 @@
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import shlex
+import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from inbounds.commands import skill_approval, skill_authoring, skill_sandbox
-from inbounds.options import config_option, current_config, json_option, local_user
+from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
 
 if TYPE_CHECKING:
-    from inbounds.commands.skill_remote import RemotePublishing
     from inbounds_common.contract.skills import Choice
-    from inbounds_common.database import Database
-    from inbounds_server.core.audit_log import Actor
-    from inbounds_server.skills.publishing import Publishing
+
+TIMED_OUT, STOPPED = 124, 125  # as timeout(1) exits
 
 
 def _owner(ctx: click.Context, _: click.Parameter, workspace: str | None) -> str:
@@ -37,57 +33,29 @@ def _name_and_version(ctx: click.Context, _: click.Parameter, text: str) -> tupl
 _workspace_option = click.option(
     "--workspace", "owner", metavar="W", callback=_owner, help="The skill is private to this workspace."
 )
+_paths_argument = click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
+)
 
 
-@contextmanager
-def _registry(command: str) -> Iterator[tuple["Database", "Actor"]]:
-    from inbounds_common.database import NoStore
-    from inbounds_common.settings import Storage
-    from inbounds_server.core.audit_log import Actor
-    from inbounds_server.core.store import open_store
-    from inbounds_server.skills.startup import prepare_registry
-
-    config = current_config()
-    config.require_local(f"skill {command}")
-    with ExitStack() as stack:
-        try:
-            db = open_store(config.storage, create=command not in ("list", "show", "export"))
-        except NoStore:  # reading creates nothing, and the bundled skills are still there to see
-            db = open_store(Storage(path=Path(stack.enter_context(TemporaryDirectory()))))
-        prepare_registry(stack.enter_context(db))
-        yield db, Actor(local_user(), "local")
-
-
-@contextmanager
-def _publishing(command: str) -> Iterator["Publishing | RemotePublishing"]:
-    if server := current_config().server:
-        from inbounds.commands.skill_remote import RemotePublishing
-
-        yield RemotePublishing(server.url)
-    else:
-        from inbounds_server.skills.publishing import Publishing
-
-        with _registry(command) as (db, actor):
-            yield Publishing(db, actor)
-
-
-@click.group(commands=[skill_authoring.new, skill_authoring.check, skill_approval.approve, skill_sandbox.run])
+@click.group
 def skill() -> None:
     """Add, version, check and approve skills."""
 
 
 @skill.command()
-@skill_authoring.paths_argument
+@_paths_argument
 @_workspace_option
 @click.option("--keep-default", is_flag=True, help="Store the version without rolling it out.")
 @json_option
 @config_option
 def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) -> None:
     """Add a skill's folder, a zip, or a tree of many. Exits 1 if any was broken; the others are added."""
+    from inbounds.admin.skills import any_registry, warn_if_unapproved
     from inbounds_server.skills.bundles.importing import Broken, import_skills
 
     report: list[dict[str, Any]] = []
-    with _publishing("add") as publishing:
+    with any_registry(current_config()) as publishing:
         for bundle in import_skills(*paths):
             if isinstance(bundle, Broken):
                 tell(f"Not added: {bundle.origin}: {bundle.cause}")
@@ -101,7 +69,7 @@ def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) 
                 state = "added" if added["new"] else "already stored"
                 click.echo(f"{name}@{number} {state}{'' if added['default'] == number else rollout}")
             if added["default"] == number:
-                skill_approval.warn_if_unapproved(current_config(), added)
+                warn_if_unapproved(current_config(), added)
             for warning in bundle.warnings:
                 tell(f"  Warning for {name}: {warning}")
     if as_json:
@@ -115,16 +83,9 @@ def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) 
 @config_option
 def list_skills(workspace: str | None, as_json: bool) -> None:
     """List skills with their versions and approvals. The JSON has descriptions and history."""
-    with _publishing("list") as publishing:
-        found = [s for s in publishing.overview() if workspace is None or s["workspace"] in (None, workspace)]
-    approvals = skill_approval.approvals_here(current_config())
-    for listed in found:
-        versions = {version["digest"]: version["version"] for version in listed["versions"]}
-        listed["approvals"] = approvals and [
-            {"version": versions[row["digest"]], "workspace": row["workspace"], "by": row["approved_by"]}
-            for row in approvals
-            if row["digest"] in versions and (workspace is None or row["workspace"] in (workspace, "*"))
-        ]
+    from inbounds.admin import skills
+
+    found = skills.list_skills(current_config(), workspace)
     if as_json:
         print_json(found)
     else:
@@ -154,10 +115,12 @@ def _default_of(listed: dict[str, Any]) -> str:
 @config_option
 def default(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
     """Roll out or back, on running servers too. A number holds; `latest` follows what is added."""
+    from inbounds.admin.skills import any_registry, warn_if_unapproved
+
     name, choice = wanted
     if choice is None:
         raise click.UsageError(f"Say which version, as in {name}@2 or {name}@latest.")
-    with _publishing("default") as publishing:
+    with any_registry(current_config()) as publishing:
         chosen = publishing.choose_default(owner, name, choice)
     if as_json:
         print_json(chosen)
@@ -165,7 +128,7 @@ def default(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
         tell(
             f"The default is {name}@{chosen['version']}. Adding a version will {'not ' * chosen['held']}move it."
         )
-    skill_approval.warn_if_unapproved(current_config(), chosen)
+    warn_if_unapproved(current_config(), chosen)
 
 
 @skill.command()
@@ -175,13 +138,13 @@ def default(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
 @config_option
 def withdraw(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
     """Stop serving every version of a skill. They stay stored, and `skill default` brings it back."""
-    from inbounds_server.skills import registry
+    from inbounds.admin.skills import local_registry
 
     name, choice = wanted
     if choice is not None:
         raise click.UsageError("Give the name alone. To leave one version, `skill default` another.")
-    with _registry("withdraw") as (db, actor), db.writing() as tx:
-        registry.withdraw(tx, actor, owner, name)
+    with local_registry(current_config(), "withdraw", create=True) as publishing:
+        publishing.withdraw(owner, name)
     if as_json:
         print_json({"name": name, "workspace": owner or None, "withdrawn": True})
     else:
@@ -198,19 +161,150 @@ def withdraw(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
 @config_option
 def export(wanted: tuple[str, "Choice"], owner: str, output: Path | None, as_json: bool) -> None:
     """Write the zip that OpenAI's and Anthropic's Skills APIs take."""
-    from inbounds_server.skills import registry
-    from inbounds_server.skills.export import to_zip, upload_problems
+    from inbounds.admin.skills import local_registry
 
-    with _registry("export") as (db, actor), db.writing() as tx:
-        version = registry.require(tx, owner, *wanted)
-        files = registry.read(tx, actor, version, version.files, workspace=owner or None)
-    output = output or Path(f"{version.name}-{version.number}.zip")
-    output.write_bytes(to_zip(version.name, files))
-    warnings = upload_problems(version.frontmatter, files)
-    for warning in warnings:
+    with local_registry(current_config(), "export", create=False) as publishing:
+        exported = publishing.export(owner, *wanted, output)
+    for warning in exported["warnings"]:
         tell(f"Warning: {warning}")
     if as_json:
-        about = {"name": version.name, "version": version.number, "digest": version.digest}
-        print_json({**about, "path": str(output), "warnings": warnings})
+        print_json(exported)
     else:
-        click.echo(plain(output))
+        click.echo(plain(exported["path"]))
+
+
+@skill.command()
+@click.argument("name")
+@click.option("--workspace", default="acme", show_default=True, help="The workspace of its eval case.")
+@json_option
+@config_option
+def new(name: str, workspace: str, as_json: bool) -> None:
+    """Write a skill to start from in NAME/, and an eval case for it in cases/."""
+    from inbounds_server.skills.bundles.frontmatter import legal_name
+    from inbounds_server.skills.bundles.starter import write_starter
+
+    if name != (legal := legal_name(name)) or not name:
+        example = legal or "late-refunds"
+        raise click.BadParameter(
+            f"use lowercase letters, digits and hyphens, as in {example}", param_hint="NAME"
+        )
+    skill, case = write_starter(name, workspace)
+    if as_json:
+        print_json({"name": name, "skill": str(skill.parent), "case": str(case)})
+    else:
+        click.echo(f"Wrote {skill} and {case}.")
+        tell(f"Edit both. Then `inbounds skill check {name}`, `skill add {name}` and `eval {case}`.")
+
+
+@skill.command()
+@_paths_argument
+@json_option
+@config_option
+def check(paths: tuple[Path, ...], as_json: bool) -> None:
+    """Lint skills strictly, as their author. It needs no config, and exits 1 on any problem."""
+    from inbounds_server.skills.bundles.importing import Broken, import_skills
+    from inbounds_server.skills.bundles.lint import lint
+
+    report: list[dict[str, Any]] = [
+        {"origin": bundle.origin, "name": None, "digest": None, "problems": [bundle.cause]}
+        if isinstance(bundle, Broken)
+        else {"origin": bundle.origin, "name": bundle.name, "digest": bundle.digest, "problems": lint(bundle)}
+        for bundle in import_skills(*paths)
+    ]
+    if as_json:
+        print_json(report)
+    else:
+        for entry in report:
+            for line in entry["problems"] or ["ok"]:
+                click.echo(plain(f"{entry['origin']}: {line}"))
+    click.get_current_context().exit(any(entry["problems"] for entry in report))
+
+
+@skill.command()
+@click.argument("name", metavar="NAME[@VERSION]")
+@click.option(
+    "--workspace",
+    "workspaces",
+    required=True,
+    multiple=True,
+    help="A workspace whose tickets it may run commands for, or '*' for all. May be repeated.",
+)
+@click.option("--yes", is_flag=True, help="Approve without asking.")
+@click.option("--revoke", is_flag=True, help="Take back the approval of every version instead.")
+@json_option
+@config_option
+def approve(name: str, workspaces: tuple[str, ...], yes: bool, revoke: bool, as_json: bool) -> None:
+    """Let this exact version of a skill run commands, and install its requirements."""
+    import anyio
+
+    from inbounds.admin import skills
+    from inbounds_common.contract.tools import check_label
+
+    def report(workspace: str, facts: dict[str, Any], words: str) -> None:
+        if as_json:
+            print_json({"workspace": workspace, **facts})
+        else:
+            click.echo(plain(f"{words} for {'every workspace' if workspace == '*' else workspace}."))
+
+    def agrees(question: str) -> bool:
+        try:
+            return yes or click.confirm(plain(question), err=True)
+        except click.Abort:
+            return False
+
+    config, wanted = current_config(), [check_label(each) for each in dict.fromkeys(workspaces)]
+    if revoke:
+        name = name.partition("@")[0]
+        for workspace, count in anyio.run(skills.revoke, config, name, wanted).items():
+            report(workspace, {"name": name, "revoked": count}, f"Took back the approval of {name}")
+    else:
+        for workspace, skill in anyio.run(skills.approve, config, name, wanted, agrees).items():
+            facts = skill.model_dump(include={"name", "version", "digest"})
+            report(workspace, facts, f"Approved {skill.name}@{skill.version}")
+
+
+@skill.command()
+@click.argument("name", metavar="NAME[@VERSION]")
+@click.argument("command", nargs=-1, required=True)
+@click.option("--workspace", required=True, help="The workspace in which the skill is approved.")
+@click.option(
+    "--attach",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A file to put in /attachments. May be repeated.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Copy the files left in /work to this folder. None is overwritten.",
+)
+@json_option
+@config_option
+def run(
+    name: str,
+    command: tuple[str, ...],
+    workspace: str,
+    attach: tuple[Path, ...],
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """Run a command, given after `--`, in an approved skill's sandbox, and exit as it does.
+
+    A single argument is a line for bash. Several are a program and its arguments.
+    """
+    import anyio
+
+    from inbounds.admin.skills import run_command
+
+    line = command[0] if len(command) == 1 else shlex.join(command)
+    result = anyio.run(run_command, current_config(), name, workspace, line, attach, out)
+    if as_json:
+        print_json(result.model_dump())
+    else:
+        text = plain(result.output.replace("\r\n", "\n"))
+        click.echo(text, nl=bool(text) and not text.endswith("\n"))
+        for each in result.network:
+            tell(f"{each.decision}: {each.method} {each.url} {each.status or ''} {each.reason}".rstrip())
+    if result.artifacts and not out:
+        tell(f"It left {', '.join(file.name for file in result.artifacts)}. Pass --out DIR to keep them.")
+    sys.exit(result.exit_code if result.exit_code is not None else TIMED_OUT if result.timed_out else STOPPED)

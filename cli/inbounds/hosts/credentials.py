@@ -13,6 +13,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
+from inbounds_server.settings import ServerSettings
 
 
 @contextmanager
@@ -48,6 +49,8 @@ def new_key(
 
 
 def secrets_needed(config: Config) -> list[str]:
-    """The environment variables that serving reads. Those of the docs are read only by `docs sync`."""
-    sections = config.model_dump_json(include={"jobs": True, "status": True, "storage": {"url"}})
+    """The environment variables that the server's sections of the config name."""
+    sections = config.model_dump_json(
+        include=set(ServerSettings.model_fields), exclude={"storage": {"runtime_url"}}
+    )
     return sorted(set(re.findall(r"\$\{(\w+)\}", sections)))

@@ -17,8 +17,8 @@ from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.errors import InboundsError
 from inbounds_common.html.tags import Element, read_tags
 from inbounds_server.skills.bundles import frontmatter
+from inbounds_server.skills.bundles.export import upload_problems
 from inbounds_server.skills.bundles.importing import Bundle
-from inbounds_server.skills.export import upload_problems
 
 MAX_LINES = 500  # the format's own advice
 

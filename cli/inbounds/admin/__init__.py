@@ -1,0 +1,1 @@
+"""Administration that needs both the server's data and the runtime's."""

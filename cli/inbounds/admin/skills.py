@@ -1,0 +1,251 @@
+"""Publishing skills, here or to a remote server, and approving and trying their scripts."""
+
+import os
+import shlex
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import anyio
+from pydantic import BaseModel
+
+from inbounds.api import Runtime, open_runtime
+from inbounds.config import Config
+from inbounds.connection import reach_server
+from inbounds.options import local_user
+from inbounds.output.packets import save_artifacts
+from inbounds.output.terminal import tell
+from inbounds_client.state.ledger import open_ledger
+from inbounds_client.state.ticket import Attachment
+from inbounds_client.tools.operator_api import OperatorApi
+from inbounds_client.tools.sandbox.approvals import Approvals
+from inbounds_client.tools.sandbox.results import CommandResult
+from inbounds_common.contract.grants import EVERY_WORKSPACE, Act
+from inbounds_common.contract.publishing import Rollout, Upload
+from inbounds_common.contract.requirements import requirements_of
+from inbounds_common.contract.skills import Choice, SkillRef
+from inbounds_common.contract.tools import Json
+from inbounds_common.database import NoStore, Row, open_database
+from inbounds_common.errors import InboundsError
+from inbounds_common.settings import Storage
+from inbounds_desk.tickets.workspaces import WorkspaceLookup
+from inbounds_server.core.audit_log import Actor
+from inbounds_server.core.store import open_store
+from inbounds_server.skills.bundles.export import to_zip
+from inbounds_server.skills.bundles.importing import Bundle
+from inbounds_server.skills.publishing import Publishing
+from inbounds_server.skills.startup import prepare_registry
+
+LARGEST_ATTACHMENTS_MB = 200
+
+
+@contextmanager
+def local_registry(config: Config, command: str, *, create: bool) -> Iterator[Publishing]:
+    config.require_local(f"skill {command}")
+    with ExitStack() as stack:
+        try:
+            db = open_store(config.storage, create=create)
+        except NoStore:  # reading creates nothing, and the bundled skills are still there to see
+            db = open_store(Storage(path=Path(stack.enter_context(TemporaryDirectory()))))
+        prepare_registry(stack.enter_context(db))
+        yield Publishing(db, Actor(local_user(), "local"))
+
+
+@contextmanager
+def any_registry(config: Config, *, create: bool = True) -> Iterator["Publishing | RemotePublishing"]:
+    if config.server:
+        yield RemotePublishing(config.server.url)
+    else:
+        with local_registry(config, "", create=create) as publishing:
+            yield publishing
+
+
+class _SkillsApi(OperatorApi):
+    async def send(self, method: str, path: str, message: BaseModel | None) -> Any:
+        self._http.timeout = 120  # a skill may be 16 MiB
+        async with self:
+            return await self._ask(method, f"/skills/{path}", message and message.model_dump(mode="json"))
+
+
+@dataclass(frozen=True)
+class RemotePublishing:
+    """`Publishing`, on the server in `[server]`."""
+
+    url: str
+
+    def add(self, owner: str, bundle: Bundle, keep_default: bool) -> Json:
+        upload = Upload(
+            zip=to_zip(bundle.name, bundle.files), workspace=owner or None, keep_default=keep_default
+        )
+        return dict(self._send("POST", "versions", upload))
+
+    def choose_default(self, owner: str, name: str, choice: Choice) -> Json:
+        rollout = Rollout(name=name, version="latest" if choice is None else choice, workspace=owner or None)
+        return dict(self._send("PUT", "default", rollout))
+
+    def overview(self) -> list[Json]:
+        return list(self._send("GET", "versions"))
+
+    def _send(self, method: str, path: str, message: BaseModel | None = None) -> Any:
+        if not (key := os.environ.get("INBOUNDS_OPERATOR_KEY")):
+            raise InboundsError(
+                "[server] needs a publisher's key in INBOUNDS_OPERATOR_KEY. "
+                "Make one where the server's data is, with `inbounds key create --publisher ci`."
+            )
+        return anyio.run(_SkillsApi(self.url, key).send, method, path, message)
+
+
+def list_skills(config: Config, workspace: str | None) -> list[Json]:
+    """The skills with their history and approvals. With `workspace`, only those that it can use."""
+    with any_registry(config, create=False) as registry:
+        skills = [s for s in registry.overview() if workspace is None or s["workspace"] in (None, workspace)]
+    approvals = _approvals_here(config)
+    for skill in skills:
+        versions = {version["digest"]: version["version"] for version in skill["versions"]}
+        skill["approvals"] = approvals and [
+            {"version": versions[row["digest"]], "workspace": row["workspace"], "by": row["approved_by"]}
+            for row in approvals
+            if row["digest"] in versions
+            and (workspace is None or row["workspace"] in (workspace, EVERY_WORKSPACE))
+        ]
+    return skills
+
+
+def warn_if_unapproved(config: Config, version: Json) -> None:
+    """Warn that a new default version cannot run its scripts, since approvals do not follow the default."""
+    if not version["scripts"]:
+        return
+    rows, owner = _approvals_here(config), version["workspace"]
+    ours = [
+        row
+        for row in rows or ()
+        if row["name"] == version["name"] and row["workspace"] in (owner or row["workspace"], EVERY_WORKSPACE)
+    ]
+    approved = {row["workspace"] for row in ours if row["digest"] == version["digest"]}
+    lacking = sorted({owner or row["workspace"] for row in ours} - approved)
+    if EVERY_WORKSPACE in approved or (approved and not lacking):
+        return
+    name, whom = f"{version['name']}@{version['version']}", f" for {', '.join(lacking)}" if lacking else ""
+    state = "may not be approved" if rows is None else f"are not approved{whom}"
+    options = " ".join(f"--workspace {shlex.quote(each)}" for each in lacking or [owner or "W"])
+    tell(
+        f"Warning: the scripts of {name} {state}. They run only after `inbounds skill approve {name} {options}`."
+    )
+
+
+async def approve(
+    config: Config, name: str, workspaces: list[str], agrees: Callable[[str], bool]
+) -> dict[str, SkillRef]:
+    """Show what the skill would run, ask `agrees`, and approve it. Returns the version for each workspace."""
+    async with open_runtime(config) as runtime:
+        await runtime.shell.require_sandbox()
+        await _warn_of_typos(config, runtime, workspaces)
+        # A workspace's private skill takes the place of its namesake, so each is fetched.
+        fetched = {workspace: await runtime.fetch_skill(name, workspace) for workspace in workspaces}
+        for skill, files in {skill.digest: (skill, files) for skill, files in fetched.values()}.values():
+            _show(runtime, skill, files)
+        whom = (
+            "every workspace, present and future" if EVERY_WORKSPACE in workspaces else ", ".join(workspaces)
+        )
+        if not agrees(f"Let it run commands for {whom}?"):
+            raise InboundsError("Nothing was approved. Answer y, or pass --yes.")
+        for workspace, (skill, files) in fetched.items():
+            await runtime.shell.approve(skill, files, workspace, by=local_user())
+    return {workspace: skill for workspace, (skill, _) in fetched.items()}
+
+
+async def revoke(config: Config, name: str, workspaces: list[str]) -> dict[str, int]:
+    """Take back every version's approval. Returns how many there were in each workspace."""
+    with open_ledger(config.storage) as db:
+        approvals = Approvals(db, config.storage.path)
+        for_all = any(
+            (row["name"], row["workspace"]) == (name, EVERY_WORKSPACE) for row in approvals.listed()
+        )
+        if for_all and EVERY_WORKSPACE not in workspaces:
+            raise InboundsError(
+                f"{name} is approved for every workspace, so nothing was changed. "
+                "Revoke it for '*', then approve it for those that keep it."
+            )
+        revoked = {each: count for each in workspaces if (count := approvals.revoke(name, each))}
+    missed = ", ".join(repr(workspace) for workspace in workspaces if workspace not in revoked)
+    if not revoked:
+        raise InboundsError(f"{name!r} has no approval in {missed}, so nothing was changed.")
+    if missed:
+        tell(f"Warning: {name!r} had no approval in {missed}.")
+    try:  # recorded afterwards, since a server that is down must not keep a skill approved
+        async with reach_server(config) as operator:
+            for workspace, count in revoked.items():
+                detail = {"skill": name, "approvals": count, "by": local_user()}
+                await operator.record(Act(event="sandbox.revoke", workspace=workspace, detail=detail))
+    except InboundsError as error:
+        raise InboundsError(f"{name} is revoked, but the audit log does not say so. {error}") from None
+    return revoked
+
+
+async def run_command(
+    config: Config, name: str, workspace: str, command: str, attach: Sequence[Path], out: Path | None
+) -> CommandResult:
+    """Run one command in the skill's sandbox, outside any task, and save its files in `out`."""
+    if sum(path.stat().st_size for path in attach) > LARGEST_ATTACHMENTS_MB * 2**20:
+        raise InboundsError(f"Attach at most {LARGEST_ATTACHMENTS_MB} MB in all.")
+    attachments = [Attachment(name=path.name, content=path.read_bytes()) for path in attach]
+    task_id = str(uuid.uuid4())
+    async with open_runtime(config) as runtime:
+        shell = runtime.shell
+        skill, _ = await runtime.fetch_skill(name, workspace)
+        try:
+            result = await shell.run(
+                command,
+                skill=skill,
+                workspace=workspace,
+                task_id=task_id,
+                attachments=attachments,
+                seconds=config.sandbox.seconds,
+            )
+            if out:
+                save_artifacts(shell, task_id, [file.name for file in result.artifacts], out)
+            return result
+        finally:
+            shell.discard(task_id)
+
+
+def _approvals_here(config: Config) -> list[Row] | None:
+    """None on a machine, such as CI's, that has neither the server's data nor the runtime's."""
+    try:
+        with open_database(config.storage, "runtime", create=False) as db:
+            return Approvals(db, config.storage.path).listed()
+    except NoStore:
+        return None if config.server else []
+
+
+async def _warn_of_typos(config: Config, runtime: Runtime, workspaces: list[str]) -> None:
+    """A workspace's id is opaque, and no list has them all, so this can only warn."""
+    tasks = await runtime.db.read(lambda tx: tx.all("select distinct workspace from tasks"))
+    known = {
+        *(row["workspace"] or EVERY_WORKSPACE for row in tasks),
+        *WorkspaceLookup(config.tickets).known(),
+        *(await runtime.operator.me()).workspaces,
+        # Approving opens a grant too, which must not make a typo known.
+        *(grant.workspace for grant in await runtime.operator.list_grants() if grant.attempts_used),
+    }
+    for workspace in workspaces:
+        if workspace not in known and workspace != EVERY_WORKSPACE:
+            guesses = "".join(
+                f" Did you mean {each}?" for each in get_close_matches(workspace.lower(), known, 1)
+            )
+            tell(f"Warning: no ticket, grant or lookup here names the workspace {workspace}.{guesses}")
+
+
+def _show(runtime: Runtime, skill: SkillRef, files: dict[str, bytes]) -> None:
+    tell(f"{skill.name}@{skill.version} ({'private' if skill.private else 'shared'}), {skill.digest}")
+    for path, content in sorted(files.items()):
+        tell(f"  {path} ({len(content)} bytes)")
+    tell(f"Installs: {'; '.join(requirements_of(files)) or 'nothing'}")
+    rules = runtime.shell.rules_for(skill)
+    reach = (rule.url + "".join(f" with ${secret}" for secret in rule.secret_names) for rule in rules)
+    tell(f"May fetch: {', '.join(reach) or 'nothing'}")
