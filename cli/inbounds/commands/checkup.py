@@ -21,7 +21,7 @@ from inbounds_common.drafts.review import Reviewer
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
 from inbounds_common.settings import Storage
-from inbounds_desk.helpdesks import trip
+from inbounds_desk.helpdesks import helpdesk
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
@@ -154,7 +154,7 @@ async def _server(it: Checkup) -> list[Finding]:
 
 async def _help_desk(it: Checkup) -> list[Finding]:
     with open_ledger(it.storage_of("runtime")) as db, db.reading() as tx:
-        return trip.check(it.config, tx)
+        return helpdesk.check(it.config, tx)
 
 
 async def _model(it: Checkup) -> list[Finding]:

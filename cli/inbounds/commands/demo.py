@@ -26,9 +26,9 @@ def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: b
 
             serve_sample_desk(config, address, as_json)
         elif helpdesk:
-            from inbounds.commands.trip_story import show_trip
+            from inbounds.demo.helpdesk import show_helpdesk
 
-            anyio.run(show_trip, config, as_json)
+            anyio.run(show_helpdesk, config, as_json)
         else:
             from inbounds.demo.story import tell_story
 

@@ -1,1 +1,1 @@
-"""The round trip with a help desk: its webhooks make tasks, and each ended task posts a private note."""
+"""Help desks: a customer's message makes a task, and the task's result goes back as a private note."""

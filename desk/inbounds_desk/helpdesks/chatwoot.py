@@ -18,8 +18,8 @@ from inbounds_desk.helpdesks.vendor import (
     answer_of,
     check_signature,
 )
+from inbounds_desk.tickets.exports import Voice
 from inbounds_desk.tickets.fields import Fields
-from inbounds_desk.tickets.helpdesks import Voice
 from inbounds_desk.tickets.incoming import BadInput
 
 # A webhook names a message's type, and the API numbers it.

@@ -1,5 +1,6 @@
 """One help desk, as the desk's process holds it. Its credentials go no further than this object."""
 
+import json
 import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,23 +8,40 @@ from dataclasses import replace
 
 import anyio
 from anyio.to_thread import run_sync
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.settings.desk import HelpdeskSettings
+from inbounds_client.tasks import pauses
 from inbounds_common.contract.tools import check_label
+from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.health import Finding
 from inbounds_common.settings import reveal
 from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Web
 from inbounds_desk.arrivals import LOCK, digest_of
-from inbounds_desk.helpdesks import conversations, inbox, messages
+from inbounds_desk.helpdesks import conversations, inbox, messages, outbox
 from inbounds_desk.helpdesks.chatwoot import Chatwoot
+from inbounds_desk.helpdesks.conversations import as_ticket, read_webhook, unanswered
+from inbounds_desk.helpdesks.generic import Generic
+from inbounds_desk.helpdesks.notes import is_ours
 from inbounds_desk.helpdesks.outbox import FETCH_SECONDS, Outbox, pause_after
-from inbounds_desk.helpdesks.plain import Plain
-from inbounds_desk.helpdesks.vendor import LARGEST_REPLY, Conversation, Post, Vendor
+from inbounds_desk.helpdesks.vendor import (
+    LARGEST_REPLY,
+    NOT_THE_CUSTOMERS,
+    BadSignature,
+    Conversation,
+    Ignored,
+    Post,
+    Vendor,
+)
 from inbounds_desk.helpdesks.zendesk import Zendesk
-from inbounds_desk.tickets.incoming import Incoming
+from inbounds_desk.tickets.exports import messages_of
+from inbounds_desk.tickets.fields import Fields, fold
+from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 log = logging.getLogger(__name__)
@@ -32,8 +50,12 @@ POLL_SECONDS = 0.25
 _VENDORS: dict[str, Callable[[HelpdeskSettings, str, Web], Vendor]] = {
     "zendesk": Zendesk,
     "chatwoot": Chatwoot,
-    "webhook": Plain,
+    "webhook": Generic,
 }
+_PRIVACY_FLAGS = ("public", "is_public", "private", "is_private", "comment", "comments")
+_NO_FLAG = "Zendesk's webhook did not say whether this text is public. It may be an internal note."
+_STAFF = ("agent", "admin", "administrator", "staff", "support", "bot", "system", "outgoing")
+PATHS = {"webhook": "/webhooks/tickets", "zendesk": "/webhooks/zendesk", "chatwoot": "/webhooks/chatwoot"}
 
 
 def open_vendor(settings: HelpdeskSettings, config: RuntimeSettings, web: Web) -> Vendor:
@@ -150,3 +172,123 @@ async def _repeat(step: Callable[[], Awaitable[bool]], stop: anyio.Event) -> Non
             log.exception("The help desk's work failed")
         with anyio.move_on_after(pause):
             await stop.wait()
+
+
+async def receive(helpdesk: Helpdesk, request: Request) -> Response:
+    """What is ignored gets a 200 too, since errors make a help desk switch its webhook off."""
+    body = await request.body()
+    try:
+        helpdesk.vendor.verify(request.headers, body)
+        heard = await run_sync(_hear, helpdesk, body, request.headers.get("webhook-id"))
+        if isinstance(heard, Ignored):
+            return JSONResponse({"status": "ignored", "why": heard.why})
+        if isinstance(heard, Conversation):
+            ticket = f"{helpdesk.settings.kind}:{heard.ticket}"
+            await helpdesk.db.write(lambda tx: inbox.add(tx, ticket), inbox.LOCK)
+            return JSONResponse({"status": "received"})
+        arrival = await helpdesk.db.write(
+            lambda tx: messages.take_in(tx, heard, helpdesk.setup, helpdesk.settings), LOCK
+        )
+    except BadSignature as error:
+        return JSONResponse({"error": str(error)}, 401)
+    except BadInput as error:
+        log.warning("A webhook was refused. %s", error)
+        return JSONResponse({"error": str(error)}, 422)
+    except StoreError as error:
+        log.error("A webhook could not be stored. %s", error)
+        return JSONResponse({"error": "It was not stored. Send it again."}, 503, {"Retry-After": "10"})
+    return JSONResponse({"task_id": arrival.task.name, "status": arrival.task.status})
+
+
+def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Conversation | messages.Message:
+    """Blocks. A conversation is one to fetch."""
+    try:
+        event = Fields(json.loads(body))
+    except (ValueError, RecursionError):
+        event = Fields(None)  # the readers say what is wrong with it
+    heard = helpdesk.vendor.hear(event)
+    if isinstance(heard, Conversation) and not helpdesk.settings.url:
+        if not (new := unanswered(heard)):
+            return NOT_THE_CUSTOMERS
+        files = [(name, None) for post in new for name, _ in post.files]
+        return helpdesk.message_in(heard, new, as_ticket(heard, new, files, None))
+    if heard is not None:
+        return heard
+    record = next((inner for name in ("ticket", "detail", "data") if (inner := event.child(name)).raw), event)
+    if not (_is_the_customers(event) and _is_the_customers(record)):
+        return NOT_THE_CUSTOMERS
+    incoming = read_webhook(body, ReadOptions(workspace_column=helpdesk.workspace_column))
+    if incoming.ticket.automatic or is_ours(incoming.ticket.body):
+        return NOT_THE_CUSTOMERS
+    kind = helpdesk.settings.kind
+    if kind == "zendesk" and not record.has(*_PRIVACY_FLAGS):
+        incoming = _warned(incoming, _NO_FLAG)
+    # A redelivery is known by what is signed: its body and, in Standard Webhooks, its id.
+    digests = [
+        digest_of(kind, body),
+        *([digest_of(kind, delivery)] if delivery and kind == "webhook" else []),
+    ]
+    reference = incoming.ticket.reference
+    ticket = None if reference == incoming.origin else reference
+    return messages.Message(incoming, helpdesk.candidates(incoming), ticket, digests)
+
+
+def _is_the_customers(record: Fields) -> bool:
+    """Whether the newest message is. The readers would go back to the last one that the customer wrote."""
+    role = record.child("author").text("role", "type") or record.text("author_role", "message_type")
+    if fold(role) in _STAFF or record.flag("staff", "is_staff") or record.flag("automatic"):
+        return False
+    return all(message.voice == "Customer" for message in messages_of(record, None)[-1:])
+
+
+def _warned(incoming: Incoming, warning: str) -> Incoming:
+    warnings = (*incoming.ticket.warnings, warning)
+    return replace(incoming, ticket=incoming.ticket.model_copy(update={"warnings": warnings}))
+
+
+class RoundTrip:
+    def __init__(self, runtime: Runtime, desk_url: str) -> None:
+        self._desk_url = desk_url
+        self._helpdesks = {one.kind: Helpdesk(one, runtime) for one in _configured(runtime.settings)}
+
+    async def run(self, stop: anyio.Event) -> None:
+        async with anyio.create_task_group() as group:
+            for helpdesk in self._helpdesks.values():
+                group.start_soon(helpdesk.run, self._desk_url, stop)
+
+    async def receive(self, kind: str, request: Request) -> Response:
+        if kind not in self._helpdesks:
+            why = f'This desk takes no such webhooks. Set kind = "{kind}" and secret in [helpdesk].'
+            return JSONResponse({"error": why}, 404)
+        return await receive(self._helpdesks[kind], request)
+
+
+def check(config: RuntimeSettings, tx: Transaction | None) -> list[Finding]:
+    """For `doctor`. `tx` is None if there is no store yet."""
+    if not (configured := _configured(config)):
+        return []
+    found = []
+    for settings in configured:
+        try:
+            open_vendor(settings, config, Web(0))
+        except InboundsError as error:
+            found.append(Finding("help desk", "fault", str(error), "Mend it where the desk runs."))
+    if tx is not None:
+        remedy = "`inbounds notes` lists them."
+        if why := pauses.why(tx, "notes"):
+            found.append(Finding("help desk", "fault", why, "Mend the cause, then: inbounds notes --retry"))
+        if notes := outbox.undelivered(tx):
+            cause = notes[-1].problem or "No desk is posting them."
+            found.append(Finding("help desk", "fault", f"Notes not delivered: {len(notes)}. {cause}", remedy))
+        if tickets := inbox.stuck(tx):
+            detail = f"Tickets not fetched: {len(tickets)}. {tickets[-1].problem}"
+            found.append(Finding("help desk", "fault", detail, remedy))
+    paths = " and ".join(PATHS[settings.kind] for settings in configured)
+    return found or [Finding("help desk", "ok", f"The desk takes webhooks at {paths}. No note is overdue.")]
+
+
+def _configured(config: RuntimeSettings) -> list[HelpdeskSettings]:
+    found = [config.helpdesk] if config.helpdesk else []
+    if config.desk.zendesk_secret and not any(settings.kind == "zendesk" for settings in found):
+        found.append(HelpdeskSettings(kind="zendesk", burst_seconds=0))
+    return found

@@ -10,8 +10,7 @@ from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import enqueue as queueing
 from inbounds_common.database import Transaction
 from inbounds_desk.arrivals import LOCK, Arrival, digest_of
-from inbounds_desk.tickets.attachments import MAX_ATTACHMENTS, name_safely
-from inbounds_desk.tickets.incoming import Incoming
+from inbounds_desk.tickets.incoming import MAX_ATTACHMENTS, Incoming, name_safely
 
 DAY = 24 * 3600
 LONGEST_BURST = 6  # times `burst_seconds`, so that a customer who keeps writing is still answered

@@ -9,8 +9,8 @@ from typing import Protocol
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import retry_after
 from inbounds_common.upstream.web import Reply
+from inbounds_desk.tickets.exports import Voice
 from inbounds_desk.tickets.fields import Fields
-from inbounds_desk.tickets.helpdesks import Voice
 
 FRESH_SECONDS = 300
 LARGEST_REPLY = 20_000_000

@@ -20,8 +20,8 @@ from inbounds_desk.helpdesks.vendor import (
     answer_of,
     check_signature,
 )
+from inbounds_desk.tickets.exports import Voice
 from inbounds_desk.tickets.fields import REFERENCE, Fields
-from inbounds_desk.tickets.helpdesks import Voice
 from inbounds_desk.tickets.incoming import BadInput
 
 _MACHINE_MADE = 4  # one of a comment's flags

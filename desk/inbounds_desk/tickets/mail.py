@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from email import errors
 
 from inbounds_common.text import one_line
-from inbounds_desk.tickets.attachments import name_safely
-from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions
+from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, name_safely
 from inbounds_desk.tickets.mailbox import (
     looks_like_mail,
     part_typed_lines,
     refuse_a_second_mail,
     tidy,
 )
-from inbounds_desk.tickets.markup import as_text, html_to_text
 from inbounds_desk.tickets.mime import Mime, Part, unflowed
 from inbounds_desk.tickets.quotes import is_forward, is_reply, split_history
-from inbounds_desk.tickets.text import make_ticket, paragraphs, sender_of
+from inbounds_desk.tickets.text import as_text, html_to_text, make_ticket, paragraphs, sender_of
 
 _WORD = re.compile(r"[^\W\u3000-\u9fff]+|\w")  # Chinese has no spaces, so each sign counts
 _SIGNED = ("application/pkcs7-mime", "application/x-pkcs7-mime")

@@ -1,4 +1,4 @@
-"""A mail's bytes as a tree of parts, within limits, and each part's bytes as text."""
+"""A mail's bytes as a tree of parts, within limits. Outlook's `.msg` is first written again as a mail."""
 
 import email
 import itertools
@@ -10,10 +10,12 @@ from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import EmailMessage
 from functools import cache
+from io import BytesIO
 from typing import Any, cast
 
 import webencodings
 
+from inbounds_common.text import one_line
 from inbounds_desk.tickets.incoming import BadInput
 from inbounds_desk.tickets.text import check_length, decode, encoding_called
 
@@ -27,6 +29,8 @@ _UNDECODED = (
     "Some of its bytes are not text in its character set, and are shown as \ufffd. "
     "If the mail names none, give one with --encoding."
 )
+_KEPT_HEADERS = ("message-id", "in-reply-to", "reply-to", "auto-submitted", "return-path", "x-autoreply")
+_AUTOMATIC = re.compile(r"REPORT\.|IPM\.Note\.Rules\.", re.IGNORECASE)  # bounces, and out-of-office replies
 
 
 class Part(EmailMessage):
@@ -144,3 +148,39 @@ def unflowed(text: str, delete_space: bool) -> Iterator[str]:
 def _check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise BadInput(f"The mail's parts are nested over {MAX_DEPTH} deep.")
+
+
+def as_mail(content: bytes) -> tuple[bytes, list[str]]:
+    """The mail, and what was left out of it."""
+    from oxmsg import Message
+
+    try:
+        saved = Message.load(BytesIO(content))
+        headers = {name.lower(): value for name, value in saved.message_headers.items()}
+        headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
+        headers |= {"from": saved.sender or "", "subject": saved.subject}
+        if _AUTOMATIC.match(saved.message_class):
+            headers["auto-submitted"] = "auto-replied"
+        plain, html = saved.body, saved.html_body
+        files = [(file.file_name, file.file_bytes) for file in saved.attachments]
+        mail = EmailMessage()
+        for name, value in headers.items():
+            mail[name] = one_line(str(value)[:1000])
+    except Exception:  # the library has no error of its own for a file that it cannot read
+        raise BadInput(
+            "It is an older Office file, or a damaged Outlook one. Save it as .xlsx or .eml."
+        ) from None
+    mail.set_content(plain or "", cte="base64")
+    if html:
+        mail.add_alternative(html, subtype="html", cte="base64")
+    for file_name, data in files:
+        if data is not None:
+            mail.add_attachment(
+                data, "application", "octet-stream", filename=one_line((file_name or "attachment")[-200:])
+            )
+    warnings = (
+        [] if plain or html else ["Outlook saved it with no text, or with rich text only, which is not read."]
+    )
+    if any(data is None for _, data in files):
+        warnings.append("An Outlook item or a linked file is attached to it, and was not read.")
+    return mail.as_bytes(), warnings

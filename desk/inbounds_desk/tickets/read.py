@@ -9,16 +9,13 @@ from pathlib import Path, PurePath
 from inbounds_common.text import one_line
 from inbounds_desk.tickets import fields
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one
-from inbounds_desk.tickets.json_files import looks_like_json, read_json
 from inbounds_desk.tickets.mail import read_mail
 from inbounds_desk.tickets.mailbox import looks_like_mail, refuse_pasted_mails, split_mailbox
-from inbounds_desk.tickets.markup import as_text
-from inbounds_desk.tickets.outlook import as_mail
+from inbounds_desk.tickets.mime import as_mail
 from inbounds_desk.tickets.quotes import split_history
-from inbounds_desk.tickets.records import check_is_ticket, read_records
-from inbounds_desk.tickets.tables import Table, find_table
-from inbounds_desk.tickets.text import clean, decode, make_ticket
-from inbounds_desk.tickets.workbooks import sheets_of
+from inbounds_desk.tickets.records import check_is_ticket, looks_like_json, read_json, read_records
+from inbounds_desk.tickets.tables import Table, find_table, sheets_of
+from inbounds_desk.tickets.text import as_text, clean, decode, make_ticket
 
 __all__ = ["MAX_BYTES", "Incoming", "ReadOptions", "Unreadable", "parse_tickets", "read_tickets"]
 

@@ -1,15 +1,17 @@
-"""Text that is safe to store, and the last step of every reader."""
+"""A ticket's text: decoding it, reading its HTML, cleaning it and restoring its links."""
 
 import codecs
 import re
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 import webencodings
 
 from inbounds_client.state.ticket import Attachment, Ticket
+from inbounds_common.errors import InboundsError
+from inbounds_common.html import text as html_text
 from inbounds_common.text import one_line
 from inbounds_desk.tickets.incoming import BadInput
-from inbounds_desk.tickets.links import restore_links
 
 MAX_CHARACTERS = 1_000_000
 
@@ -23,6 +25,20 @@ _AUTOMATIC_SUBJECT = re.compile(
     r"|respuesta automática|автоматический ответ|не удается доставить|自动回复|自动答复) ?[:：]",
     re.IGNORECASE,
 )
+_OPENING = re.compile(
+    r"\s*+(?><\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(!doctype html|html|head|meta|body|div|p)[\s>]",
+    re.IGNORECASE | re.DOTALL,
+)
+_FOLDED = re.compile(r"<https?://[^<>\s]++(?:[ \t]*+\n[^<>\s]++){1,20}>")  # RFC 3986, appendix C
+_LINK = re.compile(r"""https?://[^\s<>"]*[^\s<>".,;:!?)\]]""")
+_BROKEN_AT_HYPHEN = re.compile(r"(?<![^\s<(])(https?://\S*+)(?<=-)\n(?=\w)")
+_TARGET = re.compile(r"[?&](?:url|u|q|a|target|redirect)=(https?(?:%3A|%253A|-3A)[^&#]*)", re.IGNORECASE)
+_FILTER = re.compile(
+    r"https://([\w-]+\.safelinks\.protection\.outlook\.com|urldefense(\.proofpoint)?\.com"
+    r"|www\.google\.com/url|linkprotect\.cudasvc\.com)[/?]"
+)
+_PROOFPOINT_3 = re.compile(r"https://urldefense\.com/v3/__(http.+?)__;")
+_MAX_WRAPPERS = 3
 
 
 def encoding_called(label: str | None) -> webencodings.Encoding | None:
@@ -106,3 +122,43 @@ def make_ticket(
         warnings=tuple(dict.fromkeys(map(one_line, warnings))),
         automatic=automatic or bool(_AUTOMATIC_SUBJECT.match(subject)),
     )
+
+
+def is_html(text: str) -> bool:
+    """Only text that is wrapped in tags. A customer who mentions `<div>` means it literally."""
+    return bool(_OPENING.match(text)) and text.rstrip().endswith(">")
+
+
+def html_to_text(html: str, warnings: list[str]) -> str:
+    hidden: list[str] = []
+    try:
+        text = html_text.html_to_text(html, hidden)
+    except InboundsError as error:
+        raise BadInput(str(error)) from None
+    if any(character.isalnum() for part in hidden for character in part):
+        warnings.append("Text that its HTML hides from a reader was left out.")
+    return text
+
+
+def as_text(text: str, warnings: list[str]) -> str:
+    return html_to_text(text, warnings) if is_html(text) else text
+
+
+def restore_links(text: str) -> str:
+    """A link to a job often holds the only copy of its id."""
+    text = _FOLDED.sub(lambda link: "".join(link[0].split()), text)
+    return _LINK.sub(lambda link: _unwrapped(link[0]), _BROKEN_AT_HYPHEN.sub(r"\1", text))
+
+
+def _unwrapped(link: str) -> str:
+    """A known filter's address is replaced. Any other may be the customer's own, so it stays."""
+    for _ in range(_MAX_WRAPPERS):
+        if inner := _PROOFPOINT_3.match(link):
+            link = inner[1]
+        elif inner := _TARGET.search(link):
+            is_dashed = "-3A" in inner[1][:8].upper()  # Proofpoint's second version
+            target = unquote(inner[1].replace("-", "%").replace("_", "/") if is_dashed else inner[1])
+            if not _FILTER.match(link):
+                return f"{link} (leads to {target})"
+            link = target
+    return link

@@ -22,7 +22,7 @@ from inbounds_common import metrics
 from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.serving import web_server
-from inbounds_desk.helpdesks.trip import PATHS
+from inbounds_desk.helpdesks.helpdesk import PATHS
 from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
 from inbounds_desk.web.pages import new, queue, seat, sign_in, task
 from inbounds_desk.web.rendering import render

@@ -7,7 +7,7 @@ from inbounds_client.state import ledger
 from inbounds_client.tasks import enqueue as queueing
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_desk.helpdesks import messages
-from inbounds_desk.helpdesks.plain import Plain
+from inbounds_desk.helpdesks.generic import Generic
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, WHSEC, Chatwoot, Glue, Zendesk
 from tests.desk.web.support import SECRET, Person, signed
 from tests.support.cli import invoke
@@ -29,7 +29,7 @@ def settled(desk):
 
 
 def test_the_signature_is_the_specifications():
-    plain = Plain(HelpdeskSettings(kind="webhook", secret=WHSEC), WHSEC, None)
+    plain = Generic(HelpdeskSettings(kind="webhook", secret=WHSEC), WHSEC, None)
     signature = plain._sign("msg_p5jXN8AQM9LWM0D4loKWxJek", "1614265330", b'{"test": 2432232314}')
     assert signature == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 

@@ -1,4 +1,4 @@
-from inbounds_desk.tickets import workbooks
+from inbounds_desk.tickets import tables
 from tests.support.ticket_files import only, outlook_message, parse, refusal, workbook
 
 ROWS = [
@@ -26,9 +26,9 @@ def test_an_id_too_long_for_excel_binds_nobody():
 
 
 def test_a_workbook_that_is_larger_than_it_looks_is_refused(monkeypatch):
-    monkeypatch.setattr(workbooks, "MAX_CELLS", 1000)
+    monkeypatch.setattr(tables, "MAX_CELLS", 1000)
     assert "1,000 cells" in refusal("a.xlsx", workbook(A=[{"XFD": "far"}]))
-    monkeypatch.setattr(workbooks, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(tables, "MAX_UNPACKED", 1000)
     assert "unpacks to over" in refusal("a.xlsx", workbook(A=ROWS))
 
 

@@ -16,7 +16,7 @@ from inbounds_desk.helpdesks.vendor import Refused, answer_of, check_signature
 from inbounds_desk.tickets.fields import Fields
 
 
-class Plain:
+class Generic:
     def __init__(self, settings: HelpdeskSettings, secret: str, web: Web) -> None:
         self._notes_url, self._web = reveal(settings.notes_url or ""), web
         self._key = b""

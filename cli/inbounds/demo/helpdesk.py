@@ -21,7 +21,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, url_of, web_server
 from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Web
-from inbounds_desk.helpdesks.plain import Plain
+from inbounds_desk.helpdesks.generic import Generic
 from inbounds_desk.tickets.read import ReadOptions, Unreadable, read_tickets
 from inbounds_desk.web.app import serve_desk
 from inbounds_desk.web.context import Desk
@@ -40,7 +40,7 @@ def _messages(firm: Path) -> dict[str, str]:
     }
 
 
-async def show_trip(path: Path, as_json: bool) -> None:
+async def show_helpdesk(path: Path, as_json: bool) -> None:
     narrator = stderr if as_json else stdout
     deliver, notes = anyio.create_memory_object_stream[dict[str, object]](math.inf)
     secret, web, stop = (
@@ -58,7 +58,7 @@ async def show_trip(path: Path, as_json: bool) -> None:
         settings = HelpdeskSettings(kind="webhook", secret=secret, notes_url=url_of(theirs), burst_seconds=0)
         tickets = TicketSettings(organizations={_TICKET["organization_id"]: "acme"})
         config = load_config(path).model_copy(update={"helpdesk": settings, "tickets": tickets})
-        glue = Plain(settings, secret, web)
+        glue = Generic(settings, secret, web)
         helpdesk = web_server(Starlette(routes=[Route("/", take_note, methods=["POST"])]), grace_seconds=1)
         async with open_runtime(config) as runtime, anyio.create_task_group() as group:
             group.start_soon(helpdesk.serve, [theirs])
