@@ -22,7 +22,7 @@ AGENTS = {
     "LangGraph": "benchmarks.peers.langgraph_agent",
     "pydantic-ai with DBOS": "benchmarks.peers.dbos_agent",
 }
-PROCESSES = forking(*AGENTS.values(), "inbounds_server.transport.listening")
+PROCESSES = forking(*AGENTS.values(), "inbounds_server.transport.serve")
 MOST_RESTARTS, DEADLINE_SECONDS = 20, 5
 
 

@@ -41,7 +41,6 @@ FILES = [
         for name in (
             "gate",
             "visibility",
-            "kept",
             "locks",
             "callers",
             "keys",

@@ -26,7 +26,7 @@ from benchmarks.replicas import command_of, older_checkout
 from benchmarks.search_quality import BY_MEANING
 from inbounds.config import load_config
 from inbounds_common.database import open_database
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.search.embeddings import Encoder
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.shelves import shelves_of

@@ -15,7 +15,7 @@ async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
     key = os.environ.get("INBOUNDS_OPERATOR_KEY")
     with ExitStack() as stack:
         if config.server is None:
-            from inbounds_server.transport.listening import local_server
+            from inbounds_server.transport.serve import local_server
 
             local = stack.enter_context(local_server(config, local_user()))
             url, key = local.url, key or local.operator_key

@@ -9,10 +9,9 @@ from inbounds_common.database import Database
 from inbounds_common.drafts.review import Reviewer
 from inbounds_common.errors import InboundsError
 from inbounds_server.audit.sealing import sealing
-from inbounds_server.core.gate import Gate
+from inbounds_server.core.gate import Gate, Tool
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
-from inbounds_server.core.tool import Tool
 from inbounds_server.review import review_draft
 from inbounds_server.search.index import open_docs
 from inbounds_server.settings import ServerSettings

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from inbounds_server.core.tool import Tool
+from inbounds_server.core.gate import Tool
 from inbounds_server.search.index import DocsIndex, SearchDocs, docs_tool
 from inbounds_server.sources.jobs.source import JobSource
 from inbounds_server.sources.jobs.tool import ReadJobStatus, jobs_tool

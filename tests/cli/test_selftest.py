@@ -190,7 +190,7 @@ def lists_all(tx, owner, defaults=registry.defaults_for):
     return defaults(tx, tx.one("select max(owner) as owner from skill_versions")["owner"])
 
 
-def pools_evidence(tx, grant, grounds_of=gate.kept.grounds_of):
+def pools_evidence(tx, grant, grounds_of=gate.grants.grounds_of):
     first = tx.one("select grant_id from kept_calls order by number limit 1")
     return grounds_of(tx, replace(grant, id=first["grant_id"]))
 

@@ -12,7 +12,7 @@ from inbounds_client.runtime import turn as consulting
 from inbounds_client.runtime.task import Task
 from inbounds_client.state import ledger
 from inbounds_common.contract import budget as rules
-from inbounds_server.core import gate, grants, kept, keys, visibility
+from inbounds_server.core import gate, grants, keys, visibility
 from inbounds_server.core import operator as operating
 from tests.guarantees.simulation.schedule import play
 
@@ -34,7 +34,7 @@ BUGS = {
     "an expired key works": (keys._has_ended, 'tx.now() >= key["expires_at"]', "False"),
     "a sixth draft is taken": (rules.admit_draft, "submitted >=", "submitted >"),
     "a stopped grant takes a draft": (rules.admit_draft, "_refusal(budget) or", ""),
-    "a draft may cite any grant's results": (kept.calls_of, "grant_id = ?", "? is not null"),
+    "a draft may cite any grant's results": (grants.calls_of, "grant_id = ?", "? is not null"),
     "a withheld result is evidence": (gate._keep, "result.ok and", ""),
     "the debit is not stored": (grants.save, "budget.used,", "grant.budget.used,"),
     "an id crosses workspaces": (

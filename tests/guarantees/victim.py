@@ -15,7 +15,7 @@ from contextlib import contextmanager
 
 import anyio
 
-import inbounds_server.transport.listening  # noqa: F401
+import inbounds_server.transport.serve  # noqa: F401
 from inbounds.api import InboundsError, ScriptedModel, call, open_runtime
 from inbounds_common.database.sqlite import Sqlite
 from tests.support.runtime import DRAFT, READ_JOB

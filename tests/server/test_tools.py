@@ -4,7 +4,7 @@ import pytest
 
 from inbounds_common.contract.tools import Code, Failure
 from inbounds_server.core import refusals
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.search.index import SearchDocs
 from inbounds_server.sources.jobs.tool import ReadJobStatus
 from inbounds_server.sources.status.tool import ReadServiceStatus

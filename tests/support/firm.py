@@ -15,7 +15,7 @@ from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
 from inbounds_server.search.sync import sync_docs
-from inbounds_server.transport.listening import local_server
+from inbounds_server.transport.serve import local_server
 
 SQL_JOBS = """
 [jobs]

@@ -10,10 +10,9 @@ from inbounds_server.audit.sealing import catch_up
 from inbounds_server.core import grants, keys, refusals
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Caller
-from inbounds_server.core.gate import Gate
+from inbounds_server.core.gate import Gate, Tool
 from inbounds_server.core.operator import Operating
 from inbounds_server.core.store import open_store
-from inbounds_server.core.tool import Tool
 from inbounds_server.settings import ServerSettings
 from inbounds_server.sources.jobs.tool import ReadJobStatus
 

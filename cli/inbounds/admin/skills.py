@@ -26,9 +26,7 @@ from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_client.tools.sandbox.approvals import Approvals
 from inbounds_client.tools.sandbox.results import CommandResult
 from inbounds_common.contract.grants import EVERY_WORKSPACE, Act
-from inbounds_common.contract.publishing import Rollout, Upload
-from inbounds_common.contract.requirements import requirements_of
-from inbounds_common.contract.skills import Choice, SkillRef
+from inbounds_common.contract.skills import Choice, Rollout, SkillRef, Upload, requirements_of
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import NoStore, Row, open_database
 from inbounds_common.errors import InboundsError

@@ -105,7 +105,7 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
 
     Each result that is still held is checked against its digest in the log. Exits 1 if one differs.
     """
-    from inbounds.commands.who_read import in_words, who_read
+    from inbounds.admin.reads import in_words, who_read
     from inbounds_server.audit.query import Filter
 
     with _store() as db:
@@ -149,7 +149,7 @@ def _cells(row: "Json") -> list[object]:
 @config_option
 def export(after: int | None) -> None:
     """Write the log to stdout as JSON Lines."""
-    from inbounds_server.audit.files import export_line
+    from inbounds_server.audit.export import export_line
     from inbounds_server.audit.query import all_rows
 
     with _store() as db:
@@ -162,7 +162,7 @@ def export(after: int | None) -> None:
 @config_option
 def checkpoint() -> None:
     """Print the head of the chain. Keep it where the server's operators cannot write."""
-    from inbounds_server.audit.files import take_checkpoint
+    from inbounds_server.audit.export import take_checkpoint
 
     with _store() as db:
         print_json(take_checkpoint(db))
@@ -177,15 +177,13 @@ def checkpoint() -> None:
 @config_option
 def verify(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool) -> None:
     """Check the chain and replay the budget rules. Exits 1 and names the first bad row if they fail."""
-    from inbounds_server.audit import files
     from inbounds_server.audit import query as reading
+    from inbounds_server.audit.export import read_checkpoints, read_export
     from inbounds_server.audit.verify import verify as verify_rows
 
-    checkpoints = [checkpoint for file in kept for checkpoint in files.read_checkpoints(file)]
+    checkpoints = [checkpoint for file in kept for checkpoint in read_checkpoints(file)]
     with ExitStack() as stack:
-        rows = (
-            files.read_export(export_file) if export_file else reading.all_rows(stack.enter_context(_store()))
-        )
+        rows = read_export(export_file) if export_file else reading.all_rows(stack.enter_context(_store()))
         verdict = verify_rows(_with_progress(rows), checkpoints)
     if as_json:
         first_bad_row = verdict.problems[0].row if verdict.problems else None

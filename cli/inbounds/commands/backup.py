@@ -15,7 +15,7 @@ def backup(target: Path, as_json: bool) -> None:
 
     The copy is verified, and holds an audit checkpoint. It also holds customers' data, out of reach of `purge`.
     """
-    from inbounds.commands.archives import back_up
+    from inbounds.admin.backup import back_up
 
     path, manifest = back_up(current_config().storage, target)
     if as_json:
@@ -38,7 +38,7 @@ def restore(source: Path, as_json: bool) -> None:
     Its open grants are closed, its unfinished tasks are handed off, and no task number is given out again.
     The files that it replaces are moved aside, not deleted.
     """
-    from inbounds.commands.archives import restore_from
+    from inbounds.admin.backup import restore_from
 
     done = restore_from(current_config().storage, source, local_user())
     if as_json:

@@ -127,7 +127,7 @@ def search(
     from inbounds.output.terminal import plain, print_json, stdout
     from inbounds_common.contract.tools import Audience, Failure
     from inbounds_common.errors import InboundsError
-    from inbounds_server.core.scope import Scope
+    from inbounds_server.core.visibility import Scope
     from inbounds_server.search.index import DocsIndex, SearchDocs
 
     call = SearchDocs(query=" ".join(query), limit=limit, source=source)

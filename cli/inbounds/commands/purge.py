@@ -12,7 +12,7 @@ from inbounds.options import config_option, current_config, json_option, local_u
 from inbounds.output.terminal import plain, print_json, tell
 
 if TYPE_CHECKING:
-    from inbounds.commands.erasing import Removed
+    from inbounds.admin.purge import Removed
     from inbounds_common.database.sqlite import Sqlite
 
 QUICK_TO_REWRITE = 100 * 2**20  # bytes
@@ -42,8 +42,8 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
     With --workspace alone, its private skills and indexed private pages go too.
     The audit log keeps who did what and when, and still verifies.
     """
-    from inbounds.commands.archives import REPLACED, UNFINISHED
-    from inbounds.commands.erasing import Erasing
+    from inbounds.admin.backup import REPLACED, UNFINISHED
+    from inbounds.admin.purge import Erasing
     from inbounds_common.contract.tools import check_label
     from inbounds_common.database.sqlite import Sqlite
     from inbounds_server.core.audit_log import Actor

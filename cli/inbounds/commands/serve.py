@@ -54,7 +54,7 @@ def _serve(path: Path, listener: socket.socket | None) -> None:
         config = _server_config(path)
 
         from inbounds_server.telemetry import exporting_traces, log_as_json
-        from inbounds_server.transport.stdio import serve_stdio
+        from inbounds_server.transport.serve import serve_stdio
 
         gc.freeze()
         gc.set_threshold(10_000)  # at the default, calls in flight are scanned again and again
@@ -67,7 +67,7 @@ def _serve(path: Path, listener: socket.socket | None) -> None:
             anyio.run(serve_stdio, config, os.environ["INBOUNDS_TOKEN"].strip())
         else:
             from inbounds_common import metrics
-            from inbounds_server.transport.listening import serve_http
+            from inbounds_server.transport.serve import serve_http
 
             metrics.start()
             anyio.run(serve_http, config, listener)
@@ -89,7 +89,7 @@ def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:
     from inbounds_server.service import open_service
     from inbounds_server.telemetry import log_as_json
     from inbounds_server.transport.identity import authenticator_for
-    from inbounds_server.transport.workers import run_workers
+    from inbounds_server.transport.serve import run_workers
 
     async def try_once() -> None:
         """So that a fault in the config or the store is one message, and not a traceback from each worker."""

@@ -16,7 +16,7 @@ from inbounds.selftest.deployment import Deployment, Doubted, Failed, Job, NotRu
 from inbounds.selftest.local import open_local
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.errors import InboundsError
-from inbounds_server.transport.listening import local_server
+from inbounds_server.transport.serve import local_server
 
 Status = Literal["pass", "warning", "fail", "not run"]
 SECONDS_FOR_A_CHECK = 120

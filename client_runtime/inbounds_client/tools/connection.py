@@ -14,8 +14,7 @@ from mcp_types import Tool
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_client.tools.skills import SkillLibrary, extensions
 from inbounds_common.contract.grants import GrantInfo
-from inbounds_common.contract.schemas import arguments_for
-from inbounds_common.contract.tools import Arguments, Json, ToolResult
+from inbounds_common.contract.tools import Arguments, Json, ToolResult, arguments_for
 from inbounds_common.http import new_client
 
 _SILENCE_SECONDS = 60  # far longer than a server gives its sources

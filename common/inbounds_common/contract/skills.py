@@ -1,20 +1,24 @@
-"""How both sides name a version of a skill, and the addresses of its files."""
+"""What both sides know of a skill: its versions, its files' addresses, its upload and its requirements."""
 
 import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import quote, unquote
 
-from pydantic import BaseModel, ConfigDict
+from packaging.requirements import Requirement
+from pydantic import BaseModel, ConfigDict, Field
 
+from inbounds_common.contract.tools import Label
 from inbounds_common.errors import InboundsError
+from inbounds_common.text import decode
 
 MAIN_FILE = "SKILL.md"
 MAX_FILES = 512
 MAX_BYTES = 16 * 1024 * 1024
+MAX_UPLOAD = MAX_BYTES * 3 // 2  # a zip that could not be compressed, in base64
 VERSION_META = "inbounds/version"  # the `_meta` key of a skill's entry: {"number", "private"}
 REFUSED = 4030  # the JSON-RPC error code for a credential that may not read skills now
 
@@ -81,6 +85,22 @@ class Address:
         return replace(self, path=path)
 
 
+class Upload(BaseModel):
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+    zip: bytes
+    workspace: Label | None = None
+    keep_default: bool = False
+
+
+class Rollout(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Label
+    version: Annotated[int, Field(ge=0, lt=10**9)] | Literal["latest"]
+    workspace: Label | None = None
+
+
 def split_version(text: str) -> tuple[str, Choice] | None:
     """`name`, `name@3` or `name@latest` in its two parts, or None if it is none of them."""
     match = _NAME_AND_VERSION.fullmatch(text.strip().lower())
@@ -101,3 +121,28 @@ def skill_digest(file_digests: Mapping[str, str]) -> str:
 
 def _choice(version: str | None) -> Choice:
     return None if not version else "latest" if version == "latest" else int(version)
+
+
+def requirements_of(files: dict[str, bytes]) -> list[str]:
+    """Options, paths and URLs are refused: they could pick another index, or read this machine's files."""
+    try:
+        text = decode(files.get("requirements.txt", b""))
+    except UnicodeDecodeError:
+        raise InboundsError("requirements.txt is not UTF-8. Save it as UTF-8.") from None
+    lines = (" ".join(line.partition("#")[0].split()) for line in text.replace("\\\n", " ").splitlines())
+    requirements = [line for line in lines if line]
+    for line in requirements:
+        if not _names_a_package(re.sub(r" --hash[= ]\w+:[0-9a-f]+", "", line)):
+            raise InboundsError(
+                f"requirements.txt: `{line[:100]}` is not a package and its versions, such as `pygal>=3,<4`. "
+                "Options, paths and URLs are not allowed."
+            )
+    return requirements
+
+
+def _names_a_package(line: str) -> bool:
+    try:
+        wanted = Requirement(line)
+    except (ValueError, RecursionError):
+        return False
+    return wanted.url is None and not wanted.name.lower().endswith((".whl", ".zip", ".gz"))

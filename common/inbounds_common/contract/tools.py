@@ -1,21 +1,23 @@
 """A tool call as both sides see it: closed arguments, and the envelope of its result."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, Union
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     StringConstraints,
     TypeAdapter,
     ValidationError,
+    create_model,
 )
 
-from inbounds_common.contract.lossless import lossless
 from inbounds_common.errors import InboundsError, explain
 
 Json = dict[str, Any]
@@ -23,6 +25,17 @@ Json = dict[str, Any]
 # Workspace ids, people's names and ticket labels: opaque, but one printable line.
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
 _LABELS: TypeAdapter[str] = TypeAdapter(Label)
+
+
+_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
+_BOUNDS = {
+    "minLength": "min_length",
+    "maxLength": "max_length",
+    "pattern": "pattern",
+    "minimum": "ge",
+    "maximum": "le",
+}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,15})?")
 
 
 def check_label(label: str) -> str:
@@ -114,3 +127,73 @@ def parse_call(tool: str, arguments: object, offered: Mapping[str, type[Argument
         return offered[tool].model_validate(lossless(arguments, offered[tool].input_schema()))
     except ValidationError as error:
         return Failure(Code.INVALID_ARGUMENT, f"Bad arguments for {tool} ({explain(error)}).")
+
+
+def arguments_for(tool: str, description: str, schema: Json) -> type[Arguments]:
+    """For an object of scalars. Anything richer is let through, for the tool's server to check."""
+    required = schema.get("required", ())
+    # An argument's name may be one that pydantic keeps for itself, so it is only an alias.
+    fields: dict[str, Any] = {
+        f"argument_{number}": (
+            _annotation(part),
+            Field(
+                ... if name in required else part.get("default"),
+                alias=name,
+                description=part.get("description"),
+            ),
+        )
+        for number, (name, part) in enumerate(schema.get("properties", {}).items())
+    }
+    arguments = create_model(tool, __base__=Arguments, __doc__=description, **fields)
+    arguments.tool = tool
+    return arguments
+
+
+def _annotation(schema: Json) -> Any:
+    if "anyOf" in schema:
+        return Union[tuple(map(_annotation, schema["anyOf"]))]  # noqa: UP007
+    if "enum" in schema:
+        return Literal[tuple(schema["enum"])]
+    bounds = {ours: schema[theirs] for theirs, ours in _BOUNDS.items() if theirs in schema}
+    return Annotated[_TYPES.get(str(schema.get("type")), Any), Field(**bounds)]
+
+
+def lossless(arguments: object, schema: dict[str, Any]) -> object:
+    """Converts only what loses nothing. Anything else stays as it is, for the schema's own check to name."""
+    return _converted(arguments, schema, schema.get("$defs", {}))
+
+
+def _converted(value: object, schema: dict[str, Any], definitions: dict[str, Any]) -> object:
+    if "$ref" in schema:
+        schema = definitions.get(schema["$ref"].rpartition("/")[2], {})
+    kinds = [kind for kind in schema.get("anyOf", ()) if kind.get("type") != "null"]
+    if len(kinds) == 1:
+        return _converted(value, kinds[0], definitions)
+    match schema.get("type"), value:
+        case "object", dict() as given:
+            return _object(given, schema, definitions)
+        case "array", list() as items:
+            return [_converted(item, schema.get("items", {}), definitions) for item in items]
+        case (("integer" | "number"), str() as text) if _NUMBER.fullmatch(text.strip()):
+            return _converted(json.loads(text.strip()), schema, definitions)
+        case "integer", float() as number if number.is_integer() and abs(number) < 2**53:
+            return int(number)
+        case "boolean", str() as text:
+            return {"true": True, "false": False}.get(text.strip().lower(), text)
+        case "string", int() if not isinstance(value, bool):
+            return str(value)
+        case _, str() as text if "enum" in schema:
+            alike = [choice for choice in schema["enum"] if str(choice).casefold() == text.casefold()]
+            return alike[0] if len(alike) == 1 else text
+    return value
+
+
+def _object(given: dict[str, Any], schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    properties, converted = schema.get("properties", {}), dict(given)
+    for name in given.keys() & properties.keys():
+        value = converted[name] = _converted(given[name], properties[name], definitions)
+        if value is None and name not in schema.get("required", ()):
+            del converted[name]
+        elif name == "limit" and type(value) is int:  # whoever asks for more is content with the most
+            converted[name] = min(value, properties[name].get("maximum", value))
+    return converted

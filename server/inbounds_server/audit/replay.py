@@ -5,15 +5,42 @@ hold, such as an expiry that it saw during a throttled refusal, before the clock
 """
 
 import json
+import pickle
 import sqlite3
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Budget, Standing
 from inbounds_common.contract.tools import Code
 from inbounds_common.database import Row
 from inbounds_common.times import from_iso
-from inbounds_server.audit.scratch import SpillingMap
+
+T = TypeVar("T")
+IN_MEMORY = 2000  # grants. Clocks jump, so any grant may be named again, and none can be forgotten
+
+
+class SpillingMap(Generic[T]):
+    """Holds what was put lately in memory, and the rest on disk."""
+
+    def __init__(self, scratch: sqlite3.Connection, table: str) -> None:
+        scratch.execute(f"create table {table} (key text primary key, value blob) without rowid")
+        self._scratch = scratch
+        self._table = table
+        self._recent: dict[str, T] = {}
+
+    def get(self, key: str) -> T | None:
+        if key in self._recent:
+            return self._recent[key]
+        found = self._scratch.execute(f"select value from {self._table} where key = ?", [key]).fetchone()
+        return pickle.loads(found[0]) if found else None
+
+    def put(self, key: str, value: T) -> None:
+        self._recent[key] = value
+        if len(self._recent) > IN_MEMORY:
+            rows = ((key, pickle.dumps(value)) for key, value in self._recent.items())
+            self._scratch.executemany(f"replace into {self._table} values (?, ?)", rows)
+            self._recent.clear()
 
 
 @dataclass

@@ -10,10 +10,9 @@ from typing import Literal
 
 from inbounds_common.database import Row
 from inbounds_common.errors import InboundsError
-from inbounds_server.audit.files import BadLine, Checkpoint
+from inbounds_server.audit.export import BadLine, Checkpoint
 from inbounds_server.audit.query import Filter
 from inbounds_server.audit.replay import Replay
-from inbounds_server.audit.scratch import Erasures, open_scratch
 from inbounds_server.core.audit_log import ERASABLE, FIRST_HASH, content_digest, row_hash
 
 Kind = Literal["unreadable", "sequence", "edited", "erased", "rewritten", "truncated", "rules"]
@@ -162,3 +161,33 @@ class _Walk:
 
 def _is_erased(row: Row) -> bool:
     return row["salt"] is None and all(row[column] is None for column in ERASABLE)
+
+
+def open_scratch() -> sqlite3.Connection:
+    """Open a private temporary file, which keeps memory flat. No ticket or argument is written to it."""
+    scratch = sqlite3.connect("")
+    scratch.execute("pragma journal_mode = off")
+    return scratch
+
+
+class Erasures:
+    """The erased rows that no purge has explained yet."""
+
+    def __init__(self, scratch: sqlite3.Connection) -> None:
+        scratch.execute(
+            "create table erased (seq integer primary key, workspace text, at text, grant_id text)"
+        )
+        scratch.execute("create index erased_by_time on erased (at)")
+        scratch.execute("create index erased_by_workspace on erased (workspace, at)")
+        self._scratch = scratch
+
+    def add(self, row: Row) -> None:
+        self._scratch.execute("insert into erased values (:seq, :workspace, :at, :grant_id)", row)
+
+    def explain(self, covered: Filter) -> int:
+        condition, values = covered.to_sql()
+        return self._scratch.execute(f"delete from erased where {condition}", values).rowcount
+
+    def first(self) -> int | None:
+        seq: int | None = self._scratch.execute("select min(seq) from erased").fetchone()[0]
+        return seq

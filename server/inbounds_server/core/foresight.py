@@ -4,7 +4,7 @@ Nothing is decided here. A read that is missing only costs a round trip of its o
 """
 
 from inbounds_common.database import Query
-from inbounds_server.core import grants, kept, keys
+from inbounds_server.core import grants, keys
 from inbounds_server.core.callers import Caller, GrantHolder, Seat, WorkspaceHost
 
 
@@ -23,7 +23,7 @@ def for_settle(caller: Caller | None, grant: grants.Grant) -> list[Query]:
     return [
         *_credential(caller),
         (grants.BY_ID, grant.id),
-        *([(kept.PIECES, grant.id)] if grant.drafts else []),
+        *([(grants.PIECES, grant.id)] if grant.drafts else []),
     ]
 
 

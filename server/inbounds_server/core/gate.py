@@ -16,32 +16,38 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import anyio
 
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Budget
 from inbounds_common.contract.grants import KeptCall
-from inbounds_common.contract.tools import Audience, Code, Failure, Json, ToolResult, parse_call
+from inbounds_common.contract.tools import Arguments, Audience, Code, Failure, Json, ToolResult, parse_call
 from inbounds_common.database import Database, Transaction
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Grounds
 from inbounds_common.errors import StoreError
 from inbounds_common.times import to_iso
-from inbounds_server.core import foresight, grants, kept, keys, locks, refusals
+from inbounds_server.core import foresight, grants, keys, locks, refusals
 from inbounds_server.core.audit_log import Actor, RowName, digest
 from inbounds_server.core.callers import Caller, GrantHolder, Operator, Publisher, Seat, WorkspaceHost
 from inbounds_server.core.grants import Grant
-from inbounds_server.core.scope import Scope
 from inbounds_server.core.settings import CoreSettings
 from inbounds_server.core.throttle import Throttle
-from inbounds_server.core.tool import Tool
-from inbounds_server.core.visibility import may_call
+from inbounds_server.core.visibility import Scope, may_call
 
 log = logging.getLogger(__name__)
 
 # From the arguments of `submit_draft`, what they may rest on and the seconds left, to the verdict.
 Review = Callable[[object, Grounds, float], Awaitable[Json | Failure]]
+
+
+@dataclass(frozen=True)
+class Tool:
+    arguments: type[Arguments]  # also holds its name and description
+    data_schema: Json  # of a successful result's `data`
+    run: Callable[[Scope, Any], Awaitable[Json | Failure]]  # given only arguments that passed their schema
 
 
 @dataclass(frozen=True)
@@ -138,7 +144,7 @@ class Gate:
         row = grants.note(
             tx, "draft.admit", call.actor, now, grant, decision="admitted", reason=reason, **about
         )
-        return Admitted(grant, now, row, kept.grounds_of(tx, grant))
+        return Admitted(grant, now, row, grants.grounds_of(tx, grant))
 
     def _grant_for(self, call: Call, tx: Transaction, now: float) -> Grant | Failure:
         """The credential decides. The ticket code can only match or fail."""
@@ -242,11 +248,11 @@ class Gate:
 
 def _keep(tx: Transaction, call: Call, admitted: Admitted, result: ToolResult, now: float) -> None:
     if result.ok and admitted.grounds is None:  # a draft is never evidence for the next one
-        result.evidence = kept.next_evidence_id(tx, admitted.grant)
+        result.evidence = grants.next_evidence_id(tx, admitted.grant)
     made = KeptCall(
         tool=call.logged_tool, arguments=call.arguments, started_at=to_iso(admitted.at), result=result
     )
-    kept.keep(tx, admitted.grant, made, now)
+    grants.keep(tx, admitted.grant, made, now)
 
 
 def _log_denial(call: Call, grant: Grant) -> None:

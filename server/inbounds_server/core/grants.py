@@ -1,4 +1,7 @@
-"""Grants as they are stored. `operator.py` decides who may open one, and `gate.py` spends them."""
+"""Grants as they are stored, and the results kept on those that take drafts.
+
+`operator.py` decides who may open a grant, and `gate.py` spends it.
+"""
 
 import hmac
 from dataclasses import dataclass, fields, replace
@@ -6,8 +9,10 @@ from typing import Any, Literal
 
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Budget, Standing
+from inbounds_common.contract.grants import KeptCall
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Row, Transaction
+from inbounds_common.drafts.evidence import Evidence, Grounds
 from inbounds_server.core.audit_log import Actor, RowName, record
 from inbounds_server.core.callers import WorkspaceHost
 from inbounds_server.core.keys import secret_digest
@@ -16,6 +21,9 @@ Kind = Literal["task", "hand", "seat", "workspace"]
 VIA = " via "  # in `dana via desk`, the operator `desk` vouches that it acts for Dana
 BY_ID = "select * from grants where id = ?"
 LATEST = "select * from grants where kind = ? and holder = ? order by number desc limit 1"
+
+
+PIECES = "select count(evidence) as pieces from kept_calls where grant_id = ?"
 
 
 @dataclass(frozen=True)
@@ -126,3 +134,31 @@ def from_row(row: Row) -> Grant:
     stored: Row = {field.name: row[field.name] for field in fields(Grant) if field.name in row}
     stored |= {"budget": budget, "audience": Audience(row["audience"]), "drafts": bool(row["drafts"])}
     return Grant(**stored)
+
+
+def next_evidence_id(tx: Transaction, grant: Grant) -> str:
+    [kept] = tx.all(PIECES, grant.id)
+    return f"E{kept['pieces'] + 1}"
+
+
+def keep(tx: Transaction, grant: Grant, call: KeptCall, now: float) -> None:
+    row = {"grant_id": grant.id, "workspace": grant.workspace, "at": now, "evidence": call.result.evidence}
+    tx.insert("kept_calls", {**row, "call": call.model_dump_json()})
+
+
+def calls_of(tx: Transaction, grant_id: str) -> list[KeptCall]:
+    rows = tx.all("select call from kept_calls where grant_id = ? order by number", grant_id)
+    return [KeptCall.model_validate_json(row["call"]) for row in rows]
+
+
+def grounds_of(tx: Transaction, grant: Grant) -> Grounds:
+    """The customer's words are only those that the grant was opened with: a model could invent any others."""
+    evidence, skill_texts, ticket = {}, [], grant.ticket_text or ""
+    for call in calls_of(tx, grant.id):
+        result = call.result
+        if id := result.evidence:
+            about = {"tool": call.tool, "arguments": call.arguments, "observed_at": result.observed_at}
+            evidence[id] = Evidence(id=id, data=result.data, **about)
+        elif call.tool == "load_skill" and result.data:
+            skill_texts.append(result.data["text"])
+    return Grounds(evidence, customer_text=ticket, newest_message=ticket, skill_texts=skill_texts)

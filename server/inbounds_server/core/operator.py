@@ -17,7 +17,7 @@ from inbounds_common.contract.grants import (
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Transaction
 from inbounds_common.times import to_iso
-from inbounds_server.core import grants, kept, keys
+from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor, record
 from inbounds_server.core.callers import Operator
 from inbounds_server.core.grants import VIA, Grant, code_digest
@@ -114,7 +114,7 @@ class Operating:
             SeatWork(
                 grant=describe(grants.from_row(row), now),
                 ticket_text=row["ticket_text"],
-                calls=kept.calls_of(tx, row["id"]),
+                calls=grants.calls_of(tx, row["id"]),
                 updated_at=row["updated_at"],
             )
             for row in tx.all(sql, after, *workspaces, limit)

@@ -14,10 +14,18 @@ from inbounds_common.database import Transaction
 from inbounds_server.core import grants, keys, refusals
 from inbounds_server.core.callers import Caller, GrantHolder, Publisher, Seat, WorkspaceHost
 from inbounds_server.core.grants import Grant
-from inbounds_server.core.scope import Scope
 
 SHARED = ""  # the owner of a shared skill; any other owner is a workspace
 _PUBLIC_TOOLS = ("search_docs", "read_service_status")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Sources take this, never a bare workspace id. On the path of a call, only the gate makes one,
+    and only from the grant that the credential led to."""
+
+    workspace: str
+    audience: Audience = Audience.CUSTOMER
 
 
 def owns(scope: Scope, owner: object) -> bool:

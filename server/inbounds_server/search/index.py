@@ -16,8 +16,8 @@ from inbounds_common.database import Database, NoStore, Row, Transaction, open_d
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
 from inbounds_common.settings import Storage
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.tool import Tool
+from inbounds_server.core.gate import Tool
+from inbounds_server.core.visibility import Scope
 from inbounds_server.search.checks import check_index
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
 from inbounds_server.search.shelves import MIGRATIONS, Shelf, marks, shelves_of

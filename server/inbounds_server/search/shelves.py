@@ -16,8 +16,7 @@ from pathlib import Path
 
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Database, Transaction
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.visibility import may_search
+from inbounds_server.core.visibility import Scope, may_search
 from inbounds_server.search.settings import DocsSource, FolderSource
 
 # Raising this retires every shelf, so search answers nothing until the next sync. `words.ANALYSER` is for

@@ -1,8 +1,17 @@
-"""The authenticator that a transport uses: keys, and the tokens of an OIDC provider if there is one."""
+"""How a transport learns who is calling."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mcp.server.context import ServerRequestContext
 
 from inbounds_common.errors import InboundsError
 from inbounds_server.core.authentication import Authenticator
+from inbounds_server.core.callers import Caller
 from inbounds_server.service import Service
+
+Context = ServerRequestContext[Any, Any]
+Identify = Callable[[Context], Awaitable[Caller | None]]
 
 
 def authenticator_for(service: Service) -> Authenticator:

@@ -14,8 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route, Router
 
-from inbounds_common.contract.publishing import MAX_UPLOAD, Rollout, Upload
-from inbounds_common.contract.skills import SkillError
+from inbounds_common.contract.skills import MAX_UPLOAD, Rollout, SkillError, Upload
 from inbounds_common.database import Database, Transaction
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor

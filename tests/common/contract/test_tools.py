@@ -2,8 +2,7 @@ from functools import partial
 
 import pytest
 
-from inbounds_common.contract.schemas import arguments_for
-from inbounds_common.contract.tools import Code, Failure, ToolResult, check_label
+from inbounds_common.contract.tools import Code, Failure, ToolResult, arguments_for, check_label
 from inbounds_common.contract.tools import parse_call as parse_among
 from inbounds_common.errors import InboundsError
 from inbounds_server.search.index import SearchDocs

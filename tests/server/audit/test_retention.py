@@ -4,7 +4,7 @@ import pytest
 
 from inbounds_server.audit import query as reading
 from inbounds_server.audit import retention
-from inbounds_server.audit.files import Checkpoint, take_checkpoint
+from inbounds_server.audit.export import Checkpoint, take_checkpoint
 from inbounds_server.audit.retention import Erased
 from inbounds_server.audit.verify import verify
 from tests.server.audit.logs import ADMIN, found, two_tickets

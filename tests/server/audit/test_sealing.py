@@ -7,7 +7,7 @@ import pytest
 
 from inbounds_common.settings import Storage
 from inbounds_server.audit import sealing
-from inbounds_server.audit.files import take_checkpoint
+from inbounds_server.audit.export import take_checkpoint
 from inbounds_server.audit.query import all_rows
 from inbounds_server.core import audit_log
 from inbounds_server.core.audit_log import record

@@ -5,8 +5,7 @@ import pytest
 from inbounds_common.contract.tools import Audience, Code
 from inbounds_server.core import keys, refusals
 from inbounds_server.core.callers import GrantHolder, Seat, WorkspaceHost
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.visibility import SHARED, skill_view
+from inbounds_server.core.visibility import SHARED, Scope, skill_view
 from tests.support.gate import ADMIN, START, bench, outcome
 
 __all__ = ["bench"]  # a fixture

@@ -8,12 +8,12 @@ import pytest
 from inbounds_common.contract.grants import NO_CUSTOMER, KeptCall
 from inbounds_common.contract.skills import Address
 from inbounds_common.contract.tools import Audience, ToolResult
-from inbounds_server.core import kept, refusals
+from inbounds_server.core import grants, refusals
 from inbounds_server.core.callers import GrantHolder, Seat
-from inbounds_server.core.scope import Scope
 from inbounds_server.core.visibility import (
     SHARED,
     Offer,
+    Scope,
     SkillView,
     may_search,
     offer_to,
@@ -96,6 +96,6 @@ def test_a_draft_may_use_the_skills_that_its_own_grant_loaded(bench):
     ):
         result = ToolResult(ok=bool(data), workspace="acme", attempts_left=6, observed_at="", data=data)
         bench.change(
-            kept.keep, grant, KeptCall(tool=tool, arguments={}, started_at="", result=result), bench.now
+            grants.keep, grant, KeptCall(tool=tool, arguments={}, started_at="", result=result), bench.now
         )
-    assert [bench.change(kept.grounds_of, one).skill_texts for one in (grant, other)] == [["Be kind."], []]
+    assert [bench.change(grants.grounds_of, one).skill_texts for one in (grant, other)] == [["Be kind."], []]

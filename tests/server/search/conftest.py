@@ -5,7 +5,7 @@ from pydantic import TypeAdapter
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import open_database
 from inbounds_common.settings import Storage
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.settings import DocsSource, SearchSettings
 from inbounds_server.search.sync import sync_docs

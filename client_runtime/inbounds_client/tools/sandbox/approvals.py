@@ -16,8 +16,7 @@ import zipfile
 from pathlib import Path
 
 from inbounds_client.tools.sandbox.layout import MB, PYTHON
-from inbounds_common.contract.requirements import requirements_of
-from inbounds_common.contract.skills import SkillRef, file_digest, skill_digest
+from inbounds_common.contract.skills import SkillRef, file_digest, requirements_of, skill_digest
 from inbounds_common.database import Database, Row
 from inbounds_common.errors import InboundsError
 

@@ -12,8 +12,7 @@ from urllib.parse import unquote
 
 import pyromark
 
-from inbounds_common.contract.requirements import requirements_of
-from inbounds_common.contract.skills import MAIN_FILE
+from inbounds_common.contract.skills import MAIN_FILE, requirements_of
 from inbounds_common.errors import InboundsError
 from inbounds_common.html.tags import Element, read_tags
 from inbounds_server.skills.bundles import frontmatter

@@ -6,8 +6,7 @@ from inbounds_common.contract.tools import Code, Failure, Json
 from inbounds_common.health import Finding
 from inbounds_common.upstream.faults import SourceError
 from inbounds_common.upstream.web import Reply
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.visibility import owns
+from inbounds_server.core.visibility import Scope, owns
 from inbounds_server.sources.backends.api import HttpBackend, fits_a_path
 from inbounds_server.sources.backends.exposure import who_sees
 from inbounds_server.sources.backends.records import to_json

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from inbounds_common.contract.tools import Failure, Json
 from inbounds_common.health import Finding
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.jobs.settings import JobsSettings
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from inbounds_common.contract.tools import Failure, Json
 from inbounds_common.health import Finding
 from inbounds_common.upstream.faults import SourceError
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.visibility import owns
+from inbounds_server.core.visibility import Scope, owns
 from inbounds_server.sources.backends.alerts import alert
 from inbounds_server.sources.backends.records import to_json
 from inbounds_server.sources.backends.sql.backend import SqlBackend

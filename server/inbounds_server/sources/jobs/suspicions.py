@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from inbounds_common.contract.tools import Code, Failure, Json
 from inbounds_common.health import Finding
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.backends.alerts import alert
 
 DENIALS_IN_A_ROW = 5

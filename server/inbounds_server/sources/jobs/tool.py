@@ -4,8 +4,8 @@ from pydantic import Field
 
 from inbounds_common.contract.tools import Arguments, Failure, Json, Label
 from inbounds_server.core import refusals, visibility
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.tool import Tool
+from inbounds_server.core.gate import Tool
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.jobs.settings import REQUIRED_FIELDS
 from inbounds_server.sources.jobs.source import JobSource
 from inbounds_server.sources.jobs.suspicions import Denials

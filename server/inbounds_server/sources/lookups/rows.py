@@ -6,7 +6,7 @@ from pathlib import Path
 from inbounds_common.contract.tools import Code, Failure, Json
 from inbounds_common.health import Finding
 from inbounds_common.upstream.faults import SourceError, log
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.backends.api import HttpBackend, fits_a_path
 from inbounds_server.sources.backends.exposure import who_sees
 from inbounds_server.sources.backends.sql.backend import SqlBackend

@@ -8,8 +8,7 @@ from pathlib import Path
 from inbounds_common.contract.tools import Failure, Json
 from inbounds_common.health import Finding
 from inbounds_common.upstream.faults import SourceError
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.visibility import own_rows
+from inbounds_server.core.visibility import Scope, own_rows
 from inbounds_server.sources.backends.alerts import alert
 from inbounds_server.sources.backends.exposure import cautions, sensitive_fields
 from inbounds_server.sources.backends.records import MAX_RESULT, to_json

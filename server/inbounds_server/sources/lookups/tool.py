@@ -2,10 +2,9 @@
 
 from pydantic import TypeAdapter
 
-from inbounds_common.contract.schemas import arguments_for
-from inbounds_common.contract.tools import Arguments, Failure, Json, Label
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.tool import Tool
+from inbounds_common.contract.tools import Arguments, Failure, Json, Label, arguments_for
+from inbounds_server.core.gate import Tool
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.lookups.settings import Argument, LookupSettings
 from inbounds_server.sources.lookups.source import Lookup
 

@@ -5,8 +5,8 @@ from pydantic import Field, field_validator
 from inbounds_common.contract.tools import Arguments, Failure, Json
 from inbounds_common.times import from_iso, to_iso
 from inbounds_server.core import refusals
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.tool import Tool
+from inbounds_server.core.gate import Tool
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.status.source import StatusSource
 
 _DATA = {

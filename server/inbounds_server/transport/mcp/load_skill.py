@@ -14,7 +14,7 @@ from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import StoreError
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
-from inbounds_server.core import kept, locks, refusals
+from inbounds_server.core import grants, locks, refusals
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Caller, Seat
 from inbounds_server.core.grants import Grant
@@ -86,9 +86,9 @@ def _load(caller: Caller | None, transport: str, arguments: Json, tx: Transactio
     )
     grant, is_a_file = view.grant, result.ok and asked.name
     # Kept once, so that its links and codes may stand in a draft.
-    if grant and is_a_file and all(call.result.data != result.data for call in kept.calls_of(tx, grant.id)):
+    if grant and is_a_file and all(call.result.data != result.data for call in grants.calls_of(tx, grant.id)):
         call = KeptCall(tool=asked.tool, arguments=arguments, started_at=result.observed_at, result=result)
-        kept.keep(tx, grant, call, tx.now())
+        grants.keep(tx, grant, call, tx.now())
     return result
 
 

@@ -17,7 +17,7 @@ from inbounds_server.service import Service
 from inbounds_server.skills.reader import SkillReader, unknown
 from inbounds_server.skills.registry import Version
 from inbounds_server.skills.startup import prepare_registry
-from inbounds_server.transport.mcp.context import Context, Identify
+from inbounds_server.transport.identity import Context, Identify
 
 # Python's own table, since the system's differs between machines.
 _MIME_TYPES = {**mimetypes.MimeTypes().types_map[True], ".md": "text/markdown"}

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inbounds_server.core.scope import Scope
-from inbounds_server.core.visibility import owns
+from inbounds_server.core.visibility import Scope, owns
 from inbounds_server.sources.backends.records import CUT, MAX_FIELD, MAX_RESULT, to_json
 
 JOB = {"job_id": 7, "workspace_id": "acme", "status": "failed"}

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inbounds_common.contract.tools import Code
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.backends.api import MAX_REPLY, REQUESTS_FOR_ONE
 from inbounds_server.sources.backends.urls import fill, is_one_segment
 from tests.support.upstream import Response, Upstream

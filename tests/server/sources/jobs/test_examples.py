@@ -9,7 +9,7 @@ import pytest
 
 from inbounds_common.contract.tools import Code
 from inbounds_common.drafts.mentions import job_ids
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.status.settings import StatusSettings
 from tests.support.needs import ROOT, shared_data
 from tests.support.upstream import Response

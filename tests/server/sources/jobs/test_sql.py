@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from inbounds_common.contract.tools import Code
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.backends.sql.reader import CONNECTIONS
 from inbounds_server.sources.backends.sql.sqlite import SqliteReader
 from inbounds_server.sources.jobs.settings import SqlJobs

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from inbounds_common.contract.tools import Code
-from inbounds_server.core.scope import Scope
+from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.backends.records import MAX_RESULT
 from inbounds_server.sources.lookups.source import MAX_ROWS
 from tests.support.needs import module

@@ -1,27 +1,44 @@
-"""Running the HTTP app: in the foreground for `serve`, or on loopback beside another command."""
+"""The ways to run a server: over stdio, over HTTP in one process or several, and beside another command."""
 
 import logging
 import math
+import multiprocessing
+import os
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from multiprocessing.connection import wait
 
 import anyio
 import uvicorn
+from mcp.server.stdio import stdio_server
 
 from inbounds_common.addresses import is_loopback
+from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, url_of, web_server
 from inbounds_server.search.schedule import keep_synced
 from inbounds_server.service import open_service
 from inbounds_server.settings import ServerSettings
 from inbounds_server.transport.http import build_app
 from inbounds_server.transport.identity import authenticator_for
+from inbounds_server.transport.mcp.server import build_mcp_server
 
 log = logging.getLogger(__name__)
+
+
+async def serve_stdio(settings: ServerSettings, token: str) -> None:
+    async with open_service(settings) as service:
+        authenticator = authenticator_for(service)
+        if await authenticator.identify(token, "stdio") is None:
+            raise InboundsError("INBOUNDS_TOKEN is unknown or revoked. `inbounds connect` makes a new key.")
+        # Checked again for every request, so that revocation holds from the next one.
+        server = build_mcp_server(service, "stdio", lambda ctx: authenticator.identify(token, "stdio"))
+        async with stdio_server() as (reader, writer):
+            await server.run(reader, writer, server.create_initialization_options())
 
 
 async def serve_http(settings: ServerSettings, listener: socket.socket) -> None:
@@ -75,3 +92,42 @@ def local_server(settings: ServerSettings, operator: str) -> Iterator[LocalServe
         finally:
             server.should_exit = True
             thread.join(timeout=3)  # longer only if a source hangs; that attempt stays counted
+
+
+def run_workers(count: int, work: Callable[[], None]) -> int:
+    """Until a signal, or until one ends. Then all stop, and whatever supervises the server starts it again."""
+    context = multiprocessing.get_context("spawn")
+    workers = [context.Process(target=_until_orphaned, args=[work]) for _ in range(count)]
+    asked = threading.Event()
+
+    def stop(*signal_and_frame: object) -> None:
+        asked.set()
+        for worker in workers:
+            if worker.pid is not None:
+                worker.terminate()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    for worker in workers:
+        if not asked.is_set():
+            worker.start()
+    if started := [worker for worker in workers if worker.pid is not None]:
+        wait([worker.sentinel for worker in started])
+    if by_itself := not asked.is_set():
+        log.error("A worker process ended, so the server stops.")
+    stop()
+    for worker in started:
+        worker.join()
+    return int(by_itself)
+
+
+def _until_orphaned(work: Callable[[], None]) -> None:
+    """A worker whose parent was killed would otherwise keep the port."""
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    work()

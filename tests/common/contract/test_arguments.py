@@ -3,8 +3,7 @@ from typing import Literal
 import pytest
 from pydantic import Field
 
-from inbounds_common.contract.lossless import lossless
-from inbounds_common.contract.tools import Arguments
+from inbounds_common.contract.tools import Arguments, lossless
 
 
 class Part(Arguments):

@@ -20,8 +20,8 @@ from inbounds_common.database.sqlite import Sqlite
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
 from inbounds_common.times import from_iso, to_iso
-from inbounds_server.audit import restoring as server_side
-from inbounds_server.audit.files import Checkpoint, take_checkpoint
+from inbounds_server.audit import restore as server_side
+from inbounds_server.audit.export import Checkpoint, take_checkpoint
 from inbounds_server.audit.query import all_rows
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.audit_log import Actor
