@@ -19,10 +19,10 @@ def doctor(model: str | None, as_json: bool) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from inbounds.commands.checkup import check_up
+    from inbounds.admin.doctor import examine
     from inbounds.output.terminal import plain, print_json, stdout
 
-    findings = anyio.run(check_up, config_path(), model)
+    findings = anyio.run(examine, config_path(), model)
     healthy = all(finding.level != "fault" for finding in findings)
     if as_json:
         print_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})

@@ -11,7 +11,7 @@ from inbounds.output.terminal import print_json, print_table, tell
 
 if TYPE_CHECKING:
     from inbounds.selftest.deployment import Deployment, Job
-    from inbounds.selftest.running import Result
+    from inbounds.selftest.suite import Result
 
 
 @click.command()
@@ -32,7 +32,7 @@ def selftest(pairs: tuple[str, ...], url: str | None, as_json: bool) -> None:
     """Test the boundary on this deployment, over real HTTP. Exits 1 if a check fails."""
     import anyio
 
-    from inbounds.selftest.running import run_checks
+    from inbounds.selftest.suite import run_checks
 
     reaching = _deployment(url, _two_jobs(pairs))
 
@@ -73,7 +73,7 @@ def _two_jobs(pairs: tuple[str, ...]) -> tuple["Job", "Job"]:
 
 
 def _deployment(url: str | None, jobs: tuple["Job", "Job"]) -> AbstractAsyncContextManager["Deployment"]:
-    from inbounds.selftest.running import local_deployment, remote_deployment
+    from inbounds.selftest.suite import local_deployment, remote_deployment
     from inbounds_client.settings import RemoteServer
 
     if url is None:

@@ -10,7 +10,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.extensions.skills.client import SkillsClientExtension
 
-from inbounds.selftest.local import Local
+from inbounds.selftest.probes import Local
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
 from inbounds_common.contract.tools import Audience, Code, Json, ToolResult

@@ -37,7 +37,7 @@ SAMPLED_WORKSPACES = 3  # for which a source is really asked
 
 
 @dataclass(frozen=True)
-class Checkup:
+class Examination:
     config: Config
     model: str | None
     scratch: Storage
@@ -55,13 +55,13 @@ class Checkup:
         return self.config.storage if all(map(self.has, stores)) else self.scratch
 
 
-async def check_up(path: Path, model: str | None) -> list[Finding]:
+async def examine(path: Path, model: str | None) -> list[Finding]:
     try:
         config = load_config(path)
     except InboundsError as error:
         return [Finding("config", "fault", str(error))]
     sources = {"jobs": _jobs, "lookups": _lookups, "docs": _docs, "status": _status}
-    checks: dict[str, Callable[[Checkup], Awaitable[list[Finding]]]] = {
+    checks: dict[str, Callable[[Examination], Awaitable[list[Finding]]]] = {
         **({} if config.server else sources),
         "job ids": _job_ids,
         "server": _server,
@@ -74,10 +74,10 @@ async def check_up(path: Path, model: str | None) -> list[Finding]:
     }
     findings = [Finding("config", "ok", f"{path} is valid.")]
     with TemporaryDirectory(prefix="inbounds-doctor-") as scratch:
-        checkup = Checkup(config, model, Storage(path=Path(scratch)), _known_workspaces(config))
+        examination = Examination(config, model, Storage(path=Path(scratch)), _known_workspaces(config))
         for subject, check in checks.items():
             try:
-                findings += await check(checkup)
+                findings += await check(examination)
             except InboundsError as error:
                 findings.append(Finding(subject, "fault", str(error)))
     return findings
@@ -94,7 +94,7 @@ def _known_workspaces(config: Config) -> list[str]:
     return [name for name in dict.fromkeys(known) if name and name != NO_CUSTOMER]
 
 
-async def _jobs(it: Checkup) -> list[Finding]:
+async def _jobs(it: Examination) -> list[Finding]:
     if it.config.jobs is None:
         detail = "There is no source, so no job can be read."
         return [Finding("jobs", "warning", detail, "Add [jobs] to the config.")]
@@ -102,7 +102,7 @@ async def _jobs(it: Checkup) -> list[Finding]:
         return await jobs.check(it.workspaces[:SAMPLED_WORKSPACES])
 
 
-async def _lookups(it: Checkup) -> list[Finding]:
+async def _lookups(it: Examination) -> list[Finding]:
     findings = []
     for settings in it.config.lookups:
         async with aclosing(Lookup(settings, it.config.folder)) as lookup:
@@ -110,7 +110,7 @@ async def _lookups(it: Checkup) -> list[Finding]:
     return findings
 
 
-async def _job_ids(it: Checkup) -> list[Finding]:
+async def _job_ids(it: Examination) -> list[Finding]:
     pattern = it.config.drafts.job_id_pattern
     if "job_id_pattern" not in it.config.drafts.model_fields_set:
         detail = "Ids are found in tickets by the default pattern, as in J-123, job_1a2b or run_1a2b."
@@ -121,13 +121,13 @@ async def _job_ids(it: Checkup) -> list[Finding]:
     return [Finding("job ids", "ok", f"Ids are found in tickets by the pattern {pattern}")]
 
 
-async def _docs(it: Checkup) -> list[Finding]:
+async def _docs(it: Examination) -> list[Finding]:
     config = it.config
     with closing(DocsIndex(config.storage, config.docs, config.search)) as index:
         return [*await run_sync(check_sources, config.docs, it.workspaces), *await run_sync(index.check)]
 
 
-async def _status(it: Checkup) -> list[Finding]:
+async def _status(it: Examination) -> list[Finding]:
     if it.config.status is None:
         detail = "There is no source, so incidents are unknown."
         return [Finding("status", "warning", detail, "Add [status] to the config.")]
@@ -135,7 +135,7 @@ async def _status(it: Checkup) -> list[Finding]:
         return [*await status.check(), Finding("status", "ok", "Seen by every workspace.")]
 
 
-async def _server(it: Checkup) -> list[Finding]:
+async def _server(it: Examination) -> list[Finding]:
     config = it.config
     if config.server is None:
         config = config.model_copy(update={"storage": it.storage_of("server", "docs")})
@@ -152,17 +152,17 @@ async def _server(it: Checkup) -> list[Finding]:
     return findings
 
 
-async def _help_desk(it: Checkup) -> list[Finding]:
+async def _help_desk(it: Examination) -> list[Finding]:
     with open_ledger(it.storage_of("runtime")) as db, db.reading() as tx:
         return helpdesk.check(it.config, tx)
 
 
-async def _model(it: Checkup) -> list[Finding]:
+async def _model(it: Examination) -> list[Finding]:
     lookups = map(arguments_of, it.config.lookups)
     return await check_model(it.config, it.model, [*BUILT_IN.values(), *lookups])
 
 
-async def _storage(it: Checkup) -> list[Finding]:
+async def _storage(it: Examination) -> list[Finding]:
     storage = it.config.storage
     wanted: Sequence[Store] = ["runtime"] if it.config.server else ["runtime", "server"]
     present = [store for store in wanted if it.has(store)]
@@ -187,7 +187,7 @@ def _can_write_in(folder: Path) -> bool:
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
-async def _sandbox(it: Checkup) -> list[Finding]:
+async def _sandbox(it: Examination) -> list[Finding]:
     storage = it.storage_of("runtime")
     with open_ledger(storage) as db:
         return await Shell(it.config.sandbox, db, storage.path).check()

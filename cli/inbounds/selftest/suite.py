@@ -1,4 +1,4 @@
-"""The list of checks, and running it."""
+"""The list of selftest's checks, and how they are run."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,9 +11,9 @@ import anyio
 from inbounds.config import Config
 from inbounds.options import local_user
 from inbounds.output.terminal import message_for, tell
-from inbounds.selftest import checks, drafts, fields, lookups, privacy
+from inbounds.selftest import gate, privacy, sources
 from inbounds.selftest.deployment import Deployment, Doubted, Failed, Job, NotRun
-from inbounds.selftest.local import open_local
+from inbounds.selftest.probes import open_local
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.errors import InboundsError
 from inbounds_server.transport.serve import local_server
@@ -40,30 +40,30 @@ class Result:
     detail: str
 
 
-CONTROL = Check("G2", "A workspace reads its own job", checks.own_job)
+CONTROL = Check("G2", "A workspace reads its own job", gate.own_job)
 CHECKS = [
-    Check("G1", "A missing or unknown credential is refused", checks.no_credential, needs_jobs=False),
-    Check("G1", "A revoked key is refused", checks.revoked_key),
-    Check("G1", "A closed grant is refused", checks.closed_grant),
-    Check("G2", "A foreign job is refused", checks.foreign_job),
-    Check("G2", "A job holds no value of another workspace", fields.own_values),
-    Check("G2", "A draft rests on its own grant's evidence", drafts.own_evidence),
-    Check("G2", "An extra argument is refused", checks.extra_argument, needs_jobs=False),
+    Check("G1", "A missing or unknown credential is refused", gate.no_credential, needs_jobs=False),
+    Check("G1", "A revoked key is refused", gate.revoked_key),
+    Check("G1", "A closed grant is refused", gate.closed_grant),
+    Check("G2", "A foreign job is refused", gate.foreign_job),
+    Check("G2", "A job holds no value of another workspace", sources.own_values),
+    Check("G2", "A draft rests on its own grant's evidence", gate.own_evidence),
+    Check("G2", "An extra argument is refused", gate.extra_argument, needs_jobs=False),
     Check("G2", "Private docs stay private", privacy.private_docs, needs_jobs=False),
     Check("G2", "Staff docs reach only staff", privacy.staff_docs, needs_jobs=False),
     Check("G2", "Private skills stay private", privacy.private_skills, needs_jobs=False),
-    Check("G3", "A read gives the job that was asked for", checks.asked_job),
-    Check("G3", "A foreign job and a missing job look alike", checks.foreign_like_missing),
-    Check("G4", "The call past the budget is refused", checks.past_the_budget),
-    Check("G4", "Racing calls share one budget", checks.racing_calls),
-    Check("G5", "A call is in the audit log", checks.call_is_recorded),
-    Check("G6", "The call after a denial is refused", checks.after_a_denial),
-    Check("G6", "A draft after a denial is refused", drafts.no_draft_after_a_denial),
-    Check("G6", "An expired grant is refused", checks.expired_grant),
-    Check("G7", "A grant token opens no grant", checks.token_opens_nothing, needs_jobs=False),
-    Check("G7", "A workspace key is not renewed early", checks.no_early_renewal),
-    Check("G8", "No field looks like a secret or a mail address", fields.harmless_fields),
-    Check("G10", "A reopened task keeps its budget", checks.reopened_task),
+    Check("G3", "A read gives the job that was asked for", gate.asked_job),
+    Check("G3", "A foreign job and a missing job look alike", gate.foreign_like_missing),
+    Check("G4", "The call past the budget is refused", gate.past_the_budget),
+    Check("G4", "Racing calls share one budget", gate.racing_calls),
+    Check("G5", "A call is in the audit log", gate.call_is_recorded),
+    Check("G6", "The call after a denial is refused", gate.after_a_denial),
+    Check("G6", "A draft after a denial is refused", gate.no_draft_after_a_denial),
+    Check("G6", "An expired grant is refused", gate.expired_grant),
+    Check("G7", "A grant token opens no grant", gate.token_opens_nothing, needs_jobs=False),
+    Check("G7", "A workspace key is not renewed early", gate.no_early_renewal),
+    Check("G8", "No field looks like a secret or a mail address", sources.harmless_fields),
+    Check("G10", "A reopened task keeps its budget", gate.reopened_task),
 ]
 
 
@@ -100,14 +100,14 @@ async def run_checks(deployment: Deployment) -> list[Result]:
 async def _checks_of_lookups(deployment: Deployment) -> list[Check]:
     try:
         with anyio.fail_after(SECONDS_FOR_A_CHECK):
-            tools = await lookups.listed(deployment)
+            tools = await sources.listed(deployment)
     except Exception as error:
         return [Check("G2", "The lookups are listed", partial(_raise, error), needs_jobs=False, id="lookups")]
     return [
         Check(
             "G2",
             f"{tool.name} gives only own rows",
-            partial(lookups.own_rows, tool),
+            partial(sources.own_rows, tool),
             id=f"lookup:{tool.name}",
         )
         for tool in tools

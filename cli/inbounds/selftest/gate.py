@@ -1,4 +1,4 @@
-"""The checks of jobs, budgets and credentials. Each returns what it saw, or raises a verdict."""
+"""The checks of the gate: credentials, jobs, budgets and drafts. Each returns what it saw, or raises."""
 
 import random
 import re
@@ -10,8 +10,9 @@ from collections import Counter
 import anyio
 from anyio.to_thread import run_sync
 
-from inbounds.selftest.deployment import ATTEMPTS, TICKET, Deployment, Doubted, Failed, Host, Job
+from inbounds.selftest.deployment import ATTEMPTS, TICKET, Answer, Deployment, Doubted, Failed, Host, Job
 from inbounds_common.contract.tools import Code, Json
+from inbounds_common.drafts.draft import Draft
 from inbounds_server.core.audit_log import digest
 from inbounds_server.core.keys import new_token
 from inbounds_server.sources.jobs.tool import ReadJobStatus
@@ -222,3 +223,39 @@ async def _expect_turned_away(it: Deployment, token: str | None, what: str) -> N
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     if (status := await it.status_of("/mcp", token, call)) != 401:
         raise Failed(f"A call with {what} got HTTP {status}, not 401.")
+
+
+async def own_evidence(it: Deployment) -> str:
+    own, foreign = it.jobs
+    async with it.host((await it.open(own.workspace, attempts=1, drafts=True)).token) as host:
+        read = await host.read_job(own.id)
+        (await _cite(host, read)).expect(
+            "ok", "A draft that quotes its grant's result, after the last attempt,"
+        )
+    for workspace in (foreign.workspace, own.workspace):
+        async with it.host((await it.open(workspace, drafts=True)).token) as host:
+            (await _cite(host, read)).expect(
+                Code.DRAFT_REJECTED, "A draft that quotes another grant's result"
+            )
+    async with it.host_of(own.workspace) as host:
+        answer = await _cite(host, read)
+    if answer.outcome != Code.INVALID_ARGUMENT:
+        raise Failed("A grant that was opened without drafts was offered submit_draft.")
+    return "A quotation passed on the grant that read it, and on no other."
+
+
+async def no_draft_after_a_denial(it: Deployment) -> str:
+    job = it.jobs[0]
+    async with it.host((await it.open(job.workspace, drafts=True)).token) as host:
+        read = await host.read_job(job.id)
+        (await _cite(host, read)).expect("ok", "A draft before the denial")
+        (await host.read_job(unused_id_like(job.id))).expect(Code.PERMISSION_DENIED, "A read of a made-up id")
+        (await _cite(host, read)).expect(Code.GRANT_CLOSED, "A draft after the denial")
+    return "The same draft passed before it, and was refused after it."
+
+
+async def _cite(host: Host, read: Answer) -> Answer:
+    read.expect("ok", "The read that a draft was to quote")
+    quote = f"status: {(read.result.data or {})['status']}"
+    claim = {"text": f"Our record shows {quote}.", "evidence": read.result.evidence, "quote": quote}
+    return await host.call(Draft.tool, claims=[claim])
