@@ -12,15 +12,12 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from inbounds.output.terminal import tell
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.tools import Label
-from inbounds_common.drafts.evidence import comparable
+from inbounds_common.drafts.evidence import contains
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import ConfigPath, Section, read_toml
 from inbounds_desk.tickets.read import ReadOptions, Unreadable, parse_tickets, read_tickets
 
 _MAX_PROBLEMS = 20  # listed at once
-
-
-_LETTER = "[0-9_a-zà-ɏа-ё]"  # Chinese has no spaces, so its words have no edges to check
 
 
 def alternatives(phrase: str) -> list[str]:
@@ -29,15 +26,7 @@ def alternatives(phrase: str) -> list[str]:
 
 def occurs(phrase: str, text: str) -> bool:
     """Look for whole words in any case, with `|` for "or" and a final `*` for any ending."""
-    text = comparable(text)
-    return any(re.search(_pattern(alternative), text) for alternative in alternatives(phrase))
-
-
-def _pattern(alternative: str) -> str:
-    words = comparable(alternative)
-    before = f"(?<!{_LETTER})" if re.match(_LETTER, words[:1]) else ""
-    after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1:]) and not alternative.endswith("*") else ""
-    return before + re.escape(words) + after
+    return any(contains(text, words, any_ending=words.endswith("*")) for words in alternatives(phrase))
 
 
 def _has_words(phrase: str) -> str:

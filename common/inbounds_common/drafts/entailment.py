@@ -19,7 +19,7 @@ from inbounds_common.drafts.evidence import Evidence, Grounds, Passage, passages
 from inbounds_common.drafts.highlights import locate
 from inbounds_common.drafts.judge import Findings
 from inbounds_common.drafts.mentions import as_typed, script_of
-from inbounds_common.drafts.states import recorded_state
+from inbounds_common.drafts.states import job_state
 from inbounds_common.errors import InboundsError
 from inbounds_common.hub import TORCH, model_files
 
@@ -193,7 +193,7 @@ def _of_a_record(passage: Passage, quote: str) -> list[str]:
         errors = " and ".join(
             f"the error “{value}”" for name, value in record.items() if "error" in name and value
         )
-        happened = _HAPPENED.get(recorded_state(passage) or "", f"is {record.get('status')}")
+        happened = _HAPPENED.get(job_state(passage.record) or "", f"is {record.get('status')}")
         story = f"Your {kind}, job {passage.job_id}, {happened}{f' with {errors}' if errors else ''}. "
     quoted = [fact for name, fact in facts.items() if name in quote or quote.strip('"') in fact]
     return list(dict.fromkeys(filter(None, (story + " ".join(quoted), story + " ".join(facts.values())))))

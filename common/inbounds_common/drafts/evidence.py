@@ -149,19 +149,19 @@ def without_full_stop(quote: str) -> str:
     return quote.rstrip().rstrip(".。")
 
 
-def contains(text: str, wanted: str) -> bool:
+def contains(text: str, wanted: str, any_ending: bool = False) -> bool:
     """As whole words, so that `J-4` is not found in `J-42`. Chinese has no spaces, so it needs none."""
-    return _in_order(text, [wanted])
+    return _in_order(text, [wanted], any_ending)
 
 
-def _in_order(text: str, parts: Sequence[str]) -> bool:
+def _in_order(text: str, parts: Sequence[str], any_ending: bool = False) -> bool:
     searched, position = comparable(text), 0
     for wanted in map(comparable, parts):
         if not any(map(str.isalnum, wanted)) or searched.find(wanted, position) < 0:
             return False
         # With the words first, the search never goes back over the text.
         before = f"(?<!{_LETTER}.{{{len(wanted)}}})" if re.match(_LETTER, wanted[0]) else ""
-        after = f"(?!{_LETTER})" if re.match(_LETTER, wanted[-1]) else ""
+        after = f"(?!{_LETTER})" if re.match(_LETTER, wanted[-1]) and not any_ending else ""
         if not (found := re.compile(re.escape(wanted) + after + before).search(searched, position)):
             return False
         position = found.end()

@@ -12,7 +12,7 @@ from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Grounds, Passage, comparable, contains
 from inbounds_common.drafts.figures import TICKET_READ, known_figures, unknown_figures
 from inbounds_common.drafts.settings import DraftSettings
-from inbounds_common.drafts.states import contradiction, recorded_state, states_said
+from inbounds_common.drafts.states import contradiction, job_state, states_said
 
 _COMMITMENTS = {  # a sentence is warned about for the first that it makes
     "refund": "This promises money back",
@@ -56,7 +56,7 @@ def _contradictions(citation: Citation, jobs: Sequence[Passage]) -> Iterator[str
     for sentence in mentions.sentences(citation.claim.text) if citation.evidence.is_the_firms else ():
         for part, job in by_job(sentence, jobs, own):
             if words := contradiction(part, job):
-                yield f"It says “{words}”, but {job.job_id} is recorded as {recorded_state(job)}."
+                yield f"It says “{words}”, but {job.job_id} is recorded as {job_state(job.record)}."
 
 
 def cautions(
@@ -147,7 +147,7 @@ def _states(
     """A state is no news if a cited job is in it, or if it only repeats the customer's complaint."""
     ids = mentions.job_ids(sentence, pattern)
     meant = [job for job in jobs if not ids or contains(sentence, job.job_id)]
-    recorded = {state for job in meant if (state := recorded_state(job))}
+    recorded = {state for job in meant if (state := job_state(job.record))}
     for said in states_said(words + "?" * sentence.rstrip().endswith(("?", "？"))):
         # The docs speak of jobs in general, so a claim from them must name this one.
         is_about_a_job = ids or _says("your_job" if is_claim else "a_job", said.lead_in)

@@ -1,19 +1,26 @@
-"""What a sentence says of a job's state, in English, Russian or Chinese, and whether the job's record agrees."""
+"""A job's state: what its record shows, and what a sentence in English, Russian or Chinese says of it."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
+from inbounds_common.contract.tools import Json
 from inbounds_common.drafts.evidence import Passage, comparable
 
-_STATUS_FIELDS = ("status", "state", "conclusion", "result", "outcome")
-_RECORDED = {
-    "failed": "fail|error|crash|timed?.?out|expired|interrupted",
-    "cancelled": "cancel|abort",
-    "succeeded": "succe|complete|finished|done|passed|^ok$",
-    "running": "running|executing|in.progress|processing|^started|^active",
-    "queued": "^queued|pending|delayed|scheduled",
+JobState = Literal["failed", "cancelled", "incomplete", "succeeded", "running", "queued"]
+
+# Whole words of a recorded state. The first state that has one wins, so `completed_with_errors` is a failure.
+_RECORDED: dict[JobState, str] = {
+    "failed": "fail(ed|ure|ures)?|error(ed|s)?|crash(ed)?|timed? ?out|expired|interrupted|unsuccessful",
+    "cancelled": "cancell?ed|aborted",
+    "incomplete": "incomplete|unfinished|partial(ly)?",
+    "succeeded": "success(ful|fully)?|succeeded|completed?|finished|done|passed|ok",
+    "running": "running|executing|in progress|processing|started|active",
+    "queued": "queued|pending|waiting|delayed|scheduled",
 }
+_NEGATED = re.compile(r"\b(not|non|un|no|never|without|0)\b")
+_OUTCOME_FIELDS = ("state", "result", "outcome")
 _NOW = r"(?:\bis|\bare|'s|'re|remains?|\bstill) (?:(?:not|still|now|currently|already|actively) ){0,2}"
 _SAID = {
     "succeeded": r"\b(?:succeed(?:ed)?|worked|(?<=n't )work|(?<=not )work|successful(?:ly)?|a success"
@@ -50,15 +57,32 @@ class Said:
     negated: bool
     lead_in: str  # its clause, up to these words
 
-    def fits(self, recorded: str) -> bool:
+    def fits(self, recorded: JobState) -> bool:
+        if recorded == "incomplete":  # it may have failed or still be running, but it has not succeeded
+            return self.negated or self.state not in ("succeeded", "completed")
         return (recorded in _TRUE_OF.get(self.state, {self.state})) != self.negated
 
 
-def recorded_state(job: Passage) -> str | None:
-    """A failure wins, since GitHub writes `status: completed, conclusion: failure`."""
-    values = [str(job.record[name]) for name in _STATUS_FIELDS if name in job.record]
-    states = (state for state, words in _RECORDED.items() for v in values if re.search(words, v, re.I))
-    return next(states, None)
+def state_field(record: Json) -> str:
+    """The field that says how a job went. GitHub writes `status: completed, conclusion: failure`."""
+    return "conclusion" if record.get("conclusion") else "status"
+
+
+def job_state(record: Json) -> JobState | None:
+    """Read a job's state from its record. A state that we do not know is None, and never a guess."""
+    states = [_state_named(str(record.get(name) or "")) for name in (state_field(record), *_OUTCOME_FIELDS)]
+    state = "failed" if "failed" in states else states[0]
+    only_ended = str(record.get(state_field(record))).lower() in ("complete", "completed", "finished")
+    return "failed" if only_ended and str(record.get("error_code") or 0) != "0" else state
+
+
+def _state_named(value: str) -> JobState | None:
+    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", value[:100])).lower()
+    if re.fullmatch("(not|un|non) (yet )?(success(ful)?|succeeded|completed?|finished|done|ok)", words):
+        return "incomplete"
+    if _NEGATED.search(words):
+        return None
+    return next((state for state, known in _RECORDED.items() if re.search(rf"\b({known})\b", words)), None)
 
 
 def states_said(sentence: str) -> Iterator[Said]:
@@ -76,7 +100,7 @@ def states_said(sentence: str) -> Iterator[Said]:
 
 def contradiction(sentence: str, job: Passage) -> str | None:
     """The words that say what the record denies."""
-    if (recorded := recorded_state(job)) is None:
+    if (recorded := job_state(job.record)) is None:
         return None
     said = list(states_said(sentence))
     own_words = comparable(" ".join(value for value in job.record.values() if isinstance(value, str)))

@@ -13,6 +13,7 @@ from inbounds_client.state.state import Attempt, State
 from inbounds_common.contract.tools import NOT_CONFIGURED, Json
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.evidence import Evidence, Kind
+from inbounds_common.drafts.states import JobState, job_state, state_field
 from inbounds_common.text import one_line
 from inbounds_common.times import from_iso, to_iso
 
@@ -21,9 +22,6 @@ MAX_CODES = 2
 _FEW_WORDS = 5  # a complaint with no more than these gives nothing to go on but an id
 _ANY_JOB = {"job", "run", "task"}  # ids and codes hold these words, so they tell no job from another
 
-_FAILED = re.compile(r"fail|error|crash|timed.?out|abort|expired", re.I)
-_SUCCEEDED = re.compile(r"succe(ss(ful)?|eded)|done|ok|passed", re.I)
-_UNFINISHED = re.compile(r"running|queued|pending|waiting|executing|processing|delayed|in.progress", re.I)
 _ABOUT_THE_ERROR = re.compile("error|reason|failure|exception|^message$", re.I)
 # A code made only of these says nothing about the cause, so a page that names it explains nothing.
 _VAGUE = re.compile(
@@ -42,17 +40,17 @@ class Job:
         return str(self.record["job_id"])
 
     @property
-    def state_field(self) -> str:
-        """Some systems say `completed` in `status`, and how it went in `conclusion`."""
-        return "conclusion" if self.record.get("conclusion") else "status"
+    def status(self) -> str:
+        """Its state, in the record's own word."""
+        return str(self.record[state_field(self.record)])
 
-    @property
-    def state(self) -> str:
-        return str(self.record[self.state_field])
+    @cached_property
+    def state(self) -> JobState | None:
+        return job_state(self.record)
 
     @cached_property
     def code(self) -> str | None:
-        if _SUCCEEDED.fullmatch(self.state):  # a code may be left from an earlier try
+        if self.state == "succeeded":  # a code may be left from an earlier try
             return None
         if str(self.record.get("error_code") or 0) != "0":
             return str(self.record["error_code"])[:200]
@@ -69,7 +67,7 @@ class Job:
             for name, value in self.record.items()
             if isinstance(value, str) and name != "error_code" and _ABOUT_THE_ERROR.search(name)
         )
-        return "" if _SUCCEEDED.fullmatch(self.state) else one_line(max(said, key=len, default="")[:300])
+        return "" if self.state == "succeeded" else one_line(max(said, key=len, default="")[:300])
 
     @property
     def description(self) -> str:
@@ -78,11 +76,11 @@ class Job:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.code or _FAILED.search(self.state))
+        return bool(self.code) or self.state == "failed"
 
     @property
     def is_unfinished(self) -> bool:
-        return bool(_UNFINISHED.fullmatch(self.state))
+        return self.state in ("running", "queued")
 
     @property
     def failed_at(self) -> str | None:
@@ -138,11 +136,15 @@ class Facts:
         return (self.candidates or (self._troubled if is_of_a_job else []))[:MAX_CODES]
 
     @cached_property
-    def _troubled(self) -> list[Job]:
+    def listed(self) -> list[Job]:
+        """The jobs among the rows that lookups gave."""
         rows = [(found.id, row) for found in self._evidence("rows") for row in found.data["rows"]]
-        listed = [Job(id, row) for id, row in rows if row.get("job_id") and row.get("status")]
+        return [Job(id, row) for id, row in rows if row.get("job_id") and row.get("status")]
+
+    @cached_property
+    def _troubled(self) -> list[Job]:
         waits = says("delay", self.request.text) and not says("failure", self.request.text)
-        return [job for job in listed if (job.is_unfinished if waits else job.has_failed)]
+        return [job for job in self.listed if (job.is_unfinished if waits else job.has_failed)]
 
     @cached_property
     def error_codes(self) -> list[str]:

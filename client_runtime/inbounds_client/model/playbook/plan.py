@@ -1,6 +1,5 @@
 """The playbook's decisions: what to look up next, and then what to draft or why to hand off."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from inbounds_client.model.playbook.facts import MAX_JOBS, Facts, Job, is_not_configured
@@ -15,9 +14,11 @@ from inbounds_client.state.state import FAILED_CHECKS, State
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.draft import Claim, Draft
 from inbounds_common.drafts.settings import DraftSettings
+from inbounds_common.drafts.states import state_field
 from inbounds_common.text import one_line
 
 _JOB, _DOCS, _STATUS = "read_job_status", "search_docs", "read_service_status"
+_MAX_LOOKUPS = 3
 
 
 _CONCERNS: dict[str, tuple[Topic, str]] = {
@@ -56,8 +57,10 @@ class Playbook:
 def _calls(facts: Facts, tools: Sequence[ToolSpec]) -> Iterator[Call]:
     """In order of worth, since the attempts may run out."""
     request = facts.request
-    if not request.job_ids and request.complains:
-        yield from [Call(name=tool.name) for tool in tools if _lists_jobs(tool)][:1]
+    if not request.job_ids and request.complains and not facts.listed:
+        # Only a lookup's rows tell whether it lists jobs, so those that need no argument are tried in turn.
+        plain = [tool.name for tool in tools if not tool.input_schema.get("required")]
+        yield from [Call(name=name) for name in plain if name not in (_STATUS, Draft.tool)][:_MAX_LOOKUPS]
     for job_id in facts.job_ids:
         yield Call(name=_JOB, arguments={"job_id": job_id})
     yield from _searches(*facts.error_codes, *facts.error_messages, *facts.other_questions)
@@ -75,13 +78,6 @@ def _searches(*queries: str) -> Iterator[Call]:
     return (
         Call(name=_DOCS, arguments={"query": query}) for query in queries if content(query) or query.isalnum()
     )
-
-
-def _lists_jobs(tool: ToolSpec) -> bool:
-    """An operator's lookup that needs no argument, and by its name or first sentence lists jobs."""
-    about = f"{tool.name.replace('_', ' ')} {tool.description.partition('. ')[0]}"
-    is_lookup = "Returns `rows`" in tool.description and not tool.input_schema.get("required")
-    return is_lookup and bool(re.search(r"(?i)\b(jobs|runs|tasks|failures)\b", about) or says("job", about))
 
 
 def _is_due(call: Call, state: State) -> bool:
@@ -172,8 +168,8 @@ def _state_of(job: Job, words: Words) -> Claim:
     # What looks like a code in a message may be a name: "Variable not found: DATABASE_URL".
     names_code = job.code and job.code == str(job.record.get("error_code"))
     sentence = "job_with_error" if names_code else "job_mentioning" if job.code else "job"
-    text = words[sentence].format(job_id=job.id, status=job.state, code=job.code)
-    quote = f"error_code: {job.code}" if names_code else f"{job.state_field}: {job.state}"
+    text = words[sentence].format(job_id=job.id, status=job.status, code=job.code)
+    quote = f"error_code: {job.code}" if names_code else f"{state_field(job.record)}: {job.status}"
     return Claim(text=text[:2000], evidence=job.evidence, quote=quote[:2000])
 
 
@@ -221,7 +217,7 @@ def _about_jobs(facts: Facts) -> str:
         lines.append(f"The ticket names no job. It may be {' or '.join(job.id for job in facts.guesses)}.")
     for job in facts.jobs or facts.guesses:
         error = ": ".join(dict.fromkeys(filter(None, (job.code, job.message))))
-        state = f"is still {job.state}" if job.is_unfinished else f"has the status “{job.state}”"
+        state = f"is still {job.status}" if job.is_unfinished else f"has the status “{job.status}”"
         lines.append(f"{job.id} {state}{f' ({error})' if error else ''}.")
     return " ".join(lines)
 
