@@ -57,7 +57,7 @@ def test_a_failed_sync_says_that_nothing_was_lost(firm):
     (firm / "help").rename(firm / "gone")
     done = inbounds("docs", "sync", cwd=firm, check=False)
     assert done.returncode == 1
-    assert "Mend its `path` under [[docs]]. The index is unchanged." in done.stderr
+    assert "Fix its `path` under [[docs]]. The index is unchanged." in done.stderr
 
 
 def test_a_model_that_cannot_be_downloaded_says_how_to_use_a_folder(firm):

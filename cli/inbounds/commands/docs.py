@@ -1,6 +1,5 @@
 """`inbounds docs`: index the documentation, and search it as a workspace would."""
 
-import gc
 from typing import TYPE_CHECKING
 
 import click
@@ -35,6 +34,8 @@ def sync(allow_empty: bool, as_json: bool) -> None:
     config = current_config()
     config.require_local("docs sync")
     report = _sync(config, allow_empty)
+    if report.rebuilt:
+        tell("The index was damaged, so it was built again.")
     if not report.sources:
         tell("The config has no [[docs]] sources, so the index is empty.")
     for source in report.sources:
@@ -63,10 +64,8 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
     from rich.text import Text
 
     from inbounds.output.terminal import plain, stderr, tell
-    from inbounds_common.database import Database
     from inbounds_common.errors import InboundsError
-    from inbounds_server.search.schedule import with_sound_index
-    from inbounds_server.search.sync import sync_docs
+    from inbounds_server.search.sync import sync_index
 
     def show(doing: str, done: int, total: int | None) -> None:
         line = (
@@ -86,18 +85,12 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
             status.stop()
             tell(line)
 
-    def sync(db: Database) -> "SyncReport":
-        return sync_docs(config.docs, db, show, search=config.search, allow_empty=allow_empty)
-
     status = stderr.status("")
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000)  # a sync keeps nearly all that it makes, so collecting often only slows it
     try:
-        return with_sound_index(config.storage, sync, tell)
+        return sync_index(config.storage, config.docs, config.search, show, allow_empty=allow_empty)
     except InboundsError as error:
         raise InboundsError(f"{error} The index is unchanged.") from None
     finally:
-        gc.set_threshold(*usual)
         status.stop()
 
 

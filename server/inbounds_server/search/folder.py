@@ -4,12 +4,13 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from inbounds_common.errors import InboundsError
+from inbounds_common.text import decode
 from inbounds_server.search.links import GENERATORS, MARKDOWN, FolderLinks
 from inbounds_server.search.passages import (
     Document,
@@ -20,14 +21,13 @@ from inbounds_server.search.passages import (
     Passage,
     Skipped,
     Unreadable,
-    decode,
     split_into_passages,
 )
-from inbounds_server.search.readers.html import Links, decode_html, read_html
+from inbounds_server.search.readers.html import Links, charset_of, read_html
 from inbounds_server.search.readers.includes import Includes
 from inbounds_server.search.readers.markdown import front_matter, read_markdown
 from inbounds_server.search.readers.text import read_text
-from inbounds_server.search.settings import DocsSource, FolderSource
+from inbounds_server.search.settings import DocsSource, FolderSource, matcher
 
 MAX_FILE_BYTES = 10_000_000
 HTML = (".html", ".htm")
@@ -52,9 +52,7 @@ class Files:
 
     def __init__(self, source: FolderSource, sources: Sequence[DocsSource]) -> None:
         if not source.path.is_dir():
-            raise InboundsError(
-                f"The docs folder {source.path} is not there. Mend its `path` under [[docs]]."
-            )
+            raise InboundsError(f"The docs folder {source.path} is not there. Fix its `path` under [[docs]].")
         self._root = source.path.resolve()
         others = [other.path for other in sources if isinstance(other, FolderSource) and other.path.is_dir()]
         # A folder that is another source is left to it, or a public folder would publish a private one.
@@ -132,11 +130,11 @@ class _Folder:
         )
         pages, left_out = [], {}
         for name, path in self._files.paths.items():
-            if excluded.match(name):
+            if excluded(name):
                 left_out[name] = "excluded"
             elif _suffix(name) not in SUFFIXES and not path.is_dir():
                 left_out[name] = ascii(_suffix(name)[:20] or ".(no suffix)")[1:-1]
-            elif unpublished.match(name):
+            elif unpublished(name):
                 left_out[name] = "not published"
             else:
                 try:
@@ -166,7 +164,10 @@ class _Folder:
         if fault := self._files.fault(name):
             raise Unreadable(fault)
         content = self._files.paths[name].read_bytes()
-        text = decode_html(content) if _suffix(name) in HTML else decode(content)
+        try:
+            text = decode(content, charset_of(content) if _suffix(name) in HTML else "utf-8")
+        except UnicodeDecodeError as error:
+            raise Unreadable(f"it is not {error.encoding.upper()} text; save it as UTF-8") from None
         about, text = front_matter(text) if _suffix(name) in SUFFIXES else ({}, text)
         if _suffix(name) in (*HTML, ".rst"):
             about["audience"] = about.get("audience", "") + "".join(
@@ -226,23 +227,3 @@ def _suffix(name: str) -> str:
 
 def _is_wanted(name: str) -> bool:
     return not name.startswith(".") and name not in ("node_modules", "__MACOSX")
-
-
-def matcher(globs: Iterable[str]) -> re.Pattern[str]:
-    """As in .gitignore: a glob with no slash inside matches at any depth, and a folder takes all that is in it."""
-    signs = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    patterns = []
-    for glob in (glob.replace("\\", "/").rstrip("/") for glob in globs):
-        parts = re.findall(r"\*\*/?|\[\w[\w-]*\]|.", re.sub(r"^\.?/", "", glob))
-        translated = "".join(
-            signs.get(part) or (_letters(part) if len(part) > 1 else re.escape(part)) for part in parts
-        )
-        patterns.append(translated if "/" in glob else signs["**/"] + translated)
-    return re.compile(f"(?:{'|'.join(patterns) or '(?!)'})(?:/|$)", re.IGNORECASE)
-
-
-def _letters(group: str) -> str:
-    try:
-        return re.compile(group).pattern
-    except re.error:  # such as [z-a]
-        return re.escape(group)

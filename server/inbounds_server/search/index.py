@@ -4,7 +4,7 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from typing import TYPE_CHECKING
 
@@ -16,9 +16,9 @@ from inbounds_common.database import Database, NoStore, Row, Transaction, open_d
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
 from inbounds_common.settings import Storage
+from inbounds_common.times import to_iso
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope
-from inbounds_server.search.checks import check_index
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
 from inbounds_server.search.shelves import MIGRATIONS, Shelf, marks, shelves_of
 
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("inbounds.docs")
 
+STALE_AFTER_DAYS = 30
 _RETRY_MODEL_SECONDS = 300
+_RUN_SYNC = "Run `inbounds docs sync`."
 _SYNC = "An operator must run `inbounds docs sync`"
 _NO_SOURCES = f"{NOT_CONFIGURED} documentation for this workspace. Its operator can add [[docs]]."
 _NOT_INDEXED = (
@@ -70,7 +72,7 @@ class DocsIndex:
             return Failure(Code.UNAVAILABLE, _UNREADABLE)
 
     def check(self) -> list[Finding]:
-        return check_index(self._open, self._shelves, self._model)
+        return _check_index(self._open, self._shelves, self._model)
 
     def load_model(self) -> "Encoder | None":
         """Blocks. Without its model, search goes on by words."""
@@ -205,4 +207,50 @@ class SearchDocs(Arguments):
 def docs_tool(index: DocsIndex) -> Tool:
     return Tool(
         SearchDocs, _DATA, lambda scope, asked: index.search(scope, asked.query, asked.limit, asked.source)
+    )
+
+
+def _check_index(open_db: Callable[[], Database], shelves: list[Shelf], model: str | None) -> list[Finding]:
+    from inbounds_server.search.words import ANALYSER
+
+    subject = "docs index"
+    if not shelves:
+        return [Finding(subject, "warning", "There are no sources.", "Add [[docs]] to the config.")]
+    try:
+        with open_db().reading() as tx:
+            now, rows = tx.now(), {row["id"]: row for row in tx.all("select * from shelves")}
+            pages = tx.all("select count(*) as n from pages")[0]["n"]
+    except NoStore:
+        rows = {}
+    except StoreError as error:
+        return [Finding(subject, "fault", f"{error}.", f"{_RUN_SYNC} It rebuilds a damaged index.")]
+    if missing := sorted({shelf.source.name for shelf in shelves if shelf.is_main and shelf.id not in rows}):
+        return [Finding(subject, "fault", f"Not indexed as now configured: {', '.join(missing)}.", _RUN_SYNC)]
+    synced = min(row["synced_at"] for row in rows.values())
+    detail = f"{pages:,} pages, synced at {to_iso(synced)}."
+    if rows.keys() - {shelf.id for shelf in shelves}:
+        return [Finding(subject, "warning", f"{detail} It still stores a removed source.", _RUN_SYNC)]
+    if any(row["analyser"] != ANALYSER for row in rows.values()):
+        return [Finding(subject, "warning", f"{detail} Another version of inbounds made it.", _RUN_SYNC)]
+    if not pages or now - synced > STALE_AFTER_DAYS * 86400:
+        return [Finding(subject, "warning", detail, _RUN_SYNC)]
+    return [
+        Finding(subject, "ok", detail),
+        *([_check_model(model, {row["model"] for row in rows.values()})] if model else []),
+    ]
+
+
+def _check_model(model: str, indexed_with: set[str | None]) -> Finding:
+    from inbounds_server.search.embeddings import Encoder
+
+    try:
+        if indexed_with == {Encoder(model).fingerprint}:
+            return Finding("search model", "ok", f"Docs are also searched by meaning, with {model}.")
+    except InboundsError as error:
+        return Finding("search model", "fault", str(error), "Until then, only words are matched.")
+    return Finding(
+        "search model",
+        "warning",
+        f"The index was not made with {model}, so only words are matched.",
+        _RUN_SYNC,
     )

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-import webencodings
-
 from inbounds_common.text import UNPRINTABLE, one_line
 
 MAX_PASSAGE = 1500
@@ -154,12 +152,3 @@ def _cut(text: str, size: int) -> Iterator[str]:
         start += len(piece)
         if piece.strip():
             yield piece
-
-
-def decode(content: bytes, encoding: str = "utf-8") -> str:
-    """A byte order mark overrules `encoding`."""
-    try:
-        text: str = webencodings.decode(content, encoding, errors="strict")[0]
-    except UnicodeDecodeError:
-        raise Unreadable(f"it is not {encoding.upper()} text; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")

@@ -5,6 +5,7 @@ import json
 import uuid
 from array import array
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain, count, islice
 
 import numpy as np
@@ -14,7 +15,7 @@ from inbounds_common.database import Transaction
 from inbounds_server.search.embeddings import Encoder, VectorChanges
 from inbounds_server.search.passages import Passage, without_addresses
 from inbounds_server.search.shelves import COUNT_BITS, ENTRY, MAX_COUNT, marks
-from inbounds_server.search.words import ANALYSER, MAX_WORD, terms_of
+from inbounds_server.search.words import ANALYSER, terms_of
 
 _BATCH = 500
 
@@ -22,32 +23,26 @@ _BATCH = 500
 TITLE_WEIGHT = 3
 
 
-class Vocabulary(dict[str, bytes]):
-    """From what stands between two spaces to the numbers of its terms. Most of it repeats."""
+class Vocabulary:
+    """Gives each term a number, so that numpy can count them."""
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
+        self._of_word = lru_cache(maxsize=500_000)(self._numbers_of)  # most words repeat
 
-    def __missing__(self, text: str) -> bytes:
+    def _numbers_of(self, word: str) -> bytes:
         numbers = self.numbers
-        found = array("I", [numbers.setdefault(term, len(numbers)) for term in terms_of(text)]).tobytes()
-        if len(self) > 500_000:
-            self.clear()
-        if len(text) <= MAX_WORD:
-            self[text] = found
-        return found
+        return array("I", [numbers.setdefault(term, len(numbers)) for term in terms_of(word)]).tobytes()
 
     def numbered(self, passage: Passage) -> bytes:
         """The number of each term, as often as it counts."""
         words = f"{without_addresses(passage.text)} {passage.keywords}".split()
         words += f"{passage.title} {passage.section}".split() * TITLE_WEIGHT
-        return b"".join(map(self.__getitem__, words))
+        return b"".join(map(self._of_word, words))
 
 
 class Revision:
-    def __init__(
-        self, tx: Transaction, shelf: str, workspace: str | None = None, vocabulary: Vocabulary | None = None
-    ) -> None:
+    def __init__(self, tx: Transaction, shelf: str, workspace: str | None) -> None:
         self.shelf, self._workspace = shelf, workspace
         row = tx.one("select version, analyser, model from shelves where id = ?", shelf) or {}
         self.based_on: str | None = row.get("version")
@@ -59,7 +54,7 @@ class Revision:
         self._model: str | None = None
         self._vectors: VectorChanges | None = None
         self._new: list[tuple[str, bytes, Passage]] = []
-        self._vocabulary = Vocabulary() if vocabulary is None else vocabulary
+        self._vocabulary = Vocabulary()
 
     def is_current(self, page: str, digest: str) -> bool:
         return not self._afresh and self.before.get(page) == digest

@@ -1,9 +1,12 @@
 """The `[[docs]]` and `[search]` tables of the config."""
 
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
+from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from inbounds_common.addresses import is_loopback
@@ -21,6 +24,22 @@ def _site_address(url: str) -> str:
     return url.rstrip("/")
 
 
+def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Return a test of whether a path matches these .gitignore patterns, in any letter case."""
+    lines = (pattern.replace("\\", "/").lower() for pattern in patterns)
+    spec = GitIgnoreSpec.from_lines(re.sub(r"^(!?)\./", r"\1/", line) for line in lines)
+    return lambda name: spec.match_file(name.lower())
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        matcher([pattern])
+    except (ValueError, re.error):
+        raise ValueError("must be a pattern as in .gitignore, such as changelog/**") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
 SiteAddress = Annotated[str, AfterValidator(_site_address)]
 
 
@@ -40,7 +59,7 @@ class FolderSource(_Source):
     """Where the folder is published. Without it, results link to `path/in/folder.md#heading`."""
     generator: Literal["docusaurus", "mkdocs", "mintlify", "sphinx"] | None = None
     """What builds the site from this folder, so that links use its addresses and anchors."""
-    exclude: tuple[str, ...] = ()
+    exclude: tuple[Pattern, ...] = ()
     """Files and folders to leave out, as globs like those of .gitignore: `["changelog/**", "*.txt"]`."""
     _name: str = PrivateAttr()
 

@@ -1,21 +1,26 @@
 """Bring the index in line with the sources: all of it, or none."""
 
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
 
 from inbounds_common.contract.tools import Audience
-from inbounds_common.database import Database
-from inbounds_common.errors import InboundsError
+from inbounds_common.database import Database, open_database, sqlite_path, url_of
+from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
+from inbounds_common.settings import Storage
 from inbounds_server.search.checks import check_readers, readers_of
 from inbounds_server.search.embeddings import Encoder
 from inbounds_server.search.folder import SUFFIXES, list_folder
 from inbounds_server.search.passages import LeftOut, Listed, Listing, Skipped, Unreadable
-from inbounds_server.search.revision import Revision, Vocabulary
+from inbounds_server.search.revision import Revision
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, FolderSource, SearchSettings
 from inbounds_server.search.shelves import MIGRATIONS, Shelf, drop_shelf, shelves_of
+
+_POSTGRES_DAMAGE = ("XX001", "XX002", "42P01")  # corrupt data, a corrupt index, a missing table
 
 # Called with what is being done, how many pages or texts are done, and of how many if that is known.
 Progress = Callable[[str, int, int | None], None]
@@ -41,6 +46,38 @@ class SyncReport:
     passages: int
     sources: tuple[SourceReport, ...]
     embedded: int
+    rebuilt: bool = False  # the index was damaged
+
+
+def sync_index(
+    storage: Storage,
+    sources: Sequence[DocsSource],
+    search: SearchSettings,
+    progress: Progress,
+    *,
+    allow_empty: bool = False,
+) -> SyncReport:
+    """Open the index and sync it. A damaged one is built again, since it holds nothing that the sources do not."""
+    sync = partial(sync_docs, sources, progress=progress, search=search, allow_empty=allow_empty)
+    try:
+        with open_database(storage, "docs") as db:
+            with db.reading() as tx:  # a sync reads only part of the file, and could miss the damage
+                is_sound = tx.dialect != "sqlite" or tx.all("pragma quick_check(1)") == [
+                    {"quick_check": "ok"}
+                ]
+            if is_sound:
+                return sync(db)
+    except StoreError as error:
+        if not _is_damage(error):
+            raise
+    if url_of(storage, "docs") is None:
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{sqlite_path(storage, 'docs')}{suffix}").unlink(missing_ok=True)
+    with open_database(storage, "docs") as db:
+        with db.writing("sync") as tx:
+            for table in tx.tables():
+                tx.execute(f'drop table "{table}"')
+        return replace(sync(db), rebuilt=True)
 
 
 def sync_docs(
@@ -51,18 +88,16 @@ def sync_docs(
     search: SearchSettings = WORDS_ONLY,
     allow_empty: bool = False,
 ) -> SyncReport:
-    """Blocks. Searches see the old index until the one commit at the end; an error leaves it as it was."""
+    """Index what has changed. Searches see the old index until the one commit at the end."""
     for finding in check_readers(sources):
         if finding.level == "fault":
             raise InboundsError(f"{finding.detail} {finding.remedy}")
     db.migrate("docs", MIGRATIONS)
-    encoder, vocabulary = cache(Encoder), Vocabulary()
+    encoder = cache(Encoder)
     for _ in range(3):
         shelves = shelves_of(sources)
         with db.reading() as tx:
-            revisions = {
-                shelf: Revision(tx, shelf.id, shelf.source.workspace, vocabulary) for shelf in shelves
-            }
+            revisions = {shelf: Revision(tx, shelf.id, shelf.source.workspace) for shelf in shelves}
             had_pages = tx.one("select 1 from pages limit 1") is not None
         reports = tuple(
             _read_source(source, sources, revisions, progress)
@@ -88,7 +123,7 @@ def check_sources(sources: Sequence[DocsSource], workspaces: Sequence[str] = ())
             if any(isinstance(page, Listing) for page in _list(source, sources, tries=1)):
                 findings.append(Finding(subject, "ok", f"It can be read. {readers}"))
             elif isinstance(source, FolderSource):
-                remedy = f"Add pages ({', '.join(SUFFIXES)}), or mend its `path`."
+                remedy = f"Add pages ({', '.join(SUFFIXES)}), or fix its `path`."
                 findings.append(Finding(subject, "warning", f"It has no pages. {readers}", remedy))
             else:
                 findings.append(
@@ -192,3 +227,12 @@ def _list(source: DocsSource, sources: Sequence[DocsSource], tries: int = 5) -> 
     from inbounds_server.search.zendesk import list_articles
 
     return list_articles(source, tries=tries)
+
+
+def _is_damage(error: StoreError) -> bool:
+    cause = error.__cause__
+    if isinstance(cause, sqlite3.DatabaseError):
+        return getattr(cause, "sqlite_errorname", "").startswith(
+            ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+        ) or "no such table" in str(cause)
+    return getattr(cause, "sqlstate", None) in _POSTGRES_DAMAGE

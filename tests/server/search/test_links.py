@@ -148,3 +148,11 @@ Row limits\n----------\n\n.. deprecated:: 2.0\n\n   Use ``rows``.\n\n.. code-blo
         (f"{SITE}/a.html", f"Open Save, as this ({SITE}/b.html) says."),
         (f"{SITE}/a.html#row-limits", "Deprecated since version 2.0\n\nUse rows.\n\n```\nmake *\n```"),
     ]
+
+
+def test_an_exclude_pattern_can_be_taken_back(library):
+    library.add(
+        "help", dict.fromkeys(("API/a.md", "API/start.md"), "export"), exclude=["api/*", "!**/start.md"]
+    )
+    library.sync()
+    assert library.found("export") == ["API/start.md"]

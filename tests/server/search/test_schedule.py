@@ -8,7 +8,7 @@ from inbounds_common.settings import Storage
 from inbounds_server.search import schedule
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.settings import SearchSettings
-from inbounds_server.search.sync import check_sources, sync_docs
+from inbounds_server.search.sync import check_sources, sync_index
 
 
 @pytest.mark.parametrize("cause", ["help has no pages now", r"no \[\[docs\]\]"])
@@ -28,19 +28,19 @@ def test_a_sync_empties_a_source_only_when_told(stored, cause):
 
 @pytest.mark.parametrize("kept", [0, 4096])
 def test_a_corrupt_index_is_rebuilt_under_a_running_server(library, kept):
-    storage, told = Storage(path=library.root / "data"), []
+    storage = Storage(path=library.root / "data")
     library.add("help", {"a.md": "export"})
 
     def sync():
-        return schedule.with_sound_index(storage, lambda db: sync_docs(library.sources, db), told.append)
+        return sync_index(storage, library.sources, library.settings, print)
 
-    sync()
+    assert not sync().rebuilt
     file = sqlite_path(storage, "docs")
     file.write_bytes(file.read_bytes()[:kept].ljust(file.stat().st_size, b"\xff"))
     running = DocsIndex(storage, library.sources)
     assert library.search("export", index=running).code == Code.UNAVAILABLE
     assert running.check()[0].level == "fault"
-    assert (sync().pages, len(told)) == (1, 1)
+    assert sync().rebuilt
     assert library.found("export", index=running) == ["a.md"]
     file.unlink()
     library.write({"help/b.md": "export"})
@@ -54,7 +54,7 @@ def test_an_index_that_lost_a_table_is_rebuilt(stored, storage):
     stored.sync()
     with stored.db.writing() as tx:
         tx.execute("drop table passages")
-    assert schedule.with_sound_index(storage, lambda db: sync_docs(stored.sources, db), print).passages == 1
+    assert sync_index(storage, stored.sources, stored.settings, print).passages == 1
 
 
 @pytest.mark.anyio

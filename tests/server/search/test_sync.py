@@ -137,6 +137,7 @@ def test_a_folder_with_no_pages_is_a_warning(library):
     [
         ({"kind": "folder", "path": "help", "workspace": ""}, "at least 1 character"),
         ({"kind": "folder", "path": "help", "audiance": "staff"}, "Extra inputs"),
+        ({"kind": "folder", "path": "help", "exclude": ["[z-a]"]}, "as in .gitignore"),
         ({"kind": "folder", "path": "help", "url": "docs.example.com"}, "must begin with https"),
         ({"kind": "zendesk", "url": "https://x.example", "client_id": "a"}, "both"),
         (

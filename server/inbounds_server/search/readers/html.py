@@ -9,7 +9,7 @@ import webencodings
 from inbounds_common.html import text as html_text
 from inbounds_common.html.tags import HEADINGS, BadHtml, Element
 from inbounds_common.text import one_line
-from inbounds_server.search.passages import MAX_TITLE, Block, Code, Document, Heading, Unreadable, decode
+from inbounds_server.search.passages import MAX_TITLE, Block, Code, Document, Heading, Unreadable
 
 # From a link as the page has it to where it leads, or to "" if that is not known.
 Links = Callable[[str], str]
@@ -18,11 +18,11 @@ _CHARSET = re.compile(rb"""<meta[^<>]{0,200}charset\s*=\s*["']?([\w:.-]{1,40})""
 _CONTROLS = frozenset(("headerlink", "hash-link", "linenos", "viewcode-link"))
 
 
-def decode_html(content: bytes) -> str:
-    """In the charset that it declares. Like a browser, this takes a claim of UTF-16 for a mistake."""
+def charset_of(content: bytes) -> str:
+    """Return the charset that a page declares. Like a browser, this takes a claim of UTF-16 for a mistake."""
     declared = _CHARSET.search(content, 0, 4096)
     encoding = declared and webencodings.lookup(declared[1].decode())
-    return decode(content, encoding.name if encoding and not encoding.name.startswith("utf-") else "utf-8")
+    return str(encoding.name) if encoding and not encoding.name.startswith("utf-") else "utf-8"
 
 
 def read_html(html: str, links: Links) -> Document:
