@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from inbounds.api import call
-from inbounds_client.model import protocol as remote
+from inbounds_client.model import protocol
 from inbounds_common.contract.grants import NO_CUSTOMER
 from tests.support.claude import KEY, ClaudeApi, error, use
 from tests.support.cli import invoke, invoke_json
@@ -289,7 +289,7 @@ def test_a_person_lists_tasks_by_how_they_ended_and_runs_them_again():
 @pytest.fixture
 def provider(tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-    monkeypatch.setitem(remote.PROBE_EVERY, "passing", 0.1)
+    monkeypatch.setitem(protocol.PROBE_EVERY, "passing", 0.1)
     with ClaudeApi([]) as api, (tmp_path / "inbounds.toml").open("a", buffering=1) as config:
         config.write(f'[model]\nname = "claude"\nbase_url = "{api.url}"\n[profiles.short]\nseconds = 3\n')
         yield api

@@ -11,16 +11,14 @@ from rich.table import Table
 from rich.text import Text
 
 from inbounds.output.terminal import plain, print_json, stdout, tell
+from inbounds_client.state import view
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Attempt
 from inbounds_client.tools.sandbox.shell import Shell
-from inbounds_common.contract.tools import Json
-from inbounds_common.drafts.evidence import Evidence
-from inbounds_common.text import one_line
 
 _OUTCOME_STYLES = {"ok": "green", "PERMISSION_DENIED": "bold red"}
 WIDTH = 100
-_PAGES_SHOWN = 3
+_STYLES = {"plain": "", "good": "green", "warn": "yellow", "bad": "red"}
 
 
 def print_packet(packet: Packet, as_json: bool = False) -> None:
@@ -35,36 +33,13 @@ def _parts(packet: Packet) -> Iterable[RenderableType]:
     model = f"{packet.model} ({packet.model_note})" if packet.model_note else packet.model
     yield _text(f"{packet.task_id}  {packet.workspace or '(no workspace)'}  {packet.ticket.subject}", "bold")
     yield _text(f"Model: {model}", "dim")
-    if escalation := packet.escalation:
-        yield _panel(
-            "ESCALATE: a reply is not enough", f"To: {escalation.to}\nWhy: {escalation.why}", "bold red"
-        )
-    doubted = [claim for claim in packet.claims if claim.support == "unsupported"]
-    if packet.result == "draft":
-        reply = _text(packet.reply)
-        for claim in doubted:
-            reply.highlight_words([plain(claim.text.strip())], "red underline")
-        title = "Draft, not sent" + (": part of it is NOT SUPPORTED" if doubted else "")
-        yield _panel(title, reply, "red" if doubted else "green")
-    elif packet.result == "handoff":
-        title = f"Handoff: {packet.reason} (component: {packet.component})"
-        yield _panel(title, f"{packet.explanation}\n\n{packet.next_step}", "yellow")
-    else:
+    if packet.result is None:
         yield _text(f"Not finished: it is {packet.status}.", "yellow")
-    if packet.suggested_reply:
-        yield _panel("Suggested reply, not sent", packet.suggested_reply, "green")
-    yield from _section(
-        "NOT SUPPORTED", [f"• “{claim.text}”\n{claim.doubt or ''}".strip() for claim in doubted], "red"
-    )
-    yield from _section("Warnings", [f"• {warning}" for warning in packet.warnings], "yellow")
-    unjudged = any(claim.support == "unchecked" for claim in packet.claims)
-    checked = "Quotations (only these were checked, not the claims)" if unjudged else "Checked quotations"
-    yield from _section(checked, _quotations(packet))
-    yield from _section("Worth reading", _reading(packet))
-    if packet.result != "draft":
-        yield from _section("What is known", [f"{found.id} {_known(found)}" for found in packet.evidence])
-    yield from _section("Hypotheses, not established", [f"• {text}" for text in packet.hypotheses])
-    yield from _section("Open questions", [f"• {text}" for text in packet.open_questions])
+    for section in view.sections(packet):
+        style = _STYLES[section.tone]
+        if section.text:
+            yield Panel(_marked(section, packet), title=section.title, title_align="left", border_style=style)
+        yield from _section(section.title, [f"• {item}" for item in section.items], style)
     yield from _section(
         "Skills", [f"• {s.name}@{s.version}, chosen by the {s.chosen_by}" for s in packet.skills]
     )
@@ -73,54 +48,12 @@ def _parts(packet: Packet) -> Iterable[RenderableType]:
     yield Padding(_attempts(packet), (0, 0, 0, 2), expand=False)
 
 
-def _quotations(packet: Packet) -> list[str]:
-    lines = []
-    for claim in packet.claims:
-        source = f"computed by `{claim.command}`" if claim.command else claim.url or claim.title
-        lines.append(f"{claim.evidence} “{claim.quote}”" + (f"\n{source}" if source else ""))
-    return lines
-
-
-def _reading(packet: Packet) -> list[str]:
-    lines = []
-    for number, page in enumerate(packet.reading[:_PAGES_SHOWN], 1):
-        title = f"{page.title} (staff only)" if page.staff_only else page.title
-        lines.append(f"{number}. {title}\n{page.url}\n{_short(page.passage, 240)}")
-    return lines
-
-
-def _known(evidence: Evidence) -> str:
-    data = evidence.data
-    match evidence.kind:
-        case "pages":
-            pages = dict.fromkeys(f"{hit['source']} ({hit['audience']})" for hit in data["results"])
-            return ", ".join(pages) or "no results"
-        case "status":
-            troubles = [
-                f"{item['name']} ({item['status']})" for item in data["incidents"] or data["components"]
-            ]
-            return "; ".join([f"status page: {data['indicator']}", *troubles])
-        case "computed":
-            return f"computed by `{data['command']}`: {data['output'][:200]}"
-        case "attachment":
-            return f"the customer's {data['name']}: {_short(data['text'], 200)}"
-        case "rows":
-            return "\n".join([f"{evidence.tool}: {len(data['rows'])} found", *map(_fields, data["rows"][:5])])
-    return _fields(data)
-
-
-def _fields(record: Json) -> str:
-    return ", ".join(f"{name}: {value}" for name, value in record.items() if value is not None)
-
-
-def _short(text: str, length: int) -> str:
-    line = one_line(text)
-    return line if len(line) <= length else line[: length - 1] + "…"
-
-
-def _panel(title: str, content: Text | str, style: str) -> Panel:
-    text = content if isinstance(content, Text) else _text(content)
-    return Panel(text, title=title, title_align="left", border_style=style)
+def _marked(section: view.Section, packet: Packet) -> Text:
+    text = _text(section.text)
+    doubted = [plain(claim.text.strip()) for claim in packet.claims if claim.support == "unsupported"]
+    if section.is_reply and doubted:
+        text.highlight_words(doubted, "red underline")
+    return text
 
 
 def _attempts(packet: Packet) -> Table:
@@ -147,7 +80,7 @@ def _outcome(attempt: Attempt) -> str:
 def _call(tool: str, arguments: object) -> Text:
     values = arguments.values() if isinstance(arguments, dict) else [arguments]
     shown = ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
-    return _text(f"{tool}({_short(shown, 60)})")
+    return _text(f"{tool}({view.shorten(shown, 60)})")
 
 
 def _section(title: str, lines: list[str], style: str = "") -> Iterable[RenderableType]:

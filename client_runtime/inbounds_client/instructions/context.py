@@ -143,6 +143,7 @@ def _ticket(state: State) -> str:
     }
     shown = {"from": ticket.sender_name, "subject": ticket.subject, "attachments": attachments}
     shown |= {"body": ticket.body, "earlier_messages": ticket.history, "staff_only_notes": ticket.notes}
+    shown["staff_only_earlier_findings"] = ticket.earlier_findings
     return json.dumps({name: value for name, value in shown.items() if value}, ensure_ascii=False)
 
 

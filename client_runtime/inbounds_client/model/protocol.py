@@ -7,7 +7,7 @@ from typing import Protocol
 
 import anyio
 
-from inbounds_client.state.messages import PICTURES_REFUSED, Fault, ToolSpec, Turn, UserMessage
+from inbounds_client.state.messages import Fault, ToolSpec, Turn, UserMessage
 from inbounds_client.state.state import State
 from inbounds_client.state.ticket import Attachment
 
@@ -75,7 +75,9 @@ class RemoteModel(ABC):
                 self._note(UNREACHABLE)
             raise
         if isinstance(reply, Fault) and context.state.pictures and "image" in reply.message.lower():
-            reply = Fault(kind="stale", message=f"{PICTURES_REFUSED} {reply.message}")
+            reply = Fault(
+                kind="stale", message=f"The pictures were refused. {reply.message}", pictures_refused=True
+            )
         self._note(reply)
         return reply
 

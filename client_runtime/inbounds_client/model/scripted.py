@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from inbounds_client.model.protocol import Context
 from inbounds_client.state.messages import Call, Fault, Turn
 from inbounds_common.errors import InboundsError, explain
+from inbounds_common.text import decode
 
 Reply = Call | Sequence[Call] | Turn | Fault
 Step = Reply | Callable[[Context], Reply | Awaitable[Reply]]
@@ -53,7 +54,7 @@ class ScriptedModel:
     def from_file(cls, path: Path) -> Self:
         """`{"turns": [{"calls": [{"name": "…", "arguments": {}}], "wait": 0}], "repeat": false}`"""
         try:
-            script = _Script.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
+            script = _Script.model_validate_json(decode(path.read_bytes(), errors="replace"))
         except ValidationError as error:
             raise InboundsError(f"{path} is not a script: {explain(error)}") from None
         except OSError as error:

@@ -8,8 +8,6 @@ from pydantic import Field, field_validator
 from inbounds_common.contract.tools import Arguments, Json, storable
 from inbounds_common.records import Record
 
-PICTURES_REFUSED = "The pictures were refused."
-
 
 class Call(Record):
     name: str
@@ -54,6 +52,7 @@ class Fault(Record):
     `blocked`, such as a bad key or a spend cap, would end every task until a person acts."""
     message: str
     retry_after: float | None = None
+    pictures_refused: bool = False
 
 
 class CallResult(Record):

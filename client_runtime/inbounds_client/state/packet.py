@@ -67,6 +67,7 @@ class TicketText(Record):
     sender_name: str = ""
     sender_address: str = ""
     hint: str = ""
+    earlier_findings: tuple[str, ...] = ()
 
 
 class RefusedCall(Record):
@@ -217,14 +218,8 @@ def _warnings(ending: CheckedDraft | Handoff | None, state: State) -> Iterator[s
     ]
     if unseen and state.turns:
         yield f"The model did not see {', '.join(unseen[:5])}. Look at the pictures yourself."
-    internal = [note for note in state.ticket.notes if not _is_our_summary(note)]
-    if state.turns and staff_texts(replace(state.grounds, staff_notes=internal)):
+    if state.turns and staff_texts(replace(state.grounds, staff_notes=state.ticket.notes)):
         yield SAW_STAFF_TEXT
-
-
-def _is_our_summary(note: str) -> bool:
-    """Of a thread's earlier evidence, as `threads` writes it, with no staff page among it."""
-    return note.partition("\n")[0].endswith("read it again to cite it.") and "(staff only)" not in note
 
 
 def _iso(seconds: float | None) -> str | None:

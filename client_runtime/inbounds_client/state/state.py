@@ -8,7 +8,7 @@ from typing import Any
 from inbounds_client.settings.task import Profile
 from inbounds_client.state import events
 from inbounds_client.state.events import OK, UNKNOWN, Event
-from inbounds_client.state.messages import PICTURES_REFUSED, Call, ToolSpec, Turn, Usage, UserMessage
+from inbounds_client.state.messages import Call, ToolSpec, Turn, Usage, UserMessage
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.state.visible import MAX_PICTURES, Visible, can_be_shown, masked
 from inbounds_common.contract.budget import Budget
@@ -103,7 +103,7 @@ class State:
             self.evidence,
             ticket.customer_text,
             ticket.body,
-            staff_notes=[*ticket.notes, *filter(None, [ticket.hint])],
+            staff_notes=[*ticket.notes, *ticket.earlier_findings, *filter(None, [ticket.hint])],
             attachments=[file.content for file in ticket.attachments],
             skill_texts=[file.text for file in self.skill_files.values()],
             customer_address=ticket.sender_address,
@@ -183,7 +183,7 @@ class State:
                 self.fruitless_turns += 1
                 if fault.kind == "overflow":
                     self.overflowed_at = self.conversation.tokens
-                if fault.message.startswith(PICTURES_REFUSED):
+                if fault.pictures_refused:
                     self.pictures = ()
 
     def _settle(self, at: float, event: events.Settled) -> None:

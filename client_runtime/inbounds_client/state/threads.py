@@ -1,19 +1,17 @@
 """What a customer's new message takes from the earlier tasks on its ticket. All are in one workspace."""
 
-import json
-
 from inbounds_client.state import ledger
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.state.view import finding
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Transaction
-from inbounds_common.drafts.evidence import Evidence, passages
 from inbounds_common.text import one_line
 
 MOST_EARLIER_TASKS = 20
 _LONGEST_MESSAGE = 10_000
-_TASKS_WITH_EVIDENCE, _MOST_FINDINGS, _LONGEST_FINDING = 3, 10, 300
+_TASKS_WITH_EVIDENCE, _MOST_FINDINGS = 3, 10
 
 
 def before(tx: Transaction, task: TaskRow) -> TaskRow | None:
@@ -52,17 +50,6 @@ def carry_over(tx: Transaction, task: TaskRow) -> None:
             notes += _findings(Packet.model_validate_json(stored["packet"]))
     carried = Ticket(body="", history="\n\n".join(history), notes=tuple(notes[-_TASKS_WITH_EVIDENCE:]))
     tx.execute("update tickets set earlier = ? where task_id = ?", carried.model_dump_json(), task.id)
-
-
-def finding(evidence: Evidence) -> str:
-    """One line on what a call found."""
-    found = passages(evidence)
-    if evidence.kind == "pages":
-        gist = "; ".join(f"{page.title}{' (staff only)' * page.staff_only}" for page in found)
-    else:
-        gist = "; ".join(passage.text for passage in found)
-    asked = json.dumps(evidence.arguments, ensure_ascii=False)[:100]
-    return f"{evidence.tool} {asked}: {one_line(gist[:_LONGEST_FINDING]) or 'nothing'}"
 
 
 def _findings(packet: Packet) -> list[str]:

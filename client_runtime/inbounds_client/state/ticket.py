@@ -22,6 +22,10 @@ class Ticket(BaseModel):
     """Earlier messages that the customer has seen."""
     notes: tuple[str, ...] = ()
     """Internal notes. They are staff-only."""
+    earlier_findings: tuple[str, ...] = ()
+    """What earlier tasks on this ticket found. It is staff-only, and no claim can cite it."""
+    sent_at: str | None = None
+    """When the newest message was sent, in ISO 8601."""
     reference: str | None = None
     """The help desk's id for it, or the name of its file."""
     attachments: tuple[Attachment, ...] = ()

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-import webencodings
-
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_common.masking import mask
-from inbounds_common.text import UNPRINTABLE
+from inbounds_common.text import UNPRINTABLE, decode
 
 MAX_TEXT = 1_000_000  # characters. Of a longer file, the beginning and the end are read
 MAX_PICTURE_BYTES = 3_750_000  # providers take 5 MB, in base64
@@ -27,8 +25,7 @@ def text_of(file: Attachment) -> str | None:
     """None for a binary file. Text is UTF-8, unless a byte-order mark says otherwise."""
     if picture_type(file) or file.content.startswith(b"%PDF-"):
         return None
-    text: str = webencodings.decode(file.content, "utf-8")[0]
-    text = text.replace("\r\n", "\n").replace("\r", "\n")  # progress bars end their lines with a bare CR
+    text = decode(file.content, errors="replace")
     if len(text) > MAX_TEXT:  # at the ends of lines, since half a secret would not be masked
         first, last = text[: MAX_TEXT // 2].rpartition("\n")[0], text[-MAX_TEXT // 2 :].partition("\n")[2]
         text = f"{first}\n[The middle of this long file is left out.]\n{last}"
@@ -81,5 +78,8 @@ def masked(whole: Visible) -> Visible:
     ticket = whole.ticket
     hidden = {name: hide(getattr(ticket, name)) for name in ("subject", "body", "history", "sender_name")}
     texts = {name: hide(text) for name, text in whole.texts.items()}
-    staff = {"notes": tuple(mask(note)[0] for note in ticket.notes), "hint": mask(ticket.hint)[0]}
+    lists = {
+        name: tuple(mask(text)[0] for text in getattr(ticket, name)) for name in ("notes", "earlier_findings")
+    }
+    staff = {**lists, "hint": mask(ticket.hint)[0]}
     return Visible(ticket.model_copy(update=hidden | staff), texts, tuple(dict.fromkeys(kinds)))

@@ -2,19 +2,26 @@
 
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import unquote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
+from inbounds_client.state import view
+from inbounds_client.state.events import OK
+from inbounds_client.state.packet import Packet
+from inbounds_client.state.state import Attempt
 from inbounds_common.contract.grants import NO_CUSTOMER
+from inbounds_common.contract.tools import Code
 from inbounds_common.drafts.evidence import passages
 from inbounds_common.drafts.highlights import excerpt
 from inbounds_common.drafts.mentions import script_of
-from inbounds_common.times import to_iso
+from inbounds_common.times import from_iso, to_iso
 from inbounds_desk.tickets.quotes import messages_of
-from inbounds_desk.web import findings, reply
+from inbounds_desk.web import reply
 from inbounds_desk.web.listing import Place
 
 
@@ -66,8 +73,8 @@ _TEMPLATES.filters.update(
     as_json=_as_json,
     excerpt=excerpt,
     messages=messages_of,
-    gist=findings.gist,
-    in_words=findings.outcome_in_words,
+    gist=view.gist,
+    in_words=view.in_words,
     iso=to_iso,
     language=_language,
     passages=passages,
@@ -76,10 +83,41 @@ _TEMPLATES.filters.update(
     ticket_number=_ticket_number,
     web_address=_web_address,
 )
-_TEMPLATES.globals.update(action=findings.action, changes=reply.changes, NO_CUSTOMER=NO_CUSTOMER, Place=Place)
+_TEMPLATES.globals.update(action=view.action, changes=reply.changes, NO_CUSTOMER=NO_CUSTOMER, Place=Place)
 
 
 def render(template: str, status: int = 200, **context: object) -> HTMLResponse:
     absent = dict.fromkeys(("login", "problem", "notice", "task", "is_demo"))
     page = _TEMPLATES.get_template(template).render({**absent, "place": Place(), "stopped": (), **context})
     return HTMLResponse(page.encode(errors="replace"), status)
+
+
+@dataclass(frozen=True)
+class Step:
+    attempt: Attempt
+    outcome: str
+    tone: str
+    seconds: float  # from the task's start
+    start: float  # these two are percentages of the task's time
+    width: float
+
+
+def seconds_used(packet: Packet, now: float) -> float:
+    if packet.started_at is None:
+        return 0
+    return max(0, (from_iso(packet.finished_at) if packet.finished_at else now) - from_iso(packet.started_at))
+
+
+def steps(packet: Packet, now: float) -> Iterator[Step]:
+    for attempt in packet.attempts:
+        began = from_iso(attempt.started_at)
+        seconds = max(0, began - from_iso(packet.started_at or attempt.started_at))
+        length = (from_iso(attempt.ended_at) if attempt.ended_at else now) - began
+        start = min(99, 100 * seconds / packet.max_seconds)
+        width = min(100 - start, max(1, 100 * length / packet.max_seconds))
+        if attempt.ended_at is None:
+            outcome, tone = "under way", "busy"
+        else:
+            outcome = view.in_words(attempt.outcome)
+            tone = {OK: "good", Code.PERMISSION_DENIED: "bad"}.get(attempt.outcome, "warn")
+        yield Step(attempt, outcome, tone, seconds, round(start, 2), round(width, 2))

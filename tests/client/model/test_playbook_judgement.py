@@ -9,7 +9,6 @@ import pytest
 from inbounds.api import Attachment, Ticket, open_runtime
 from inbounds.config import load_config
 from inbounds.output.packets import print_packet
-from inbounds_client.state import threads
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import open_database
 from inbounds_server.search.sync import sync_docs
@@ -333,13 +332,8 @@ async def test_only_internal_notes_and_staff_pages_bring_the_staff_warning(ask):
     async def warns(**fields):
         return any("staff-only" in warning for warning in (await ask("J-1 failed.", **fields)).warnings)
 
-    earlier = await ask("J-1 failed.")
-    [ours] = threads._findings(earlier)
-    assert not await warns(notes=[ours], hint="They mean J-1.")
-    assert await warns(notes=[ours, "They pay late."])
-    search = next(found for found in earlier.evidence if found.kind == "pages")
-    search.data["results"][0]["audience"] = "internal"
-    assert await warns(notes=threads._findings(earlier))
+    assert not await warns(earlier_findings=["Job J-1: failed"], hint="They mean J-1.")
+    assert await warns(notes=["They pay late."])
 
 
 async def test_a_source_that_is_not_configured_is_no_open_question(tmp_path):
@@ -355,4 +349,4 @@ async def test_the_terminal_says_when_only_the_quotations_were_checked(ask, caps
     judged = [claim.model_copy(update={"support": "supported"}) for claim in packet.claims]
     for claims, says_so in ((packet.claims, True), (judged, False)):
         print_packet(packet.model_copy(update={"claims": claims}))
-        assert ("not the claims" in capsys.readouterr().out) == says_so
+        assert ("check that the reply says no more" in capsys.readouterr().out) == says_so

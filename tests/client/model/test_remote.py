@@ -1,7 +1,7 @@
 import pytest
 
 from inbounds.api import open_runtime
-from inbounds_client.model import protocol as remote
+from inbounds_client.model import protocol
 from inbounds_client.runtime.model_check import check_model
 from inbounds_server.tools import BUILT_IN
 from tests.support.claude import KEY, ClaudeApi, error, text, use
@@ -41,7 +41,7 @@ async def test_what_one_task_learns_of_the_provider_is_there_for_the_next(provid
 
 
 async def test_recovery_is_noticed_by_a_request_that_holds_no_ticket(provider, monkeypatch):
-    monkeypatch.setitem(remote.PROBE_EVERY, "blocked", 0)
+    monkeypatch.setitem(protocol.PROBE_EVERY, "blocked", 0)
     provider.steps = [error(402), error(402), text("Yes.")]
     async with open_runtime(provider.config) as runtime:
         name = (await runtime.run(TICKET, workspace="acme")).model

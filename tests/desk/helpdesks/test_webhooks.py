@@ -72,7 +72,7 @@ def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another
     glue.write(desk.url, "7", "Who can give it to me?")
     second = desk.finished("T-2")
     assert second.ticket.history == "Customer:\nJ-1 failed.\n\nSupport:\nAsk for the editor role."
-    assert "EXPORT_ROLE_REQUIRED" in second.ticket.notes[0]
+    assert "EXPORT_ROLE_REQUIRED" in second.ticket.earlier_findings[0]
     assert all(evidence.observed_at >= second.started_at for evidence in second.evidence)
     assert (desk.task("T-1").replaced_by, desk.task("T-2").parent) == ("T-2", "T-1")
     assert desk.firm.rows("select id from grants where id = ?", second.uuid)
@@ -83,7 +83,11 @@ def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another
         queueing.again(tx, ledger.find(tx, "T-3"), by="dana", workspace="acme")
     for name, workspace in (("T-3", "globex"), ("T-4", "acme")):
         packet = desk.finished(name)
-        assert (packet.workspace, packet.ticket.history, packet.ticket.notes) == (workspace, "", ())
+        assert (packet.workspace, packet.ticket.history, packet.ticket.earlier_findings) == (
+            workspace,
+            "",
+            (),
+        )
 
 
 def test_a_persons_pick_holds_for_the_next_message_only_if_the_organisation_is_named(connect):

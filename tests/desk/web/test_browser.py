@@ -199,8 +199,8 @@ def test_a_handoff_has_a_note_to_act_on_and_a_reply_box(page, desk, ann):
     for unseen in ("GLOBEX_ONLY_CODE", packet.attempts[-1].message):  # the second is for the model
         assert unseen not in page.text_content("main")
     assert note.startswith(f"Ticket 50020, {task} (acme)\n\nThe customer wrote:\n> J-1 failed, and so")
-    assert "Found:\n- Job J-1: " in note
-    assert "Not known:\n- Job J-9: denied" in note
+    assert "What is known:\n- E1 Job J-1: " in note
+    assert "What is not known:\n- Job J-9: denied" in note
     assert note.endswith(f"{desk.url}/tasks/{task}")
 
     assert page.input_value("#reply") == packet.suggested_reply

@@ -161,7 +161,7 @@ def test_a_handoff_shows_the_sender_the_readers_warnings_and_what_to_read(desk, 
     assert texts(response, ".sender") == ["zoe@acme.example"]
     assert "An image was left out." in texts(response, ".warnings li")
     assert "needs the editor role" in texts(response, ".reading .words")[0]
-    assert "To read: - Exports https://help.example.com/" in texts(response, "#note")[0]
+    assert "Worth reading: - Exports https://help.example.com/" in texts(response, "#note")[0]
 
 
 def test_a_draft_that_quotes_no_page_shows_what_to_read(desk, ann):

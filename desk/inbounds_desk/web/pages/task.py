@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from inbounds_client.runtime.trace import trace as entries_of
-from inbounds_client.state import ledger
+from inbounds_client.state import ledger, view
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.tasks import enqueue as queueing
 from inbounds_client.tools.operator_api import ServerLost
@@ -23,7 +23,7 @@ from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_desk.helpdesks import outbox
 from inbounds_desk.seats import SEAT
-from inbounds_desk.web import findings, reviews, search
+from inbounds_desk.web import rendering, reviews, search
 from inbounds_desk.web.context import Visit, is_background, notice_of, signed_in
 from inbounds_desk.web.listing import neighbours, whole_number
 from inbounds_desk.web.reply import parts_of
@@ -82,10 +82,10 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
             "now": now,
             "posted": outbox.note_of(tx, row),
             "ticket": ledger.ticket_of(tx, row),
-            "steps": list(findings.steps(packet, now)),
-            "seconds": findings.seconds_used(packet, now),
-            "staff": findings.staff_passages(packet),
-            "note": findings.handoff_note(packet, link) if packet.reason else None,
+            "steps": list(rendering.steps(packet, now)),
+            "seconds": rendering.seconds_used(packet, now),
+            "staff": view.staff_passages(packet),
+            "note": view.handoff_note(packet, link) if packet.reason else None,
             "neighbours": neighbours(tx, visit.person, row, visit.place),
             "open_for": reviews.colleagues(tx, visit.person.name).get(row.id, []),
             "thread": ledger.thread_of(tx, row),

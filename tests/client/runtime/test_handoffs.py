@@ -4,6 +4,7 @@ import pytest
 
 from inbounds.api import Call, Ticket, Turn, call
 from inbounds.output.packets import print_packet
+from inbounds_client.state.view import handoff_note
 from tests.support.firm import make_firm
 from tests.support.runtime import DRAFT, HAND_OFF, JOB_CLAIM, READ_JOB, SEARCH, TICKET, scripted_runtime
 
@@ -59,7 +60,7 @@ async def test_a_handoff_lists_each_page_found_once(runtime, shown):
     best = packet.evidence[0].data["results"][0]
     assert (packet.reading[0].url, packet.reading[0].passage) == (best["url"], best["text"])
     assert len({page.url for page in packet.reading}) == len(packet.reading)
-    assert f"Worth reading 1. {packet.reading[0].title}" in shown(packet)
+    assert f"Worth reading • {packet.reading[0].title}" in shown(packet)
 
 
 async def test_an_escalation_stands_above_the_draft(runtime, shown):
@@ -109,3 +110,16 @@ async def test_a_model_of_ones_own_that_returns_nonsense_ends_in_a_handoff(runti
 
     packet = await runtime.run(TICKET, workspace="acme", model=Own())
     assert (packet.status, packet.reason) == ("done", "model_lost") and said in packet.explanation
+
+
+async def test_the_handoff_note_holds_all_that_a_colleague_needs(runtime):
+    ticket = Ticket(
+        body=TICKET,
+        history="It worked on Monday.",
+        notes=["They renew in May."],
+        hint="They mean J-1.",
+        warnings=["A part was unreadable."],
+    )
+    note = handoff_note(await runtime.play(READ_JOB, HAND_OFF, ticket=ticket), "https://desk.test/tasks/T-1")
+    for words in (ticket.history, *ticket.notes, ticket.hint, *ticket.warnings, "E1 Job J-1: ", "desk.test"):
+        assert words in note
