@@ -67,9 +67,12 @@ def _may_run(task: Task, command: RunCommand) -> bool:
 
 async def _send(tools: Tools, call: Call) -> Settled:
     result = await tools.server.call(call.name, call.arguments)
-    if result.error:
+    if error := result.error:
         return Settled(
-            outcome=result.error.code, message=result.error.message, observed_at=result.observed_at
+            outcome=error.code,
+            message=error.message,
+            observed_at=result.observed_at,
+            not_configured=error.not_configured,
         )
     return Settled(outcome=OK, data=result.data, observed_at=result.observed_at)
 

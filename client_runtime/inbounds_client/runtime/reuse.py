@@ -9,7 +9,6 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import State
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
-from inbounds_common.contract.tools import NOT_CONFIGURED
 
 
 def reuse_key(workspace: str | None, ticket: Ticket, setup: Setup, started: Started) -> str:
@@ -27,7 +26,6 @@ def key_of_finished(row: TaskRow, state: State, packet: Packet) -> str | None:
         or (packet.reason and WORDING[packet.reason].passing)
     ):
         return None
-    failed = [packet.attempts[number - 1].message or "" for number in packet.failed_checks]
-    if not all(said.startswith(NOT_CONFIGURED) for said in failed):
+    if not all(packet.attempts[number - 1].not_configured for number in packet.failed_checks):
         return None
     return reuse_key(row.workspace, state.ticket, row.setup, state.started)

@@ -67,6 +67,7 @@ class Settled(Record):
     message: str | None = None
     data: Json | None = None
     observed_at: str | None = None
+    not_configured: bool = False
 
 
 class Refused(Record):

@@ -36,6 +36,8 @@ class Attempt(Record):
     evidence: str | None = None
     data: Json | None = None
     """What came back but is not evidence, such as a late result."""
+    not_configured: bool = False
+    """The server has no such source, so asking again is no use."""
 
 
 @dataclass
@@ -193,7 +195,7 @@ class State:
             observed_at = event.observed_at or to_iso(at)
             ending["evidence"] = self._keep(attempt.tool, attempt.arguments, observed_at, event.data or {})
         else:
-            ending["data"] = event.data
+            ending |= {"data": event.data, "not_configured": event.not_configured}
         self.attempts[-1], self.open_attempt = attempt.model_copy(update=ending), None
         self.unsent.append((self.pending.popleft(), self.attempts[-1]))
 

@@ -64,10 +64,6 @@ class Code(StrEnum):
     DRAFT_REJECTED = "DRAFT_REJECTED"
 
 
-# How the message of an UNAVAILABLE begins when there is no source, so that asking again is no use.
-NOT_CONFIGURED = "This server has no"
-
-
 class Audience(StrEnum):
     CUSTOMER = "customer"
     STAFF = "staff"

@@ -1,7 +1,7 @@
 """What the gate says when it says no. A host's model reads these, and so does the person beside it."""
 
 from inbounds_common.contract.budget import MAX_SUBMISSIONS, Standing
-from inbounds_common.contract.tools import NOT_CONFIGURED, Code, Failure
+from inbounds_common.contract.tools import Code, Failure
 from inbounds_common.times import to_iso
 from inbounds_server.core.grants import Grant
 
@@ -51,7 +51,9 @@ NO_MORE_DRAFTS = Failure(
 
 def not_configured(section: str) -> Failure:
     return Failure(
-        Code.UNAVAILABLE, f"{NOT_CONFIGURED} {section} source. Its operator can add one.", not_configured=True
+        Code.UNAVAILABLE,
+        f"This server has no {section} source. Its operator can add one.",
+        not_configured=True,
     )
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import anyio.to_thread
 from pydantic import Field
 
-from inbounds_common.contract.tools import NOT_CONFIGURED, Arguments, Code, Failure, Json
+from inbounds_common.contract.tools import Arguments, Code, Failure, Json
 from inbounds_common.database import Database, NoStore, Row, Transaction, open_database, url_of
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
@@ -32,7 +32,7 @@ STALE_AFTER_DAYS = 30
 _RETRY_MODEL_SECONDS = 300
 _RUN_SYNC = "Run `inbounds docs sync`."
 _SYNC = "An operator must run `inbounds docs sync`"
-_NO_SOURCES = f"{NOT_CONFIGURED} documentation for this workspace. Its operator can add [[docs]]."
+_NO_SOURCES = "This server has no documentation for this workspace. Its operator can add [[docs]]."
 _NOT_INDEXED = (
     f"Documentation has not been indexed, so a search cannot tell what it holds. {_SYNC}, and restart the"
     " server if [[docs]] has changed."

@@ -9,8 +9,8 @@ from inbounds_client.model.playbook import quotations
 from inbounds_client.model.playbook.quotations import Quotation
 from inbounds_client.model.playbook.request import Request
 from inbounds_client.model.playbook.wording import content, says, without
-from inbounds_client.state.state import Attempt, State
-from inbounds_common.contract.tools import NOT_CONFIGURED, Json
+from inbounds_client.state.state import State
+from inbounds_common.contract.tools import Json
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.evidence import Evidence, Kind
 from inbounds_common.drafts.states import JobState, job_state, state_field
@@ -258,10 +258,6 @@ class Facts:
 
     def _evidence(self, kind: Kind) -> list[Evidence]:
         return [evidence for evidence in self.state.evidence.values() if evidence.kind == kind]
-
-
-def is_not_configured(attempt: Attempt) -> bool:
-    return (attempt.message or "").startswith(NOT_CONFIGURED)
 
 
 def _names_an_error(text: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from inbounds_client.model.playbook.facts import MAX_JOBS, Facts, Job, is_not_configured
+from inbounds_client.model.playbook.facts import MAX_JOBS, Facts, Job
 from inbounds_client.model.playbook.quotations import Quotation
 from inbounds_client.model.playbook.request import Request
 from inbounds_client.model.playbook.wording import Words, content, language_of, says, without, words_in
@@ -84,7 +84,7 @@ def _is_due(call: Call, state: State) -> bool:
     """A job or a search whose source could not say is tried once more. The status page is not worth it."""
     same_tool = [attempt for attempt in state.attempts if attempt.tool == call.name]
     failures = [attempt for attempt in same_tool if attempt.outcome in FAILED_CHECKS]
-    if len(failures) > 1 or any(map(is_not_configured, failures)):
+    if len(failures) > 1 or any(failure.not_configured for failure in failures):
         return False
     tries = [attempt for attempt in same_tool if attempt.arguments == call.arguments]
     return not tries or (tries == failures and call.name != _STATUS)
@@ -242,7 +242,7 @@ def _open_questions(facts: Facts) -> Iterator[str]:
     for part in facts.troubled_components[:5]:
         yield f"The status page shows {part['name']} as {part['status']}. Nothing shows that it is related."
     answered = {evidence.tool for evidence in state.evidence.values()}
-    failed = (a for a in state.attempts if a.outcome in FAILED_CHECKS and not is_not_configured(a))
+    failed = (a for a in state.attempts if a.outcome in FAILED_CHECKS and not a.not_configured)
     for tool in dict.fromkeys(attempt.tool for attempt in failed):
         if tool not in answered:
             yield f"{tool} could not be checked, so what it would show is unknown."
