@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import signal
 import socket
+from collections.abc import Callable
 
+import anyio
 import uvicorn
 from starlette.types import ASGIApp
 
@@ -49,3 +52,18 @@ def listen(host: str, port: int) -> socket.socket:
 def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stop_on_signal(announce: Callable[[], object]) -> anyio.Event:
+    """Return an event that the first Ctrl+C or SIGTERM sets. A second one ends the process at once."""
+    stop, loop = anyio.Event(), asyncio.get_running_loop()
+
+    def on_signal(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(announce)
+        loop.call_soon_threadsafe(stop.set)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    return stop

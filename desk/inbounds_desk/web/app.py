@@ -21,7 +21,7 @@ from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common import metrics
 from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError, StoreError
-from inbounds_common.serving import web_server
+from inbounds_common.serving import listen, web_server
 from inbounds_desk.helpdesks.helpdesk import PATHS
 from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
 from inbounds_desk.web.pages import new, queue, seat, sign_in, task
@@ -30,6 +30,18 @@ from inbounds_desk.web.rendering import render
 log = logging.getLogger(__name__)
 
 HEALTH_SECONDS = 5
+LARGEST_BODY = 2_000_000
+_FOR_MONITORS = ("/health", "/metrics")  # which call an inner address, and get no ticket
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # with no-referrer, the desk's own forms would have no Origin
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
 
 _TASK = "/tasks/T-{number}"
 _FORMS = {
@@ -102,6 +114,14 @@ def build_app(desk: Desk) -> ASGIApp:
     return Guards(app, desk.runtime.settings.desk.url)
 
 
+def listen_for_desk(host: str, port: int, public_url: str | None) -> socket.socket:
+    if not is_loopback(host) and public_url is None:
+        raise InboundsError(
+            f"{host} is not loopback. Put the desk behind a proxy with TLS, and set [desk] url to its https address."
+        )
+    return listen(host, port)
+
+
 async def serve_desk(desk: Desk, listener: socket.socket, stop: anyio.Event) -> None:
     """Until `stop`. Requests and tasks that are under way are then finished."""
     server = web_server(build_app(desk), grace_seconds=5)
@@ -134,21 +154,9 @@ def _error_page(request: Request, error: Exception) -> Response:
     return render("error.html", status, login=login, code=status, message=message, back=back)
 
 
-LARGEST_BODY = 2_000_000
-_FOR_MONITORS = ("/health", "/metrics")  # which call an inner address, and get no ticket
-
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",  # with no-referrer, the desk's own forms would have no Origin
-    "Cross-Origin-Opener-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
-
-
 class Guards:
+    """Checks every request's host, origin and size, and sets every response's security headers."""
+
     def __init__(self, app: ASGIApp, public_url: str | None) -> None:
         self._app = app
         self._public_url = public_url

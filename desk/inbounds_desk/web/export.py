@@ -3,54 +3,27 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
 
 from inbounds_client.state.packet import Packet
 from inbounds_common.codes import error_codes
 from inbounds_common.contract.grants import OperatorInfo
-from inbounds_common.database import Database, Row, Transaction
+from inbounds_common.database import Database, Row
 from inbounds_common.drafts.checks import CheckedClaim
+from inbounds_common.errors import InboundsError
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
 from inbounds_desk.web.reply import parts_of
-from inbounds_desk.web.store import visible
+from inbounds_desk.web.store import verdict_batches
 
-_BATCH = 100
+_CITED_WORDS = 6
 # JSON allows these as they are, but a terminal obeys them, or a reader takes them for the end of a line.
 _ESCAPES = {c: f"\\u{c:04x}" for c in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))}
 
 
-def judged_workspaces(tx: Transaction, person: OperatorInfo) -> list[str]:
-    theirs = visible(tx, person)
-    sql = f"select distinct workspace from desk_verdicts join tasks on id = task_id where {theirs.sql}"
-    return sorted(row["workspace"] for row in tx.all(sql, *theirs.values) if row["workspace"])
-
-
-def batches(db: Database, person: OperatorInfo) -> Iterator[list[Row]]:
-    """Blocks. The oldest first, each with its task's `packet` and whether it `is_latest`."""
-    last = 0
-    while True:
-        with db.reading() as tx:
-            theirs = visible(tx, person)
-            rows = tx.all(
-                f"""select given.*, packet, not exists (
-                    select 1 from desk_verdicts later
-                    where later.task_id = given.task_id and later.number > given.number and later.undone_at is null
-                ) as is_latest
-                from desk_verdicts given cross join tasks cross join packets
-                where tasks.id = given.task_id and packets.task_id = given.task_id
-                and given.undone_at is null and given.verdict != 'dismissed'
-                and given.number > ? and ({theirs.sql}) order by given.number limit {_BATCH}""",
-                last,
-                *theirs.values,
-            )
-        if not rows:
-            return
-        yield rows
-        last = rows[-1]["number"]
-
-
 def json_lines(db: Database, person: OperatorInfo) -> Iterator[bytes]:
-    return ("".join(map(_line, rows)).encode() for rows in batches(db, person))
+    return ("".join(map(_line, rows)).encode() for rows in verdict_batches(db, person))
 
 
 def _line(row: Row) -> str:
@@ -76,25 +49,36 @@ def _line(row: Row) -> str:
     return json.dumps(line, ensure_ascii=False).translate(_ESCAPES) + "\n"
 
 
-_CITED_WORDS = 6
-
-
-def cases_of(db: Database, person: OperatorInfo) -> Iterator[tuple[str, str, str]]:
-    """Blocks. Each is a task's name, its case as TOML, and its ticket as JSON, for the file NAME.json."""
-    for rows in batches(db, person):
-        for row in rows:
+def write_cases(db: Database, person: OperatorInfo, folder: Path) -> tuple[list[Path], list[Path]]:
+    """Write each standing verdict as a case. Return the files written, and those that were already there."""
+    written, kept = [], []
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for row in chain.from_iterable(verdict_batches(db, person)):
             packet = Packet.model_validate_json(row["packet"])
-            if row["is_latest"] and (expected := _expected(row, packet)):
-                fields = {"workspace": packet.workspace, "ticket_file": f"{packet.task_id}.json", **expected}
-                lines = [f"{name} = {_toml(value)}" for name, value in fields.items() if value]
-                why = one_line(f"# {row['verdict'].capitalize()} by {row['reviewer']}. {row['reason'] or ''}")
-                ticket = packet.ticket.model_dump_json(
-                    include={"subject", "body", "history", "notes"}, indent=2
-                )
-                yield packet.task_id, "\n".join([why, *lines, ""]), ticket
+            if not (row["is_latest"] and (expected := _expected(row, packet))):
+                continue
+            if (path := folder / f"{packet.task_id}.toml").exists():
+                kept.append(path)
+            else:
+                _write_case(path, row, packet, expected)
+                written.append(path)
+    except OSError as error:
+        raise InboundsError(f"{error.filename} cannot be written: {error.strerror}.") from None
+    return written, kept
+
+
+def _write_case(path: Path, row: Row, packet: Packet, expected: dict[str, object]) -> None:
+    ticket = packet.ticket.model_dump_json(include={"subject", "body", "history", "notes"}, indent=2)
+    path.with_suffix(".json").write_text(ticket, encoding="utf-8")
+    fields = {"workspace": packet.workspace, "ticket_file": f"{packet.task_id}.json", **expected}
+    lines = [f"{name} = {_toml(value)}" for name, value in fields.items() if value]
+    why = one_line(f"# {row['verdict'].capitalize()} by {row['reviewer']}. {row['reason'] or ''}")
+    path.write_text("\n".join([why, *lines, ""]), encoding="utf-8")
 
 
 def _expected(row: Row, packet: Packet) -> dict[str, object] | None:
+    """A case expects what the reviewer kept, and not what they removed."""
     accepted = row["verdict"] == "accepted"
     if packet.ticket.hint:
         return None  # a case has no hint, without which the result may be out of reach

@@ -8,18 +8,16 @@ from typing import Any
 import httpx2
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
 from inbounds_client.settings.desk import SignInSettings
+from inbounds_common.claims import employee_in
 from inbounds_common.contract.grants import OperatorInfo
-from inbounds_common.contract.tools import Label
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import client_options
 from inbounds_common.settings import reveal
 
 log = logging.getLogger(__name__)
-
-_ID: TypeAdapter[str] = TypeAdapter(Label, config={"coerce_numbers_to_str": True})
 
 
 class PendingSignIn(BaseModel):
@@ -68,21 +66,10 @@ class Provider:
             lacks_one = not {settings.name_claim, settings.entitlements_claim} <= claims.keys()
             if lacks_one and "userinfo_endpoint" in self._client.server_metadata:
                 claims = {**await self._client.userinfo(token=token), **claims}
-        return self._person(claims)
-
-    def _person(self, claims: dict[str, Any]) -> OperatorInfo:
-        name, entitlements = self._settings.name_claim, self._settings.entitlements_claim
-        if not (listed := claims.get(entitlements)):
-            raise InboundsError(
-                f"Your account lists no workspace in its claim {entitlements}. Ask for access."
-            )
-        if name == "email" and claims.get("email_verified") in (False, "false"):
-            raise InboundsError("Your mail address is not verified. Verify it at the provider first.")
-        try:
-            workspaces = map(_ID.validate_python, listed if isinstance(listed, list) else [listed])
-            return OperatorInfo(name=_ID.validate_python(claims.get(name)), workspaces=tuple(workspaces))
-        except ValidationError:
-            raise InboundsError(f"Your account's claims {name} and {entitlements} must hold ids.") from None
+        person = employee_in(claims, settings.name_claim, settings.entitlements_claim)
+        if isinstance(person, str):
+            raise InboundsError(f"Your account {person}. Ask whoever manages your firm's accounts.")
+        return person
 
     @contextmanager
     def _faults(self) -> Iterator[None]:

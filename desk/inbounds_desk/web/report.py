@@ -1,7 +1,6 @@
 """How the drafts and handoffs of a period fared: in all, by model and by skill version."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
@@ -14,11 +13,10 @@ from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Database, Row
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
-from inbounds_desk.web.store import visible
+from inbounds_desk.web.store import finished_since
 
 MOST_QUESTIONS = 100
 FATES = ("accepted", "edited", "rejected", "unreviewed")
-_BATCH = 200
 # Any other handoff stopped the task whatever the docs held.
 _FOUND_NOTHING = (None, Reason.MODEL_HANDOFF, Reason.BUDGET, Reason.TURNS, Reason.DRAFT_REJECTED)
 
@@ -56,13 +54,13 @@ class _Outcome:
 
 
 def build_report(db: Database, person: OperatorInfo, seconds: float) -> Report:
-    """Blocks. It covers the finished tasks that were added in the last `seconds`, except dismissed ones."""
+    """Report on the finished tasks that were added in the last `seconds`, except dismissed ones."""
     with db.reading() as tx:
         since = max(0, tx.now() - seconds)
     outcomes: list[_Outcome] = []
     by_model, by_skill = defaultdict(list), defaultdict(list)
     questions: dict[str, Question] = {}
-    for row in _finished(db, person, since):
+    for row in finished_since(db, person, since):
         packet = Packet.model_validate_json(row["packet"])
         outcomes.append(outcome := _outcome(row, packet))
         by_model[packet.model].append(outcome)
@@ -77,28 +75,6 @@ def build_report(db: Database, person: OperatorInfo, seconds: float) -> Report:
         by_skill={name: _figures(group) for name, group in sorted(by_skill.items())},
         unanswered=sorted(questions.values(), key=lambda asked: -len(asked.tasks))[:MOST_QUESTIONS],
     )
-
-
-def _finished(db: Database, person: OperatorInfo, since: float) -> Iterator[Row]:
-    below = 2**62
-    while True:
-        with db.reading() as tx:
-            theirs = visible(tx, person)
-            rows = tx.all(
-                f"""select tasks.number, subject, replaced_by, finished_at - started_at as seconds, packet,
-                    verdict, edited_reply is not null as is_edited
-                from tasks join packets on packets.task_id = id left join desk_verdicts on desk_verdicts.number = (
-                    select max(number) from desk_verdicts where task_id = tasks.id and undone_at is null
-                ) where tasks.number < ? and created_at >= ? and ({theirs.sql})
-                order by tasks.number desc limit {_BATCH}""",
-                below,
-                since,
-                *theirs.values,
-            )
-        if not rows:
-            return
-        yield from (row for row in rows if row["verdict"] != "dismissed")
-        below = rows[-1]["number"]
 
 
 def _outcome(row: Row, packet: Packet) -> _Outcome:

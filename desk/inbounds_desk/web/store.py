@@ -1,11 +1,13 @@
 """The desk's tables, and its queries on tasks, each within the workspaces that a person may see."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from inbounds_common.contract.grants import EVERY_WORKSPACE, OperatorInfo
-from inbounds_common.database import Database, Transaction
+from inbounds_common.database import Database, Row, Transaction
+
+_BATCH = 200
 
 MIGRATIONS = [
     [
@@ -133,6 +135,59 @@ def workspaces_of(tx: Transaction, person: OperatorInfo) -> list[str]:
         ) select workspace from seen where workspace is not null limit 500"""
     )
     return [row["workspace"] for row in rows]
+
+
+def judged_workspaces(tx: Transaction, person: OperatorInfo) -> list[str]:
+    theirs = visible(tx, person)
+    sql = f"select distinct workspace from desk_verdicts join tasks on id = task_id where {theirs.sql}"
+    return sorted(row["workspace"] for row in tx.all(sql, *theirs.values) if row["workspace"])
+
+
+def verdict_batches(db: Database, person: OperatorInfo) -> Iterator[list[Row]]:
+    """Yield the verdicts, oldest first, each with its task's `packet` and whether it `is_latest`."""
+    last = 0
+    while True:
+        with db.reading() as tx:
+            theirs = visible(tx, person)
+            rows = tx.all(
+                f"""select given.*, packet, not exists (
+                    select 1 from desk_verdicts later
+                    where later.task_id = given.task_id and later.number > given.number and later.undone_at is null
+                ) as is_latest
+                from desk_verdicts given cross join tasks cross join packets
+                where tasks.id = given.task_id and packets.task_id = given.task_id
+                and given.undone_at is null and given.verdict != 'dismissed'
+                and given.number > ? and ({theirs.sql}) order by given.number limit {_BATCH}""",
+                last,
+                *theirs.values,
+            )
+        if not rows:
+            return
+        yield rows
+        last = rows[-1]["number"]
+
+
+def finished_since(db: Database, person: OperatorInfo, since: float) -> Iterator[Row]:
+    """Yield the finished tasks that were not dismissed, newest first, each with its standing verdict."""
+    below = 2**62
+    while True:
+        with db.reading() as tx:
+            theirs = visible(tx, person)
+            rows = tx.all(
+                f"""select tasks.number, subject, replaced_by, finished_at - started_at as seconds, packet,
+                    verdict, edited_reply is not null as is_edited
+                from tasks join packets on packets.task_id = id left join desk_verdicts on desk_verdicts.number = (
+                    select max(number) from desk_verdicts where task_id = tasks.id and undone_at is null
+                ) where tasks.number < ? and created_at >= ? and ({theirs.sql})
+                order by tasks.number desc limit {_BATCH}""",
+                below,
+                since,
+                *theirs.values,
+            )
+        if not rows:
+            return
+        yield from (row for row in rows if row["verdict"] != "dismissed")
+        below = rows[-1]["number"]
 
 
 def _one_of(column: str, values: Sequence[str]) -> str:

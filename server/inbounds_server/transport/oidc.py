@@ -3,14 +3,14 @@
 import logging
 import math
 import time
-from typing import Any
 
 import anyio
 import httpx2
 import jwt
 from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
-from inbounds_common.contract.tools import Json, Label
+from inbounds_common.claims import ID, employee_in, listed
+from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client
 from inbounds_server.core.callers import Caller, Operator, Seat, WorkspaceHost
@@ -24,7 +24,6 @@ KEYS_STALE_SECONDS = 3600  # how long an outage of the provider goes unnoticed b
 FETCH_PAUSE_SECONDS = 5  # so that made-up key ids cannot turn us on the provider
 CLOCK_SKEW_SECONDS = 5
 
-_ID: TypeAdapter[str] = TypeAdapter(Label, config={"coerce_numbers_to_str": True})
 _TIME: TypeAdapter[float] = TypeAdapter(FiniteFloat)
 _WHY_NOT = {
     jwt.ExpiredSignatureError: "has expired",
@@ -117,27 +116,20 @@ class OidcVerifier:
 
     def _caller(self, claims: Json, operating: bool) -> Caller | str:
         settings = self._settings
-        scopes = " ".join(map(str, _listed(claims.get("scope") or claims.get("scp")))).split()
+        scopes = " ".join(map(str, listed(claims.get("scope") or claims.get("scp")))).split()
         if not settings.admits(scopes):
             return LACKS_A_SCOPE
         # The narrower claim wins, so a customer's token is never an employee's.
         if settings.workspace_claim and (workspace := claims.get(settings.workspace_claim)) is not None:
             # Named by subject, not by token, so that a refreshed token finds the same grant.
-            name = f"oidc:{_ID.validate_python(claims['sub'])}"
-            return WorkspaceHost(name=name, workspace=_ID.validate_python(workspace))
-        entitlements = _listed(settings.entitlements_claim and claims.get(settings.entitlements_claim))
-        if not entitlements:
-            return "names no workspace"
-        if settings.name_claim == "email" and claims.get("email_verified") in (False, "false"):
-            return "has an unverified e-mail address"
+            name = f"oidc:{ID.validate_python(claims['sub'])}"
+            return WorkspaceHost(name=name, workspace=ID.validate_python(workspace))
+        person = employee_in(claims, settings.name_claim, settings.entitlements_claim)
+        if isinstance(person, str):
+            return person
         may_operate = operating and settings.operator_scope in scopes
         return (Operator if may_operate else Seat)(
-            name=_ID.validate_python(claims.get(settings.name_claim)),
-            workspaces=tuple(map(_ID.validate_python, entitlements)),
+            name=person.name,
+            workspaces=person.workspaces,
             signed_in_at=_TIME.validate_python(claims.get("iat", 0)),
         )
-
-
-def _listed(claim: Any) -> list[Any]:
-    """Some providers write a list of one as the value alone."""
-    return claim if isinstance(claim, list) else [] if claim is None else [claim]

@@ -182,7 +182,7 @@ def test_the_provider_gives_the_workspaces_that_the_desk_has_too_until_the_perso
 def test_an_account_with_no_entitlements_is_refused(browser, team_desk):
     with at_the_provider(browser, team_desk, "acme-bot") as page:
         click_and_leave(page, "Continue")
-        assert "lists no workspace" in page.get_by_role("alert").inner_text()
+        assert "names no workspace" in page.get_by_role("alert").inner_text()
         assert page.goto("/").url.endswith("/sign-in")
 
 

@@ -8,10 +8,10 @@ from inbounds_common.database import Transaction
 from inbounds_desk.helpdesks import inbox, outbox
 from inbounds_desk.web import search
 from inbounds_desk.web.context import Visit, is_background, notice_of, signed_in
-from inbounds_desk.web.export import json_lines, judged_workspaces
+from inbounds_desk.web.export import json_lines
 from inbounds_desk.web.listing import MOST_COUNTED, VIEWS, Listing, list_tasks, whole_number
 from inbounds_desk.web.report import build_report
-from inbounds_desk.web.store import may_see, narrowed, workspaces_of
+from inbounds_desk.web.store import judged_workspaces, may_see, narrowed, workspaces_of
 
 
 @signed_in
