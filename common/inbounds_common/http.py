@@ -7,13 +7,15 @@ request for this machine through a proxy.
 import logging
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
+import httpx
 import httpx2
 import truststore
 
@@ -22,12 +24,15 @@ from inbounds_common.errors import InboundsError
 
 MAX_REPLY = 64_000_000  # bytes, after any decompression
 MAX_WAIT = 3600  # seconds that a Retry-After header can ask for
-_THIS_MACHINE = ("all://*localhost", "all://127.0.0.0/8", "all://[::1]", "all://0.0.0.0")
+_THIS_MACHINE = [f"all://{host}" for host in ("*localhost", "127.0.0.1", "127.0.0.0/8", "[::1]", "0.0.0.0")]
 
-logging.getLogger("httpx2").setLevel(logging.WARNING)  # at INFO it logs each URL, with any key in it
+Client = TypeVar("Client")
+
+for _library in ("httpx", "httpx2"):  # at INFO they log each URL, with any key in it
+    logging.getLogger(_library).setLevel(logging.WARNING)
 
 
-class ReplyTooLarge(httpx2.TransportError):
+class ReplyTooLarge(httpx.TransportError, httpx2.TransportError):  # type: ignore[misc]
     pass
 
 
@@ -37,27 +42,25 @@ def new_client(
     seconds: float | None,
     max_bytes: int = MAX_REPLY,
     proxy_plain_http: bool = True,
-    make: type[httpx2.AsyncClient] = httpx2.AsyncClient,
     **more: Any,
-) -> httpx2.AsyncClient:
-    """A client for the host of `url`, or for any host. `seconds` is the longest silence that it waits out.
+) -> httpx.AsyncClient:
+    """A client for the host of `url`, or for any host. `seconds` is the longest silence that it waits out."""
+    return _make(httpx.AsyncClient, client_options(url, seconds, max_bytes, proxy_plain_http) | more)
 
-    `make` is a library's own subclass of the client, and `more` goes to its constructor."""
-    try:
-        return make(**client_options(url, seconds, max_bytes, proxy_plain_http), **more)
-    except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:  # its text may quote a password
-        raise InboundsError(
-            f"No HTTP client could be made ({type(error).__name__}). Check the address, SSL_CERT_FILE and the"
-            " proxy variables, such as HTTPS_PROXY."
-        ) from None
+
+def new_sdk_client(
+    url: str, *, seconds: float, kind: type[httpx2.AsyncClient] = httpx2.AsyncClient, **more: Any
+) -> httpx2.AsyncClient:
+    """The same for the mcp and anthropic SDKs, which take only httpx2's client or their own `kind` of it."""
+    return _make(kind, client_options(url, seconds) | more)
 
 
 def client_options(
     url: str, seconds: float | None, max_bytes: int = MAX_REPLY, proxy_plain_http: bool = True
 ) -> dict[str, Any]:
-    """The arguments of `new_client`'s client, for a library that constructs its own."""
+    """The rules, as arguments that both libraries take. Authlib constructs its own client from them."""
 
-    async def limit_size(response: httpx2.Response) -> None:
+    async def limit_size(response: Any) -> None:
         read = response.aiter_bytes
 
         async def read_within_limit(chunk_size: int | None = None) -> AsyncIterator[bytes]:
@@ -67,17 +70,14 @@ def client_options(
                     raise ReplyTooLarge(f"The reply is larger than {max_bytes:,} bytes.")
                 yield chunk
 
-        # Every way to read a body passes through this method, which sees it decompressed.
-        response.aiter_bytes = read_within_limit  # type: ignore[method-assign, assignment]
+        response.aiter_bytes = read_within_limit  # every read of a body passes through it, decompressed
 
     return {
         "verify": _system_certificates(),
-        "timeout": httpx2.Timeout(seconds, connect=seconds and min(seconds, 5)),
-        "cookies": CookieJar(
-            DefaultCookiePolicy(allowed_domains=[])
-        ),  # one customer's would go with the next
-        "trust_env": not is_loopback(httpx2.URL(url).host),  # so that a broken proxy setting cannot stop it
-        "mounts": dict.fromkeys(_THIS_MACHINE if proxy_plain_http else (*_THIS_MACHINE, "http://")),
+        "timeout": (seconds and min(seconds, 5), seconds, seconds, seconds),  # the first is for connecting
+        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # or customers would share them
+        "trust_env": not is_loopback(urlsplit(url).hostname),  # so that a broken proxy setting cannot stop it
+        "mounts": dict.fromkeys(_THIS_MACHINE if proxy_plain_http else [*_THIS_MACHINE, "http://"]),
         "event_hooks": {"response": [limit_size]},
     }
 
@@ -90,6 +90,16 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         seconds = float(asked) if is_number else parsedate_to_datetime(asked).timestamp() - time.time()
         return min(max(seconds, 0), MAX_WAIT)
     return None
+
+
+def _make(kind: Callable[..., Client], options: dict[str, Any]) -> Client:
+    try:
+        return kind(**options)
+    except (OSError, ValueError, ImportError, httpx.InvalidURL, httpx2.InvalidURL) as error:
+        raise InboundsError(  # without the error's text, which may quote the proxy's password
+            f"No HTTP client could be made ({type(error).__name__}). Check SSL_CERT_FILE and the proxy"
+            " variables, such as HTTPS_PROXY."
+        ) from None
 
 
 @cache

@@ -85,7 +85,7 @@ def test_retry_after_may_be_a_date():
 def test_nothing_else_makes_a_client_or_reads_retry_after():
     making = re.compile(
         r"httpx2?\.(Async)?Client\(|httpx2?\.(get|post|put|request|stream)\(|from httpx2? import|HttpxClient\("
-        r"|^\s*(import|from) (httpx|requests|aiohttp|urllib3|urllib\.request|http\.client|truststore)\b"
+        r"|^\s*(import|from) (requests|aiohttp|urllib3|urllib\.request|http\.client|truststore)\b"
         r"|(?i:get\(.retry-after)",
         re.MULTILINE,
     )

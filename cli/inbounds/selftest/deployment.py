@@ -14,7 +14,7 @@ from inbounds.selftest.probes import Local
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
 from inbounds_common.contract.tools import Audience, Code, Json, ToolResult
-from inbounds_common.http import new_client
+from inbounds_common.http import new_sdk_client
 from inbounds_server.sources.jobs.tool import ReadJobStatus
 
 TICKET = "selftest"
@@ -119,7 +119,7 @@ class Deployment:
 
     def _http_as(self, token: str | None) -> httpx2.AsyncClient:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return new_client(self.operator.url, seconds=PATIENCE, headers=headers)
+        return new_sdk_client(self.operator.url, seconds=PATIENCE, headers=headers)
 
     @asynccontextmanager
     async def host(self, token: str | None) -> AsyncIterator[Host]:

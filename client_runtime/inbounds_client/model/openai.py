@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import httpx2
+import httpx
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
 from inbounds_client.settings.task import ModelSettings
@@ -30,7 +30,7 @@ class OpenAiCompatible(RemoteModel):
         if not base_url or not name.removeprefix("openai:"):
             raise InboundsError("Write openai:MODEL, and set [model] base_url or OPENAI_API_KEY.")
         base_url = base_url.rstrip("/").removesuffix("/chat/completions")
-        self._url = f"{base_url}{'' if httpx2.URL(base_url).path.strip('/') else '/v1'}/chat/completions"
+        self._url = f"{base_url}{'' if httpx.URL(base_url).path.strip('/') else '/v1'}/chat/completions"
         self._secrets = [key] if key else []
         self._max_tokens = settings.max_tokens
         self._limit_name = "max_tokens"
@@ -55,7 +55,7 @@ class OpenAiCompatible(RemoteModel):
             request["tools"] = [_function(tool) for tool in tools]
         try:
             response = await self._http.post(self._url, json=request)
-        except httpx2.TransportError:
+        except httpx.TransportError:
             return UNREACHABLE
         body = None
         with suppress(ValueError):

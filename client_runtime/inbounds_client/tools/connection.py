@@ -15,7 +15,7 @@ from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_client.tools.skills import SkillLibrary, extensions
 from inbounds_common.contract.grants import GrantInfo
 from inbounds_common.contract.tools import Arguments, Json, ToolResult, arguments_for
-from inbounds_common.http import new_client
+from inbounds_common.http import new_sdk_client
 
 _SILENCE_SECONDS = 60  # far longer than a server gives its sources
 
@@ -39,7 +39,9 @@ async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Conn
     """Any fault of the transport, while connecting or inside the block, leaves it as `ServerLost`."""
     try:
         async with (
-            new_client(operator.url, seconds=_SILENCE_SECONDS, auth=BearerAuth(grant.token or "")) as http,
+            new_sdk_client(
+                operator.url, seconds=_SILENCE_SECONDS, auth=BearerAuth(grant.token or "")
+            ) as http,
             Client(
                 streamable_http_client(f"{operator.url}/mcp", http_client=http),
                 extensions=extensions(),

@@ -3,7 +3,7 @@
 from typing import Any, Self
 from urllib.parse import quote
 
-import httpx2
+import httpx
 
 from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.grants import Act, GrantInfo, GrantRequest, OperatorInfo, SeatWork
@@ -21,7 +21,7 @@ class OperatorRefused(InboundsError):
 
 class OperatorApi:
     def __init__(self, url: str, key: str) -> None:
-        address = httpx2.URL(url)
+        address = httpx.URL(url)
         if address.scheme != "https" and not is_loopback(address.host):
             raise InboundsError(f"{url} would carry keys in the clear. Use https, or a loopback address.")
         if not (key.isascii() and key.isprintable() and key.strip()):
@@ -64,7 +64,7 @@ class OperatorApi:
     async def _ask(self, method: str, path: str, body: object = None) -> Any:
         try:
             response = await self._http.request(method, path, json=body)
-        except httpx2.HTTPError as error:
+        except httpx.HTTPError as error:
             raise ServerLost(f"Cannot reach the server at {self.url} ({type(error).__name__}).") from None
         if "json" in response.headers.get("content-type", ""):
             if response.is_success:

@@ -4,16 +4,18 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
-import httpx2
 
+from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.tools import Code
 from inbounds_common.errors import InboundsError
-from inbounds_common.http import ReplyTooLarge, new_client
 from inbounds_common.text import decode
 from inbounds_common.upstream.faults import SourceError
+
+if TYPE_CHECKING:
+    import httpx
 
 _HEADERS = {"User-Agent": "inbounds", "Accept": "application/json", "Accept-Encoding": "identity"}
 
@@ -62,18 +64,23 @@ class Reply:
 class Web:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._client: httpx2.AsyncClient | None = None
+        self._clients: dict[bool, httpx.AsyncClient] = {}  # one for this machine, and one for the rest
 
     async def send(self, sender: str, method: str, url: str, headers: dict[str, str], **body: Any) -> Reply:
         """Send one request. It has no timeout of its own, so call it inside `within`."""
+        import httpx  # late, so that a server starts without it
+
+        from inbounds_common.http import ReplyTooLarge, new_client
+
         try:
-            self._client = self._client or new_client(
-                seconds=None, max_bytes=self._max_bytes, headers=_HEADERS
-            )
-            request = self._client.build_request(method, url, headers=headers, **body)
+            if (local := is_loopback(httpx.URL(url).host)) not in self._clients:
+                self._clients[local] = new_client(url, seconds=None, max_bytes=self._max_bytes)
+            client = self._clients[local]
+            request = client.build_request(method, url, headers=_HEADERS, **body)
+            request.headers.update(headers)
             if (request.url.port or 0) > 65535:  # the client lets this through to the socket
-                raise httpx2.InvalidURL("port")
-            response, content = await self._client.send(request, stream=True), None
+                raise httpx.InvalidURL("port")
+            response, content = await client.send(request, stream=True), None
             try:
                 with suppress(ReplyTooLarge):
                     content = await response.aread()
@@ -83,13 +90,13 @@ class Web:
             return Reply(sender, response.status_code, response.headers, content)
         except InboundsError as error:
             raise SourceError(str(error), "") from None
-        except httpx2.ConnectError as error:
+        except httpx.ConnectError as error:
             remedy = "Check its URL and the network, and that this system trusts its certificate authority."
             raise SourceError(f"{sender} cannot be reached ({error}).", remedy) from None
-        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:  # may quote a secret
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:  # may quote a secret
             remedy = "Check its URL and headers, and that it is up."
             raise SourceError(f"{sender} could not be read ({type(error).__name__}).", remedy) from None
 
     async def aclose(self) -> None:
-        if self._client:
-            await self._client.aclose()
+        for client in self._clients.values():
+            await client.aclose()
