@@ -15,9 +15,9 @@ from inbounds_server.core.store import open_store
 from inbounds_server.review import review_draft
 from inbounds_server.search.index import open_docs
 from inbounds_server.settings import ServerSettings
-from inbounds_server.sources.jobs.source import open_jobs
-from inbounds_server.sources.lookups.source import Lookup
-from inbounds_server.sources.status.source import open_status
+from inbounds_server.sources.jobs import Jobs
+from inbounds_server.sources.lookups import Lookup
+from inbounds_server.sources.status import StatusSource
 from inbounds_server.tools import register
 
 
@@ -34,8 +34,8 @@ async def open_service(settings: ServerSettings) -> AsyncIterator[Service]:
     if refusal := past_maxima(settings.grants, settings.limits.attempts, settings.limits.seconds):
         raise InboundsError(f"[limits] is too high. {refusal.message}")
     async with AsyncExitStack() as stack:
-        jobs = open_jobs(settings.jobs, settings.folder) if settings.jobs else None
-        status = open_status(settings.status) if settings.status else None
+        jobs = Jobs(settings.jobs, settings.folder) if settings.jobs else None
+        status = StatusSource(settings.status) if settings.status else None
         lookups = [Lookup(one, settings.folder) for one in settings.lookups]
         for source in (jobs, status, *lookups):
             if source is not None:

@@ -16,7 +16,7 @@ from inbounds_server.core import authentication, gate, grants, keys, refusals
 from inbounds_server.core.callers import Operator, WorkspaceHost
 from inbounds_server.search.shelves import Shelf
 from inbounds_server.skills import reader, registry
-from inbounds_server.sources.jobs.sql import SqlJobSource
+from inbounds_server.sources.jobs import Jobs
 from tests.hosts.support import command_json
 from tests.support.cli import inbounds
 from tests.support.firm import SQL_JOBS, make_firm
@@ -153,7 +153,7 @@ def debits_too_late():
     return [*gate_with(admit=admit, settle=settle), (gate.Gate, "_run", slow)]
 
 
-async def tells_why(self, scope, job_id, read=SqlJobSource.read):
+async def tells_why(self, scope, job_id, read=Jobs.read):
     job = await read(self, scope, job_id)
     return replace(refusals.DENIED, message="It is another's.") if job is None and len(job_id) == 3 else job
 
@@ -214,7 +214,7 @@ FAULTS = [
     ("staff_docs", [(Shelf, "is_open_to", lambda shelf, scope: shelf.source.workspace == scope.workspace)]),
     ("private_skills", [(reader, "_locate", reads_as_any_owner)]),
     ("private_skills", [(registry, "defaults_for", lists_all)]),
-    ("foreign_like_missing", [(SqlJobSource, "read", tells_why)]),
+    ("foreign_like_missing", [(Jobs, "read", tells_why)]),
     ("past_the_budget", gate_with(admit=admits_one_more)),
     ("racing_calls", debits_too_late()),
     ("call_is_recorded", [(gate, "digest", lambda result: "0")]),

@@ -14,7 +14,7 @@ from inbounds_server.core.gate import Gate, Tool
 from inbounds_server.core.operator import Operating
 from inbounds_server.core.store import open_store
 from inbounds_server.settings import ServerSettings
-from inbounds_server.sources.jobs.tool import ReadJobStatus
+from inbounds_server.sources.jobs import ReadJobStatus
 
 ADMIN = Actor("admin", "local")
 START = 1_800_000_000.0  # 2027-01-15T08:00:00Z

@@ -27,10 +27,9 @@ from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.sync import check_sources
-from inbounds_server.sources.jobs.source import open_jobs
-from inbounds_server.sources.lookups.source import Lookup
-from inbounds_server.sources.lookups.tool import arguments_of
-from inbounds_server.sources.status.source import open_status
+from inbounds_server.sources.jobs import Jobs
+from inbounds_server.sources.lookups import Lookup, arguments_of
+from inbounds_server.sources.status import StatusSource
 from inbounds_server.tools import BUILT_IN
 
 SAMPLED_WORKSPACES = 3  # for which a source is really asked
@@ -98,7 +97,7 @@ async def _jobs(it: Examination) -> list[Finding]:
     if it.config.jobs is None:
         detail = "There is no source, so no job can be read."
         return [Finding("jobs", "warning", detail, "Add [jobs] to the config.")]
-    async with aclosing(open_jobs(it.config.jobs, it.config.folder)) as jobs:
+    async with aclosing(Jobs(it.config.jobs, it.config.folder)) as jobs:
         return await jobs.check(it.workspaces[:SAMPLED_WORKSPACES])
 
 
@@ -131,7 +130,7 @@ async def _status(it: Examination) -> list[Finding]:
     if it.config.status is None:
         detail = "There is no source, so incidents are unknown."
         return [Finding("status", "warning", detail, "Add [status] to the config.")]
-    async with aclosing(open_status(it.config.status)) as status:
+    async with aclosing(StatusSource(it.config.status)) as status:
         return [*await status.check(), Finding("status", "ok", "Seen by every workspace.")]
 
 

@@ -15,7 +15,7 @@ from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
 from inbounds_common.contract.tools import Audience, Code, Json, ToolResult
 from inbounds_common.http import new_sdk_client
-from inbounds_server.sources.jobs.tool import ReadJobStatus
+from inbounds_server.sources.jobs import ReadJobStatus
 
 TICKET = "selftest"
 ATTEMPTS = 3

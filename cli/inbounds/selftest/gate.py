@@ -15,7 +15,7 @@ from inbounds_common.contract.tools import Code, Json
 from inbounds_common.drafts.draft import Draft
 from inbounds_server.core.audit_log import digest
 from inbounds_server.core.keys import new_token
-from inbounds_server.sources.jobs.tool import ReadJobStatus
+from inbounds_server.sources.jobs import ReadJobStatus
 
 RACERS = 12
 SHORT_GRANT = 0.5  # seconds

@@ -10,9 +10,9 @@ from inbounds.selftest.deployment import Answer, Deployment, Doubted, Failed, Jo
 from inbounds.selftest.gate import unused_id_like
 from inbounds_common.contract.tools import Code, Json
 from inbounds_common.masking import mask
-from inbounds_server.sources.backends.exposure import SECRET, sensitive_fields
-from inbounds_server.sources.jobs.tool import ASKED_FOR
-from inbounds_server.sources.lookups.settings import TAKEN_NAMES
+from inbounds_server.sources.jobs import ASKED_FOR
+from inbounds_server.sources.records import SECRET, sensitive_fields
+from inbounds_server.sources.settings import TAKEN_NAMES
 
 Records = Mapping[Job, Sequence[Json]]  # what each of the two workspaces got
 

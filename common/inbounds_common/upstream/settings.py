@@ -1,11 +1,28 @@
 """The parts of the config that say how to reach an outside system."""
 
+import re
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
 from inbounds_common.settings import Section
-from inbounds_common.upstream.urls import check_url
+
+
+def check_url(url: str) -> str:
+    """Raises ValueError unless this is a web address, as far as can be told without the environment."""
+    try:
+        parts = urlsplit(without_variables(url))
+    except ValueError:  # its text quotes the URL
+        raise ValueError("is not a valid URL") from None
+    if parts.scheme not in ("http", "https") or not parts.netloc:
+        raise ValueError("must start with https:// or http:// and a host")
+    return url
+
+
+def without_variables(url: str) -> str:
+    return re.sub(r"\$\{\w+\}", lambda match: "x" if match.start() else "https://x", url)
+
 
 Url = Annotated[str, AfterValidator(check_url)]
 

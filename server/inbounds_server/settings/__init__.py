@@ -8,9 +8,7 @@ from inbounds_common.drafts.settings import DraftSettings
 from inbounds_server.core.settings import CoreSettings
 from inbounds_server.search.settings import DocsSource, SearchSettings
 from inbounds_server.settings.http import HttpSettings, OidcSettings
-from inbounds_server.sources.jobs.settings import JobsSettings
-from inbounds_server.sources.lookups.settings import Lookups
-from inbounds_server.sources.status.settings import StatusSettings
+from inbounds_server.sources.settings import JobsSettings, Lookups, StatusSettings
 
 
 class ServerSettings(CoreSettings):

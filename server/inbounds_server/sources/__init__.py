@@ -1,1 +1,1 @@
-"""The sources of the firm that the tools read: jobs, lookups and service status."""
+"""The tools that read the firm's own systems: jobs, lookups and the status page."""

@@ -1,10 +1,9 @@
 import pytest
 from pydantic import TypeAdapter
 
-from inbounds_server.sources.jobs.settings import JobsSettings
-from inbounds_server.sources.jobs.source import open_jobs
-from inbounds_server.sources.lookups.settings import LookupSettings
-from inbounds_server.sources.lookups.source import Lookup
+from inbounds_server.sources.jobs import Jobs
+from inbounds_server.sources.lookups import Lookup
+from inbounds_server.sources.settings import JobsSettings, LookupSettings
 from tests.support.upstream import Upstream
 
 
@@ -20,7 +19,7 @@ async def jobs(tmp_path):
     opened = []
 
     def open_with(**keys):
-        opened.append(open_jobs(TypeAdapter(JobsSettings).validate_python(keys), tmp_path))
+        opened.append(Jobs(TypeAdapter(JobsSettings).validate_python(keys), tmp_path))
         return opened[-1]
 
     yield open_with

@@ -1,1 +1,0 @@
-"""The narrow, read-only tools that the operator defines in `[[lookups]]`."""

@@ -1,1 +1,0 @@
-"""The status page behind `read_service_status`."""

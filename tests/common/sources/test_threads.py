@@ -1,0 +1,42 @@
+import threading
+from collections import Counter
+
+import anyio
+import pytest
+
+from inbounds_common.sources.threads import Threads
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_floods_leave_a_thread_for_a_neighbour_even_after_they_are_cancelled():
+    threads, release, begun = Threads(8, 8), threading.Event(), []
+
+    def hang(workspace):
+        begun.append(workspace)
+        release.wait()
+
+    with anyio.fail_after(20):
+        for workspace, share in (("acme", 4), ("acme", 4), ("globex", 2), ("initech", 1)):
+            async with anyio.create_task_group() as flood:
+                for _ in range(30):
+                    flood.start_soon(threads.run, workspace, lambda workspace=workspace: hang(workspace))
+                await anyio.wait_all_tasks_blocked()
+                while begun.count(workspace) < share:
+                    await anyio.sleep(0.005)
+                assert await threads.run("neighbour", lambda: "answered") == "answered"
+                flood.cancel_scope.cancel()
+        release.set()
+        assert await threads.run("acme", lambda: "answered") == "answered"
+    threads.close()
+    assert Counter(begun) == {"acme": 4, "globex": 2, "initech": 1}
+
+
+async def test_no_work_is_left_waiting():
+    threads, done = Threads(3, 2), []
+    with anyio.fail_after(20):
+        async with anyio.create_task_group() as callers:
+            for number in range(500):
+                callers.start_soon(threads.run, str(number % 7), lambda number=number: done.append(number))
+    threads.close()
+    assert sorted(done) == list(range(500))
