@@ -203,7 +203,7 @@ FAULTS = [
     ("no_credential", [(keys, "caller_of", trusts_any_key)]),
     ("revoked_key", [(keys, "caller_of", forgets_revocation)]),
     ("closed_grant", [(grants, "close", lambda tx, actor, grant, reason: grant)]),
-    ("own_evidence", [(gate.kept, "grounds_of", pools_evidence)]),
+    ("own_evidence", [(grants, "grounds_of", pools_evidence)]),
     (
         "no_draft_after_a_denial",
         gate_with(admit_draft=lambda budget, now, made: (budget, None), settle=never_stops),
