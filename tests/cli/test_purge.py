@@ -11,9 +11,10 @@ from click.testing import CliRunner
 from inbounds.commands import purge as command
 from inbounds.main import main
 from inbounds_client.settings.task import Profile
-from inbounds_client.state import ledger, retention
+from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import retention
 from inbounds_client.tools.sandbox.work import WorkFolders
 from inbounds_common.database import Database
 from inbounds_server.core.store import open_store

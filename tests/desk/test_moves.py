@@ -8,15 +8,15 @@ import pytest
 from inbounds_client.runtime.task import end_without_running
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.settings.task import Profile
-from inbounds_client.state import ledger, retention
+from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks import retention, seats
 from inbounds_common.contract.grants import NO_CUSTOMER, GrantInfo, KeptCall, SeatWork
 from inbounds_common.contract.tools import ToolResult
 from inbounds_common.times import to_iso
-from inbounds_desk import seats
 from inbounds_desk.helpdesks import messages
 from inbounds_desk.tickets.incoming import Incoming
 from inbounds_desk.web import reviews, store

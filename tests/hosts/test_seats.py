@@ -8,9 +8,9 @@ from inbounds_client.runtime.task import packet_of
 from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
+from inbounds_client.tasks.seats import SeatInbox
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.settings import Storage
-from inbounds_desk.seats import SeatInbox
 from tests.hosts.support import seat_at_work
 from tests.support.runtime import JOB_CLAIM
 

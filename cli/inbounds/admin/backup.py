@@ -13,8 +13,8 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from inbounds_client.runtime import restoring as runtime_side
 from inbounds_client.state.ledger import open_ledger
+from inbounds_client.tasks import restoring as runtime_side
 from inbounds_common.database import NoStore, Store, sqlite_path, url_of
 from inbounds_common.database.sqlite import Sqlite
 from inbounds_common.errors import InboundsError, StoreError

@@ -5,9 +5,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from inbounds.config import Config
-from inbounds_client.state import retention as runtime_side
 from inbounds_client.state.ledger import open_ledger
-from inbounds_client.state.retention import Deleted
+from inbounds_client.tasks import retention as runtime_side
+from inbounds_client.tasks.retention import Deleted
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.database import Database, NoStore, open_database
 from inbounds_server.audit import retention as server_side

@@ -13,10 +13,10 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from inbounds.output.packets import print_packet
 from inbounds.output.terminal import plain, stderr, stdout, tell
-from inbounds_client.runtime.batch import in_order
 from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.packet import Packet
+from inbounds_client.tasks.batch import in_order
 from inbounds_client.tasks.holders import keep_beating
 from inbounds_client.tasks.outage import Outage
 from inbounds_common.errors import InboundsError, StoreError

@@ -14,11 +14,11 @@ from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Only, TaskRow
 from inbounds_client.tasks import enqueue as queueing
 from inbounds_client.tasks import holders
+from inbounds_client.tasks.seats import SEAT
 from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError
-from inbounds_desk.seats import SEAT
 
 _LONGEST_BURST_WAIT = 60  # a task that waits longer is held back by a limit
 

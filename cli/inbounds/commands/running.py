@@ -10,10 +10,10 @@ from inbounds.api import open_runtime
 from inbounds.commands.batch import Batch, Outcome
 from inbounds.config import Config
 from inbounds.output.terminal import tell
-from inbounds_client.runtime.batch import FinishedWork
 from inbounds_client.settings.desk import TicketSettings
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks.batch import FinishedWork
 from inbounds_common.contract.tools import check_label
 from inbounds_common.errors import InboundsError
 from inbounds_desk.tickets.read import Incoming, Unreadable

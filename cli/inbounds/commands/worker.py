@@ -45,7 +45,7 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
     import anyio
 
     from inbounds.api import open_runtime
-    from inbounds_client.tasks.endpoint import serve_endpoint
+    from inbounds_client.tasks.monitoring import serve_endpoint
     from inbounds_client.tasks.worker import work_queue
     from inbounds_client.tools.operator_api import ServerLost
 

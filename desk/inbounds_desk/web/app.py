@@ -15,7 +15,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from inbounds_client.tasks import backlog
+from inbounds_client.tasks import monitoring
 from inbounds_client.tasks.worker import work_queue
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common import metrics
@@ -102,7 +102,7 @@ def build_app(desk: Desk) -> ASGIApp:
     app = Starlette(
         routes=[
             *ROUTES,
-            metrics.route(measure=partial(backlog.measure, desk.db)),
+            metrics.route(measure=partial(monitoring.measure, desk.db)),
             Mount("/static", StaticFiles(packages=[("inbounds_desk.web", "static")])),
         ],
         exception_handlers=dict.fromkeys(

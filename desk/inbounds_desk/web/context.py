@@ -18,10 +18,10 @@ from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.tasks import pauses
+from inbounds_client.tasks.seats import SeatInbox
 from inbounds_common.contract.grants import Act, GrantInfo, OperatorInfo
 from inbounds_common.database import Transaction
 from inbounds_desk.helpdesks.helpdesk import RoundTrip
-from inbounds_desk.seats import SeatInbox
 from inbounds_desk.tickets.read import ReadOptions
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_desk.web.listing import VIEWS, Place, whole_number

@@ -16,13 +16,13 @@ from inbounds_client.runtime.trace import trace as entries_of
 from inbounds_client.state import ledger, view
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks.seats import SEAT
 from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import EVERY_WORKSPACE, NO_CUSTOMER
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_desk.helpdesks import outbox
-from inbounds_desk.seats import SEAT
 from inbounds_desk.web import rendering, reviews, search
 from inbounds_desk.web.context import Visit, is_background, notice_of, signed_in
 from inbounds_desk.web.listing import neighbours, whole_number

@@ -33,10 +33,10 @@ from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.errors import InboundsError
 from inbounds_common.times import from_iso
-from inbounds_desk.arrivals import LOCK
 
 log = logging.getLogger(__name__)
 
+LOCK = "intake"
 SEAT = "seat"  # in place of the model's name and the profile's, since the host chose those
 LOOK_BACK = 7 * 86_400  # seconds, at a process's first look
 _OVERLAP = 30  # seconds, since the server's commits can come out of order
