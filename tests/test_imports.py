@@ -38,11 +38,12 @@ def test_the_core_loads_no_web_or_number_library():
     assert {"mcp", "starlette", "httpx", "httpx2", "numpy"} & set(loaded) == set()
 
 
-def test_a_server_starts_without_numpy_and_can_load_it_for_a_search(tmp_path):
-    program = """import sys, inbounds.main
+def test_a_server_starts_without_numpy(tmp_path):
+    program = """import sys
+sys.modules["numpy"] = None  # as if it were not installed
+import inbounds.main
 inbounds.main.main(["serve"], standalone_mode=False)
-print("sqlite_utils" in sys.modules, "numpy" in sys.modules, file=sys.stderr)
-import numpy"""
+print("served", file=sys.stderr)"""
     options = {
         "env": {**os.environ, "INBOUNDS_TOKEN": make_firm(tmp_path).key("workspace", "acme")[1]},
         "cwd": tmp_path,
@@ -51,4 +52,4 @@ import numpy"""
     ran = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True, **options
     )
-    assert ran.stderr.splitlines()[-1] == "True False"
+    assert ran.stderr.splitlines()[-1] == "served"

@@ -75,7 +75,7 @@ def test_times_are_read_as_people_type_them(world):
     assert logged("--since", "2020-03-12", "--until", "2020-03-12") == [1, 2]
     assert logged("--until", "2020-03-12 10:41+01:00") == logged("--until", "2020-03-12t09:41z") == [1, 2]
     assert logged("--until", "2020-03-12T10:39+01:00") == []
-    assert logged("--since", "1H", "--person", "ada", "--outcome", "ok") == [3]
+    assert logged("--since", "1H", "--who", "ada", "--outcome", "ok") == [3]
 
 
 @pytest.mark.parametrize(

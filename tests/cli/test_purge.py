@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 from click.testing import CliRunner
 
-from inbounds.commands import purge as command
+from inbounds.admin import purge as command
 from inbounds.main import main
 from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger

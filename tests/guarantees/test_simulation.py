@@ -38,7 +38,7 @@ BUGS = {
     "a withheld result is evidence": (gate._keep, "result.ok and", ""),
     "the debit is not stored": (grants.save, "budget.used,", "grant.budget.used,"),
     "an id crosses workspaces": (
-        operating.Operating._refusal,
+        operating.OperatorActions._refusal,
         "grant.workspace != request.workspace",
         "False",
     ),

@@ -11,7 +11,7 @@ from inbounds_server.core import grants, keys, refusals
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Caller
 from inbounds_server.core.gate import Gate, Tool
-from inbounds_server.core.operator import Operating
+from inbounds_server.core.operator import OperatorActions
 from inbounds_server.core.store import open_store
 from inbounds_server.settings import ServerSettings
 from inbounds_server.sources.jobs import ReadJobStatus
@@ -56,7 +56,7 @@ class Bench:
         return self.change(keys.identify, token)
 
     def operating(self, operator=None):
-        return Operating(operator or self.key("operator", "*", name="dana"), "http", self.settings)
+        return OperatorActions(operator or self.key("operator", "*", name="dana"), "http", self.settings)
 
     def ask(self, workspace="acme", *, by=None, task_id=None, **terms):
         request = GrantRequest(workspace=workspace, ticket="4711", **terms)
@@ -70,8 +70,7 @@ class Bench:
         return self.change(grants.by_id, grant_id)
 
     def revoke(self, caller):
-        self.change(keys.revoke, ADMIN, caller.key_id)
-        self.change(grants.close_opened_with, ADMIN, caller.key_id)
+        self.change(grants.revoke_key, ADMIN, caller.key_id)
 
     async def call(self, caller, job_id="J-1", **more):
         return await self.gate.call(caller, "http", "read_job_status", {"job_id": job_id, **more})

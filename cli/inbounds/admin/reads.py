@@ -1,8 +1,7 @@
 """Who read what: the log's rows, beside the results that are still held, checked against their digests."""
 
 import json
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 
@@ -13,6 +12,7 @@ from inbounds_common.database import Database, NoStore, Row
 from inbounds_common.settings import Storage
 from inbounds_common.text import one_line
 from inbounds_server.audit.query import Filter, newest
+from inbounds_server.core import grants
 from inbounds_server.core.audit_log import Actor, digest, record
 
 READS = """(event in ('call.settle', 'skill.read', 'audit.read')
@@ -58,7 +58,7 @@ def reads(db: Database, ledger: Ledger, matching: Filter, limit: int) -> list[Js
         )
         yield from map(ToolResult.model_validate, on_server)
         for one in in_ledger:  # the ledger does not keep the rest of the answer
-            for left in range(_attempts_left(db, row), -1, -1):
+            for left in _attempts_left(db, row):
                 yield ToolResult(ok=True, workspace=row["workspace"], attempts_left=left, **one)
 
     found = []
@@ -75,12 +75,13 @@ def reads(db: Database, ledger: Ledger, matching: Filter, limit: int) -> list[Js
     return found
 
 
-def _attempts_left(db: Database, settle: Row) -> int:
-    """When it was admitted. By its settle there may have been fewer."""
+def _attempts_left(db: Database, settle: Row) -> Sequence[int]:
+    """What the result said was left. A row from before this was recorded allows any of its grant's."""
+    if (left := settle["detail"].get("attempts_left")) is not None:
+        return [left]
     with db.reading() as tx:
-        admit = tx.one("select reason from audit where seq = ?", settle["detail"]["admit"])
-    counts = admit and re.fullmatch(r"attempt (\d+) of (\d+)", admit["reason"] or "")
-    return int(counts[2]) - int(counts[1]) if counts else 0
+        grant = grants.by_id(tx, settle["grant_id"])
+    return range(grant.budget.attempts if grant else 0, -1, -1)
 
 
 def who_read(db: Database, storage: Storage, matching: Filter, limit: int) -> list[Json]:

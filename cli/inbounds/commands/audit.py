@@ -1,3 +1,5 @@
+"""The `audit` commands."""
+
 import json
 import re
 import sys
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MOST_SHOWN = 100_000
-_SECONDS_IN = {"m": 60, "h": 3600, "d": 86400}
 _DECISIONS = ("admitted", "refused", "released", "withheld")
 # A byte that is not UTF-8 is an edit like any other, and fails at its own row.
 _TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
@@ -34,16 +35,16 @@ def _store() -> "Database":
 
 
 def _time(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    from inbounds_common.times import from_iso, to_iso
+    from inbounds_common.times import from_iso, seconds_in, to_iso
 
     if text is None:
         return None
     text = text.strip()
     try:
-        if ago := re.fullmatch(r"(\d+) ?([mhd])", text.lower()):
-            return to_iso(time.time() - int(ago[1]) * _SECONDS_IN[ago[2]])
+        if re.fullmatch(r"[\d.]+ ?[a-zA-Z]+", text):
+            return to_iso(time.time() - seconds_in(text))
         whole_day = option.name == "until" and re.fullmatch(r"\d{4}-?\d\d-?\d\d", text)
-        return to_iso(from_iso(text.upper()) + (_SECONDS_IN["d"] if whole_day else 0))
+        return to_iso(from_iso(text.upper()) + (86400 if whole_day else 0))
     except (ValueError, OverflowError, OSError):
         raise click.BadParameter("write 2026-03-12, 2026-03-12T09:40Z, or an age: 30m, 12h, 7d") from None
 
@@ -63,7 +64,7 @@ def audit() -> None:
 
 
 @audit.command()
-@click.option("--who", "--person", "who", metavar="NAME", help="A person, or a workspace key's id.")
+@click.option("--who", metavar="NAME", help="A person, or a workspace key's id.")
 @click.option("--workspace")
 @click.option("--ticket")
 @click.option("--grant", metavar="ID")
@@ -91,7 +92,7 @@ def log(limit: int, as_json: bool, **wanted: str | None) -> None:
 
 @audit.command()
 @click.option("--workspace", required=True)
-@click.option("--who", "--person", "who", metavar="NAME", help="A person, or a workspace key's id.")
+@click.option("--who", metavar="NAME", help="A person, or a workspace key's id.")
 @click.option("--ticket")
 @click.option("--since", metavar="TIME", callback=_time, help="A date, an ISO time, or an age such as 7d.")
 @click.option("--until", metavar="TIME", callback=_time, help="Likewise. A date includes its whole UTC day.")
@@ -177,13 +178,13 @@ def checkpoint() -> None:
 @config_option
 def verify(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool) -> None:
     """Check the chain and replay the budget rules. Exits 1 and names the first bad row if they fail."""
-    from inbounds_server.audit import query as reading
     from inbounds_server.audit.export import read_checkpoints, read_export
+    from inbounds_server.audit.query import all_rows
     from inbounds_server.audit.verify import verify as verify_rows
 
     checkpoints = [checkpoint for file in kept for checkpoint in read_checkpoints(file)]
     with ExitStack() as stack:
-        rows = read_export(export_file) if export_file else reading.all_rows(stack.enter_context(_store()))
+        rows = read_export(export_file) if export_file else all_rows(stack.enter_context(_store()))
         verdict = verify_rows(_with_progress(rows), checkpoints)
     if as_json:
         first_bad_row = verdict.problems[0].row if verdict.problems else None

@@ -1,3 +1,5 @@
+"""The `key` commands."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -156,19 +158,11 @@ def list_keys(as_json: bool) -> None:
         print_json(found)
     else:
         times = ("created_at", "last_used_at", "expires_at", "revoked_at")
-        print_table(
-            ["Id", "Kind", "Name", "Workspaces", "Created", "Last used", "Expires", "Revoked"],
-            (
-                [
-                    k["id"],
-                    k["kind"],
-                    k["name"],
-                    ",".join(k["workspaces"]),
-                    *(k[t] and k[t][:16] for t in times),
-                ]
-                for k in found
-            ),
+        rows = (
+            [k["id"], k["kind"], k["name"], ",".join(k["workspaces"]), *(k[t] and k[t][:16] for t in times)]
+            for k in found
         )
+        print_table(["Id", "Kind", "Name", "Workspaces", "Created", "Last used", "Expires", "Revoked"], rows)
 
 
 @key.command()
@@ -183,49 +177,24 @@ def revoke(key_id: str | None, person: str | None, as_json: bool) -> None:
 
     ID is the key's id from `key list` or, for one that has leaked, the key itself.
     """
-    if key_id is not None and person is None:
-        key_id = _revoke_key(key_id.strip())
-        answer, said = {"id": key_id, "revoked": True}, f"Revoked {key_id}."
-    elif person is not None and key_id is None:
-        key_ids = _revoke_person(person)
-        answer = {"person": person, "keys": key_ids, "revoked": True}
-        said = f"Ended the logins and grants of {person}. Keys revoked: {', '.join(key_ids) or 'none'}."
-    else:
+    from inbounds_common.contract.tools import check_label
+    from inbounds_server.core import grants, keys
+
+    if (key_id is None) == (person is None):
         raise click.UsageError("Give a key's ID, or --person NAME.")
+    config = current_config()
+    with _changing_keys() as (tx, actor):
+        if person is None:
+            grants.revoke_key(tx, actor, key_id := keys.id_of(tx, str(key_id).strip()))
+            answer, said = {"id": key_id, "revoked": True}, f"Revoked {key_id}."
+        # Whoever signs in through a provider has no key, so there any name may be right.
+        elif config.oidc or config.desk.oidc or keys.has_had_a_key(tx, person):
+            key_ids = grants.revoke_person(tx, actor, check_label(person))
+            answer = {"person": person, "keys": key_ids, "revoked": True}
+            said = f"Ended the logins and grants of {person}. Keys revoked: {', '.join(key_ids) or 'none'}."
+        else:
+            raise click.ClickException(f"No key belongs to {person!r}. `inbounds key list` shows the names.")
     if as_json:
         print_json(answer)
     else:
         tell(said)
-
-
-def _revoke_key(id_or_token: str) -> str:
-    from inbounds_server.core import grants, keys
-
-    with _changing_keys() as (tx, actor):
-        key_id = id_or_token
-        if id_or_token.startswith(keys.TOKEN_PREFIX):
-            if (found := keys.find(tx, id_or_token)) is None or found["revoked_at"]:
-                raise click.ClickException("That is not a live key here. It may be revoked already.")
-            key_id = found["id"]
-        keys.revoke(tx, actor, key_id)
-        grants.close_opened_with(tx, actor, key_id)
-    return key_id
-
-
-def _revoke_person(name: str) -> list[str]:
-    from inbounds_common.contract.tools import check_label
-    from inbounds_server.core import grants, keys
-
-    config = current_config()
-    with _changing_keys() as (tx, actor):
-        # Whoever signs in through a provider has no key, so there any name may be right.
-        signs_in = config.oidc or getattr(config.desk, "oidc", None)
-        if not signs_in and name not in {
-            key["name"] for key in keys.list_all(tx) if key["kind"] != "workspace"
-        }:
-            raise click.ClickException(f"No key belongs to {name!r}. `inbounds key list` shows the names.")
-        key_ids = keys.revoke_person(tx, actor, check_label(name))
-        for key_id in key_ids:
-            grants.close_opened_with(tx, actor, key_id)
-        grants.close_those_of(tx, actor, name)
-    return key_ids

@@ -1,3 +1,5 @@
+"""The `serve` command."""
+
 import gc
 import os
 import socket
@@ -50,7 +52,6 @@ def _serve(path: Path, listener: socket.socket | None) -> None:
     try:
         import anyio
 
-        _import_sqlite_utils_alone()
         config = _server_config(path)
 
         from inbounds_server.telemetry import exporting_traces, log_as_json
@@ -71,16 +72,6 @@ def _serve(path: Path, listener: socket.socket | None) -> None:
 
             metrics.start()
             anyio.run(serve_http, config, listener)
-
-
-def _import_sqlite_utils_alone() -> None:
-    """It loads numpy if it can, only to know its types. That is an eighth of a new server's memory."""
-    if "numpy" not in sys.modules:
-        sys.modules["numpy"] = None  # type: ignore[assignment]
-        try:
-            import sqlite_utils  # noqa: F401
-        finally:
-            del sys.modules["numpy"]
 
 
 def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:

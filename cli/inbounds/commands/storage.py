@@ -1,3 +1,5 @@
+"""The `storage` commands."""
+
 import click
 
 from inbounds.options import config_option, current_config, json_option

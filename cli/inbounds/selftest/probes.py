@@ -50,8 +50,7 @@ class Local:
 
     def revoke(self, key_id: str) -> None:
         with self._db.writing() as tx:
-            keys.revoke(tx, self._actor, key_id)
-            grants.close_opened_with(tx, self._actor, key_id)
+            grants.revoke_key(tx, self._actor, key_id)
 
     def revoke_all(self) -> None:
         for key_id in self._keys:

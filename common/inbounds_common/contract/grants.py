@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.tools import Audience, Json, Label, ToolResult, storable
+from inbounds_common.text import one_line
 
 EVERY_WORKSPACE = "*"
 # Stands for the workspace of a ticket that has no customer. It sees only the public docs and the status page.
@@ -34,7 +35,13 @@ class GrantRequest(BaseModel):
     seat: Label | None = None
     drafts: bool = False  # whether it takes `submit_draft`. A seat's always does
     ticket_text: str | None = Field(default=None, max_length=MAX_TICKET_TEXT)  # what the customer wrote
+    ticket_sender: Label | None = None  # their mail address
     requested_by: Label | None = None  # the person for whom a desk or a worker opens it
+
+
+def ticket_terms(text: str, sender: str) -> Json:
+    """The fields of a `GrantRequest` that drafts are checked against, cut to what the server takes."""
+    return {"ticket_text": text[:MAX_TICKET_TEXT], "ticket_sender": one_line(sender)[:200] or None}
 
 
 class GrantInfo(BaseModel):
@@ -71,6 +78,7 @@ class SeatWork(BaseModel):
 
     grant: GrantInfo
     ticket_text: str | None
+    ticket_sender: str | None = None
     calls: list[KeptCall]
     updated_at: float
 

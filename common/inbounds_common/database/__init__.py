@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from inbounds_common.database.database import Database, NoStore, Query, Row, Transaction
+from inbounds_common.database.database import Database, NoStore, Row, Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage, reveal
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 __all__ = [
     "Database",
     "NoStore",
-    "Query",
     "Row",
     "Store",
     "Transaction",

@@ -16,7 +16,6 @@ import anyio.to_thread
 from inbounds_common.errors import StoreError
 
 Row = dict[str, Any]
-Query = tuple[Any, ...]  # the arguments of `Transaction.all`
 Migrations = Sequence[Sequence[str]]
 
 
@@ -120,26 +119,16 @@ class Database(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    async def _write(
-        self, work: Callable[[Transaction], T], lock: str, brief: bool, reads: Sequence[Query]
-    ) -> T: ...
+    async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T: ...
 
-    async def write(
-        self,
-        work: Callable[[Transaction], T],
-        lock: str = "",
-        *,
-        brief: bool = False,
-        reads: Sequence[Query] = (),
-    ) -> T:
+    async def write(self, work: Callable[[Transaction], T], lock: str = "", *, brief: bool = False) -> T:
         """`writing`, off the event loop. Once begun it runs to its end, even if cancelled.
 
-        `brief` promises that `work` touches only a few rows, by their keys. `reads` are the queries that it is
-        likely to make before it writes. Both only save round trips to PostgreSQL.
+        `brief` promises that `work` touches only a few rows, by their keys. That saves round trips to PostgreSQL.
         """
         await anyio.lowlevel.checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
-            result = await self._write(work, lock, brief, reads)
+            result = await self._write(work, lock, brief)
         return result  # noqa: RET504 (mypy thinks that the scope may swallow a return)
 
     async def read(self, work: Callable[[Transaction], T]) -> T:

@@ -1,7 +1,8 @@
 """PostgreSQL, with one schema for each store.
 
-A brief write takes two round trips. The first begins, takes the lock, and fetches the time and the reads that
-the caller named. The second carries the writes and the commit.
+A brief write takes two round trips. The first begins, takes the lock, and fetches the time and the rows that
+this lock's recent holders read, since its next holder usually wants the same. The second
+carries the writes and the commit.
 
 Statements travel together as one text, and not in a pipeline, because PostgreSQL never ends a client that
 freezes in its pipeline.
@@ -12,6 +13,7 @@ import hashlib
 import itertools
 import math
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,15 +23,19 @@ from typing import ClassVar
 from weakref import WeakValueDictionary
 
 import psycopg
+from cachetools import LRUCache
 from psycopg.pq import TransactionStatus
 
-from inbounds_common.database.database import Database, NoStore, Query, Row, T, Transaction
+from inbounds_common.database.database import Database, NoStore, Row, T, Transaction
 from inbounds_common.database.pool import TOO_SLOW, Connection, Pool
 from inbounds_common.errors import StoreError
 
 _STATEMENTS_AT_ONCE = 500
 _SLOWEST_BYTES_A_SECOND = 2_000_000
+_LOCKS_REMEMBERED, _READS_REMEMBERED = 10_000, 6
 _CLOCK = "select date_part('epoch', clock_timestamp()) as now"
+
+Query = tuple[str, ...]  # a select, and the keys that it looks up
 
 
 @lru_cache(maxsize=512)
@@ -60,8 +66,9 @@ class PostgresTransaction(Transaction):
         self._defers = defers
         self._silence = 0.0
         self._clock_offset: float | None = None  # the database's time, less `time.monotonic`
-        self._foreseen: dict[Query, list[Row]] = {}
+        self._prefetched: dict[Query, list[Row]] = {}
         self._unsent: list[str] = []
+        self.lookups: list[Query] = []
 
     def begin_writing(self, lock: str, silence: float, reads: Sequence[Query]) -> None:
         """Each statement sees what was committed before it started, so the reads see the lock's last holder's."""
@@ -71,7 +78,7 @@ class PostgresTransaction(Transaction):
         cursor = self._run_together([*begin, _CLOCK, *(self._bound(sql, values) for sql, *values in reads)])
         [clock], *answers = (cursor.set_result(index).fetchall() for index in range(-1 - len(reads), 0))
         self._clock_offset = clock["now"] - time.monotonic()
-        self._foreseen = dict(zip(reads, answers, strict=True))
+        self._prefetched = dict(zip(reads, answers, strict=True))
 
     def commit(self) -> None:
         if self.connection.pgconn.transaction_status == TransactionStatus.INERROR:
@@ -88,7 +95,7 @@ class PostgresTransaction(Transaction):
         return self._run(sql, values).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._foreseen.clear()
+        self._prefetched.clear()
         for row in rows:
             self._unsent.append(self._bound(sql, row))
             if len(self._unsent) == _STATEMENTS_AT_ONCE:
@@ -97,9 +104,13 @@ class PostgresTransaction(Transaction):
             self._flush()
 
     def all(self, sql: str, *values: object) -> list[Row]:
-        if self._foreseen and (rows := self._foreseen.get((sql, *values))) is not None:
-            return rows
-        return self._run(sql, values).fetchall()
+        keys = [value for value in values if isinstance(value, str)]
+        if not (self._defers and sql.startswith("select") and 0 < len(keys) == len(values)):
+            return self._run(sql, values).fetchall()
+        self.lookups.append(query := (sql, *keys))
+        if query not in self._prefetched:  # `_run` drops the others, but a select leaves them true
+            self._prefetched = {**self._prefetched, query: self._run(sql, values).fetchall()}
+        return self._prefetched[query]
 
     def now(self) -> float:
         if self._clock_offset is None:
@@ -107,7 +118,7 @@ class PostgresTransaction(Transaction):
         return round(self._clock_offset + time.monotonic(), 3)
 
     def lock(self, name: str) -> None:
-        self._foreseen.clear()
+        self._prefetched.clear()
         self._run_together([self._locking(name)])
 
     def tables(self) -> list[str]:
@@ -115,7 +126,7 @@ class PostgresTransaction(Transaction):
         return [row["tablename"] for row in self.all(sql, self._schema)]
 
     def _run(self, sql: str, values: Sequence[object]) -> psycopg.Cursor[Row]:
-        self._foreseen.clear()  # it may be a write
+        self._prefetched.clear()  # it may be a write
         self._flush()
         self._allow_time_to_send(sum(len(value) for value in values if isinstance(value, bytes | str)))
         return self.connection.execute(_with_marks(sql, "${}"), values)
@@ -155,6 +166,8 @@ class Postgres(Database):
         self.patience = max(30, silence)
         self._silence = silence
         self._turns = WeakValueDictionary[object, asyncio.Lock]()
+        self._lookups = LRUCache[str, list[Query]](_LOCKS_REMEMBERED)
+        self._lookups_lock = threading.Lock()
         self._threads = ThreadPoolExecutor(connections, "inbounds-store")
         self._pool = Pool(
             url,
@@ -177,8 +190,10 @@ class Postgres(Database):
         silence: float | None = None,
         until: float = math.inf,
         brief: bool = False,
-        reads: Sequence[Query] = (),
     ) -> Iterator[PostgresTransaction]:
+        with self._lookups_lock:
+            reads = self._lookups.get(lock, []) if brief else []
+
         def begin(connection: Connection) -> PostgresTransaction:
             tx = PostgresTransaction(connection, self.schema, defers=brief)
             tx.begin_writing(lock, self._silence if silence is None else silence, reads)
@@ -187,6 +202,9 @@ class Postgres(Database):
         with self.faults(), self._pool.lend(begin, until) as tx:
             yield tx
             tx.commit()
+        if tx.lookups:
+            with self._lookups_lock:
+                self._lookups[lock] = [*dict.fromkeys([*tx.lookups, *reads])][:_READS_REMEMBERED]
 
     @contextmanager
     def reading(self, *, until: float = math.inf) -> Iterator[PostgresTransaction]:
@@ -224,11 +242,9 @@ class Postgres(Database):
 
         return await self._in_time(read_now, nullcontext())
 
-    async def _write(
-        self, work: Callable[[Transaction], T], lock: str, brief: bool, reads: Sequence[Query]
-    ) -> T:
+    async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T:
         def write_now(until: float) -> T:
-            with self.writing(lock, until=until, brief=brief, reads=reads) as tx:
+            with self.writing(lock, until=until, brief=brief) as tx:
                 return work(tx)
 
         # One connection at most waits for a lock. If a process had several in line and froze, each would

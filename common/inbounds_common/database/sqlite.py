@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import sqlite_utils
 from filelock import lock_descriptor, unlock_descriptor
 
-from inbounds_common.database.database import Database, NoStore, Query, Row, T, Transaction
+from inbounds_common.database.database import Database, NoStore, Row, T, Transaction
 from inbounds_common.errors import StoreError
 
 # secure_delete: what `purge` removes must not stay behind in free pages.
@@ -114,9 +114,7 @@ class Sqlite(Database):
                 yield tx
             self._require_same_files()  # or the commit went where nobody will find it
 
-    async def _write(
-        self, work: Callable[[Transaction], T], lock: str, brief: bool, reads: Sequence[Query]
-    ) -> T:
+    async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T:
         result: T = await self._groups.submit(work)
         return result
 

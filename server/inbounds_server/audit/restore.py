@@ -37,6 +37,5 @@ def make_safe(tx: Transaction, actor: Actor, replaced: Replaced, backup: Json) -
     for key_id in sorted(again):
         keys.revoke(tx, actor, key_id)
     for leaver in replaced.leavers:
-        tx.execute("delete from leavers where name = ?", leaver["name"])
-        tx.insert("leavers", leaver)
+        keys.end_logins(tx, leaver["name"], leaver["left_at"])
     return len(again)

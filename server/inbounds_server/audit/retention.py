@@ -38,7 +38,11 @@ def purge(
         own_row = record(tx, "purge", actor, tx.now(), workspace=workspace, grant_id=grant, detail=detail)
     # Grants go first, since each new row about a grant copies its ticket.
     blanked = _erase(
-        db, "grants", "number", "update grants set ticket = null, ticket_text = null", chosen["grants"]
+        db,
+        "grants",
+        "number",
+        "update grants set ticket = null, ticket_text = null, ticket_sender = null",
+        chosen["grants"],
     )
     kept = _erase(db, "kept_calls", "number", "delete from kept_calls", chosen["kept_calls"])
     condition, values = chosen["audit"]

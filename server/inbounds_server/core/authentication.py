@@ -3,7 +3,7 @@
 import hmac
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from inbounds_common.contract.grants import EVERY_WORKSPACE
@@ -20,15 +20,15 @@ USE_NOTED_EVERY = 60  # seconds, so that noting a key's last use does not add a 
 
 
 @dataclass(frozen=True)
-class _Refused:
+class Refused:
     reason: str
     name: str | None = None
     key_id: str | None = None
+    lacks_scope: bool = False  # a host can fix that by logging in again
 
 
 class TokenVerifier(Protocol):
-    async def verify(self, token: str, *, operating: bool) -> Caller | str:
-        """The caller, or what is wrong with the token."""
+    async def verify(self, token: str, *, operating: bool) -> Caller | Refused: ...
 
 
 class Authenticator:
@@ -48,11 +48,11 @@ class Authenticator:
         self, token: str, transport: str, *, operating: bool = False, address: str | None = None
     ) -> Caller | None:
         verdict = await self.verify(token, transport, operating=operating, address=address)
-        return None if isinstance(verdict, str) else verdict
+        return None if isinstance(verdict, Refused) else verdict
 
     async def verify(
         self, token: str, transport: str, *, operating: bool = False, address: str | None = None
-    ) -> Caller | str:
+    ) -> Caller | Refused:
         """The caller, or why not.
 
         `operating` is for the operator API, where an employee's OIDC token is an operator, not a seat.
@@ -63,12 +63,11 @@ class Authenticator:
             verdict = await self._by_key(token)
         else:
             verdict = await self._by_login(self._oidc, token, operating)
-        if not isinstance(verdict, _Refused):
-            return verdict
-        await self._record_failure(verdict, transport, address)
-        return verdict.reason
+        if isinstance(verdict, Refused):
+            await self._record_failure(verdict, transport, address)
+        return verdict
 
-    async def _by_key(self, token: str) -> Caller | _Refused:
+    async def _by_key(self, token: str) -> Caller | Refused:
         key, caller = await self._db.read_briefly(
             lambda tx: (key := keys.find(tx, token), keys.caller_of(tx, key))
         )
@@ -80,18 +79,18 @@ class Authenticator:
                 )
             return caller
         if key is None:
-            return _Refused("unknown credential")
+            return Refused("unknown credential")
         why = "was revoked" if key["revoked_at"] else "has expired, or its operator's has ended"
-        return _Refused(f"the key {key['id']} {why}", key["name"], key["id"])
+        return Refused(f"the key {key['id']} {why}", key["name"], key["id"])
 
-    async def _by_login(self, oidc: TokenVerifier, token: str, operating: bool) -> Caller | _Refused:
+    async def _by_login(self, oidc: TokenVerifier, token: str, operating: bool) -> Caller | Refused:
         caller = await oidc.verify(token, operating=operating)
-        if isinstance(caller, str):
-            return _Refused(f"the OIDC token {caller}")
+        if isinstance(caller, Refused):
+            return replace(caller, reason=f"the OIDC token {caller.reason}")
         standing = await self._db.read_briefly(lambda tx: keys.still_valid(tx, caller))
-        return standing or _Refused("the OIDC token is older than its person's revocation", caller.name)
+        return standing or Refused("the OIDC token is older than its person's revocation", caller.name)
 
-    async def _record_failure(self, refused: _Refused, transport: str, address: str | None) -> None:
+    async def _record_failure(self, refused: Refused, transport: str, address: str | None) -> None:
         about = {"key": refused.key_id, "address": address}
         fields = {"event": "login.fail", "who": refused.name, "reason": refused.reason, **about}
         log.info("A login failed", extra={"fields": fields})

@@ -29,7 +29,7 @@ from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Grounds
 from inbounds_common.errors import StoreError
 from inbounds_common.times import to_iso
-from inbounds_server.core import foresight, grants, keys, locks, refusals
+from inbounds_server.core import grants, keys, locks, refusals
 from inbounds_server.core.audit_log import Actor, RowName, digest
 from inbounds_server.core.callers import Caller, GrantHolder, Operator, Publisher, Seat, WorkspaceHost
 from inbounds_server.core.grants import Grant
@@ -95,14 +95,12 @@ class Gate:
         # Shielded, or a caller could hang up just before a denial and keep the grant open.
         with anyio.CancelScope(shield=True):
             try:
-                admit, reads = partial(self._admit, call), foresight.for_admit(caller)
-                admitted = await self._db.write(admit, lock, brief=True, reads=reads)
+                admitted = await self._db.write(partial(self._admit, call), lock, brief=True)
                 if isinstance(admitted, ToolResult):
                     return admitted
                 outcome = await self._run(call, admitted)
                 settle = partial(self._settle, call, admitted, outcome)
-                reads = foresight.for_settle(caller, admitted.grant)
-                result = await self._db.write(settle, lock, brief=True, reads=reads)
+                result = await self._db.write(settle, lock, brief=True)
                 if isinstance(outcome, Failure) and outcome.code is Code.PERMISSION_DENIED:
                     _log_denial(call, admitted.grant)
                 return result
@@ -241,7 +239,7 @@ class Gate:
             reason=withheld and withheld.message,
             outcome=code,
             result_digest=digest(result.to_wire()),
-            detail={"admit": admitted.audit_row},
+            detail={"admit": admitted.audit_row, "attempts_left": result.attempts_left},
         )
         return result
 

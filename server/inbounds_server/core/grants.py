@@ -13,17 +13,12 @@ from inbounds_common.contract.grants import KeptCall
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Row, Transaction
 from inbounds_common.drafts.evidence import Evidence, Grounds
+from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor, RowName, record
 from inbounds_server.core.callers import WorkspaceHost
-from inbounds_server.core.keys import secret_digest
 
 Kind = Literal["task", "hand", "seat", "workspace"]
 VIA = " via "  # in `dana via desk`, the operator `desk` vouches that it acts for Dana
-BY_ID = "select * from grants where id = ?"
-LATEST = "select * from grants where kind = ? and holder = ? order by number desc limit 1"
-
-
-PIECES = "select count(evidence) as pieces from kept_calls where grant_id = ?"
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,7 @@ class Grant:
     drafts: bool = False  # whether it takes drafts, and so keeps what it releases
     submissions: int = 0
     ticket_text: str | None = None  # as the person who opened it gave it
+    ticket_sender: str | None = None
 
     def matches(self, ticket_code: object) -> bool:
         return isinstance(ticket_code, str) and hmac.compare_digest(
@@ -50,7 +46,7 @@ class Grant:
 
 
 def code_digest(ticket_code: str) -> str:
-    return secret_digest(ticket_code.strip().upper())
+    return keys.secret_digest(ticket_code.strip().upper())
 
 
 def holder_of(host: WorkspaceHost) -> str:
@@ -66,12 +62,14 @@ def add(tx: Transaction, actor: Actor, grant: Grant) -> None:
 
 
 def by_id(tx: Transaction, grant_id: str) -> Grant | None:
-    row = tx.one(BY_ID, grant_id)
+    row = tx.one("select * from grants where id = ?", grant_id)
     return None if row is None else from_row(row)
 
 
 def latest(tx: Transaction, kind: Kind, holder: str) -> Grant | None:
-    row = tx.one(LATEST, kind, holder)
+    row = tx.one(
+        "select * from grants where kind = ? and holder = ? order by number desc limit 1", kind, holder
+    )
     return None if row is None else from_row(row)
 
 
@@ -100,19 +98,26 @@ def close(tx: Transaction, actor: Actor, grant: Grant, reason: str) -> Grant:
     return save(tx, grant, rules.stop(grant.budget, Standing.CLOSED))
 
 
-def close_opened_with(tx: Transaction, actor: Actor, key_id: str) -> None:
-    """Also those that it only opened again, since that gave it a token too."""
+def revoke_key(tx: Transaction, actor: Actor, key_id: str) -> None:
+    """Revoke a key, and close each grant for which it was given a token."""
+    keys.revoke(tx, actor, key_id)
     sql = """select * from grants where standing = 'open'
         and (opened_with = ? or id in (select grant_id from keys where issued_with = ?))"""
     for row in tx.all(sql, key_id, key_id):
         close(tx, actor, from_row(row), "its operator's key was revoked")
 
 
-def close_those_of(tx: Transaction, actor: Actor, person: str) -> None:
-    """Those that the person opened, and those that a desk opened for them."""
+def revoke_person(tx: Transaction, actor: Actor, person: str) -> list[str]:
+    """End a person's keys and logins, and the grants opened by them or for them. Returns the keys' ids."""
+    key_ids = keys.of_person(tx, person)
+    for key_id in key_ids:
+        revoke_key(tx, actor, key_id)
+    keys.end_logins(tx, person, tx.now())
+    record(tx, "person.revoke", actor, tx.now(), detail={"person": person})
     for row in tx.all("select * from grants where standing = 'open'"):
         if row["opened_by"].partition(VIA)[0] == person:
             close(tx, actor, from_row(row), "its person was revoked")
+    return key_ids
 
 
 def note(tx: Transaction, event: str, actor: Actor, now: float, grant: Grant | None, **about: Any) -> RowName:
@@ -137,7 +142,7 @@ def from_row(row: Row) -> Grant:
 
 
 def next_evidence_id(tx: Transaction, grant: Grant) -> str:
-    [kept] = tx.all(PIECES, grant.id)
+    [kept] = tx.all("select count(evidence) as pieces from kept_calls where grant_id = ?", grant.id)
     return f"E{kept['pieces'] + 1}"
 
 
@@ -161,4 +166,10 @@ def grounds_of(tx: Transaction, grant: Grant) -> Grounds:
             evidence[id] = Evidence(id=id, data=result.data, **about)
         elif call.tool == "load_skill" and result.data:
             skill_texts.append(result.data["text"])
-    return Grounds(evidence, customer_text=ticket, newest_message=ticket, skill_texts=skill_texts)
+    return Grounds(
+        evidence,
+        customer_text=ticket,
+        newest_message=ticket,
+        customer_address=grant.ticket_sender or "",
+        skill_texts=skill_texts,
+    )

@@ -14,9 +14,6 @@ from inbounds_server.core.callers import Caller, GrantHolder, Operator, Person, 
 
 Kind = Literal["workspace", "operator", "seat", "publisher", "grant"]
 TOKEN_PREFIX = "inb_"
-BY_ID = "select * from keys where id = ?"
-NAMED = "select * from keys where kind = ? and name = ?"
-LEAVER = "select left_at from leavers where name = ?"
 
 
 def new_token(kind: Kind) -> str:
@@ -74,7 +71,7 @@ def revoke(tx: Transaction, actor: Actor, key_id: str) -> None:
 def rotate(
     tx: Transaction, actor: Actor, key_id: str, overlap: float, expires_at: float | None
 ) -> tuple[str, str]:
-    """The new key keeps the name, so a workspace's two keys share one budget and an operator keeps their seat."""
+    """Make a key's successor. It has the same name, so the two share one budget, or one seat."""
     old, now = tx.one("select * from keys where id = ? and kind != 'grant'", key_id), tx.now()
     if old is None or caller_of(tx, old) is None:
         raise InboundsError(f"There is no live key {key_id}. `inbounds key list` shows the ids.")
@@ -87,22 +84,23 @@ def rotate(
     return new
 
 
-def revoke_person(tx: Transaction, actor: Actor, name: str) -> list[str]:
-    """Every key of theirs, and every login until now. Returns the ids of the keys."""
-    now = tx.now()
+def of_person(tx: Transaction, name: str) -> list[str]:
     sql = """select id from keys where kind in ('operator', 'seat', 'publisher') and name = ?
         and revoked_at is null order by created_at"""
-    key_ids = [key["id"] for key in tx.all(sql, name)]
-    for key_id in key_ids:
-        revoke(tx, actor, key_id)
+    return [key["id"] for key in tx.all(sql, name)]
+
+
+def has_had_a_key(tx: Transaction, name: str) -> bool:
+    return any(_named(tx, kind, name) for kind in ("operator", "seat", "publisher"))
+
+
+def end_logins(tx: Transaction, name: str, until: float) -> None:
     tx.execute("delete from leavers where name = ?", name)
-    tx.insert("leavers", {"name": name, "left_at": now})
-    record(tx, "person.revoke", actor, now, detail={"person": name})
-    return key_ids
+    tx.insert("leavers", {"name": name, "left_at": until})
 
 
 def left_at(tx: Transaction, name: str) -> float | None:
-    leaver = tx.one(LEAVER, name)
+    leaver = tx.one("select left_at from leavers where name = ?", name)
     return None if leaver is None else float(leaver["left_at"])
 
 
@@ -127,6 +125,14 @@ def find(tx: Transaction, token: str) -> Row | None:
     return tx.one("select * from keys where digest = ?", secret_digest(token))
 
 
+def id_of(tx: Transaction, id_or_token: str) -> str:
+    if not id_or_token.startswith(TOKEN_PREFIX):
+        return id_or_token
+    if (key := find(tx, id_or_token)) is None or key["revoked_at"]:
+        raise InboundsError("That is not a live key here. It may be revoked already.")
+    return str(key["id"])
+
+
 def identify(tx: Transaction, token: str) -> Caller | None:
     return caller_of(tx, find(tx, token))
 
@@ -134,7 +140,7 @@ def identify(tx: Transaction, token: str) -> Caller | None:
 def still_valid(tx: Transaction, caller: Caller) -> Caller | None:
     """The caller as they stand in this transaction, so that no call slips past a revocation."""
     if caller.key_id is not None:
-        return caller_of(tx, tx.one(BY_ID, caller.key_id))
+        return caller_of(tx, tx.one("select * from keys where id = ?", caller.key_id))
     if isinstance(caller, Person) and caller.signed_in_at is not None:
         left = left_at(tx, caller.name)
         return caller if left is None or caller.signed_in_at > left else None
@@ -152,7 +158,7 @@ def workspaces_of(tx: Transaction, operator: str) -> tuple[str, ...]:
 
 
 def _named(tx: Transaction, kind: Kind, name: str) -> list[Row]:
-    return tx.all(NAMED, kind, name)
+    return tx.all("select * from keys where kind = ? and name = ?", kind, name)
 
 
 def _has_ended(tx: Transaction, key: Row) -> bool:
@@ -167,7 +173,7 @@ def _is_orphaned(tx: Transaction, seat: Row) -> bool:
 
 
 def _revoke_orphaned_seats(tx: Transaction, actor: Actor, name: str) -> None:
-    """Or a leaver's seat would work again for the next operator of that name."""
+    """Revoke old seat keys before an operator's name is reused."""
     for seat in live(tx, "seat", name):
         if _is_orphaned(tx, seat):
             revoke(tx, actor, seat["id"])

@@ -24,6 +24,7 @@ from inbounds_server.core.grants import VIA, Grant, code_digest
 from inbounds_server.core.settings import CoreSettings, GrantSettings
 
 UNUSED_GRANT_SECONDS = 3600
+MAX_LISTED_GRANTS = 1000
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTVWXYZ23456789"  # none that is easy to mistake for another
 
 
@@ -43,7 +44,7 @@ def past_maxima(maxima: GrantSettings, attempts: int, seconds: float) -> Refusal
 
 
 @dataclass(frozen=True)
-class Operating:
+class OperatorActions:
     """One operator's actions. Each method runs in the transaction that it is given."""
 
     operator: Operator
@@ -114,13 +115,14 @@ class Operating:
             SeatWork(
                 grant=describe(grants.from_row(row), now),
                 ticket_text=row["ticket_text"],
+                ticket_sender=row["ticket_sender"],
                 calls=grants.calls_of(tx, row["id"]),
                 updated_at=row["updated_at"],
             )
             for row in tx.all(sql, after, *workspaces, limit)
         ]
 
-    def newest(self, tx: Transaction, limit: int) -> list[GrantInfo]:
+    def newest(self, tx: Transaction, limit: int = MAX_LISTED_GRANTS) -> list[GrantInfo]:
         ours, workspaces = self._ours()
         rows = tx.all(f"select * from grants where {ours} order by number desc limit ?", *workspaces, limit)
         now = tx.now()
@@ -170,6 +172,7 @@ class Operating:
             holder=request.seat,
             drafts=for_seat or request.drafts,
             ticket_text=request.ticket_text.replace("\0", "") if request.ticket_text else None,
+            ticket_sender=request.ticket_sender,
         )
 
     def _open_seat(self, tx: Transaction, actor: Actor, grant: Grant, seat: str) -> GrantInfo:

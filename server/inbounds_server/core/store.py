@@ -102,6 +102,7 @@ MIGRATIONS = [
             salt text
         )""",
     ],
+    ["alter table grants add column ticket_sender text"],
 ]
 
 

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from inbounds_common.addresses import is_loopback
 from inbounds_common.settings import Section
 
-MAX_LISTED_GRANTS = 1000
 _NOT_IN_TOKENS = ("openid", "profile", "email", "offline_access", ".default")
 _QUOTABLE = r"[!#-\[\]-~]+"  # what can stand between quotation marks in a header
 

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from inbounds_server.core.authentication import Authenticator
+from inbounds_server.core.authentication import Authenticator, Refused
 from inbounds_server.core.throttle import Throttle
 from inbounds_server.settings import ServerSettings
 from inbounds_server.settings.http import origin_of
@@ -18,7 +18,6 @@ from inbounds_server.settings.http import origin_of
 log = logging.getLogger(__name__)
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
-LACKS_A_SCOPE = "lacks a required scope"
 _LOOPBACK = [f"{host}{port}" for host in ("127.0.0.1", "localhost", "[::1]") for port in ("", ":*")]
 
 
@@ -57,10 +56,10 @@ class Guards:
             raise self._unauthorized("Send a key or a token, as `Authorization: Bearer ...`.")
         address = request.client.host if request.client else None
         caller = await self._authenticator.verify(token.strip(), "http", operating=operating, address=address)
-        if isinstance(caller, str) and caller.endswith(LACKS_A_SCOPE):
+        if isinstance(caller, Refused) and caller.lacks_scope:
             message = "This login lacks a scope that the server requires. Log in again, or ask its operator."
             raise self._unauthorized(message, 'error="insufficient_scope"', status=403)
-        if isinstance(caller, str):
+        if isinstance(caller, Refused):
             message = "This credential is unknown, expired or revoked. Ask the server's operator."
             raise self._unauthorized(message, 'error="invalid_token"')
         request.state.caller = caller

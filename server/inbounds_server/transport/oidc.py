@@ -13,9 +13,9 @@ from inbounds_common.claims import ID, employee_in, listed
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client
+from inbounds_server.core.authentication import Refused
 from inbounds_server.core.callers import Caller, Operator, Seat, WorkspaceHost
 from inbounds_server.settings.http import OidcSettings, Url
-from inbounds_server.transport.guards import LACKS_A_SCOPE
 
 log = logging.getLogger(__name__)
 
@@ -92,15 +92,15 @@ class OidcVerifier:
         self._audience = settings.audience or resource
         self._keys = ProviderKeys(settings.issuer)
 
-    async def verify(self, token: str, *, operating: bool) -> Caller | str:
+    async def verify(self, token: str, *, operating: bool) -> Caller | Refused:
         """The caller, or what is wrong with the token, in words that hold nothing of it."""
         try:
             header = jwt.get_unverified_header(token)
             if header.get("alg") not in self._settings.algorithms:
-                return "is signed with an algorithm that is not allowed"
+                return Refused("is signed with an algorithm that is not allowed")
             key = await self._keys.find(header.get("kid"))
             if key is None:
-                return "is signed with a key that the provider does not publish"
+                return Refused("is signed with a key that the provider does not publish")
             claims = jwt.decode(
                 token,
                 jwt.PyJWK(key, key.get("alg", header["alg"])),
@@ -112,13 +112,13 @@ class OidcVerifier:
             )
             return self._caller(claims, operating)
         except (jwt.PyJWTError, ValueError) as error:
-            return _WHY_NOT.get(type(error), "is malformed")
+            return Refused(_WHY_NOT.get(type(error), "is malformed"))
 
-    def _caller(self, claims: Json, operating: bool) -> Caller | str:
+    def _caller(self, claims: Json, operating: bool) -> Caller | Refused:
         settings = self._settings
         scopes = " ".join(map(str, listed(claims.get("scope") or claims.get("scp")))).split()
         if not settings.admits(scopes):
-            return LACKS_A_SCOPE
+            return Refused("lacks a required scope", lacks_scope=True)
         # The narrower claim wins, so a customer's token is never an employee's.
         if settings.workspace_claim and (workspace := claims.get(settings.workspace_claim)) is not None:
             # Named by subject, not by token, so that a refreshed token finds the same grant.
@@ -126,7 +126,7 @@ class OidcVerifier:
             return WorkspaceHost(name=name, workspace=ID.validate_python(workspace))
         person = employee_in(claims, settings.name_claim, settings.entitlements_claim)
         if isinstance(person, str):
-            return person
+            return Refused(person)
         may_operate = operating and settings.operator_scope in scopes
         return (Operator if may_operate else Seat)(
             name=person.name,

@@ -1,8 +1,8 @@
 """The operator API: JSON over HTTP at /operator, outside MCP, for operators alone."""
 
-from collections import deque
 from typing import TypeVar
 
+from cachetools import LRUCache
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -14,10 +14,9 @@ from inbounds_common.database import Transaction
 from inbounds_common.errors import explain
 from inbounds_server.core import keys, locks
 from inbounds_server.core.callers import Operator
-from inbounds_server.core.operator import Operating, Refusal
+from inbounds_server.core.operator import OperatorActions, Refusal
 from inbounds_server.core.throttle import Throttle
 from inbounds_server.service import Service
-from inbounds_server.settings.http import MAX_LISTED_GRANTS
 
 Message = TypeVar("Message", bound=BaseModel)
 
@@ -26,14 +25,14 @@ def operator_routes(service: Service) -> list[Route]:
     refusals = Throttle(service.settings.grants.refusals_per_minute)
 
     # A desk asks for the same work again and again, and each state of it is audited once.
-    audited: deque[tuple[str, str, float]] = deque(maxlen=10 * MAX_SEAT_WORK)
+    audited = LRUCache[tuple[str, str, float], bool](10 * MAX_SEAT_WORK)
 
-    def operating(request: Request) -> Operating:
+    def operating(request: Request) -> OperatorActions:
         if not isinstance(request.state.caller, Operator):
             raise HTTPException(
                 403, "Only an operator may use the operator API, and this credential is not one."
             )
-        return Operating(request.state.caller, "http", service.settings)
+        return OperatorActions(request.state.caller, "http", service.settings)
 
     async def me(request: Request) -> JSONResponse:
         operator = operating(request).operator
@@ -47,7 +46,7 @@ def operator_routes(service: Service) -> list[Route]:
         name = request.query_params.get("name", "").replace("\0", "")
         return JSONResponse({"left_at": await service.db.read(lambda tx: keys.left_at(tx, name))})
 
-    async def record(operator: Operating, act: Act) -> None:
+    async def record(operator: OperatorActions, act: Act) -> None:
         if refusal := await service.db.write(
             lambda tx: operator.record(tx, act), locks.of_caller(operator.operator)
         ):
@@ -70,7 +69,7 @@ def operator_routes(service: Service) -> list[Route]:
                     operator,
                     Act(event="desk.seat_work", workspace=one.grant.workspace, grant_id=one.grant.id),
                 )
-                audited.append(reading)
+                audited[reading] = True
         return JSONResponse([one.model_dump(mode="json") for one in work])
 
     async def open_grant(request: Request) -> JSONResponse:
@@ -94,7 +93,7 @@ def operator_routes(service: Service) -> list[Route]:
 
     async def list_grants(request: Request) -> JSONResponse:
         operator = operating(request)
-        grants = await service.db.read(lambda tx: operator.newest(tx, MAX_LISTED_GRANTS))
+        grants = await service.db.read(operator.newest)
         return JSONResponse([grant.model_dump(mode="json") for grant in grants])
 
     return [

@@ -9,7 +9,7 @@ from inbounds_common.drafts.review import Reviewer
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.gate import Gate
-from inbounds_server.core.operator import Operating, Refusal
+from inbounds_server.core.operator import OperatorActions, Refusal
 from inbounds_server.review import review_draft
 from inbounds_server.settings import ServerSettings
 from inbounds_server.tools import register
@@ -90,7 +90,7 @@ class Server:
         token = Credential("token")
 
         def open_in(tx):
-            answer = Operating(operator.caller, "http", SETTINGS).open(tx, request, task_id)
+            answer = OperatorActions(operator.caller, "http", SETTINGS).open(tx, request, task_id)
             token.caller = getattr(answer, "token", None) and keys.identify(tx, answer.token)
             return answer
 
@@ -122,15 +122,14 @@ class Server:
             if operator.works and grant_id in self.allowances:
                 self.allowances[grant_id].close()
 
-        operating = Operating(operator.caller, "http", SETTINGS)
+        operating = OperatorActions(operator.caller, "http", SETTINGS)
         disk = Disk(Process(self.world, "server"), committed)
         return await disk.write(lambda tx: operating.close(tx, grant_id))
 
     def revoke(self, credential):
         self.world.note("revocation", credential.kind)
         with self.disk.writing() as tx:
-            keys.revoke(tx, ADMIN, credential.caller.key_id)
-            grants.close_opened_with(tx, ADMIN, credential.caller.key_id)
+            grants.revoke_key(tx, ADMIN, credential.caller.key_id)
         credential.revoked = True
         for allowance in self.allowances.values():
             if credential in allowance.issuers:

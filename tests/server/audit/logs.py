@@ -15,7 +15,7 @@ from inbounds_server.core import keys, store
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Operator
 from inbounds_server.core.gate import Gate
-from inbounds_server.core.operator import Operating
+from inbounds_server.core.operator import OperatorActions
 from inbounds_server.settings import ServerSettings
 from tests.support.gate import job_tool
 
@@ -44,7 +44,7 @@ class World:
         return world
 
     def operating(self, name="ada"):
-        return Operating(Operator(name=name, workspaces=("*",)), "http", self.settings)
+        return OperatorActions(Operator(name=name, workspaces=("*",)), "http", self.settings)
 
     def open(self, workspace="acme", ticket="T-1", task_id=None, by="ada", **limits):
         """The holder of a new grant."""

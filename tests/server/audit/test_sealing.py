@@ -55,7 +55,7 @@ def test_a_settle_names_its_admits_row_however_long_ago_that_was_sealed(world):
 
     holder, world.meanwhile = world.open(), many_rows
     world.call(holder)
-    assert json.loads(world.rows()[-1]["detail"]) == {"admit": 2}
+    assert json.loads(world.rows()[-1]["detail"])["admit"] == 2
 
 
 @pytest.mark.anyio

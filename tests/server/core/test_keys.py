@@ -4,6 +4,7 @@ import pytest
 
 from inbounds_common.errors import InboundsError
 from inbounds_server.core import keys
+from inbounds_server.core.authentication import Refused
 from inbounds_server.core.callers import Operator, Seat, WorkspaceHost
 from inbounds_server.transport.identity import authenticator_for
 from tests.support.gate import ADMIN, bench
@@ -93,7 +94,9 @@ async def test_failed_logins_are_recorded_up_to_a_limit_and_lock_nobody_out(benc
 async def test_with_oidc_keys_still_work_and_other_tokens_get_the_verifiers_verdict(bench, monkeypatch):
     async def verify(verifier, token, *, operating):
         return (
-            (Operator if operating else Seat)(name="sam", workspaces=()) if token == "good" else "has expired"
+            (Operator if operating else Seat)(name="sam", workspaces=())
+            if token == "good"
+            else Refused("has expired")
         )
 
     monkeypatch.setattr("inbounds_server.transport.oidc.OidcVerifier.verify", verify)

@@ -66,8 +66,7 @@ def test_revoking_a_person_ends_earlier_logins_and_the_grants_opened_for_them(be
     desk = bench.key("operator", "*", name="desk")
     hers, his = (bench.ask(by=desk, requested_by=name) for name in ("dana", "eli"))
     assert bench.events("who", event="grant.open") == [("dana via desk",), ("eli via desk",)]
-    bench.change(keys.revoke_person, ADMIN, "dana")
-    bench.change(grants.close_those_of, ADMIN, "dana")
+    bench.change(grants.revoke_person, ADMIN, "dana")
     assert [bench.grant(grant.id).budget.standing for grant in (hers, his)] == ["closed", "open"]
     logins = [("dana", START), ("dana", START + 1), ("eli", START)]
     seats = [Seat(name=name, workspaces=("*",), signed_in_at=at) for name, at in logins]
@@ -114,11 +113,11 @@ def test_revoking_a_person_ends_their_own_keys_and_leaves_earlier_leavers_out(be
     hers = [bench.key(kind, "acme", name="dana") for kind in ("operator", "seat", "publisher")]
     others = [bench.key("operator", "acme", name="kim"), bench.key("workspace", "acme", name="dana")]
     assert all(valid(bench, key) for key in hers)
-    bench.change(keys.revoke_person, ADMIN, "eli")
-    assert sorted(bench.change(keys.revoke_person, ADMIN, "dana")) == sorted(key.key_id for key in hers)
+    bench.change(grants.revoke_person, ADMIN, "eli")
+    assert sorted(bench.change(grants.revoke_person, ADMIN, "dana")) == sorted(key.key_id for key in hers)
     assert [valid(bench, key) for key in (*hers, *others)] == [False, False, False, True, True]
     bench.now += 5
-    assert bench.change(keys.revoke_person, ADMIN, "dana") == []
+    assert bench.change(grants.revoke_person, ADMIN, "dana") == []
     assert [bench.change(keys.left_at, name) for name in ("dana", "eli")] == [START + 5, START]
     assert len(bench.events("event", event="person.revoke")) == 3
 

@@ -47,6 +47,7 @@ async def test_an_admit_and_a_settle_take_two_round_trips_each(bench, kind, monk
     from inbounds_common.database.pool import Connection
 
     caller, code = caller_and_code(bench, kind)
+    assert await bench.outcome(caller, **code) == "ok"  # the first call shows which rows the next will read
     sent, execute = [], Connection.execute
 
     def counted(connection, sql, *values, **options):

@@ -7,6 +7,7 @@ import pytest
 from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused
 from inbounds_common.contract.grants import NO_CUSTOMER, GrantRequest
 from tests.support.claude import KEY, ClaudeApi, use
+from tests.support.cli import invoke_json
 from tests.support.firm import call, make_firm, mcp_client
 from tests.support.gate import TASK
 
@@ -167,3 +168,18 @@ async def test_the_servers_judge_goes_through_the_configured_gateway(tmp_path, m
                 passed = await host.ask("submit_draft", claims=[FAILED])
     assert passed["data"]["claims"][0]["support"] == "supported"
     assert (len(gateway.accepted), len(default.accepted)) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("sender", "verdict"), [("ann@acme.test", "ok"), ("bob@other.test", "DRAFT_REJECTED")]
+)
+async def test_a_draft_may_name_the_address_that_the_ticket_file_came_from(
+    deployment, tmp_path, sender, verdict
+):
+    (mail := tmp_path / "ticket.eml").write_text(f"From: {sender}\nSubject: Export\n\nJ-1 failed.")
+    terms = ("--workspace", "acme", "--ticket", "1", "--drafts", "--ticket-file", mail)
+    token = invoke_json("grant", "open", *terms, "--config", deployment.firm.folder)["token"]
+    async with mcp_client(deployment.url, token) as client:
+        await call(client, "read_job_status", job_id="J-1")
+        closing = "We will write to ann@acme.test."
+        assert code(await call(client, "submit_draft", claims=[FAILED], closing=closing)) == verdict

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.state.ticket import Ticket
-from inbounds_common.contract.grants import MAX_TICKET_TEXT, GrantRequest, paste_line
+from inbounds_common.contract.grants import MAX_TICKET_TEXT, GrantRequest, paste_line, ticket_terms
 from inbounds_common.errors import InboundsError
 from inbounds_desk.web.context import Visit, go_to, signed_in
 from inbounds_desk.web.pages.task import act
@@ -46,7 +46,9 @@ async def open_seat(visit: Visit, workspace: str, label: str, ticket: Ticket) ->
             "and give that key to `inbounds connect claude-desktop`."
         )
     text = ticket.customer_text[:MAX_TICKET_TEXT]
-    request = GrantRequest(workspace=workspace, ticket=label, seat=name, ticket_text=text)
+    request = GrantRequest(
+        workspace=workspace, ticket=label, seat=name, **ticket_terms(text, ticket.sender_address)
+    )
     grant = await visit.login.own_api.open_grant(request)
     visit.desk.seats[visit.login.csrf_token] = grant, f"{paste_line(grant)}\n\nThe customer wrote:\n{text}"
     return go_to(visit.place.address("/seat"))

@@ -1,0 +1,79 @@
+"""Acting as an operator from a command: over the operator API with [server], and otherwise on the store."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from anyio.from_thread import start_blocking_portal
+
+from inbounds.config import Config
+from inbounds.options import local_user
+from inbounds_common.contract.grants import EVERY_WORKSPACE, GrantInfo, GrantRequest
+from inbounds_common.database import Database, Transaction
+from inbounds_common.errors import InboundsError
+from inbounds_server.core import keys
+from inbounds_server.core.callers import Operator
+from inbounds_server.core.operator import OperatorActions, Refusal
+from inbounds_server.core.store import open_store
+
+if TYPE_CHECKING:
+    from inbounds_client.tools.operator_api import OperatorApi
+
+T = TypeVar("T")
+
+
+def operate(
+    config: Config,
+    action: Callable[["OperatorApi | LocalOperator"], Awaitable[T]],
+    *,
+    seat: str | None = None,
+    create: bool = False,
+) -> T:
+    async def act() -> T:
+        if config.server is None:
+            with open_store(config.storage, create=create) as db:
+                return await action(LocalOperator(db, config, seat))
+        from inbounds.connection import reach_server  # its HTTP client is slow to import
+
+        async with reach_server(config) as api:
+            return await action(api)
+
+    with start_blocking_portal() as portal:  # the caller may have an event loop of its own
+        return portal.call(act)
+
+
+class LocalOperator:
+    """Does what the operator API does, directly on the store, which is quicker than starting a server."""
+
+    def __init__(self, db: Database, config: Config, seat: str | None) -> None:
+        self._db, self._config, self._seat = db, config, seat
+
+    async def open_grant(self, request: GrantRequest) -> GrantInfo:
+        return self._act(lambda actions, tx: actions.open(tx, request))
+
+    async def close_grant(self, grant_id: str) -> GrantInfo:
+        return self._act(lambda actions, tx: actions.close(tx, grant_id))
+
+    async def list_grants(self) -> list[GrantInfo]:
+        return self._act(OperatorActions.newest)
+
+    def _act(self, action: Callable[[OperatorActions, Transaction], T | Refusal]) -> T:
+        with self._db.writing() as tx:
+            answer = action(OperatorActions(self._operator(tx), "local", self._config), tx)
+        if isinstance(answer, Refusal):  # raised after the commit, so that its audit row stays
+            raise InboundsError(answer.message)
+        return answer
+
+    def _operator(self, tx: Transaction) -> Operator:
+        if key := os.environ.get("INBOUNDS_OPERATOR_KEY", "").strip():
+            if isinstance(operator := keys.identify(tx, key), Operator):
+                return operator
+            raise InboundsError("INBOUNDS_OPERATOR_KEY is unknown, revoked, or not an operator's key.")
+        if (seat := self._seat) is None:
+            return Operator(name=local_user(), workspaces=(EVERY_WORKSPACE,))
+        if workspaces := keys.workspaces_of(tx, seat):
+            return Operator(name=seat, workspaces=workspaces)
+        raise InboundsError(
+            f"The seat {seat} has no operator. `inbounds connect HOST --seat {seat}` makes both, "
+            f"or run `inbounds key create --operator {seat} --workspaces A,B`."
+        )
