@@ -10,9 +10,7 @@ from pathlib import Path
 
 from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
-from inbounds_client.tasks import leases
-from inbounds_client.tasks.pgqueue import PgQueue
-from inbounds_common.database import pgqueuer
+from inbounds_client.tasks.claims import Claims
 from inbounds_common.settings import Storage
 from inbounds_server.audit.sealing import catch_up
 from tests.faults.cluster import own_cluster
@@ -44,9 +42,8 @@ def the_load(folder, cluster):
 
 
 def delivery_rate(cluster, backlog):
-    """Take, claim and remove, in one thread, with so many tasks waiting."""
+    """Take and claim, in one thread, with so many tasks waiting."""
     with ledger.open_ledger(Storage(url=cluster.new_database(f"backlog_{backlog}"))) as db:
-        db.migrate("worker", leases.MIGRATIONS)
         with db.writing(silence=0) as tx:
             tx.execute(
                 """insert into tasks (id, status, workspace, candidates, subject, model, profile_name, profile,
@@ -54,16 +51,14 @@ def delivery_rate(cluster, backlog):
                 ?, '[]', ? from generate_series(1, ?::integer)""",
                 *(Profile().model_dump_json(), tx.now(), backlog),
             )
-            pgqueuer.add_entries(tx, [row["id"] for row in tx.all("select id from tasks")])
             tx.execute("analyze")
-        queue, began = PgQueue(), time.monotonic()
+        claims, began = Claims(db), time.monotonic()
         for _ in range(100):
             with db.writing("worker") as tx:
-                taken = queue.take(tx, "acme", 8)
-            for task_id in taken:
-                for step in (ledger.claim, queue.remove):
-                    with db.writing(task_id) as tx:
-                        step(tx, task_id)
+                taken = claims.take_in_turn(tx, 8)
+            for task in taken:
+                with db.writing(task.id) as tx:
+                    ledger.claim(tx, task.id)
         return 800 / (time.monotonic() - began)
 
 

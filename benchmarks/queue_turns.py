@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from inbounds.api import Ticket, open_runtime
-from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.state import ledger
 from inbounds_common.settings import Storage
 from tests.faults.cluster import own_cluster
 from tests.support.firm import make_firm
@@ -40,7 +40,7 @@ async def measure(folder, storage, flood):
     ):
         quiet, slow = await neighbours_seconds(runtime), runtime.setup(f"scripted:{script}")
         await runtime.db.write(
-            lambda tx: [queueing.enqueue(tx, Ticket(body=TICKET), "acme", slow) for _ in range(flood)]
+            lambda tx: [ledger.add(tx, Ticket(body=TICKET), "acme", slow, "queued") for _ in range(flood)]
         )
         await anyio.sleep(2)
         beside = await neighbours_seconds(runtime)

@@ -15,11 +15,11 @@ from inbounds.config import Config, load_config
 from inbounds.connection import reach_server
 from inbounds_client.model.protocol import Context, Model
 from inbounds_client.model.scripted import ScriptedModel, call
-from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.state.messages import Call, Fault, Turn
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.ticket import Attachment, Ticket
+from inbounds_client.tasks.execute import Runtime
 from inbounds_common.errors import InboundsError
 
 __all__ = [
@@ -47,7 +47,8 @@ async def open_runtime(config: str | PathLike[str] | Config = "inbounds.toml") -
         with open_ledger(settings.storage) as db:
             runtime = Runtime(settings, db, operator)
             try:
-                yield runtime
+                with runtime.claims.heartbeat():
+                    yield runtime
             finally:
                 with anyio.CancelScope(shield=True):
                     await runtime.models.aclose()

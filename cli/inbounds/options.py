@@ -4,12 +4,15 @@ import getpass
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from inbounds_common.times import seconds_in
+
 if TYPE_CHECKING:
     from inbounds.config import Config
+    from inbounds_client.state.task_row import Only
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -28,6 +31,34 @@ config_option = click.option(
     help="The config file. Default: $INBOUNDS_CONFIG, or ./inbounds.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+concurrency_option = click.option(
+    "--concurrency", type=click.IntRange(1, 500), default=8, show_default=True, help="Tasks at a time."
+)
+queue_option = click.option(
+    "--queue", is_flag=True, help="Leave the tasks for `inbounds worker` or the desk."
+)
+_STATUSES = ("unassigned", "queued", "running", "done", "draft", "handoff")
+
+
+def filter_options(command: F) -> F:
+    for option in (
+        click.option("--older-than", type=seconds_in, metavar="AGE", help="Only tasks older than, say, 7d."),
+        click.option("--newer-than", type=seconds_in, metavar="AGE", help="Only tasks newer than, say, 2h."),
+        click.option("--reason", help="Only handoffs with this reason, such as model_lost."),
+        click.option("--status", type=click.Choice(_STATUSES, case_sensitive=False), help="Only these."),
+        click.option("--workspace", help="Only this workspace's tasks."),
+    ):
+        command = option(command)
+    return command
+
+
+def only_of(filters: dict[str, Any]) -> "Only":
+    from inbounds_client.state.handoffs import Reason
+    from inbounds_client.state.task_row import Only
+
+    if filters["reason"] not in (None, *Reason):
+        raise click.BadParameter(f"choose from {', '.join(Reason)}", param_hint="--reason")
+    return Only(**filters)
 
 
 def _host_and_port(ctx: click.Context, _: click.Parameter, address: str | None) -> tuple[str, int] | None:

@@ -102,11 +102,11 @@ def test_a_batch_redoes_what_another_workspace_text_model_config_or_skill_would_
     with (tmp_path / "inbounds.toml").open("a") as config:
         config.write("[drafts]\njob_id_pattern = 'J-[0-9]+'\n")
     assert redone() == 3
-    assert redone("--skill", "failed-exports") == 3
     invoke(
         "skill", "add", write_files(tmp_path / "refunds", {"SKILL.md": skill_md()}), "--workspace", "globex"
     )
     assert redone() == 1
+    assert redone("--skill", "failed-exports") == 3
 
 
 def test_a_batch_retries_what_an_outage_spoiled(backend):
@@ -214,14 +214,13 @@ def test_a_batch_queued_twice_waits_once():
     assert len(invoke_json("tasks")) == 3
 
 
-@pytest.mark.parametrize(("organisation", "asks_again"), [("3", False), ("", True)])
-def test_a_pick_holds_only_for_a_ticket_that_the_help_desk_identified(tmp_path, organisation, asks_again):
+@pytest.mark.parametrize("organisation", ["3", ""])
+def test_a_pick_holds_when_the_file_is_run_again(tmp_path, organisation):
     rows = f"id,organization_id,description\n1,{organisation},J-1 failed.\n2,1,J-2?\n"
     (tmp_path / "batch.csv").write_text(rows)
     invoke("run", "batch.csv", "--concurrency", 1, status=1)
     invoke("resume", "T-1", "--workspace", "acme")
-    run("batch.csv", status=int(asks_again))
-    assert len(invoke_json("tasks")) == 2 + asks_again
+    assert names(run("batch.csv")) == ["T-1", "T-2"]
 
 
 def test_resume_leaves_waiting_tasks_alone_while_the_server_is_down(tmp_path, backend):

@@ -47,9 +47,7 @@ def everything(storage):
     for store in get_args(Store):
         with open_database(storage, store) as db, db.reading() as tx:
             for table in tx.tables():
-                rows = tx.all(f"select * from {table}")
-                if "pgqueuer" not in table:
-                    found[store, table] = sorted((r for r in rows if r.get("part") != "pgqueuer"), key=repr)
+                found[store, table] = sorted(tx.all(f"select * from {table}"), key=repr)
     return found
 
 

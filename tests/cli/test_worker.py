@@ -7,7 +7,6 @@ import pytest
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import enqueue as queueing
 from tests.support.cli import inbounds
 from tests.support.firm import make_firm
 from tests.support.needs import module
@@ -25,7 +24,7 @@ def firm(tmp_path):
             script = tmp_path / f"{wait}.json"
             script.write_text(json.dumps({"turns": [{"calls": [HAND_OFF.model_dump()], "wait": wait}]}))
             setup = Setup(f"scripted:{script}", "triage", firm.config.profile("triage"))
-            queueing.enqueue(tx, Ticket(body=TICKET), "acme", setup)
+            ledger.add(tx, Ticket(body=TICKET), "acme", setup, "queued")
     return firm
 
 

@@ -11,7 +11,6 @@ from inbounds.config import load_config
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import enqueue as queueing
 from inbounds_server.core.store import open_store
 from tests.faults.balancer import Balancer
 from tests.support.cli import COMMAND
@@ -104,15 +103,15 @@ class Fleet:
         for _ in range(waiting - self.count("queued")):
             kind = MIX[self.enqueued % len(MIX)]
             with self.ledger.writing() as tx:
-                queueing.enqueue(tx, Ticket(body=TICKET), f"{kind}-{self.enqueued}", self._setups[kind])
+                ledger.add(tx, Ticket(body=TICKET), f"{kind}-{self.enqueued}", self._setups[kind], "queued")
             self.enqueued += 1
 
     def drain(self):
-        def entries():
+        def unfinished():
             time.sleep(0.2)
-            return self.rows("select count(*) as entries from pgqueuer")[0]["entries"]
+            return self.count("queued") or self.count("running")
 
-        wait_for(lambda: not entries(), seconds=90 + self.enqueued)
+        wait_for(lambda: not unfinished(), seconds=90 + self.enqueued)
 
     def rows(self, sql, *values):
         with self.ledger.reading() as tx:

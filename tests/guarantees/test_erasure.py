@@ -7,7 +7,7 @@ import pytest
 
 from inbounds.api import ScriptedModel, call
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import enqueue
+from inbounds_client.tasks import threads
 from inbounds_common.database import open_database
 from inbounds_server.core.store import open_store
 from tests.desk.web.support import REPLY, drafting, running_desk
@@ -63,8 +63,8 @@ def plant(desk, workspace):
         )
         tx.insert("outbox", {"task_id": task.id, "state": "failed", "problem": words["note"]})
         later = [
-            enqueue.again(tx, task, by="ann", hint=words["hint"], setup=desk.desk.setup),
-            enqueue.again(tx, desk.task(misfiled), by="ann", workspace=workspace, setup=desk.desk.setup),
+            threads.again(tx, task, desk.desk.setup, by="ann", hint=words["hint"]),
+            threads.again(tx, desk.task(misfiled), desk.desk.setup, by="ann", workspace=workspace),
         ]
     for task in later:
         desk.finished(task.name)

@@ -45,14 +45,12 @@ async def test_work_on_one_task_neither_changes_nor_shows_another(db):
 
 
 @pytest.mark.guarantee("G2")
-async def test_a_list_keeps_to_its_workspace_and_a_packet_is_reused_only_by_its_key(db):
+async def test_a_list_keeps_to_its_workspace(db):
     acme = await add(db, "acme", subject=" Slow\nexport ", reference="47\x0011")
     globex = await add(db, "globex")
     assert (acme.subject, acme.reference, globex.subject) == ("Slow export", "4711", "From globex.")
     with db.writing() as tx:
         assert (ledger.newest(tx, 9), ledger.newest(tx, 9, "acme")) == ([globex, acme], [acme])
-        tx.execute("update tasks set reuse_key = workspace")
-        assert [ledger.reusable(tx, key) for key in ("acme", "initech")] == [acme, None]
 
 
 async def test_a_claim_whose_condition_fails_takes_nothing(db):

@@ -56,7 +56,7 @@ BUGS = {
         "now + task.setup.profile.seconds",
     ),
     "a rival may write": (ledger.append, "epoch = ?", "epoch >= ?"),
-    "an open attempt is sent again": (Task.claim, "task._give_up_open_attempt()", "pass"),
+    "an open attempt is sent again": (Task.resume, "self._give_up_open_attempt()", "pass"),
     "an open attempt has failed": (tasks._giving_up, "events.UNKNOWN", '"TIMEOUT"'),
 }
 

@@ -7,7 +7,6 @@ import anyio
 from inbounds.api import ScriptedModel, Ticket
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
-from inbounds_client.tasks import enqueue as queueing
 from inbounds_client.tasks.worker import work_queue
 from tests.support.runtime import HAND_OFF, TICKET
 
@@ -31,7 +30,7 @@ async def working(runtime, concurrency=4):
 
 async def enqueue(runtime, model="playbook", workspace="acme", ticket=TICKET):
     setup = Setup(model, "triage", runtime.settings.profile("triage"))
-    return await runtime.db.write(lambda tx: queueing.enqueue(tx, Ticket(body=ticket), workspace, setup))
+    return await runtime.db.write(lambda tx: ledger.add(tx, Ticket(body=ticket), workspace, setup, "queued"))
 
 
 async def until(condition):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import get_args
 
-from inbounds_common.database import Store, open_postgres, pgqueuer, sqlite_path, url_of
+from inbounds_common.database import Store, open_postgres, sqlite_path, url_of
 from inbounds_common.database.sqlite import Sqlite
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
@@ -44,7 +44,4 @@ def copy_to_postgres(storage: Storage, progress: Callable[[str], None]) -> dict[
             progress(f"Copying {sqlite_path(storage, store)}")
             with db.faults():
                 copied[store] = copy_store(source, target)
-            if "tasks" in copied[store]:
-                waiting = "select id from tasks where status in ('queued', 'running') order by number"
-                pgqueuer.add_entries(target, [task["id"] for task in target.all(waiting)])
         return copied

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inbounds.commands.run import concurrency_option
-from inbounds.options import config_option, current_config, json_option
+from inbounds.options import concurrency_option, config_option, current_config, json_option
 
 if TYPE_CHECKING:
     from inbounds.evaluation.runs import Run

@@ -1,15 +1,26 @@
+"""`inbounds run`."""
+
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from inbounds.commands.tasks import filter_options, only_of
-from inbounds.options import config_option, current_config, json_option
-
-concurrency_option = click.option(
-    "--concurrency", type=click.IntRange(1, 500), default=8, show_default=True, help="Tasks at a time."
+from inbounds.options import (
+    concurrency_option,
+    config_option,
+    current_config,
+    json_option,
+    queue_option,
 )
+from inbounds_common.errors import InboundsError
+
+if TYPE_CHECKING:
+    from inbounds_client.tasks.submit import Message
+    from inbounds_desk.tickets.read import Incoming, Unreadable
+    from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 
 @click.command()
@@ -27,7 +38,7 @@ concurrency_option = click.option(
 )
 @click.option("--profile", default="triage", show_default=True, help="The limits: triage, deep, or your own.")
 @click.option("--again", is_flag=True, help="In a batch, also redo the tickets that have a packet.")
-@click.option("--queue", is_flag=True, help="Leave the tasks for `inbounds worker` or the desk.")
+@queue_option
 @concurrency_option
 @json_option
 @config_option
@@ -50,10 +61,14 @@ def run(
 
     TICKET is a file (text, mail, JSON, CSV or a workbook), a folder of files, or - for stdin.
     """
-    from inbounds.commands.batch import until_interrupted
-    from inbounds.commands.running import Plan, run_tickets
+    from inbounds.api import open_runtime
+    from inbounds.output.batch import Job, refusal, until_interrupted, work_through
+    from inbounds.output.terminal import tell
+    from inbounds_client.tasks.batch import Batch
+    from inbounds_client.tasks.submit import together
     from inbounds_common.contract.grants import NO_CUSTOMER
-    from inbounds_desk.tickets.read import MAX_BYTES, ReadOptions, parse_tickets, read_tickets
+    from inbounds_desk.tickets.read import MAX_BYTES, Incoming, ReadOptions, parse_tickets, read_tickets
+    from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
     if workspace is not None and workspace_column:
         raise click.UsageError("Give --workspace or --workspace-column, not both.")
@@ -72,55 +87,57 @@ def run(
             else read_tickets(Path(name), options)
         )
     ]
-    plan = Plan(workspace, model, skills, profile, again, queue, concurrency, as_json)
-    sys.exit(until_interrupted(run_tickets, config, read, plan))
+    messages = together(_messages(read, workspace, WorkspaceLookup(config.tickets)))
+
+    async def run_all() -> int:
+        async with open_runtime(config) as runtime:
+            batch, setup = Batch(runtime, tell, queue=queue), runtime.setup(model, skills, profile)
+            work, waiting = partial(batch.run, setup=setup, always=again or len(read) == 1), iter(messages)
+            jobs: list[Job] = [
+                (
+                    item.origin,
+                    partial(work, next(waiting)) if isinstance(item, Incoming) else refusal(item.cause),
+                )
+                for item in read
+            ]
+            return await work_through(batch, jobs, concurrency, as_json)
+
+    sys.exit(until_interrupted(run_all))
 
 
-@click.command()
-@click.argument("task", required=False)
-@click.option("--workspace", help="Pick the workspace of a task that has none.")
-@concurrency_option
-@json_option
-@config_option
-def resume(task: str | None, workspace: str | None, concurrency: int, as_json: bool) -> None:
-    """Continue TASK, or every unfinished task that no live process holds, with the attempts and time left."""
-    from inbounds.commands.batch import until_interrupted
-    from inbounds.commands.resuming import resume_tasks
+def _messages(
+    read: Sequence["Incoming | Unreadable"], workspace: str | None, lookup: "WorkspaceLookup"
+) -> list["Message"]:
+    """Find each readable ticket's possible workspaces. A single ticket needs exactly one."""
+    from inbounds.output.terminal import tell
+    from inbounds_common.contract.tools import check_label
+    from inbounds_desk.tickets.read import Incoming, Unreadable
 
-    if workspace is not None and task is None:
-        raise click.UsageError("--workspace needs a TASK.")
-    sys.exit(until_interrupted(resume_tasks, current_config(), task, workspace, concurrency, as_json))
+    items = [item for item in read if isinstance(item, Incoming)]
+    if len(read) == 1 and isinstance(read[0], Unreadable):
+        raise InboundsError(f"{read[0].origin}: {read[0].cause}")
+    if workspace is not None:
+        return [
+            item.as_message([workspace])
+            for item in lookup.warn_of_others(items, check_label(workspace), tell)
+        ]
+    if len(read) == 1:
+        return [items[0].as_message([_pick(items[0].origin, lookup.candidates(items[0]))])]
+    if items and not (lookup.is_configured or any(item.workspace for item in items)):
+        raise InboundsError(
+            "Whose tickets are these? Pass --workspace or --workspace-column, or set [tickets]."
+        )
+    return [item.as_message(lookup.candidates(item)) for item in items]
 
 
-@click.command()
-@click.argument("names", metavar="[TASK]...", nargs=-1)
-@filter_options
-@click.option(
-    "--hint", default="", help="Guidance for the model, such as the corrected id. It is staff-only."
-)
-@click.option("--model", help="Default: the one that each task had.")
-@click.option("--queue", is_flag=True, help="Leave the tasks for `inbounds worker` or the desk.")
-@concurrency_option
-@json_option
-@config_option
-def again(
-    names: tuple[str, ...],
-    workspace: str | None,
-    hint: str,
-    model: str | None,
-    queue: bool,
-    concurrency: int,
-    as_json: bool,
-    **filters: Any,
-) -> None:
-    """Run finished tasks again, each as a linked task with a new grant, which the audit log puts to your name.
+def _pick(origin: str, candidates: Sequence[str]) -> str:
+    from inbounds.output.terminal import tell
+    from inbounds_client.tasks.batch import no_single_workspace
 
-    Name the tasks, or choose them as `inbounds tasks` does: inbounds again --reason model_lost --newer-than 2h
-    """
-    from inbounds.commands.batch import until_interrupted
-    from inbounds.commands.resuming import Rerun, run_again
-
-    if bool(names) == any(value is not None for value in (workspace, *filters.values())):
-        raise click.UsageError("Name the tasks, or choose them with a filter such as --reason, but not both.")
-    rerun = Rerun(names, workspace, only_of(filters), hint, model, queue)
-    sys.exit(until_interrupted(run_again, current_config(), rerun, concurrency, as_json))
+    if len(candidates) == 1:
+        return candidates[0]
+    problem = f"{origin}: {no_single_workspace(candidates)}"
+    if not (candidates and sys.stdin.isatty()):
+        raise InboundsError(f"{problem} Pass --workspace, or --no-customer if it has none.")
+    tell(problem)
+    return str(click.prompt("Workspace", type=click.Choice(candidates), show_choices=False, err=True))

@@ -1,36 +1,13 @@
+"""`inbounds tasks`, `show` and `trace`: the commands that only read tasks."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from inbounds.options import F, config_option, current_config, json_option
-from inbounds_common.times import seconds_in
+from inbounds.options import config_option, current_config, filter_options, json_option, only_of
 
 if TYPE_CHECKING:
-    from inbounds_client.state.task_row import Only
     from inbounds_common.database import Database
-
-_STATUSES = ("unassigned", "queued", "running", "done", "draft", "handoff")
-
-
-def filter_options(command: F) -> F:
-    for option in (
-        click.option("--older-than", type=seconds_in, metavar="AGE", help="Only tasks older than, say, 7d."),
-        click.option("--newer-than", type=seconds_in, metavar="AGE", help="Only tasks newer than, say, 2h."),
-        click.option("--reason", help="Only handoffs with this reason, such as model_lost."),
-        click.option("--status", type=click.Choice(_STATUSES, case_sensitive=False), help="Only these."),
-        click.option("--workspace", help="Only this workspace's tasks."),
-    ):
-        command = option(command)
-    return command
-
-
-def only_of(filters: dict[str, Any]) -> "Only":
-    from inbounds_client.state.handoffs import Reason
-    from inbounds_client.state.task_row import Only
-
-    if filters["reason"] not in (None, *Reason):
-        raise click.BadParameter(f"choose from {', '.join(Reason)}", param_hint="--reason")
-    return Only(**filters)
 
 
 @click.command()

@@ -1,9 +1,10 @@
+"""`inbounds worker`."""
+
 from typing import TYPE_CHECKING
 
 import click
 
-from inbounds.commands.run import concurrency_option
-from inbounds.options import address_option, config_option, current_config
+from inbounds.options import address_option, concurrency_option, config_option, current_config
 
 if TYPE_CHECKING:
     from socket import socket
@@ -37,9 +38,7 @@ def worker(concurrency: int, address: tuple[str, int] | None) -> None:
 
 
 async def _work(config: "Config", concurrency: int, listener: "socket | None") -> None:
-    import asyncio
     import logging
-    import signal
     from contextlib import suppress
 
     import anyio
@@ -48,18 +47,10 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
     from inbounds_client.tasks.monitoring import serve_endpoint
     from inbounds_client.tasks.worker import work_queue
     from inbounds_client.tools.operator_api import ServerLost
+    from inbounds_common.serving import stop_on_signal
 
     log = logging.getLogger("inbounds_client.tasks")
-    stop, loop = anyio.Event(), asyncio.get_running_loop()
-
-    def drain(*_: object) -> None:
-        for name in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(name, signal.SIG_DFL)  # dying is safe: it is what leases are for
-        loop.call_soon_threadsafe(log.info, "Finishing the tasks under way")
-        loop.call_soon_threadsafe(stop.set)
-
-    for name in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(name, drain)
+    stop = stop_on_signal(lambda: log.info("Finishing the tasks under way"))
     async with open_runtime(config) as runtime:
         # A wrong model or key stops it now, before it costs a task. A server that is down may come back.
         runtime.setup()

@@ -5,7 +5,6 @@ import sys
 import threading
 import webbrowser
 
-from inbounds_client.tasks import enqueue as queueing
 from inbounds_desk.tickets.read import Incoming, read_tickets
 from inbounds_desk.web.context import Desk
 
@@ -23,11 +22,10 @@ async def add_sample_tickets(desk: Desk) -> None:
         for item in read_tickets(desk.runtime.settings.folder / "tickets" / name, desk.read_options):
             if not isinstance(item, Incoming):
                 continue
-            if candidates := [workspace] if workspace else desk.lookup.candidates(item):
-                await desk.runtime.start(item.ticket, candidates[0], desk.setup)
-            else:
-                with desk.db.writing() as tx:
-                    queueing.hold(tx, item.ticket, candidates, desk.setup)
+            message = item.as_message([workspace] if workspace else desk.lookup.candidates(item))
+            arrival = await desk.runtime.submit(message, desk.setup, always=False, hold=True)
+            if arrival.is_new and arrival.task.workspace:
+                await desk.runtime.work(arrival.task)
 
 
 def open_in_browser(link: str) -> None:

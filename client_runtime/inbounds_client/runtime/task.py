@@ -5,7 +5,6 @@ from typing import Self
 
 import anyio
 
-from inbounds_client.runtime.reuse import key_of_finished
 from inbounds_client.state import events, ledger, threads
 from inbounds_client.state.events import Event
 from inbounds_client.state.handoffs import Handoff, Reason
@@ -42,9 +41,8 @@ def end_without_running(tx: Transaction, row: TaskRow, reason: Reason, detail: s
     last = [(now, event) for event in (*_giving_up(state), events.Finished(handoff=ending))]
     for at, event in last:
         state.apply(at, event)
-    tx.execute("update tasks set status = 'running' where id = ?", row.id)
     ledger.append(tx, row, len(history), last, state.budget.used)
-    ledger.finish(tx, row, build_packet(row, state, ending, now), now, None)
+    ledger.finish(tx, row, build_packet(row, state, ending, now), now)
 
 
 def _giving_up(state: State) -> list[Event]:
@@ -88,9 +86,13 @@ class Task:
             return taken
         task = cls(db, *taken)
         if task.row.epoch > 1:
-            task.stage(events.Resumed())
-            task._give_up_open_attempt()
+            task.resume()
         return task
+
+    def resume(self) -> None:
+        """Go on after a crash or a lost server. A call that was under way stays spent."""
+        self.stage(events.Resumed())
+        self._give_up_open_attempt()
 
     def now(self) -> float:
         return anyio.current_time() + self._clock_offset
@@ -122,7 +124,7 @@ class Task:
 
         def store(tx: Transaction) -> None:
             self._store_staged(tx)
-            ledger.finish(tx, self.row, packet, now, key_of_finished(self.row, self.state, packet))
+            ledger.finish(tx, self.row, packet, now)
 
         await self._db.write(store, lock=self.row.id)
         metrics.count_task(packet.reason, packet.usage.model_dump())

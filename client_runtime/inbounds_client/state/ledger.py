@@ -5,8 +5,6 @@ processes that resume a task, the earlier can record nothing more, and what it c
 """
 
 import json
-import os
-import platform
 import uuid
 from collections.abc import Callable, Sequence
 
@@ -27,10 +25,6 @@ Timed = tuple[float, Event]
 
 class Superseded(InboundsError):
     """Another process has taken the task over."""
-
-
-def this_process() -> str:
-    return f"{os.getpid()}@{platform.node()}"
 
 
 def open_ledger(storage: Storage, *, create: bool = True) -> Database:
@@ -66,7 +60,6 @@ def add(
         "created_at": tx.now(),
         "thread": task_id,
         "requested_by": by,
-        "holder": this_process() if status == "running" else None,
     }
     tx.insert("tasks", row)
     tx.insert("tickets", {"task_id": task_id, "ticket": ticket.model_dump_json()})
@@ -74,16 +67,19 @@ def add(
 
 
 def link(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
-    """Makes `task` the newest of `parent`'s thread or, in another workspace, the first of its own."""
-    stale = "update tasks set replaced_by = ? where thread = ? and replaced_by is null and id != ?"
-    tx.execute(stale, task.name, parent.thread, task.id)
+    """Make `task` the newest of `parent`'s thread or, in another workspace, the first of its own."""
+    mark_replaced(tx, parent, by=task)
     thread = parent.thread if task.workspace == parent.workspace else task.id
     if thread != parent.thread:
         cancel_notes(tx, parent)
     tx.execute("update tasks set parent = ?, thread = ? where id = ?", parent.name, thread, task.id)
-    if task.helpdesk_ticket is None and parent.helpdesk_ticket is not None:
-        tie_to_helpdesk(tx, task, parent.helpdesk_ticket, parent.posts_note)
     return find(tx, task.id)
+
+
+def mark_replaced(tx: Transaction, task: TaskRow, *, by: TaskRow) -> None:
+    """Mark whatever is current in `task`'s thread as out of date."""
+    sql = "update tasks set replaced_by = ? where thread = ? and replaced_by is null and id != ?"
+    tx.execute(sql, by.name, task.thread, by.id)
 
 
 def link_as_stale(tx: Transaction, task: TaskRow, parent: TaskRow, replaced_by: str) -> TaskRow:
@@ -100,7 +96,7 @@ def cancel_notes(tx: Transaction, task: TaskRow) -> None:
     tx.execute(f"delete from outbox where state in ('waiting', 'failed') and {in_thread}", task.thread)
 
 
-def tie_to_helpdesk(tx: Transaction, task: TaskRow, ticket: str, posts_note: bool) -> TaskRow:
+def tie_to_helpdesk(tx: Transaction, task: TaskRow, ticket: str | None, posts_note: bool) -> TaskRow:
     sql = "update tasks set helpdesk_ticket = ?, posts_note = ? where id = ?"
     tx.execute(sql, ticket, int(posts_note), task.id)
     return find(tx, task.id)
@@ -109,6 +105,10 @@ def tie_to_helpdesk(tx: Transaction, task: TaskRow, ticket: str, posts_note: boo
 def thread_of(tx: Transaction, task: TaskRow) -> list[TaskRow]:
     """The oldest first. All are in one workspace."""
     return [task_row(r) for r in tx.all("select * from tasks where thread = ? order by number", task.thread)]
+
+
+def dismiss(tx: Transaction, task: TaskRow, dismissed: bool) -> None:
+    tx.execute("update tasks set dismissed = ? where id = ?", int(dismissed), task.id)
 
 
 def accept_reply(tx: Transaction, task: TaskRow, reply: str | None) -> None:
@@ -139,9 +139,8 @@ def claim(tx: Transaction, task_id: str) -> TaskRow:
     if task.status == "done":
         return task
     tx.execute(
-        """update tasks set status = 'running', epoch = epoch + 1, holder = ?, started_at = ?, deadline = ?
+        """update tasks set status = 'running', epoch = epoch + 1, started_at = ?, deadline = ?
         where id = ?""",
-        this_process(),
         now if task.started_at is None else task.started_at,
         rules.start(task.unspent_budget, now).deadline,
         task.id,
@@ -151,19 +150,21 @@ def claim(tx: Transaction, task_id: str) -> TaskRow:
 
 def append(tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed], attempts_used: int) -> None:
     """Events and their debit, together or not at all."""
-    sql = "update tasks set attempts_used = ? where id = ? and epoch = ? and status = 'running'"
+    sql = "update tasks set attempts_used = ? where id = ? and epoch = ? and status != 'done'"
     if not tx.execute(sql, attempts_used, task.id, task.epoch):
         raise Superseded(f"Another process has taken {task.name} over, so this one stopped.")
     _insert_events(tx, task, seq, new_events)
 
 
-def finish(tx: Transaction, task: TaskRow, packet: Packet, at: float, reuse_key: str | None) -> None:
-    """The packet and the promise of its note, together or not at all."""
-    _store_packet(tx, task, packet, at, reuse_key)
-    if task.posts_note:  # and still does: its ticket may have been moved meanwhile
-        tx.execute(
-            "insert into outbox (task_id) select id from tasks where id = ? and posts_note = 1", task.id
-        )
+def finish(tx: Transaction, task: TaskRow, packet: Packet, at: float) -> None:
+    """Store the packet, and queue its note."""
+    _store_packet(tx, task, packet, at)
+    queue_note(tx, task)
+
+
+def queue_note(tx: Transaction, task: TaskRow) -> None:
+    finished = "select id from tasks where id = ? and status = 'done' and posts_note = 1"
+    tx.execute(f"insert into outbox (task_id) {finished} on conflict do nothing", task.id)
 
 
 def store_finished(
@@ -178,7 +179,7 @@ def store_finished(
     _insert_events(tx, task, 0, history)
     packet = make_packet(find(tx, task.id))
     tx.execute("update tasks set attempts_used = ? where id = ?", len(packet.attempts), task.id)
-    _store_packet(tx, task, packet, ended, None)
+    _store_packet(tx, task, packet, ended)
     return find(tx, task.id)
 
 
@@ -214,16 +215,9 @@ def newest(
     return [task_row(row) for row in tx.all(sql, *given.values(), limit)]
 
 
-def unfinished(tx: Transaction) -> list[TaskRow]:
-    return [
-        task_row(r)
-        for r in tx.all("select * from tasks where status in ('queued', 'running') order by number")
-    ]
-
-
-def reusable(tx: Transaction, reuse_key: str) -> TaskRow | None:
-    row = tx.one("select * from tasks where reuse_key = ? order by number desc limit 1", reuse_key)
-    return None if row is None else task_row(row)
+def unfinished(tx: Transaction, *, held: bool = False) -> list[TaskRow]:
+    sql = f"select * from tasks where status in ('queued', 'running') {'and holder is not null' * held}"
+    return [task_row(row) for row in tx.all(f"{sql} order by number")]
 
 
 def task_row(row: Row) -> TaskRow:
@@ -231,12 +225,13 @@ def task_row(row: Row) -> TaskRow:
     setup = Setup(row["model"], row["profile_name"], profile, tuple(json.loads(row["skills"])))
     candidates = tuple(json.loads(row["candidates"]))
     row = {**row, "setup": setup, "candidates": candidates, "posts_note": bool(row["posts_note"])}
+    row["dismissed"] = bool(row["dismissed"])
     return TaskRow(**{name: row[name] for name in TaskRow.__annotations__})
 
 
-def _store_packet(tx: Transaction, task: TaskRow, packet: Packet, at: float, reuse_key: str | None) -> None:
-    sql = "update tasks set status = 'done', finished_at = ?, result = ?, reason = ?, reuse_key = ? where id = ?"
-    tx.execute(sql, at, packet.result, packet.reason, reuse_key, task.id)
+def _store_packet(tx: Transaction, task: TaskRow, packet: Packet, at: float) -> None:
+    sql = "update tasks set status = 'done', finished_at = ?, result = ?, reason = ? where id = ?"
+    tx.execute(sql, at, packet.result, packet.reason, task.id)
     tx.insert("packets", {"task_id": task.id, "packet": packet.model_dump_json()})
 
 

@@ -1,6 +1,78 @@
 """The ledger's tables."""
 
-MIGRATIONS = [
+import json
+import re
+from dataclasses import replace
+
+from inbounds_client.state.identity import Identity
+from inbounds_client.state.ticket import Ticket
+from inbounds_common.contract.grants import NO_CUSTOMER
+from inbounds_common.database import Row, Transaction
+from inbounds_common.database.database import Migrations
+
+# Earlier versions did not record whether a reference is a ticket's id or says where the ticket was read from.
+_ORIGIN = re.compile(r"stdin|webhook|.*\.[a-z]\w{1,4}|.* (row|line|message|ticket|item) \d+", re.IGNORECASE)
+
+
+def _drop_old_queues(tx: Transaction) -> None:
+    for table in tx.tables():
+        if table in ("leases", "holders") or table.startswith("pgqueuer"):
+            tx.execute(f"drop table {table}")
+    if tx.dialect == "postgres":
+        tx.execute("drop type if exists pgqueuer_status")
+    tx.execute("delete from migrations where part in ('worker', 'pgqueuer')")
+
+
+def _identify_stored_tickets(tx: Transaction) -> None:
+    """Give each stored ticket its identity, and join the tasks of one ticket into a thread."""
+    if "desk_verdicts" in tx.tables():
+        verdicts = [
+            v for v in tx.all("select * from desk_verdicts order by number") if not v.get("undone_at")
+        ]
+        for task_id, verdict in {v["task_id"]: v["verdict"] for v in verdicts}.items():
+            if verdict == "dismissed":
+                tx.execute("update tasks set dismissed = 1 where id = ?", task_id)
+    latest: dict[tuple[str, str], tuple[Identity, str]] = {}
+    for listed in tx.all("select id from tasks where model != 'seat' order by number"):
+        [task] = tx.all("select * from tasks join tickets on task_id = id where id = ?", listed["id"])
+        identity = _stored_identity(tx, task)
+        parent = tx.one("select id from tasks where number = ?", int((task["parent"] or "T-0")[2:]))
+        sql = "update messages set task_id = ? where task_id = ? and words = ?"
+        if not (
+            parent and tx.execute(sql, task["id"], parent["id"], identity.words)
+        ):  # not a rerun or a move
+            identity.store(tx, task["id"])
+        if identity.conversation and task["workspace"] not in (None, NO_CUSTOMER):
+            key = task["workspace"], identity.conversation
+            earlier, thread = latest.get(key, (None, ""))
+            if earlier and not task["parent"] and identity.has_topic_of(earlier):
+                _join_stored(tx, task, thread)
+            else:
+                thread = task["thread"]
+            latest[key] = identity, thread
+
+
+def _stored_identity(tx: Transaction, task: Row) -> Identity:
+    ticket = Ticket.model_validate_json(task["ticket"])
+    delivered = task["helpdesk_ticket"] is not None
+    has_own_id = delivered or not _ORIGIN.fullmatch(ticket.reference or "")
+    arrival = tx.one("select max(organization) as named from arrivals where task_id = ?", task["id"]) or {}
+    candidates = json.loads(task["candidates"]) or list(filter(None, [task["workspace"]]))
+    organization = None if delivered else arrival["named"]  # of a delivered one, only a digest was kept
+    identity = Identity.of(ticket, ticket.reference if has_own_id else None, organization, candidates)
+    return replace(identity, has_id=delivered)
+
+
+def _join_stored(tx: Transaction, task: Row, thread: str) -> None:
+    before = "thread = ? and number < ?"
+    [last] = tx.all(f"select max(number) as number from tasks where {before}", thread, task["number"])
+    replacing = f"update tasks set replaced_by = ? where {before} and replaced_by is null"
+    tx.execute(replacing, f"T-{task['number']}", thread, task["number"])
+    tx.execute("update tasks set parent = ? where id = ?", f"T-{last['number']}", task["id"])
+    tx.execute("update tasks set thread = ? where thread = ?", thread, task["thread"])
+
+
+MIGRATIONS: Migrations = [
     [
         """create table tasks (
             number {serial},
@@ -99,4 +171,32 @@ MIGRATIONS = [
     ],
     # SQLite's planner passes the partial index over.
     ["drop index tasks_unfinished", "create index tasks_in_turn on tasks (status, workspace, number)"],
+    [
+        # One for each message that a customer sent, with the fields of `Identity`. It names its latest task.
+        """create table messages (
+            serial {serial},
+            task_id text not null references tasks (id) on delete cascade,
+            words text not null,
+            conversation text,
+            subject text,
+            sender text,
+            repeats integer not null,
+            organization text,
+            candidates text not null,
+            has_id integer not null,
+            batch text,
+            place integer not null
+        )""",
+        "create index messages_by_task on messages (task_id)",
+        "create index messages_by_words on messages (words)",
+        "create index messages_by_conversation on messages (conversation)",
+        # When another process may take the task: its holder's lease has run out, or a pause is over.
+        "alter table tasks add column free_at double precision not null default 0",
+        "alter table tasks add column failures integer not null default 0",
+        "alter table tasks add column dismissed integer not null default 0",
+        "drop index tasks_by_reuse_key",
+        "drop index tasks_by_arrival_key",
+        _drop_old_queues,
+        _identify_stored_tickets,
+    ],
 ]

@@ -45,7 +45,10 @@ class TaskRow:
     helpdesk_ticket: str | None = None  # set only if the help desk itself delivered the ticket
     posts_note: bool = False
     not_before: float | None = None  # a worker waits for the end of a burst, or for a limit to allow it
-    holder: str | None = None  # the process that claimed it last
+    holder: str | None = None  # the process that leased it last
+    free_at: float = 0  # when that lease runs out or, with no holder, when a worker may try again
+    failures: int = 0  # how often a worker could not run it
+    dismissed: bool = False
 
     @property
     def name(self) -> str:

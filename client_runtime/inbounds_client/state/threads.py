@@ -5,24 +5,12 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.state.view import finding
-from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Transaction
 from inbounds_common.text import one_line
 
 MOST_EARLIER_TASKS = 20
 _LONGEST_MESSAGE = 10_000
 _TASKS_WITH_EVIDENCE, _MOST_FINDINGS = 3, 10
-
-
-def before(tx: Transaction, task: TaskRow) -> TaskRow | None:
-    """The task that this one follows on its help desk ticket. It is in another workspace if the ticket moved."""
-    sql = "select * from tasks where helpdesk_ticket = ? and number < ? and {} order by number desc limit 1"
-    values = (task.helpdesk_ticket, task.number)
-    if task.workspace == NO_CUSTOMER:  # naming nobody takes the ticket from nobody
-        row = tx.one(sql.format("workspace = ?"), *values, NO_CUSTOMER)
-    else:
-        row = tx.one(sql.format("workspace is not null and replaced_by is null"), *values)
-    return ledger.task_row(row) if row else None
 
 
 def carry_over(tx: Transaction, task: TaskRow) -> None:
@@ -34,8 +22,8 @@ def carry_over(tx: Transaction, task: TaskRow) -> None:
     history: list[str] = []
     notes: list[str] = []
     known = one_line(f"{ticket.history} {ticket.body}")  # a fetched conversation has the messages already
-    earlier = [row for row in ledger.thread_of(tx, task) if row.number < task.number]
-    for row in earlier[-MOST_EARLIER_TASKS:]:
+    sql = "select * from tasks where thread = ? and number < ? order by number desc limit ?"
+    for row in map(ledger.task_row, reversed(tx.all(sql, task.thread, task.number, MOST_EARLIER_TASKS))):
         said = ledger.ticket_of(tx, row, alone=True)
         if said.body == ticket.body:  # this task repeats that one
             continue

@@ -1,30 +1,50 @@
-"""Many tickets at once, without redoing the ones that are done."""
+"""Many tasks at once, for `run`, `resume` and `again`, without redoing what is done."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 import anyio
 
-from inbounds_client.instructions.prompt import instruct
-from inbounds_client.runtime.reuse import reuse_key
-from inbounds_client.runtime.runtime import Runtime
-from inbounds_client.runtime.skills import choose_skills
 from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.task_row import Setup
-from inbounds_client.state.ticket import Ticket
-from inbounds_client.tools.connection import connect
-from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
-from inbounds_client.tools.skills import SkillError
-from inbounds_common.contract.grants import GrantRequest
-from inbounds_common.contract.skills import SkillRef
-from inbounds_common.contract.tools import Audience
+from inbounds_client.state.task_row import Setup, TaskRow
+from inbounds_client.tasks import threads
+from inbounds_client.tasks.claims import still_held
+from inbounds_client.tasks.execute import PAUSE_SECONDS, Runtime
+from inbounds_client.tasks.pauses import Outage
+from inbounds_client.tasks.reuse import Reuse
+from inbounds_client.tasks.submit import Message
+from inbounds_client.tools.operator_api import ServerLost
+from inbounds_common.database import Database, Transaction
+from inbounds_common.errors import InboundsError, StoreError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_LONGEST_BURST_WAIT = 60  # a task that waits longer is held back by a limit
+
+
+@dataclass(frozen=True)
+class Outcome:
+    packet: Packet | None = None
+    problem: str | None = None  # why the ticket was not investigated
+    reused: bool = False
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    free: list[TaskRow]
+    held: list[TaskRow]  # by a live process
+    limited: list[TaskRow]
+
+
+class _Blocked(Exception):
+    """A bad key or a spend cap, which every other ticket would meet too."""
 
 
 async def in_order(
@@ -51,50 +71,119 @@ async def in_order(
             group.start_soon(take_turns)
 
 
-class FinishedWork:
-    """Finds a packet made from the same workspace, ticket, model, profile, instructions, skills and index."""
+async def unfinished(db: Database) -> Unfinished:
+    rows, now = await db.read(lambda tx: (ledger.unfinished(tx), tx.now()))
+    held, found = await still_held(db, rows), Unfinished([], [], [])
+    for row in rows:
+        is_limited = row.status == "queued" and (row.not_before or 0) > now + _LONGEST_BURST_WAIT
+        (found.held if row.id in held else found.limited if is_limited else found.free).append(row)
+    return found
 
-    def __init__(self, runtime: Runtime, setup: Setup) -> None:
-        self._runtime = runtime
-        self._setup = setup
-        self._skills: dict[str, tuple[list[SkillRef], list[SkillRef]]] = {}
-        self._indexes: dict[str, object] = {}
-        self._asking: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def find(self, ticket: Ticket, workspace: str) -> Packet | None:
-        runtime = self._runtime
+class Batch:
+    """With `queue`, it leaves its tasks to the workers."""
+
+    def __init__(self, runtime: Runtime, say: Callable[[str], None], *, queue: bool = False) -> None:
+        self._runtime, self._db, self._queue = runtime, runtime.db, queue
+        self._outage, self._reuse = Outage(runtime, say), Reuse(runtime)
+        self._turns: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self.blocked: str | None = None  # why the batch stopped
+
+    async def run(self, message: Message, setup: Setup, *, always: bool) -> Outcome:
+        """Investigate a ticket. Unless `always`, an earlier packet will do if nothing has changed since."""
+        await self._wait_for(setup.model)
+        arrival = await self._runtime.submit(message, setup, always=always, hold=not self._queue)
+        task = arrival.task
+        if task.workspace is None:
+            how = f"Pick one in the desk, or: inbounds resume {task.name} --workspace W"
+            raise InboundsError(f"{no_single_workspace(task.candidates)} {how}")
+        async with self._turns[task.id]:  # a file may hold one ticket twice
+            if arrival.is_new:
+                return await self._start(task)
+            if task.status != "done":
+                if self._queue:
+                    return Outcome(await self._runtime.packet(task.id))
+                packet = await self._see_through(task)
+                if task.started_at is None:
+                    return Outcome(packet)
+            if task.replaced_by or task.dismissed or await self._reuse.is_current(task, setup):
+                return Outcome(await self._runtime.packet(task.id), reused=True)
+        return await self.run(message, setup, always=True)
+
+    async def resume(self, task: TaskRow, workspace: str | None, *, by: str, force: bool) -> Outcome:
         try:
-            async with self._asking[workspace]:
-                if workspace not in self._skills:
-                    async with runtime.skill_library(workspace) as library:
-                        self._skills[workspace] = await choose_skills(
-                            library, self._setup.skills, runtime.settings
-                        )
-        except (ServerLost, OperatorRefused, SkillError):
-            return None  # running the ticket reports it
-        started = instruct(ticket, *self._skills[workspace], runtime.guidance, runtime.settings)
-        key = reuse_key(workspace, ticket, self._setup, started)
-        row = await runtime.db.read(lambda tx: ledger.reusable(tx, key))
-        if row is None or row.reason == Reason.DENIED:  # the first release gave denials a key
-            return None
-        packet = await runtime.packet(row.id)
-        searched = {found.data.get("index") for found in packet.evidence if found.kind == "pages"}
-        return packet if not searched or searched == {await self._index_of(workspace)} else None
+            await self._runtime.check_access(task.workspace or workspace)
+        except ServerLost as error:
+            if task.deadline is None:  # one whose clock runs cannot wait
+                raise InboundsError(f"{error} The task still waits.") from None
+        if task.deadline is None:
+            await self._wait_for(task.setup.model)
+        if workspace is not None and workspace != task.workspace:
+            await self._db.write(lambda tx: threads.assign(tx, task, workspace, by), threads.LOCK)
+        with suppress(*() if force else (Superseded,)):  # another process got to it first
+            await self._runtime.work(task, force=force)
+        return Outcome(await self._runtime.packet(task.id))
 
-    async def _index_of(self, workspace: str) -> object:
-        """Only a search tells what this workspace's docs are now, so the batch makes one, under its own grant."""
-        operator = self._runtime.operator
-        async with self._asking[workspace]:
-            if workspace not in self._indexes:
-                self._indexes[workspace] = "unknown"
-                request = GrantRequest(
-                    workspace=workspace, ticket="(checking the index)", attempts=1, audience=Audience.STAFF
-                )
-                with suppress(ServerLost, OperatorRefused):
-                    grant = await operator.open_grant(request)
-                    async with connect(operator, grant) as server:
-                        result = await server.call("search_docs", {"query": "index"})
-                    await operator.close_grant(grant.id)
-                    if result.data:
-                        self._indexes[workspace] = result.data.get("index")
-        return self._indexes[workspace]
+    async def again(self, task: TaskRow, *, by: str, hint: str, model: str | None) -> Outcome:
+        runtime = self._runtime
+        setup = runtime.setup_for_rerun(task, model)
+
+        def add(tx: Transaction) -> TaskRow:
+            new = threads.again(tx, task, setup, by=by, hint=hint)
+            if not self._queue:
+                runtime.claims.hold(tx, new.id)
+            return new
+
+        await runtime.check_access(task.workspace)
+        if not self._queue:
+            await self._wait_for(runtime.models.get(setup.model).name)
+        return await self._start(await self._db.write(add, threads.LOCK))
+
+    async def outcome_of(self, work: Callable[[], Awaitable[Outcome]], name: str, *, alone: bool) -> Outcome:
+        """Do one ticket's work, so that its problem does not stop the others."""
+        if self.blocked:
+            return Outcome()
+        try:
+            outcome = await work()
+            if not alone and outcome.packet and outcome.packet.reason is Reason.MODEL_LOST:
+                await self._stop_if_blocked(outcome.packet.model)
+        except _Blocked:
+            return Outcome()
+        except StoreError:
+            raise
+        except InboundsError as error:
+            return Outcome(problem=f"{name}: {error}")
+        if outcome.packet and outcome.packet.reason in (Reason.GRANT_REFUSED, Reason.SKILL_UNAVAILABLE):
+            return Outcome(outcome.packet, f"{name}: {outcome.packet.explanation}")
+        return outcome
+
+    async def _start(self, task: TaskRow) -> Outcome:
+        return Outcome(await (self._runtime.packet(task.id) if self._queue else self._runtime.work(task)))
+
+    async def _see_through(self, task: TaskRow) -> Packet:
+        """Wait for whoever holds the task to finish it, or finish it here."""
+        while True:
+            with suppress(Superseded):
+                return await self._runtime.work(await self._db.read(lambda tx: ledger.find(tx, task.id)))
+            await anyio.sleep(PAUSE_SECONDS)
+
+    async def _wait_for(self, model: str) -> None:
+        """Return when the model's provider is up. Call it before a task's clock starts."""
+        await self._stop_if_blocked(model)
+        while await self._outage.fault_of(model):
+            await anyio.sleep(PAUSE_SECONDS)
+            await self._stop_if_blocked(model)
+
+    async def _stop_if_blocked(self, model: str) -> None:
+        if (
+            not self.blocked
+            and (fault := await self._runtime.models.health(model))
+            and fault.kind == "blocked"
+        ):
+            self.blocked = fault.message
+        if self.blocked:
+            raise _Blocked
+
+
+def no_single_workspace(candidates: Sequence[str]) -> str:
+    return f"It could belong to {' or '.join(candidates)}." if candidates else "Its workspace is not known."

@@ -24,6 +24,7 @@ from inbounds_client.state.packet import build_packet
 from inbounds_client.state.proposals import LoadSkill
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks.threads import LOCK, SEAT
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.grants import MAX_SEAT_WORK, GrantInfo, KeptCall, SeatWork
@@ -36,8 +37,6 @@ from inbounds_common.times import from_iso
 
 log = logging.getLogger(__name__)
 
-LOCK = "intake"
-SEAT = "seat"  # in place of the model's name and the profile's, since the host chose those
 LOOK_BACK = 7 * 86_400  # seconds, at a process's first look
 _OVERLAP = 30  # seconds, since the server's commits can come out of order
 _PAUSE = 2
@@ -111,11 +110,17 @@ def _store(work: SeatWork, tx: Transaction) -> None:
         ticket = (
             ledger.ticket_of(tx, named, alone=True)
             if named and (named.setup.model != SEAT or not work.ticket_text)
-            else Ticket(subject=f"Ticket {grant.ticket}", body=work.ticket_text or "", reference=grant.ticket)
+            else Ticket(
+                subject=f"Ticket {grant.ticket}",
+                body=work.ticket_text or "",
+                reference=grant.ticket,
+                sender_address=work.ticket_sender or "",
+            )
         )
+        if named:
+            ticket = _warned_if_answered(tx, ticket, named)
         task = ledger.add(tx, ticket, grant.workspace, setup, "done", by=grant.seat, task_id=task_id)
         if named:
-            tx.lock(f"thread {named.thread}")  # against a move
             task = _link(tx, task, named, grant)
         history = list(_history(calls))
         history.append(
@@ -149,7 +154,18 @@ def _link(tx: Transaction, task: TaskRow, named: TaskRow, grant: GrantInfo) -> T
         is_later = newest.created_at > from_iso(grant.opened_at)
         if is_later or (named.replaced_by and ledger.ticket_of(tx, newest, alone=True).body != seen):
             return ledger.link_as_stale(tx, task, named, newest.name)
-    return ledger.link(tx, task, live[-1])
+    last = live[-1]
+    return ledger.tie_to_helpdesk(tx, ledger.link(tx, task, last), last.helpdesk_ticket, last.posts_note)
+
+
+def _warned_if_answered(tx: Transaction, ticket: Ticket, named: TaskRow) -> Ticket:
+    """Tell whoever reads the seat's draft that the customer may have a reply to this message already."""
+    sql = "select tasks.* from tasks join accepted_replies on task_id = id where thread = ? and number >= ?"
+    warnings = [
+        f"A reply to this ticket was already accepted on {row.name}. Read it before you send another."
+        for row in map(ledger.task_row, tx.all(sql, named.thread, named.number))
+    ]
+    return ticket.model_copy(update={"warnings": (*ticket.warnings, *warnings)})
 
 
 def _history(calls: Sequence[KeptCall]) -> Iterator[Timed]:

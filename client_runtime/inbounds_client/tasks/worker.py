@@ -1,59 +1,50 @@
-"""A worker's loop. Each round renews the leases that it holds, and takes as many tasks as it has room for."""
+"""A worker's loop: take as many tasks as there is room for, and run each or give it back."""
 
 import logging
 import time
-import uuid
 
 import anyio
-import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from inbounds_client.runtime.runtime import Runtime
-from inbounds_client.tasks import holders, leases
-from inbounds_client.tasks.delivery import Delivery
-from inbounds_client.tasks.leases import LEASE_SECONDS, Queue, WaitingRows
-from inbounds_client.tasks.outage import Outage
-from inbounds_client.tasks.turns import Turns, only_workspace
-from inbounds_common.database import Database, Transaction
+from inbounds_client.state.ledger import Superseded
+from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks.claims import HEARTBEAT_SECONDS, LEASE_SECONDS
+from inbounds_client.tasks.execute import CannotRun, Runtime
+from inbounds_client.tasks.pauses import Outage
+from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
+from inbounds_common.database import Transaction
 from inbounds_common.errors import StoreError
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
-HEARTBEAT_SECONDS = 0.5
+PAUSE_SECONDS = 0.5
+# The wait after each failure in turn, in which another worker may do better. The last is repeated.
+RETRY_SECONDS = (1, 2, 4, 8, 15, 30, 60)
 
 
 async def work_queue(runtime: Runtime, *, concurrency: int, stop: anyio.Event) -> None:
-    """Run queued tasks, and those whose worker is gone. Once `stop` is set, finish what is under way."""
-    queue = await anyio.to_thread.run_sync(_open_queue, runtime.db)
-    await _Worker(runtime, queue, concurrency, stop).run()
-
-
-def _open_queue(db: Database) -> Queue:
-    db.migrate("worker", leases.MIGRATIONS)
-    with db.reading() as tx:
-        if tx.dialect == "sqlite":
-            return WaitingRows()
-    from inbounds_client.tasks.pgqueue import PgQueue
-
-    return PgQueue()
+    """Run queued tasks, and those whose holder is gone. Once `stop` is set, finish what is under way."""
+    await _Worker(runtime, concurrency, stop).run()
 
 
 class _Worker:
-    def __init__(self, runtime: Runtime, queue: Queue, concurrency: int, stop: anyio.Event) -> None:
-        self._runtime, self._queue, self._stop = runtime, queue, stop
-        self._concurrency = concurrency
-        self._turns, self._outage = Turns(queue), Outage(runtime, log.warning)
-        self._lock = f"worker {uuid.uuid4()}"
-        self._busy = 0
-        self._held: set[str] = set()
+    def __init__(self, runtime: Runtime, concurrency: int, stop: anyio.Event) -> None:
+        self._runtime, self._claims, self._concurrency, self._stop = (
+            runtime,
+            runtime.claims,
+            concurrency,
+            stop,
+        )
+        self._outage = Outage(runtime, log.warning)
+        self._busy: dict[str, TaskRow] = {}
         self._slot_freed = anyio.Event()
-        self._last_round = self._last_beat = self._take_from = time.monotonic()
+        self._last_round = self._take_from = time.monotonic()
 
     async def run(self) -> None:
         failing = False
         async with anyio.create_task_group() as group:
-            while self._busy or not self._stop.is_set():
+            while not self._stop.is_set():
                 self._slot_freed = anyio.Event()
                 try:
                     await self._round(group)
@@ -66,45 +57,73 @@ class _Worker:
                     await self._slot_freed.wait()
 
     async def _round(self, group: TaskGroup) -> None:
-        held, room = sorted(self._held), self._concurrency - self._busy
-        taken = await self._runtime.db.write(lambda tx: self._keep_and_take(tx, held, room), lock=self._lock)
-        for task_id in [id_ for id_ in taken if id_ not in self._held]:
-            self._held.add(task_id)
-            self._busy += 1
-            group.start_soon(self._handle, task_id)
+        workspaces = [row.workspace for row in self._busy.values()]
+        for row in await self._runtime.db.write(lambda tx: self._take(tx, workspaces), self._claims.name):
+            if row.id not in self._busy:
+                self._busy[row.id] = row
+                group.start_soon(self._handle, row)
 
-    def _keep_and_take(self, tx: Transaction, held: list[str], room: int) -> list[str]:
-        now = time.monotonic()
-        # What kept this worker from the store may have kept the others too: let them renew first.
+    def _take(self, tx: Transaction, busy: list[str | None]) -> list[TaskRow]:
+        now, room = time.monotonic(), self._concurrency - len(busy)
+        # What kept this worker from the store may have kept the others too: let them renew their leases first.
         if now - self._last_round > LEASE_SECONDS - 2 * HEARTBEAT_SECONDS:
             self._take_from = now + 2 * HEARTBEAT_SECONDS
         self._last_round = now
-        if held and now - self._last_beat >= HEARTBEAT_SECONDS:
-            self._queue.keep(tx, held)
-            holders.beat(tx)
-            self._last_beat = now
         if now < self._take_from or self._stop.is_set():
             return []
         # A task whose clock runs cannot wait for a slot, so takeovers may double the limit.
-        taken = self._queue.take_lapsed(tx, max(0, room + self._concurrency))
+        taken = self._claims.take_abandoned(tx, max(0, room + self._concurrency))
         if room > len(taken):
-            taken += self._turns.take(tx, room - len(taken))
-        elif room == 0 and not taken and (hog := only_workspace(tx, held)):
-            taken += self._turns.take(tx, 1, but=hog)  # while one workspace has every slot, there is one more
+            taken += self._claims.take_in_turn(tx, room - len(taken))
+        elif room == 0 and not taken and len(set(busy)) == 1:
+            taken += self._claims.take_in_turn(tx, 1, but=busy[0])  # no workspace ever has every slot
         return taken
 
-    async def _handle(self, task_id: str) -> None:
-        holding = True
-
-        def let_go() -> None:
-            nonlocal holding
-            if holding:  # only once: the task may have been delivered here again since
-                self._held.remove(task_id)
-                holding = False
-
+    async def _handle(self, row: TaskRow) -> None:
+        """Whatever fails here, the task stays in the queue."""
         try:
-            await Delivery(self._runtime, self._queue, self._outage, task_id, let_go).handle()
+            with self._claims.keeping(row.id):
+                await self._run_or_put_off(row)
+        except (StoreError, Superseded) as error:
+            log.warning("%s is left to others: %s", row.name, error)
         finally:
-            let_go()
-            self._busy -= 1
+            del self._busy[row.id]
             self._slot_freed.set()
+
+    async def _run_or_put_off(self, row: TaskRow) -> None:
+        try:
+            await self._run(row)
+        except (StoreError, Superseded):
+            raise
+        except (ServerLost, OperatorRefused) as error:
+            log.warning("%s waits: %s", row.name, error)
+            await self._wait(row, PAUSE_SECONDS)
+        except CannotRun as error:
+            log.warning("%s cannot run here: %s", row.name, error)
+            await self._back_off(row)
+        except Exception:  # a bug, which must not end the worker
+            log.exception("%s failed", row.name)
+            await self._back_off(row)
+
+    async def _run(self, row: TaskRow) -> None:
+        runtime, model = self._runtime, None
+        if await runtime.needs_model(row):
+            await runtime.check_access(row.workspace)
+            model = await runtime.model_for(row)
+        if row.deadline is None and await self._outage.fault_of(row.setup.model):
+            await self._wait(row, 10 * PAUSE_SECONDS)  # long enough for tasks on other models to get past
+        else:
+            packet = await runtime.work(row, model, server_was_up=True)
+            log.info("%s: %s", row.name, f"handoff ({packet.reason})" if packet.reason else packet.result)
+
+    async def _wait(self, row: TaskRow, seconds: float) -> None:
+        await anyio.sleep(PAUSE_SECONDS)  # in its slot, so that a long queue is not raced through
+        await self._runtime.db.write(
+            lambda tx: self._claims.put_off(tx, row.id, seconds - PAUSE_SECONDS), row.id
+        )
+
+    async def _back_off(self, row: TaskRow) -> None:
+        seconds = RETRY_SECONDS[min(row.failures, len(RETRY_SECONDS) - 1)]
+        await self._runtime.db.write(
+            lambda tx: self._claims.put_off(tx, row.id, seconds, failed=True), row.id
+        )

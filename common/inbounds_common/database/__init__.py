@@ -1,6 +1,5 @@
 """One thin class over SQLite and PostgreSQL, so that stores hold plain SQL and share every query."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -52,17 +51,7 @@ def open_postgres(storage: Storage, store: Store, *, create: bool = True) -> "Po
     if not url.startswith(("postgresql://", "postgres://")):
         raise InboundsError("A [storage] URL must begin with postgresql://. For SQLite, leave it out.")
     try:
-        from inbounds_common.database import pgqueuer
         from inbounds_common.database.postgres import Postgres
-
-        with ExitStack() as on_failure:
-            db = Postgres(
-                url, f"inbounds_{store}", storage.connections, _SILENCE_SECONDS[store], create=create
-            )
-            on_failure.callback(db.close)
-            if store == "runtime":
-                pgqueuer.install(db)
-            on_failure.pop_all()
     except ImportError:
         raise InboundsError("[storage] url needs the `postgres` extra. Install inbounds with it.") from None
-    return db
+    return Postgres(url, f"inbounds_{store}", storage.connections, _SILENCE_SECONDS[store], create=create)

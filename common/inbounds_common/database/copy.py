@@ -5,7 +5,6 @@ from graphlib import TopologicalSorter
 
 import psycopg
 
-from inbounds_common.database import pgqueuer
 from inbounds_common.database.postgres import PostgresTransaction
 from inbounds_common.database.sqlite import SqliteTransaction
 from inbounds_common.errors import StoreError
@@ -21,7 +20,7 @@ def copy_store(source: SqliteTransaction, target: PostgresTransaction) -> dict[s
     for name in _own_tables(target):
         target.execute(f'drop table "{name}" cascade')
     target.migrate("copy", [])  # only makes the table of migrations
-    target.execute("delete from migrations where part != ?", pgqueuer.PART)
+    target.execute("delete from migrations")
     for row in source.all("select part, number from migrations"):
         target.insert("migrations", row)
 
@@ -44,7 +43,7 @@ def copy_store(source: SqliteTransaction, target: PostgresTransaction) -> dict[s
 
 
 def _own_tables(target: PostgresTransaction) -> list[str]:
-    return sorted(name for name in target.tables() if not name.startswith(("migrations", pgqueuer.PART)))
+    return sorted(name for name in target.tables() if name != "migrations")
 
 
 def _in_postgres_types(create: str) -> str:

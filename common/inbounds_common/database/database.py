@@ -16,7 +16,7 @@ import anyio.to_thread
 from inbounds_common.errors import StoreError
 
 Row = dict[str, Any]
-Migrations = Sequence[Sequence[str]]
+Migrations = Sequence[Sequence[str | Callable[["Transaction"], None]]]
 
 
 class Transaction(ABC):
@@ -65,7 +65,7 @@ class Transaction(ABC):
         return len(self.all("select number from migrations where part = ?", part))
 
     def migrate(self, part: str, migrations: Migrations) -> None:
-        """Apply the numbered migrations, each a list of statements, that `part` has not had yet."""
+        """Apply the numbered migrations, each a list of statements and functions, that `part` has not had yet."""
         self.lock("migrations")
         self.execute(
             "create table if not exists migrations (part text, number integer, unique (part, number))"
@@ -75,7 +75,10 @@ class Transaction(ABC):
             raise StoreError("This data was written by a newer inbounds. Upgrade to open it.")
         for number, statements in enumerate(migrations[applied:], start=applied + 1):
             for statement in statements:
-                self.execute(statement.format_map(self.column_types))
+                if isinstance(statement, str):
+                    self.execute(statement.format_map(self.column_types))
+                else:
+                    statement(self)
             self.insert("migrations", {"part": part, "number": number})
 
 

@@ -11,10 +11,13 @@ from anyio.to_thread import run_sync
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.settings.desk import HelpdeskSettings
+from inbounds_client.state.identity import digest
 from inbounds_client.tasks import pauses
+from inbounds_client.tasks.execute import Runtime
+from inbounds_client.tasks.submit import Arrival, Message, submit, task_of
+from inbounds_client.tasks.threads import LOCK
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError, StoreError
@@ -22,8 +25,7 @@ from inbounds_common.health import Finding
 from inbounds_common.settings import reveal
 from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Web
-from inbounds_desk.arrivals import LOCK, digest_of
-from inbounds_desk.helpdesks import conversations, inbox, messages, outbox
+from inbounds_desk.helpdesks import conversations, inbox, outbox
 from inbounds_desk.helpdesks.chatwoot import Chatwoot
 from inbounds_desk.helpdesks.conversations import as_ticket, read_webhook, unanswered
 from inbounds_desk.helpdesks.generic import Generic
@@ -103,13 +105,19 @@ class Helpdesk:
             log.warning("A ticket from the help desk waits for a workspace. %s", error)
             return []
 
-    def message_in(self, conversation: Conversation, new: Sequence[Post], read: Incoming) -> messages.Message:
+    def message_in(self, conversation: Conversation, new: Sequence[Post], read: Incoming) -> Message:
         named = [replace(read, organization=name) for name in conversation.organizations]
         # An inbox that the lookup does not know is no organisation.
         unknown = [item for item in named if not (item.organization or "").startswith("inbox:")]
         incoming = next(filter(self.candidates, named), unknown[0] if unknown else read)
-        digests = [self._digest(conversation, post) for post in new]
-        return messages.Message(incoming, self.candidates(incoming), conversation.ticket, digests)
+        message = self.delivered(incoming, [self._digest(conversation, post) for post in new])
+        return replace(message, ticket_id=conversation.ticket)
+
+    def delivered(self, incoming: Incoming, ids: Sequence[str]) -> Message:
+        return replace(incoming.as_message(self.candidates(incoming)), ids=ids, helpdesk=self.settings)
+
+    async def submit(self, message: Message) -> Arrival:
+        return await self.db.write(lambda tx: submit(tx, message, self.setup), LOCK)
 
     async def _fetch_one(self) -> bool:
         """False if no ticket was due."""
@@ -128,15 +136,13 @@ class Helpdesk:
             await self.db.write(lambda tx: inbox.put_off(tx, signal, pause, problem), inbox.LOCK)
             return True
         if message:
-            arrival = await self.db.write(
-                lambda tx: messages.take_in(tx, message, self.setup, self.settings), LOCK
-            )
+            arrival = await self.submit(message)
             if not arrival.is_new:  # another desk took in some of these messages, but perhaps not all
                 return True
         await self.db.write(lambda tx: inbox.remove(tx, signal), inbox.LOCK)
         return True
 
-    async def _fetch(self, ticket: str) -> messages.Message | None:
+    async def _fetch(self, ticket: str) -> Message | None:
         """None if the customer has said nothing new."""
         with within(FETCH_SECONDS):
             conversation = await self.vendor.fetch(ticket)
@@ -144,9 +150,7 @@ class Helpdesk:
             return None
         waiting = conversations.unanswered(conversation)
         new = await self.db.read(
-            lambda tx: [
-                post for post in waiting if not messages.task_of(tx, self._digest(conversation, post))
-            ]
+            lambda tx: [post for post in waiting if not task_of(tx, self._digest(conversation, post))]
         )
         if not new:
             return None
@@ -156,7 +160,7 @@ class Helpdesk:
         return None if read.ticket.automatic else await run_sync(self.message_in, conversation, new, read)
 
     def _digest(self, conversation: Conversation, post: Post) -> str:
-        return digest_of(self.settings.kind, conversation.ticket, post.id)
+        return digest(self.settings.kind, conversation.ticket, post.id)
 
 
 async def _repeat(step: Callable[[], Awaitable[bool]], stop: anyio.Event) -> None:
@@ -186,9 +190,7 @@ async def receive(helpdesk: Helpdesk, request: Request) -> Response:
             ticket = f"{helpdesk.settings.kind}:{heard.ticket}"
             await helpdesk.db.write(lambda tx: inbox.add(tx, ticket), inbox.LOCK)
             return JSONResponse({"status": "received"})
-        arrival = await helpdesk.db.write(
-            lambda tx: messages.take_in(tx, heard, helpdesk.setup, helpdesk.settings), LOCK
-        )
+        arrival = await helpdesk.submit(heard)
     except BadSignature as error:
         return JSONResponse({"error": str(error)}, 401)
     except BadInput as error:
@@ -200,7 +202,7 @@ async def receive(helpdesk: Helpdesk, request: Request) -> Response:
     return JSONResponse({"task_id": arrival.task.name, "status": arrival.task.status})
 
 
-def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Conversation | messages.Message:
+def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Conversation | Message:
     """Blocks. A conversation is one to fetch."""
     try:
         event = Fields(json.loads(body))
@@ -223,14 +225,8 @@ def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Co
     kind = helpdesk.settings.kind
     if kind == "zendesk" and not record.has(*_PRIVACY_FLAGS):
         incoming = _warned(incoming, _NO_FLAG)
-    # A redelivery is known by what is signed: its body and, in Standard Webhooks, its id.
-    digests = [
-        digest_of(kind, body),
-        *([digest_of(kind, delivery)] if delivery and kind == "webhook" else []),
-    ]
-    reference = incoming.ticket.reference
-    ticket = None if reference == incoming.origin else reference
-    return messages.Message(incoming, helpdesk.candidates(incoming), ticket, digests)
+    # A redelivery is known by what is signed: in Standard Webhooks its id, and otherwise its body.
+    return helpdesk.delivered(incoming, [digest(kind, delivery if delivery and kind == "webhook" else body)])
 
 
 def _is_the_customers(record: Fields) -> bool:

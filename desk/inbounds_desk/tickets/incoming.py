@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from inbounds_client.state.ticket import Attachment, Ticket
+from inbounds_client.state.identity import digest
+from inbounds_client.state.ticket import MAX_ATTACHMENTS, Attachment, Ticket
+from inbounds_client.tasks.submit import Message
 from inbounds_common.errors import InboundsError
-from inbounds_common.text import normalize
+from inbounds_common.text import normalize, one_line
 
-MAX_ATTACHMENTS = 200
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
 
@@ -31,6 +32,19 @@ class Incoming:
     """Only ever from the column or field that the operator named."""
     message_id: str | None = None
     """A mail's own, which tells two mails with the same words apart."""
+    replies_to: tuple[str, ...] = ()
+    """The ids of the mails before it in its thread, the oldest first."""
+
+    def as_message(self, candidates: Sequence[str]) -> Message:
+        has_id = self.ticket.reference != one_line(self.origin)[:200]  # without one, its origin stands in
+        return Message(
+            self.ticket,
+            candidates,
+            self.ticket.reference if has_id else None,
+            self.organization,
+            ids=[digest("mail", self.message_id)] if self.message_id else [],
+            replies_to=[digest("mail", mail_id) for mail_id in self.replies_to],
+        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field
 from email import errors
 
-from inbounds_common.text import one_line
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, name_safely
 from inbounds_desk.tickets.mailbox import (
     looks_like_mail,
@@ -81,7 +80,15 @@ def _read(origin: str, content: bytes, mime: Mime) -> Incoming:
         warnings=mime.warnings,
         automatic=automatic,
     )
-    return Incoming(ticket, origin, message_id=one_line(mime.header(mail, "message-id"))[:200] or None)
+    own = _mail_ids(mime.header(mail, "message-id"))
+    before = _mail_ids(f"{mime.header(mail, 'references')} {mime.header(mail, 'in-reply-to')}")
+    # The first names the thread, and the last ones are the likeliest to be known.
+    replies_to = tuple(dict.fromkeys((*before[:1], *before[-20:])))
+    return Incoming(ticket, origin, message_id=own[0] if own else None, replies_to=replies_to)
+
+
+def _mail_ids(header: str) -> list[str]:
+    return re.findall(r"<([^<>\s]{1,300})>", header) or header.split()[:1]
 
 
 def _is_automatic(mail: Part, mime: Mime) -> bool:

@@ -1,5 +1,8 @@
 """Whose ticket it is. Only the operator's column and lookup have a say: never the text or the sender."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from inbounds_client.settings.desk import LookupFile, TicketSettings
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import InboundsError
@@ -33,6 +36,32 @@ class WorkspaceLookup:
         if incoming.workspace in listed:
             return [incoming.workspace]
         return [incoming.workspace, *sorted(listed)]
+
+    @property
+    def is_configured(self) -> bool:
+        return bool(self._settings.organizations or self._settings.lookup or self._settings.no_customer)
+
+    def warn_of_others(
+        self, items: list[Incoming], workspace: str, say: Callable[[str], None]
+    ) -> list[Incoming]:
+        """Add a warning to each ticket that is run in `workspace` although its organisation is another's."""
+
+        def warned(item: Incoming) -> Incoming:
+            if not item.organization or workspace in (owners := self.candidates(item)) or not owners:
+                return item
+            say(
+                f"Warning: {item.origin} names an organisation of {' or '.join(owners)}, but goes to {workspace}."
+            )
+            warning = f"The ticket's organisation belongs to another workspace. It was run in {workspace} by a flag."
+            return replace(
+                item, ticket=item.ticket.model_copy(update={"warnings": (*item.ticket.warnings, warning)})
+            )
+
+        try:
+            return [warned(item) for item in items]
+        except InboundsError as error:
+            say(f"Warning: the tickets' organisations were not compared with {workspace}. {error}")
+            return items
 
     def known(self) -> set[str]:
         return set().union(*self._workspaces().values())

@@ -14,10 +14,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.tasks import pauses
+from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.seats import SeatInbox
 from inbounds_common.contract.grants import Act, GrantInfo, OperatorInfo
 from inbounds_common.database import Transaction

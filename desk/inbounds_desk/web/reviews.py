@@ -185,6 +185,7 @@ def _settle(tx: Transaction, task: TaskRow) -> Review:
     standing = review.standing
     accepted = standing and standing.verdict == ACCEPTED and (standing.edited_reply or review.packet.reply)
     ledger.accept_reply(tx, task, accepted or None)
+    ledger.dismiss(tx, task, standing is not None and standing.verdict == DISMISSED)
     search.restate(tx, task.number)
     return review
 

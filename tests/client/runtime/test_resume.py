@@ -100,7 +100,7 @@ def test_losing_a_remote_server_hands_off_with_the_evidence_so_far(tmp_path, mon
     with firm_with_backend(tmp_path / "firm") as (firm, backend), server_process(firm.folder) as server:
         hang_on(backend, lambda request: "J-2" in request.path)
         monkeypatch.setenv("INBOUNDS_OPERATOR_KEY", firm.key("operator", "acme", name="dana")[1])
-        (laptop / "inbounds.toml").write_text(f'[server]\nurl = "{server.url}/mcp"\n')
+        (laptop / "inbounds.toml").write_text(f'[server]\nurl = "{server.url}/mcp"\n[limits]\nseconds = 6')
         with started(*run_arguments(laptop, turns), cwd=laptop) as process:
             wait_for(lambda: len(backend.requests) == 2)
             server.process.kill()

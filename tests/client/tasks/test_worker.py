@@ -1,20 +1,17 @@
-"""The worker, on both queues. Real kills and freezes are in tests/faults."""
+"""The worker, on both stores. Real kills and freezes are in tests/faults."""
 
 import anyio
 import pytest
 
 from inbounds.api import Runtime, Ticket, open_runtime
 from inbounds_client.model import protocol
-from inbounds_client.runtime.task import Task
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
-from inbounds_client.tasks import delivery, leases, pauses
-from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks import claims, execute, pauses, threads
 from inbounds_client.tasks import worker as rounds
 from inbounds_client.tools.connection import Connection
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_common.errors import StoreError
-from inbounds_common.settings import Storage
 from tests.support.claude import KEY, ClaudeApi, error, use
 from tests.support.firm import make_firm
 from tests.support.queues import HeldModel, enqueue, finished, stored, until, working
@@ -31,7 +28,9 @@ def firm(tmp_path, storage):
 @pytest.fixture
 async def runtime(firm, monkeypatch):
     monkeypatch.setattr(rounds, "POLL_SECONDS", 0.05)
-    monkeypatch.setattr(delivery, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(rounds, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(execute, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(claims, "HEARTBEAT_SECONDS", 0.1)
     async with open_runtime(firm.config) as runtime:
         yield runtime
 
@@ -41,35 +40,26 @@ def rows(runtime, sql):
         return tx.all(sql)
 
 
-def entries(runtime):
-    """What the queue holds of tasks that were delivered."""
-    with runtime.db.reading() as tx:
-        return tx.all(f"select * from {'pgqueuer' if tx.dialect == 'postgres' else 'leases'}")
-
-
 def lapse(runtime):
-    """Let every lease run out."""
+    """Let every lease and pause run out."""
     with runtime.db.writing() as tx:
-        tx.execute("update leases set due = 0")
-        if tx.dialect == "postgres":
-            tx.execute("update pgqueuer set heartbeat = 'epoch', execute_after = 'epoch'")
+        tx.execute("update tasks set free_at = 0")
 
 
 async def test_queued_and_assigned_tasks_run_and_others_do_not(runtime):
     setup, ticket = runtime.setup(), Ticket(body=TICKET)
     with pytest.raises(KeyError), runtime.db.writing() as tx:
-        queueing.enqueue(tx, ticket, "acme", setup)
+        ledger.add(tx, ticket, "acme", setup, "queued")
         raise KeyError
-    assert rows(runtime, "select * from tasks") == [] and (tx.dialect == "sqlite" or not entries(runtime))
-    held = await runtime.db.write(lambda tx: queueing.hold(tx, ticket, ["acme", "globex"], setup))
+    assert rows(runtime, "select * from tasks") == []
+    held = await runtime.db.write(lambda tx: ledger.add(tx, ticket, None, setup, "unassigned"))
     purged, queued = await enqueue(runtime), await enqueue(runtime)
     await runtime.db.write(lambda tx: tx.execute("delete from tasks where id = ?", purged.id))
     async with working(runtime):
         assert (await finished(runtime, queued)).result == "draft"
         assert stored(runtime, held).status == "unassigned"
-        await runtime.db.write(lambda tx: queueing.assign(tx, held, "acme"))
+        await runtime.db.write(lambda tx: threads.assign(tx, held, "acme"))
         assert (await finished(runtime, held)).result == "draft"
-    assert entries(runtime) == []
 
 
 async def test_it_keeps_to_its_limit_and_drains_when_stopped(runtime, monkeypatch):
@@ -89,7 +79,7 @@ async def test_a_live_workers_task_is_left_to_it_for_longer_than_a_lease(runtime
     task = await enqueue(runtime, "held")
     async with working(runtime), working(runtime):
         await until(lambda: model.waiting)
-        await anyio.sleep(leases.LEASE_SECONDS + 0.5)
+        await anyio.sleep(claims.LEASE_SECONDS + 0.5)
         model.release.set()
     assert (stored(runtime, task).epoch, model.most_waiting) == (1, 1)
 
@@ -112,10 +102,9 @@ async def test_a_full_worker_takes_over_but_starts_nothing_new(runtime, monkeypa
     assert outcomes(await runtime.packet(orphan.id)) == ["ok"]
 
 
-async def test_a_double_delivery_gives_one_packet_and_the_loser_leaves_the_entry(runtime, monkeypatch):
+async def test_a_double_delivery_gives_one_packet(runtime, monkeypatch):
     slow = Runtime(runtime.settings, runtime.db, runtime.operator)
     first, second = HeldModel(monkeypatch, slow), HeldModel(monkeypatch, runtime)
-    monkeypatch.setattr(rounds, "HEARTBEAT_SECONDS", 0.9)
     task = await enqueue(runtime, "held")
     async with working(slow) as (stop_slow, _):
         await until(lambda: first.waiting)
@@ -124,41 +113,26 @@ async def test_a_double_delivery_gives_one_packet_and_the_loser_leaves_the_entry
             await until(lambda: second.waiting or lapse(runtime))
             first.release.set()
             await anyio.sleep(0.3)
-            assert stored(runtime, task).status == "running" and len(entries(runtime)) == 1
+            assert stored(runtime, task).status == "running"
             second.release.set()
     assert len(rows(runtime, "select * from packets")) == 1
 
 
-async def test_a_worker_that_saw_an_older_epoch_cannot_claim(runtime):
-    runtime.db.migrate("worker", leases.MIGRATIONS)
-    seen = await enqueue(runtime)
-    await Task.claim(runtime.db, seen.id, first=lambda tx: leases.reserve(tx, seen))
-    with pytest.raises(ledger.Superseded):
-        await Task.claim(runtime.db, seen.id, first=lambda tx: leases.reserve(tx, seen))
-    assert stored(runtime, seen).epoch == 1
-
-
-async def test_what_run_and_resume_work_on_is_left_to_them_until_its_time_is_up(runtime):
-    resumed = await enqueue(runtime)
-    setup = runtime.setup()
-    started = await runtime.db.write(lambda tx: ledger.add(tx, Ticket(body=TICKET), "acme", setup, "running"))
-    for task in (resumed, started):
-        await Task.claim(runtime.db, task.id)
-    async with working(runtime):
-        await finished(runtime, await enqueue(runtime))
-    assert [stored(runtime, task).epoch for task in (resumed, started)] == [1, 1]
-
-    await runtime.db.write(lambda tx: tx.execute("update tasks set deadline = deadline - 100"))
-    lapse(runtime)
-    async with working(runtime):
-        assert [(await finished(runtime, task)).reason for task in (resumed, started)] == ["deadline"] * 2
+async def test_only_resuming_it_by_name_takes_a_task_from_a_live_holder(runtime):
+    task, other = await enqueue(runtime), claims.Claims(runtime.db)
+    with other.heartbeat(), other.keeping(task.id):
+        await runtime.db.write(lambda tx: other.hold(tx, task.id))
+        assert await claims.still_held(runtime.db, [stored(runtime, task)]) == {task.id}
+        with pytest.raises(ledger.Superseded):
+            await runtime.work(task)
+        assert (await runtime.resume(task.name)).result == "draft"
 
 
 async def test_a_task_that_cannot_run_blocks_nothing_and_waits_until_it_can(runtime, monkeypatch, tmp_path):
     def failures():
-        return sum(row["failures"] for row in rows(runtime, "select failures from leases"))
+        return sum(row["failures"] for row in rows(runtime, "select failures from tasks"))
 
-    monkeypatch.setattr(delivery, "RETRY_SECONDS", (60,))
+    monkeypatch.setattr(rounds, "RETRY_SECONDS", (60,))
     broken, good = await enqueue(runtime, f"scripted:{tmp_path / 'late.json'}"), await enqueue(runtime)
     async with working(runtime, concurrency=1):
         assert (await finished(runtime, good)).result == "draft"
@@ -204,13 +178,13 @@ async def test_a_lost_server_costs_no_task(runtime, monkeypatch):
     async with working(runtime):
         packet = await finished(runtime, task)
     assert (packet.reason, outcomes(packet)) == ("model_handoff", ["unknown", "ok"])
-    assert stored(runtime, task).epoch == 2
+    assert packet.resumes == 1
 
 
 @pytest.mark.parametrize("fault", [StoreError("The disk is full."), KeyError("a bug")])
 async def test_a_fault_midway_leaves_the_task_to_be_taken_over(runtime, monkeypatch, fault):
     left = failing(monkeypatch, ledger, "finish", [fault])
-    failing(monkeypatch, rounds._Worker, "_keep_and_take", [StoreError("The disk is full.")] * 2)
+    failing(monkeypatch, rounds._Worker, "_take", [StoreError("The disk is full.")] * 2)
     task = await enqueue(runtime)
     async with working(runtime):
         await until(lambda: not left)
@@ -222,7 +196,7 @@ async def test_a_flood_stands_before_nobody_and_never_has_every_slot(runtime, mo
     model = HeldModel(monkeypatch, runtime)
     setup = Setup("held", "triage", runtime.settings.profile("triage"))
     await runtime.db.write(
-        lambda tx: [queueing.enqueue(tx, Ticket(body=TICKET), "acme", setup) for _ in range(40)]
+        lambda tx: [ledger.add(tx, Ticket(body=TICKET), "acme", setup, "queued") for _ in range(40)]
     )
     early = await enqueue(runtime, workspace="globex")
     async with working(runtime, concurrency=2) as (stop, _):
@@ -253,17 +227,3 @@ async def test_tickets_wait_out_an_outage_with_no_clock_running(tmp_path, monkey
             assert [packet.explanation for packet in packets] == ["A person must look."] * 4
             assert rows(runtime, "select * from pauses") == []
     assert caplog.text.count("provider is down") == 1
-
-
-async def test_postgres_runs_the_first_releases_entries_and_drops_those_of_purged_workspaces(
-    tmp_path, postgres_url
-):
-    async with open_runtime(make_firm(tmp_path, storage=Storage(url=postgres_url)).config) as runtime:
-        released = await enqueue(runtime)
-        with runtime.db.writing() as tx:
-            tx.execute("update pgqueuer set entrypoint = 'inbounds_task', payload = null")
-            purged = queueing.enqueue(tx, Ticket(body=TICKET), "globex", runtime.setup())
-            tx.execute("delete from tasks where id = ?", purged.id)
-        async with working(runtime):
-            assert (await finished(runtime, released)).result == "draft"
-            await until(lambda: not entries(runtime))

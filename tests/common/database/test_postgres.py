@@ -118,13 +118,6 @@ def test_the_clock_is_the_databases(db, admin, monkeypatch):
         assert tx.now() >= round(before, 3)
 
 
-def test_the_queues_tables_ignore_the_environment(storage, monkeypatch):
-    monkeypatch.setenv("QUEUE_TABLE", "another")
-    monkeypatch.setenv("FUNCTION", "not a name")
-    with open_database(storage, "runtime") as db, db.reading() as tx:
-        assert "pgqueuer" in tx.tables()
-
-
 @pytest.mark.guarantee("G8")
 @pytest.mark.parametrize(
     ("url", "cause"),

@@ -6,7 +6,7 @@ import pytest
 
 from inbounds.api import call
 from inbounds_client.state import ledger
-from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks import threads
 from inbounds_desk.helpdesks import outbox
 from tests.desk.helpdesks.stand_ins import Chatwoot, Glue, Zendesk
 from tests.desk.web.support import ORGANIZATIONS
@@ -107,7 +107,7 @@ def test_only_the_help_desks_own_tickets_get_notes_and_none_from_the_wrong_works
     glue.write(desk.url, "7", "J-1 failed.")
     wait_for(lambda: glue.requests)
     with desk.desk.db.writing() as tx:
-        queueing.again(tx, ledger.find(tx, "T-1"), by="dana", workspace="globex")
+        threads.again(tx, ledger.find(tx, "T-1"), desk.desk.setup, by="dana", workspace="globex")
     desk.run()
     desk.finished("T-2")
     glue.trouble = working

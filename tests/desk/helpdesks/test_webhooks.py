@@ -4,9 +4,8 @@ import pytest
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.state import ledger
-from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks import bursts, threads
 from inbounds_common.contract.grants import NO_CUSTOMER
-from inbounds_desk.helpdesks import messages
 from inbounds_desk.helpdesks.generic import Generic
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, WHSEC, Chatwoot, Glue, Zendesk
 from tests.desk.web.support import SECRET, Person, signed
@@ -53,7 +52,6 @@ def test_only_a_signed_new_message_from_a_customer_makes_a_task(connect):
     assert desk.count() == 0
 
     assert glue.write(desk.url, "7", "J-1 failed.", message_id="m1").json()["task_id"] == "T-1"
-    assert glue.write(desk.url, "7", "J-1 failed.").json()["task_id"] == "T-1"
     assert glue.write(desk.url, "7", "J-1 failed.", message_id="m1", try_number=2).json()["task_id"] == "T-1"
     [(_, note, _)] = wait_for(lambda: glue.notes)
     assert glue.write(desk.url, "7", note).json()["status"] == "ignored"
@@ -80,7 +78,7 @@ def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another
     glue.write(desk.url, "7", "It is ours now.", organization="2")
     desk.finished("T-3")
     with desk.desk.db.writing() as tx:
-        queueing.again(tx, ledger.find(tx, "T-3"), by="dana", workspace="acme")
+        threads.again(tx, ledger.find(tx, "T-3"), desk.desk.setup, by="dana", workspace="acme")
     for name, workspace in (("T-3", "globex"), ("T-4", "acme")):
         packet = desk.finished(name)
         assert (packet.workspace, packet.ticket.history, packet.ticket.earlier_findings) == (
@@ -95,11 +93,11 @@ def test_a_persons_pick_holds_for_the_next_message_only_if_the_organisation_is_n
     for ticket, organization, name, following in (("7", "3", "T-1", "T-2"), ("8", "", "T-3", "T-4")):
         glue.write(desk.url, ticket, "J-1 failed.", organization=organization)
         with desk.desk.db.writing() as tx:
-            queueing.assign(tx, ledger.find(tx, name), "acme")
+            threads.assign(tx, ledger.find(tx, name), "acme")
         glue.write(desk.url, ticket, "Any news?", organization=organization)
         assert desk.task(following).workspace == ("acme" if organization else None)
     with desk.desk.db.writing() as tx:
-        assert queueing.assign(tx, ledger.find(tx, "T-4"), "acme").parent == "T-3"
+        assert threads.assign(tx, ledger.find(tx, "T-4"), "acme").parent == "T-3"
 
 
 def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(connect, storage, monkeypatch):
@@ -108,7 +106,7 @@ def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(connect, storage
 
     def write(ticket, text, **more):
         task = desk.task(glue.write(desk.url, ticket, text, **more).json()["task_id"])
-        return task.name, round((task.not_before - task.created_at) / messages.DAY)
+        return task.name, round((task.not_before - task.created_at) / bursts.DAY)
 
     def run(name):
         return desk.portal.call(desk.desk.runtime.resume, name)
@@ -118,7 +116,7 @@ def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(connect, storage
     assert run("T-1").ticket.body == "Hello.\n\nMy export failed.\n\nIt is J-1."
     assert write("7", "Out of office 1") == ("T-2", 0)
     run("T-2")
-    monkeypatch.setattr(messages, "MOST_CHARACTERS", 100)
+    monkeypatch.setattr(bursts, "MOST_CHARACTERS", 100)
     assert {write("7", f"Out of office {n}") for n in range(2, 12)} == {("T-3", 1)}
     assert "more than one task holds" in ticket_of(desk, "T-3").warnings[0]
     assert (write("8", "Another."), write("9", "Ours.", organization="2")) == (("T-4", 1), ("T-5", 0))

@@ -16,7 +16,6 @@ from selectolax.lexbor import LexborHTMLParser
 
 from inbounds.api import ScriptedModel, Ticket, call, open_runtime
 from inbounds_client.state import ledger
-from inbounds_client.tasks import enqueue as queueing
 from inbounds_common.serving import listen
 from inbounds_common.times import to_iso
 from inbounds_desk.web.app import serve_desk
@@ -156,7 +155,7 @@ class RunningDesk:
 
     def hold(self, body, candidates):
         with self.desk.db.writing() as tx:
-            return queueing.hold(tx, Ticket(body=body), candidates, self.desk.setup).name
+            return ledger.add(tx, Ticket(body=body), None, self.desk.setup, "unassigned", candidates).name
 
     def task(self, name):
         with self.desk.db.reading() as tx:

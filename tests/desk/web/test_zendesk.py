@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from inbounds_common.errors import StoreError
-from inbounds_desk.helpdesks import messages
+from inbounds_desk.helpdesks import helpdesk
 from tests.desk.web.support import CONFIG, SECRET, Person, running_desk, signed
 from tests.support.firm import make_firm
 
@@ -76,14 +76,14 @@ def test_a_broken_lookup_loses_no_ticket(tmp_path):
 
 
 def test_what_could_not_be_stored_is_not_acknowledged(desk, stranger, monkeypatch):
-    take_in, body, before = messages.take_in, body_of("The disk is full."), desk.count()
+    submit, body, before = helpdesk.submit, body_of("The disk is full."), desk.count()
 
     def then_fail(*arguments):
-        take_in(*arguments)
+        submit(*arguments)
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(messages, "take_in", then_fail)
+        patch.setattr(helpdesk, "submit", then_fail)
         response = deliver(stranger, body)
     assert (response.status_code, response.headers["retry-after"], desk.count()) == (503, "10", before)
     assert deliver(stranger, body).status_code == 200

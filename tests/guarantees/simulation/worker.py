@@ -4,10 +4,10 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 from math import inf
 
-from inbounds_client.runtime.runtime import Runtime
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.messages import Call, Fault, Turn
+from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.errors import StoreError
@@ -62,6 +62,9 @@ class Worker:
         if isinstance(grant, Refusal):
             raise OperatorRefused(grant.message)
         return grant
+
+    async def me(self):
+        await self._over_the_network(asyncio.sleep, 0, "up")
 
     async def close_grant(self, grant_id):
         await self._over_the_network(self._server.close, self._operator, grant_id)

@@ -165,5 +165,6 @@ def _connection(side):
     connection = sqlite3.connect(":memory:", isolation_level=None)
     for migration in {"server": store.MIGRATIONS, "runtime": ledger.MIGRATIONS}[side]:
         for statement in migration:
-            connection.execute(statement.format_map(SqliteTransaction.column_types))
+            if isinstance(statement, str):  # the functions only convert rows, and there are none
+                connection.execute(statement.format_map(SqliteTransaction.column_types))
     return connection

@@ -9,11 +9,12 @@ from anyio.to_thread import run_sync
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
+from inbounds_client.tasks.submit import submit, together
+from inbounds_client.tasks.threads import LOCK
 from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.contract.tools import check_label
 from inbounds_common.errors import InboundsError, StoreError
-from inbounds_desk import arrivals
 from inbounds_desk.tickets.read import Incoming, Unreadable, parse_tickets
 from inbounds_desk.web.context import LARGEST_UPLOAD, Visit, go_to, signed_in
 from inbounds_desk.web.pages.seat import open_seat
@@ -66,8 +67,9 @@ async def _add(visit: Visit, items: list[_Placed | Unreadable], pick: str | None
     for workspace, count in Counter(found[0] if len(found) == 1 else None for _, found in placed).items():
         await visit.record("submit", workspace, tickets=count)
     once = visit.field("once").replace("\0", "")[:100] or None
+    messages = together([incoming.as_message(candidates) for incoming, candidates in placed], once)
     arrived = await visit.desk.db.write(
-        lambda tx: arrivals.take_in(tx, placed, setup, by=visit.person.name, form=once), arrivals.LOCK
+        lambda tx: [submit(tx, message, setup, visit.person.name) for message in messages], LOCK
     )
     remarks: list[tuple[str, str, str | None]] = []
     for (incoming, candidates), arrival in zip(placed, arrived, strict=True):

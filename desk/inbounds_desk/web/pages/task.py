@@ -15,8 +15,7 @@ from starlette.responses import Response
 from inbounds_client.runtime.trace import trace as entries_of
 from inbounds_client.state import ledger, view
 from inbounds_client.state.task_row import TaskRow
-from inbounds_client.tasks import enqueue as queueing
-from inbounds_client.tasks.seats import SEAT
+from inbounds_client.tasks import threads
 from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import EVERY_WORKSPACE, NO_CUSTOMER
 from inbounds_common.contract.tools import check_label
@@ -243,14 +242,14 @@ async def assign(visit: Visit, row: TaskRow) -> Response:
     workspace = await visit.desk.db.read(lambda tx: picked(tx, visit, row.candidates))
     if row.workspace is None:
         await visit.record("assign", replace(row, workspace=workspace))
-    await visit.desk.db.write(lambda tx: queueing.assign(tx, visit.task(tx), workspace, visit.person.name))
+    await visit.desk.db.write(lambda tx: threads.assign(tx, visit.task(tx), workspace, visit.person.name))
     return visit.go_to(row)
 
 
 @act
 async def start_now(visit: Visit, row: TaskRow) -> Response:
     await visit.record("start", row)
-    await visit.desk.db.write(lambda tx: queueing.start_now(tx, row, by=visit.person.name))
+    await visit.desk.db.write(lambda tx: threads.start_now(tx, row, by=visit.person.name))
     return visit.go_to(row)
 
 
@@ -271,11 +270,10 @@ async def move(visit: Visit, row: TaskRow) -> Response:
 
 
 async def _linked_task(visit: Visit, row: TaskRow, hint: str, workspace: str | None) -> Response:
-    usual = visit.desk.setup  # the first model may be out of this desk's reach, and a seat's was its host's
-    setup = usual if row.setup.model == SEAT else replace(row.setup, model=usual.model)
+    setup = visit.desk.runtime.setup_for_rerun(row)
 
     def again(tx: Transaction) -> TaskRow:
-        return queueing.again(tx, row, by=visit.person.name, hint=hint, workspace=workspace, setup=setup)
+        return threads.again(tx, row, setup, by=visit.person.name, hint=hint, workspace=workspace)
 
     return visit.go_to(await visit.desk.db.write(again))
 

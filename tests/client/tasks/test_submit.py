@@ -7,10 +7,11 @@ from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.packet import build_packet
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import enqueue as queueing
+from inbounds_client.tasks import threads
+from inbounds_client.tasks.submit import submit, together
 from inbounds_common.errors import InboundsError
-from inbounds_desk.arrivals import take_in
 from inbounds_desk.tickets.incoming import Incoming
+from inbounds_desk.tickets.read import ReadOptions, parse_tickets
 
 SETUP = Setup("playbook", "triage", Profile())
 
@@ -26,7 +27,8 @@ def row(*candidates, origin="a.csv row 2", id=None, organization=None, body="It 
 
 
 def send(tx, *rows, form=None):
-    return [(a.task.name, a.is_new) for a in take_in(tx, rows, SETUP, by="dana", form=form)]
+    messages = together([incoming.as_message(candidates) for incoming, candidates in rows], form)
+    return [(a.task.name, a.is_new) for a in (submit(tx, message, SETUP, "dana") for message in messages)]
 
 
 def end(tx, task):
@@ -42,7 +44,7 @@ def test_a_ticket_that_is_sent_again_is_already_here(tx):
     assert send(tx, row("acme", id="#50020", history="Support: on it")) == [("T-2", False)]
 
 
-def test_a_mended_row_gives_the_waiting_task_its_workspace(tx):
+def test_a_corrected_row_gives_the_waiting_task_its_workspace(tx):
     send(tx, row(id="7", organization="typo"))
     assert send(tx, row("acme", id="7", organization="1")) == [("T-1", False)]
     assert ledger.find(tx, "T-1").workspace == "acme"
@@ -59,9 +61,58 @@ def test_two_customers_with_the_same_words_are_never_one(tx):
     assert send(tx, *rows) == [(f"T-{n}", True) for n in range(1, 11)]
 
 
+def test_anonymous_words_with_no_workspace_could_be_anyones(tx):
+    assert send(tx, row(), form="f1") + send(tx, row(), form="f2") == [("T-1", True), ("T-2", True)]
+
+
+def test_a_resend_finds_the_task_that_a_person_assigned_or_moved(tx):
+    rows = [row(id="7", organization="77"), row(body="Who am I?"), row("acme", id="8")]
+    send(tx, *rows)
+    for name in ("T-1", "T-2"):
+        threads.assign(tx, ledger.find(tx, name), "acme")
+    threads.again(tx, ledger.find(tx, "T-3"), SETUP, by="dana", workspace="globex")
+    assert send(tx, *rows) == [("T-1", False), ("T-2", False), ("T-4", False)]
+    send(tx, row("acme", id="8", body="Still."))
+    assert (ledger.find(tx, "T-5").workspace, ledger.find(tx, "T-5").parent) == ("globex", "T-4")
+
+
+def test_words_that_the_history_shows_were_said_before_are_a_new_message(tx):
+    later = row("acme", id="7", history="Customer:\nIt failed.\n\nSupport:\nTry now.")
+    sent = [send(tx, one)[0] for one in (row("acme", id="7"), later, later, row("acme", id="7"))]
+    assert [is_new for _, is_new in sent] == [True, True, False, False]
+
+
+def test_an_id_continues_a_thread_only_on_the_same_topic(tx):
+    send(tx, row("acme", id="1", subject="Export"))
+    send(tx, row("acme", id="1", subject="Invoice", body="Where is it?"))
+    send(tx, row("acme", id="#1", subject="AW: Re: export", body="I meant J-2."))
+    assert [ledger.find(tx, f"T-{n}").replaced_by for n in (1, 2, 3)] == ["T-3", None, None]
+
+
+def test_an_older_export_replaces_nothing(tx):
+    send(tx, row("acme", id="7", body="Still.", history="Customer:\nIt failed."))
+    send(tx, row("acme", id="7"))
+    assert [ledger.find(tx, f"T-{n}").replaced_by for n in (1, 2)] == [None, "T-1"]
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_mails_join_by_their_headers_in_either_order_but_never_across_workspaces(tx, order):
+    def mail(headers, workspace="acme"):
+        [incoming] = parse_tickets("a.eml", f"From: jo@acme.example\n{headers}".encode(), ReadOptions())
+        return incoming, [workspace]
+
+    reply = "Message-ID: <b@x>\nIn-Reply-To: <a@x>\nSubject: One more thing\n\nI meant J-2."
+    mails = [mail("Message-ID: <a@x>\nSubject: Export\n\nJ-1 failed."), mail(reply)]
+    names = {number: send(tx, mails[number])[0][0] for number in order}
+    send(tx, mail(reply, "globex"))
+    first, second, foreign = (ledger.find(tx, name) for name in (names[0], names[1], "T-3"))
+    assert (first.replaced_by, second.replaced_by, first.thread) == (second.name, None, second.thread)
+    assert (foreign.parent, foreign.thread) == (None, foreign.id)
+
+
 def test_nameless_words_that_have_an_owner_by_now_are_the_same_only_from_the_same_form(tx):
     send(tx, row(), form="f1")
-    queueing.assign(tx, ledger.find(tx, "T-1"), "acme")
+    threads.assign(tx, ledger.find(tx, "T-1"), "acme")
     assert send(tx, row(), form="f1") + send(tx, row(), form="f2") == [("T-1", False), ("T-2", True)]
 
 
@@ -73,21 +124,21 @@ def test_new_words_under_a_known_id_continue_its_thread(tx):
 
 
 def test_a_person_runs_a_task_again_once_however_often_they_click(tx):
-    task = queueing.enqueue(tx, Ticket(body="It failed."), "acme", SETUP)
+    task = ledger.add(tx, Ticket(body="It failed."), "acme", SETUP, "queued")
     with pytest.raises(InboundsError, match="not finished"):
-        queueing.again(tx, task, by="dana")
+        threads.again(tx, task, SETUP, by="dana")
     end(tx, task)
-    second = queueing.again(tx, task, by="dana", hint="It is J-2.")
+    second = threads.again(tx, task, SETUP, by="dana", hint="It is J-2.")
     assert (second.parent, second.thread, second.requested_by) == ("T-1", task.id, "dana")
     assert ledger.ticket_of(tx, second).hint == "It is J-2."
-    assert queueing.again(tx, task, by="dana", hint="It is J-2.") == second
+    assert threads.again(tx, task, SETUP, by="dana", hint="It is J-2.") == second
     with pytest.raises(InboundsError, match="T-2 has taken the place of T-1"):
-        queueing.again(tx, task, by="dana", hint="It is J-3.")
+        threads.again(tx, task, SETUP, by="dana", hint="It is J-3.")
 
 
 def test_a_moved_ticket_starts_a_thread_of_its_own(tx):
-    task = queueing.enqueue(tx, Ticket(body="It failed."), "Acme", SETUP)
-    moved = queueing.again(tx, task, by="dana", workspace="acme")
+    task = ledger.add(tx, Ticket(body="It failed."), "Acme", SETUP, "queued")
+    moved = threads.again(tx, task, SETUP, by="dana", workspace="acme")
     assert (moved.workspace, moved.parent, ledger.thread_of(tx, moved)) == ("acme", "T-1", [moved])
     left = ledger.find(tx, task.id)
     assert (left.replaced_by, left.reason, left.deadline) == ("T-2", "moved", None)

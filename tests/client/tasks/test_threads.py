@@ -12,13 +12,11 @@ from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import enqueue as queueing
-from inbounds_client.tasks import retention, seats
+from inbounds_client.tasks import retention, seats, threads
+from inbounds_client.tasks.submit import Message, submit
 from inbounds_common.contract.grants import NO_CUSTOMER, GrantInfo, KeptCall, SeatWork
 from inbounds_common.contract.tools import ToolResult
 from inbounds_common.times import to_iso
-from inbounds_desk.helpdesks import messages
-from inbounds_desk.tickets.incoming import Incoming
 from inbounds_desk.web import reviews, store
 
 SETUP = Setup("playbook", "triage", Profile())
@@ -38,10 +36,10 @@ class Ticket7:
             return act(tx, ledger.find(tx, name), *arguments, **named)
 
     def write(self, text, *candidates, organization="1"):
-        incoming = Incoming(Ticket(body=text, reference="7"), "webhook", organization)
+        ticket = Ticket(body=text, reference="7")
         with self.db.writing() as tx:
-            return messages.take_in(
-                tx, messages.Message(incoming, candidates, "7", [text]), SETUP, HELPDESK
+            return submit(
+                tx, Message(ticket, candidates, "7", organization, [text], helpdesk=HELPDESK), SETUP
             ).task
 
     def end(self, name):
@@ -51,7 +49,7 @@ class Ticket7:
         self.end(self.write(text, *candidates, **named).name)
 
     def move(self, name, workspace):
-        return self.do(queueing.again, name, by="dana", workspace=workspace)
+        return self.do(threads.again, name, SETUP, by="dana", workspace=workspace)
 
     def seat_ends(self, label, opened_at):
         at = to_iso(opened_at)
@@ -137,17 +135,29 @@ def test_a_corrected_owner_moves_the_ticket(ticket, organization, candidates):
     ticket.write("Third.", *candidates, organization=organization)
     assert ticket.notes() == []
     if not candidates:
-        ticket.do(queueing.assign, "T-3", "globex")
+        ticket.do(threads.assign, "T-3", "globex")
     left = ticket["T-2"]
     assert (left.replaced_by, left.reason, left.deadline) == ("T-3", "moved", None)
     ticket.end("T-3")
     assert (ticket["T-3"].workspace, ticket.notes()) == ("globex", [(3, "waiting")])
 
 
-def test_a_message_that_names_nobody_takes_the_ticket_from_nobody(ticket):
+@pytest.mark.parametrize("candidates", [(), (NO_CUSTOMER,)])
+def test_a_message_that_names_no_customer_makes_the_draft_stale_but_moves_nothing(ticket, candidates):
     ticket.answered("First.", "acme")
-    ticket.write("Second.", NO_CUSTOMER, organization=None)
-    assert (ticket["T-1"].replaced_by, ticket.notes()) == (None, [(1, "waiting")])
+    second = ticket.write("Second.", *candidates, organization=None)
+    assert (ticket["T-1"].replaced_by, second.parent, ticket.notes()) == ("T-2", None, [(1, "waiting")])
+    assert ticket.write("Third.", "acme").thread == ticket["T-1"].thread
+
+
+def test_a_seats_draft_says_that_a_colleague_has_answered(ticket):
+    def warnings():
+        return ticket.do(ledger.ticket_of, ticket.seat_ends("7", a_moment()).name).warnings
+
+    ticket.answered("First.", "acme")
+    assert warnings() == ()
+    ticket.do(ledger.accept_reply, "T-1", "Ask for the editor role.")
+    assert "already accepted on T-1" in warnings()[0]
 
 
 def test_a_failed_lookup_forgets_no_move(ticket):
@@ -161,7 +171,7 @@ def test_a_purge_keeps_the_way_to_a_misfiled_task_that_still_runs(ticket):
     running = ticket.write("First.", "acme")
     with ticket.db.writing() as tx:
         ledger.claim(tx, running.id)
-        queueing.enqueue(tx, Ticket(body="Another ticket."), "globex", SETUP)
+        ledger.add(tx, Ticket(body="Another ticket."), "globex", SETUP, "queued")
     ticket.move(ticket.move("T-1", "initech").name, "globex")
     expected = retention.Deleted(tasks=1, unfinished=1, left_running=3)
     assert retention.preview(ticket.db, workspace="globex", before=None) == expected == ticket.purge("globex")

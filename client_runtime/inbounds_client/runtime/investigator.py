@@ -1,6 +1,6 @@
-"""A task's life around the loop: add it, claim it, open its grant, investigate, store its packet."""
+"""What happens around the loop for a claimed task: open its grant, investigate, and store its packet."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 import anyio
@@ -12,13 +12,10 @@ from inbounds_client.runtime.answers import brief
 from inbounds_client.runtime.attempt import Tools
 from inbounds_client.runtime.loop import investigate
 from inbounds_client.runtime.skills import choose_skills, load_forced_skills
-from inbounds_client.runtime.task import Ending, Task, packet_of
+from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Handoff, Reason, denied
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.task_row import Setup, TaskRow
-from inbounds_client.state.ticket import Ticket
 from inbounds_client.tools.connection import Connection, connect
 from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused, ServerLost
 from inbounds_client.tools.sandbox.shell import Shell
@@ -35,8 +32,8 @@ GRACE_SECONDS = 0.1
 Connect = Callable[[OperatorApi, GrantInfo], AbstractAsyncContextManager[Connection]]
 
 
-class Runtime:
-    """`run`, `resume` and `packet` are the public API. Many tasks may run at once."""
+class Investigator:
+    """What all tasks of a process share: the settings, the ledger, the server, the models and the sandbox."""
 
     def __init__(
         self, settings: RuntimeSettings, db: Database, operator: OperatorApi, connect: Connect = connect
@@ -49,53 +46,6 @@ class Runtime:
         self.guidance = read_instructions(settings.model)
         self.grant_label = "{}"  # how the audit log names a task
         self._connect = connect
-
-    async def run(
-        self,
-        ticket: Ticket | str,
-        *,
-        workspace: str,
-        model: Model | str | None = None,
-        skills: Sequence[str] = (),
-        profile: str = "triage",
-    ) -> Packet:
-        """Investigate one ticket. Whatever the model and the sources do, the answer is a packet."""
-        content = Ticket(body=ticket) if isinstance(ticket, str) else ticket
-        setup = self.setup(model, skills, profile)
-        return await self.start(content, workspace, setup, None if isinstance(model, str) else model)
-
-    async def resume(self, task: str, *, model: Model | None = None) -> Packet:
-        """Continue a task, such as `T-17`. Pass `model` if the task was run with a model object."""
-        return await self.work(await self.db.read(lambda tx: ledger.find(tx, task)), model)
-
-    async def packet(self, task: str) -> Packet:
-        return await self.db.read(lambda tx: packet_of(tx, ledger.find(tx, task)))
-
-    def setup(
-        self, model: Model | str | None = None, skills: Sequence[str] = (), profile: str = "triage"
-    ) -> Setup:
-        """Checks the model and the profile now, before any task or clock depends on them."""
-        name = self.models.get(model).name if isinstance(model, str | None) else f"python:{model.name}"
-        return Setup(name, profile, self.settings.profile(profile), (*self.settings.skills.load, *skills))
-
-    async def start(self, ticket: Ticket, workspace: str, setup: Setup, model: Model | None = None) -> Packet:
-        check_label(workspace)
-        return await self.work(
-            await self.db.write(lambda tx: ledger.add(tx, ticket, workspace, setup, "running")), model
-        )
-
-    async def work(self, row: TaskRow, model: Model | None = None) -> Packet:
-        """Take the task over and finish it. Raises `Superseded` if another process then does the same."""
-        if (
-            model is None
-            and row.status != "done"
-            and (row.deadline is None or await self.db.read(lambda tx: tx.now()) < row.deadline)
-        ):
-            model = self.models.get(row.setup.model)  # before the claim, since it can be slow or fail
-        task = await Task.claim(self.db, row.id)
-        if isinstance(task, Packet):
-            return task
-        return await self.conclude(task, await self.pursue(task, model))
 
     async def pursue(self, task: Task, model: Model | None) -> Ending:
         if task.state.ticket.automatic:

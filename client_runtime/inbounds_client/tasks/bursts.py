@@ -1,0 +1,76 @@
+"""When a help desk's message starts its task: after the customer's burst of messages, and within the daily limits."""
+
+from collections.abc import Sequence
+
+from inbounds_client.settings.desk import HelpdeskSettings
+from inbounds_client.state import ledger
+from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.ticket import MAX_ATTACHMENTS, Attachment, Ticket
+from inbounds_common.database import Transaction
+
+DAY = 24 * 3600
+LONGEST_BURST = 6  # times `burst_seconds`, so that a customer who keeps writing is still answered
+MOST_CHARACTERS, MOST_BYTES = 200_000, 25_000_000  # of the messages and files that one task gathers
+_LEFT_OUT = "The customer sent more than one task holds. Read the earliest messages in the help desk."
+
+
+def schedule(tx: Transaction, task: TaskRow, settings: HelpdeskSettings) -> TaskRow:
+    start = max(
+        task.created_at + settings.burst_seconds,
+        _allowed_at(tx, "workspace", task.workspace, settings.tasks_per_workspace),
+        _allowed_at(tx, "helpdesk_ticket", task.helpdesk_ticket, settings.tasks_per_ticket),
+    )
+    tx.execute("update tasks set not_before = ? where id = ?", start, task.id)
+    return ledger.find(tx, task.id)
+
+
+def add_to(
+    tx: Transaction, task: TaskRow, new: Ticket, candidates: Sequence[str], settings: HelpdeskSettings
+) -> TaskRow | None:
+    """Add a message to a task that still waits. Returns None if the message needs a task of its own."""
+    tx.lock(task.id)  # against its start
+    task = ledger.find(tx, task.id)
+    waits = task.status == "unassigned" or (task.status == "queued" and [task.workspace] == list(candidates))
+    if not waits or task.dismissed or not (settings.burst_seconds or (task.not_before or 0) > tx.now()):
+        return None
+    joined = _joined(ledger.ticket_of(tx, task, alone=True), new)
+    tx.execute("update tickets set ticket = ? where task_id = ?", joined.model_dump_json(), task.id)
+    start = min(tx.now() + settings.burst_seconds, task.created_at + LONGEST_BURST * settings.burst_seconds)
+    tx.execute("update tasks set not_before = ? where id = ? and not_before < ?", start, task.id, start)
+    return task
+
+
+def _allowed_at(tx: Transaction, column: str, value: str | None, limit: int) -> float:
+    """The earliest start that the 24-hour limit allows. Tasks that a person asked for do not count."""
+    sql = f"""select not_before from tasks where {column} = ? and not_before is not null
+        order by not_before desc limit 1 offset ?"""
+    row = tx.one(sql, value, limit - 1)
+    return row["not_before"] + DAY if row else 0
+
+
+def _joined(old: Ticket, new: Ticket) -> Ticket:
+    body = f"{old.body}\n\n{new.body}".strip()
+    files = _joined_files(old.attachments, new.attachments)
+    notes = list(dict.fromkeys((*old.notes, *new.notes)))
+    history = new.history if old.history in new.history else f"{old.history}\n\n{new.history}".strip()
+    warnings = [*old.warnings, *new.warnings]
+    while len(files) > MAX_ATTACHMENTS or sum(len(file.content) for file in files) > MOST_BYTES:
+        files, warnings = files[1:], [*warnings, _LEFT_OUT]
+    while notes[1:] and sum(map(len, notes)) > MOST_CHARACTERS:
+        notes, warnings = notes[1:], [*warnings, _LEFT_OUT]
+    if max(len(body), len(history)) > MOST_CHARACTERS:
+        body, history, warnings = body[-MOST_CHARACTERS:], history[-MOST_CHARACTERS:], [*warnings, _LEFT_OUT]
+    joined = {"body": body, "history": history, "notes": tuple(notes), "attachments": tuple(files)}
+    return old.model_copy(update={**joined, "warnings": tuple(dict.fromkeys(warnings))})
+
+
+def _joined_files(old: Sequence[Attachment], new: Sequence[Attachment]) -> list[Attachment]:
+    """A second file of the same name gets a number, since the sandbox keeps them in one folder."""
+    files = {file.name.casefold(): file for file in old}
+    for file in new:
+        name, copy = file.name, 1
+        while files.get(name.casefold(), file).content != file.content:
+            copy += 1
+            name = f"{copy}-{file.name}"
+        files.setdefault(name.casefold(), Attachment(name=name, content=file.content))
+    return list(files.values())

@@ -1,0 +1,205 @@
+"""From a customer's message to its task. Files, forms, help desks and the Python API all come through `submit`.
+
+A message that is here already gets no second task. A new one joins its ticket's thread, and replaces the draft
+before it. `state.identity` has the marks that both rules go by.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from inbounds_client.settings.desk import HelpdeskSettings
+from inbounds_client.state import ledger
+from inbounds_client.state.identity import Identity, digest, times_in_history
+from inbounds_client.state.task_row import Setup, TaskRow
+from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import bursts, threads
+from inbounds_client.tasks.threads import LOCK, Received
+from inbounds_common.contract.tools import check_label
+from inbounds_common.database import Transaction
+
+
+@dataclass(frozen=True)
+class Message:
+    ticket: Ticket
+    candidates: Sequence[str]  # the workspaces that it may belong to. Unless there is one, a person picks
+    ticket_id: str | None = None  # counts within one customer, unless the help desk delivered the message
+    organization: str | None = None
+    ids: Sequence[str] = ()  # digests of its source's own ids: a delivery's, its comments', or a mail's
+    replies_to: Sequence[str] = ()  # digests of the ids of the mails before it, the oldest first
+    helpdesk: HelpdeskSettings | None = None  # if the help desk itself delivered it
+    is_pinned: bool = False  # it stays in its workspace, even if a person has moved its ticket
+    batch: str | None = None  # `together` sets these two
+    place: int = 0
+
+    @property
+    def helpdesk_ticket(self) -> str | None:
+        return f"{self.helpdesk.kind}:{self.ticket_id}" if self.helpdesk and self.ticket_id else None
+
+
+@dataclass(frozen=True)
+class Arrival:
+    task: TaskRow  # for a message that was here already, its latest task
+    is_new: bool
+
+
+def together(messages: Sequence[Message], form: str | None = None) -> list[Message]:
+    """Mark messages that came in one file, or in one filling of a `form`.
+
+    Anonymous words could be any customer's, so they are known again only by the company that they came in.
+    """
+    batch = digest([(m.ticket.body, m.ticket_id, m.organization) for m in messages]) if messages[1:] else form
+    return [replace(message, batch=batch, place=place) for place, message in enumerate(messages)]
+
+
+def task_of(tx: Transaction, message_id: str) -> TaskRow | None:
+    """The task that took in the message with this id."""
+    row = tx.one("select tasks.* from arrivals join tasks on id = task_id where digest = ?", message_id)
+    return ledger.task_row(row) if row else None
+
+
+def submit(tx: Transaction, message: Message, setup: Setup, by: str | None = None) -> Arrival:
+    """Find the message's task, or queue one. `by` is the person who sent it in."""
+    tx.lock(LOCK)
+    if message.helpdesk and (known := next(filter(None, (task_of(tx, id) for id in message.ids)), None)):
+        return Arrival(known, is_new=False)
+    identity = _identity(tx, message)
+    if known := _same_message(tx, message, identity):
+        return Arrival(_catch_up(tx, known, message, identity, by), is_new=False)
+    earlier = threads.same_ticket(tx, identity, message.helpdesk_ticket)
+    candidates = identity.candidates
+    if not message.is_pinned and (placed := _placed_by_a_person(identity, earlier)):
+        identity = replace(identity, candidates=placed.identity.candidates)
+        candidates = (str(placed.task.workspace),)
+    if not (earlier and (task := _join_burst(tx, message, identity, candidates, earlier[0]))):
+        task = _add(tx, message, candidates, setup, by)
+        task = threads.join(tx, task, earlier, is_late=_was_overtaken(tx, message, earlier))
+    if task.helpdesk_ticket and task.workspace is None and not identity.names_nobody:
+        for one in earlier:  # the move waits for a person's pick, but the wrong customer's notes stop now
+            if one.task.workspace not in (None, *candidates):
+                ledger.cancel_notes(tx, one.task)
+    identity.store(tx, task.id)
+    _remember_ids(tx, task, message)
+    return Arrival(task, is_new=True)
+
+
+def _identity(tx: Transaction, message: Message) -> Identity:
+    candidates = [check_label(workspace) for workspace in message.candidates]
+    identity = Identity.of(message.ticket, message.ticket_id, message.organization, candidates)
+    conversation = identity.conversation or _mail_thread(tx, message, identity)
+    return replace(
+        identity,
+        conversation=conversation,
+        has_id=bool(message.ids),
+        batch=message.batch,
+        place=message.place,
+    )
+
+
+def _mail_thread(tx: Transaction, message: Message, identity: Identity) -> str | None:
+    """The conversation of a mail that this one answers, or that answers it. Failing that, of the first it names."""
+    if message.helpdesk or not (named := [*message.replies_to, *message.ids]):
+        return None
+    related = [*named, *map(_answered, message.ids)]
+    sql = f"""select conversation from arrivals join messages using (task_id)
+        where digest in ({", ".join("?" * len(related))}) order by serial desc limit 1"""
+    known = tx.one(sql, *related)
+    return known["conversation"] if known else digest(named[0], identity.sender)
+
+
+def _answered(mail_id: str) -> str:
+    return digest("answered", mail_id)
+
+
+def _same_message(tx: Transaction, message: Message, identity: Identity) -> TaskRow | None:
+    """The same words from the same customer, unless ids or the history show that they were said again."""
+    found = [
+        one
+        for one in threads.received(tx, "words", identity, message.helpdesk_ticket)
+        if identity.has_topic_of(one.identity)
+        and _same_customer(identity, one)
+        and not (message.is_pinned and one.task.workspace not in (None, *identity.candidates))
+    ]
+    if identity.has_id and (with_ids := [one for one in found if one.identity.has_id]):
+        sql = "select 1 from arrivals where task_id = ? and digest = ?"
+        found = [one for one in with_ids if any(tx.one(sql, one.task.id, id) for id in message.ids)]
+    if not found or identity.repeats > max(len(found) - 1, *(one.identity.repeats for one in found)):
+        return None
+    return min(found, key=lambda one: not identity.has_owner_of(one.identity)).task
+
+
+def _same_customer(new: Identity, known: Received) -> bool:
+    old, task = known.identity, known.task
+    if new.workspace and new.workspace in (task.workspace, old.workspace):
+        return True
+    is_same_row = new.batch is not None and (new.batch, new.place) == (old.batch, old.place)
+    if new.is_from_someone_else(old) or (new.is_anonymous and not is_same_row):
+        return False
+    if new.has_owner_of(old):
+        return True
+    if task.workspace is None:  # the row or the lookup has been corrected
+        return len(new.candidates) == 1 and (not task.candidates or new.candidates[0] in task.candidates)
+    return new.names_nobody and (is_same_row or new.has_sender_of(old) or task.helpdesk_ticket is not None)
+
+
+def _catch_up(
+    tx: Transaction, task: TaskRow, message: Message, identity: Identity, by: str | None
+) -> TaskRow:
+    """Give a known message's task what its second copy adds: a workspace, or the way back to the help desk."""
+    if message.helpdesk and message.helpdesk_ticket and task.helpdesk_ticket is None:
+        tx.lock(task.id)  # against its end, which queues the note
+        task = ledger.tie_to_helpdesk(tx, task, message.helpdesk_ticket, message.helpdesk.posts_notes)
+        ledger.queue_note(tx, task)
+    if message.ids:
+        sql = "update messages set has_id = 1 where task_id = ? and words = ?"
+        tx.execute(sql, task.id, identity.words)
+        _remember_ids(tx, task, message)
+    if task.workspace is None and len(identity.candidates) == 1:
+        return threads.assign(tx, task, identity.candidates[0], by)
+    return task
+
+
+def _placed_by_a_person(identity: Identity, earlier: Sequence[Received]) -> Received | None:
+    """A pick or a move holds for the ticket's next message, as long as that names the same customer."""
+    last = next((one for one in earlier if not one.identity.names_nobody), None)
+    if last and last.task.workspace and not identity.names_nobody and identity.has_owner_of(last.identity):
+        return last
+    return None
+
+
+def _join_burst(
+    tx: Transaction, message: Message, identity: Identity, candidates: Sequence[str], last: Received
+) -> TaskRow | None:
+    if not message.helpdesk or last.task.helpdesk_ticket != message.helpdesk_ticket:
+        return None
+    if not identity.has_owner_of(last.identity) or identity.names_nobody != last.identity.names_nobody:
+        return None
+    return bursts.add_to(tx, last.task, message.ticket, candidates, message.helpdesk)
+
+
+def _was_overtaken(tx: Transaction, message: Message, earlier: Sequence[Received]) -> bool:
+    """Whether a later message came in first, as when an old export or a folder of mails is read."""
+    if message.helpdesk or not earlier:
+        return False
+    if any(task_of(tx, _answered(id)) for id in message.ids):
+        return True
+    later = ledger.ticket_of(tx, earlier[0].task, alone=True)
+    return bool(times_in_history(message.ticket.body, later)) and not times_in_history(
+        later.body, message.ticket
+    )
+
+
+def _add(
+    tx: Transaction, message: Message, candidates: Sequence[str], setup: Setup, by: str | None
+) -> TaskRow:
+    if len(candidates) == 1:
+        task = ledger.add(tx, message.ticket, candidates[0], setup, "queued", by=by)
+    else:
+        task = ledger.add(tx, message.ticket, None, setup, "unassigned", candidates, by=by)
+    if message.helpdesk and message.helpdesk_ticket:
+        task = ledger.tie_to_helpdesk(tx, task, message.helpdesk_ticket, message.helpdesk.posts_notes)
+    return bursts.schedule(tx, task, message.helpdesk) if message.helpdesk and task.workspace else task
+
+
+def _remember_ids(tx: Transaction, task: TaskRow, message: Message) -> None:
+    rows = [(id, task.id) for id in (*message.ids, *map(_answered, message.replies_to))]
+    tx.execute_many("insert into arrivals (digest, task_id) values (?, ?) on conflict do nothing", rows)
