@@ -59,11 +59,23 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 
 
+def secret(name: str) -> str | None:
+    """The environment variable `name`, or else the text of the file that `name_FILE` points to."""
+    if value := os.environ.get(name):
+        return value
+    if not (path := os.environ.get(f"{name}_FILE")):
+        return None
+    try:
+        return decode(Path(path).read_bytes(), errors="replace").strip() or None
+    except OSError as error:
+        raise InboundsError(f"{name}_FILE names {path}, which cannot be read: {error.strerror}.") from None
+
+
 def reveal(text: str) -> str:
     """Fill each `${NAME}` from the environment. Called at the point of use, so settings hold no secrets."""
 
     def value(match: re.Match[str]) -> str:
-        if found := os.environ.get(match[1]):
+        if found := secret(match[1]):
             return found
         raise InboundsError(f"The config needs the environment variable {match[1]}, which is not set.")
 

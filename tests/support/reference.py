@@ -22,7 +22,8 @@ A command marked `[--json]` can print JSON.
 The exit status is 0 for success, 1 for a fault or a failed check, 2 for wrong usage and 130 for Ctrl-C."""
 CONFIGURATION = """\
 Every key of `inbounds.toml`. Paths are relative to the file. An unknown key is an error that names it.
-Write a secret as `${NAME}`: it is read from the environment when it is used.
+Write a secret as `${NAME}`: it is read from the environment when it is used. For any secret, a variable `NAME_FILE` may
+name a file that holds it instead.
 
 | Variable | Meaning |
 |---|---|
