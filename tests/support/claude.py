@@ -21,6 +21,10 @@ KEY = "sk-ant-test-0123456789"
 HANG, DRIP = "never answers", "sends a space every 50 ms, for ever"
 _UNSUPPORTED = {"minimum", "maximum", "multipleOf", "minLength", "maxLength", "maxItems", "oneOf", "not"}
 _GRAMMAR = "The compiled grammar is too large, which would cause performance issues."
+_POLICY = (
+    "Organization Policy constraint constraints/vertexai.allowedPartnerModelFeatures violated: attempting to "
+    "use a disallowed feature structured_outputs for a Partner model."
+)
 _CLOUDS = (
     r"/model/(?:\w+\.)?anthropic\.(.+)/invoke",
     r"/projects/[^/]+/locations/[^/]+/publishers/anthropic/models/(.+):rawPredict",
@@ -78,6 +82,10 @@ class ClaudeApi(Upstream):
                 break
         else:
             assert request.path == "/v1/messages" and request.headers["anthropic-version"]
+        if request.path != "/v1/messages" and "cache_control" in body:
+            return Response(400, {"message": "cache_control: Extra inputs are not permitted"})
+        if request.path.startswith("/projects/") and any(t.get("strict") for t in body.get("tools", ())):
+            return Response(400, [{"error": {"code": 400, "message": _POLICY}}])
         if not body["model"].startswith("claude-"):
             return error(404, f"model: {body['model']}")
         if sum(tool.get("strict", False) for tool in body.get("tools", ())) > self.strict_tools:
@@ -129,8 +137,9 @@ class ClaudeApi(Upstream):
     def _input_usage(self, body):
         """A marked prefix is written to the cache, and the longest one written before is read."""
         prefixes = [json.dumps(_prefix(body, count)) for count in range(len(body["messages"]) + 1)]
+        last_block = body["messages"][-1]["content"][-1]
         marked = [prefixes[0]] if "cache_control" in json.dumps(body.get("system")) else []
-        marked += [prefixes[-1]] if "cache_control" in body else []
+        marked += [prefixes[-1]] if "cache_control" in body or "cache_control" in last_block else []
         read = max((len(prefix) // 4 for prefix in prefixes if prefix in self._cached), default=0)
         written = max(0, len(marked[-1]) // 4 - read) if marked else 0
         self._cached.update(marked)
@@ -146,7 +155,9 @@ def _tokens(value):
 
 
 def _prefix(body, count):
-    return [body.get("tools"), body.get("system"), body["messages"][:count]]
+    """Cache marks are no part of it, so they may move."""
+    parts = json.dumps([body.get("tools"), body.get("system"), body["messages"][:count]])
+    return json.loads(parts, object_hook=lambda part: {k: v for k, v in part.items() if k != "cache_control"})
 
 
 def _signature(body, count):

@@ -21,7 +21,7 @@ _COMPLETE = ("tool_use", "end_turn", "stop_sequence")
 _CACHED = {"type": "ephemeral"}
 # What a request can do without, and the words by which a 400 refuses it.
 _EXTRAS = {
-    "strict tools": "strict|grammar|too complex|optional parameters",
+    "strict tools": "strict|structured.output|grammar|too complex|optional parameters",
     "effort": "effort|output_config",
     "caching": "cache_control",
 }
@@ -72,14 +72,15 @@ class Claude(RemoteModel):
     def _request(
         self, system: str, tools: Sequence[ToolSpec], messages: list[Json], extras: set[str]
     ) -> Json:
-        # Two cache marks: the prefix that tasks share, and the end of this conversation.
+        # Two cache marks: the prefix that tasks share, and the end of this conversation. They go on
+        # blocks, because Bedrock and Vertex refuse one on the request.
         mark = {"cache_control": _CACHED} if "caching" in extras else {}
+        messages[-1]["content"][-1] |= mark
         request: Json = {
             "model": self._access.model,
             "max_tokens": self._settings.max_tokens,
             "system": [{"type": "text", "text": system, **mark}],
             "messages": messages,
-            **mark,
         }
         if tools:
             request["tools"] = [_strict(tool) if "strict tools" in extras else vars(tool) for tool in tools]

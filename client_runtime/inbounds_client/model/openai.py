@@ -1,4 +1,4 @@
-"""Any server that speaks OpenAI's Chat Completions API, such as llama.cpp, Ollama or vLLM."""
+"""Any server that speaks OpenAI's Chat Completions API, such as Azure, Gemini, llama.cpp or Ollama."""
 
 import json
 import os
@@ -20,6 +20,9 @@ from inbounds_common.http import new_client, retry_after
 _OPENAI = "https://api.openai.com/v1"
 _BOUNDS = ("minLength", "maxLength", "maxItems", "pattern")
 _COMPLETE = ("stop", "tool_calls", None)
+# What OpenAI's newer models refuse beside tools, and the words by which they do. Other servers need the old form.
+_REFUSALS = {"max_tokens": "max_completion_tokens", "reasoning": "reasoning_effort"}
+_USUAL_CONTEXTS = (2048, 4096, 8192, 16_384, 32_768)
 
 
 class OpenAiCompatible(RemoteModel):
@@ -29,14 +32,13 @@ class OpenAiCompatible(RemoteModel):
         base_url = settings.base_url or os.environ.get("OPENAI_BASE_URL") or (key and _OPENAI)
         if not base_url or not name.removeprefix("openai:"):
             raise InboundsError("Write openai:MODEL, and set [model] base_url or OPENAI_API_KEY.")
-        base_url = base_url.rstrip("/").removesuffix("/chat/completions")
-        self._url = f"{base_url}{'' if httpx.URL(base_url).path.strip('/') else '/v1'}/chat/completions"
+        self._url = _endpoint(base_url)
         self._secrets = [key] if key else []
         self._max_tokens = settings.max_tokens
-        self._limit_name = "max_tokens"
-        self._http = new_client(
-            self._url, seconds=600, headers={"Authorization": f"Bearer {key}"} if key else {}
-        )
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        if key and self._url.path.startswith("/openai/"):  # Azure takes a bearer token for a login, not a key
+            headers["api-key"] = key
+        self._http = new_client(str(self._url), seconds=600, headers=headers)
 
     async def ask(
         self,
@@ -46,33 +48,64 @@ class OpenAiCompatible(RemoteModel):
         attachments: Sequence[Attachment] = (),
     ) -> Turn | Fault:
         said = [part for message in messages for part in _on_the_wire(message, attachments)]
+        refused = set(self.refused)
         request: Json = {
             "model": self.name.removeprefix("openai:"),
             "messages": [{"role": "system", "content": system}, *said],
-            self._limit_name: self._max_tokens,
+            "max_completion_tokens" if "max_tokens" in refused else "max_tokens": self._max_tokens,
         }
         if tools:
             request["tools"] = [_function(tool) for tool in tools]
+        if "reasoning" in refused:
+            request["reasoning_effort"] = "none"
         try:
             response = await self._http.post(self._url, json=request)
         except httpx.TransportError:
             return UNREACHABLE
-        body = None
+        body: Any = response.text
         with suppress(ValueError):
             body = response.json()
+        fault = read_error(response.status_code, body, retry_after(response.headers), self._secrets)
         if response.is_success:
             with suppress(LookupError, TypeError, AttributeError, ValueError):
-                return _reply(body or {})
-            return Fault(kind="blocked", message="The answer is no chat completion. Check [model] base_url.")
-        fault = read_error(response.status_code, body, retry_after(response.headers), self._secrets)
-        # OpenAI's own newer models take only this name, and some other servers only the old one.
-        if "max_tokens" in request and fault.kind == "fatal" and "max_completion_tokens" in fault.message:
-            self._limit_name = "max_completion_tokens"
+                return _cut_silently(request, body) or _reply(body)
+            advice = "That is no chat completion. Check [model] base_url."
+            return Fault(kind="blocked", message=f"{fault.message} {advice}")
+        named = {part for part, words in _REFUSALS.items() if words in fault.message}
+        if fault.kind == "fatal" and named - refused:
+            self.refused |= named
             return await self.ask(system, tools, messages, attachments)
         return fault
 
     async def aclose(self) -> None:
         await self._http.aclose()
+
+
+def _endpoint(base_url: str) -> httpx.URL:
+    """Only the path is completed, since an Azure address ends in `?api-version=…`."""
+    try:
+        url = httpx.URL(base_url)
+    except httpx.InvalidURL:
+        raise InboundsError("[model] base_url is not an address.") from None
+    usual = "/openai/v1" if url.host.endswith(".azure.com") else "/v1"
+    path = url.path.rstrip("/").removesuffix("/chat/completions") or usual
+    return url.copy_with(path=f"{path}/chat/completions")
+
+
+def _cut_silently(request: Json, body: Json) -> Fault | None:
+    """Ollama drops what does not fit its context and answers anyway. Only its count of tokens shows that."""
+    read = (body.get("usage") or {}).get("prompt_tokens") or 0
+    texts = [message for message in request["messages"] if not isinstance(message["content"], list)]
+    sent = len(json.dumps([texts, request.get("tools")], ensure_ascii=False))
+    fills_a_context = any(abs(read - size) <= 2 for size in _USUAL_CONTEXTS) and read < sent / 4
+    is_far_short = body.get("system_fingerprint") == "fp_ollama" and 0 < read < sent / 6
+    if not (fills_a_context or is_far_short):
+        return None
+    return Fault(
+        kind="overflow",
+        message=f"The model's server read only {read:,} tokens of the request, and dropped the rest. Give it a "
+        "larger context. For Ollama, start it with OLLAMA_CONTEXT_LENGTH=32768.",
+    )
 
 
 def _function(tool: ToolSpec) -> Json:
@@ -93,15 +126,7 @@ def _unbounded(schema: Any) -> Any:
 
 def _on_the_wire(message: UserMessage | Turn, attachments: Sequence[Attachment]) -> Iterator[Json]:
     if isinstance(message, Turn):
-        calls = [
-            {
-                "id": c.id,
-                "type": "function",
-                "function": {"name": c.name, "arguments": json.dumps(c.arguments)},
-            }
-            for c in message.calls
-        ]
-        yield {"role": "assistant", "content": message.text, **({"tool_calls": calls} if calls else {})}
+        yield from message.raw or ()
         return
     for result in message.results:
         yield {"role": "tool", "tool_call_id": result.call_id, "content": result.text}
@@ -118,9 +143,16 @@ def _reply(body: Json) -> Turn:
     choice, usage = body["choices"][0], body.get("usage") or {}
     stop = choice.get("finish_reason")
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    message = {name: value for name, value in choice["message"].items() if value not in (None, [])}
+    calls = [_call(call) for call in message.get("tool_calls", ())]
+    # The whole message goes back, since Gemini and DeepSeek need the reasoning that they put in it.
+    for written, call in zip(message.get("tool_calls", ()), calls, strict=True):
+        function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+        written.update(id=call.id, type="function", function=function)
     return Turn(
-        calls=[_call(call) for call in choice["message"].get("tool_calls") or ()],
-        text=(choice["message"].get("content") or "").strip(),
+        calls=calls,
+        text=message.get("content", "").strip(),
+        raw=[{"role": "assistant", "content": "", **message}],
         cut_short=None if stop in _COMPLETE else "refusal" if stop == "content_filter" else str(stop),
         usage=Usage(
             input_tokens=(usage.get("prompt_tokens") or 0) - cached,

@@ -1,5 +1,6 @@
 """What a model is given and gives back, and what all the models behind a provider's API share."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import anyio
 from inbounds_client.state.messages import Fault, ToolSpec, Turn, UserMessage
 from inbounds_client.state.state import State
 from inbounds_client.state.ticket import Attachment
+from inbounds_common.text import one_line
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,9 @@ UNREACHABLE = Fault(kind="passing", message="The model's server could not be rea
 PROBE_EVERY = {"passing": 2.0, "blocked": 30.0}  # seconds
 SILENCE_SECONDS = 20
 
+_LONGEST_ERROR = 1000
 _OVERFLOW = ("too long", "context size", "context limit", "context length", "context_length_exceeded")
-# Waiting does not mend these, though some come as a 429.
+# Waiting does not fix these, though some come as a 429.
 _NO_MONEY = (
     "spend_limit_reached",
     "usage limits",
@@ -99,14 +102,13 @@ class RemoteModel(ABC):
 
 
 def read_error(status: int, body: object, wait: float | None, secrets: Iterable[str]) -> Fault:
-    """Anthropic, the clouds and OpenAI-compatible servers all put a `message` at the top or under `error`."""
-    detail = body.get("error", body) if isinstance(body, dict) else None
-    said = str(detail.get("message", "") if isinstance(detail, dict) else detail or "")
+    """Decide what a provider's error means for the task, and keep the provider's own words."""
+    said = _words_of(body)
     for secret in secrets:
         said = said.replace(secret, "(the key)")
-    said = said[:300].strip()
+    said = one_line(said[:_LONGEST_ERROR])
     message = f"The model's server answered HTTP {status}. {said}{'.' * said[-1:].isalnum()}".strip()
-    whole = str(detail).lower()
+    whole = str(body).lower()
     if status == 413 or (status == 400 and any(words in whole for words in _OVERFLOW)):
         return Fault(kind="overflow", message=message)
     if status == 402 or any(words in whole for words in _NO_MONEY):
@@ -116,3 +118,11 @@ def read_error(status: int, body: object, wait: float | None, secrets: Iterable[
     if status in (200, 408, 409, 429) or status >= 500:  # 200 is an error inside a stream
         return Fault(kind="passing", message=message, retry_after=wait)
     return Fault(kind="fatal", message=message)
+
+
+def _words_of(error: object) -> str:
+    """The message in an error's body, or all of the body if it has none. Google puts its errors in a list."""
+    match error:
+        case [first, *_] | {"error": dict(first)} | {"message": str(first)} | {"error": str(first)}:
+            return _words_of(first)
+    return error if isinstance(error, str) else json.dumps(error, ensure_ascii=False) if error else ""

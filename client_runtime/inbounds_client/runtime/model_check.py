@@ -1,4 +1,4 @@
-"""For `doctor`: send a provider the first request of a task, with a made-up ticket, and act on nothing."""
+"""For `doctor`: try a provider with the first two requests of a made-up task, and act on nothing."""
 
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -11,6 +11,7 @@ from inbounds_client.model.protocol import RemoteModel
 from inbounds_client.model.providers import Models
 from inbounds_client.runtime.turn import context_of
 from inbounds_client.settings import RuntimeSettings
+from inbounds_client.state.events import Answered, Replied
 from inbounds_client.state.messages import Fault, Turn
 from inbounds_client.state.proposals import LoadSkill
 from inbounds_client.state.state import State
@@ -20,6 +21,8 @@ from inbounds_common.contract.tools import Arguments
 from inbounds_common.health import Finding
 
 _TICKET = Ticket(subject="A test of the connection", body="Where do I find my invoices?")
+# As long as a real search result, so that a context too small for real work shows.
+_RESULT = "This is a test of the connection, and nothing was looked up. " * 160 + "Now call hand_off."
 
 
 async def check_model(
@@ -29,26 +32,40 @@ async def check_model(
     state = State(_TICKET, profile, Budget(profile.attempts, profile.seconds))
     state.apply(0, instruct(_TICKET, (), (), read_instructions(settings.model), settings))
     offered = offered_tools(state, [*served, LoadSkill] if settings.skills.offer else served)
-    state.apply(0, select_context(state, offered, profile.seconds, settings.model.context_tokens))
     async with aclosing(Models(settings)) as models:
         model = models.get(name)
         if not isinstance(model, RemoteModel):
             return [Finding("model", "ok", f"{model.name} is no language model, and needs no key.")]
+
+        async def ask() -> Turn | Fault:
+            state.apply(0, select_context(state, offered, profile.seconds, settings.model.context_tokens))
+            return await model.propose(context_of(state))
+
         with anyio.move_on_after(profile.seconds):
-            return [_finding(model, await model.propose(context_of(state)))]
+            first = await ask()
+            if isinstance(first, Fault) or first.cut_short or not first.calls:
+                return [_trouble(model, first)]
+            state.apply(0, Replied(turn=first))
+            for place, call in enumerate(first.calls):
+                state.apply(0, Answered(call=call, text="Not run." if place else _RESULT))
+            if isinstance(second := await ask(), Fault):
+                return [_trouble(model, second)]
+            without = f" It refuses {' and '.join(sorted(model.refused))}, so tasks do without." * bool(
+                model.refused
+            )
+            return [
+                Finding(
+                    "model", "ok", f"{model.name} calls a tool, and goes on from a tool's result.{without}"
+                )
+            ]
     late = f"{model.name} gave no answer in a task's {profile.seconds:g} s."
     return [Finding("model", "fault", late, "Check [model] base_url, or raise [limits] seconds.")]
 
 
-def _finding(model: RemoteModel, reply: Turn | Fault) -> Finding:
+def _trouble(model: RemoteModel, reply: Turn | Fault) -> Finding:
     if isinstance(reply, Fault):
         remedy = "Check [model] base_url and the network, or try again." if reply.kind == "passing" else ""
         return Finding("model", "fault", reply.message, remedy)
-    if reply.cut_short or not reply.calls:
-        what = f"stopped on {reply.cut_short}" if reply.cut_short else "called no tool"
-        remedy = "Check [model] max_tokens, and that the model can call tools."
-        return Finding("model", "warning", f"{model.name} answers, but its reply {what}.", remedy)
-    without = (
-        f" It refuses {' and '.join(sorted(model.refused))}, so tasks do without." if model.refused else ""
-    )
-    return Finding("model", "ok", f"{model.name} answers a task's first request.{without}")
+    what = f"stopped on {reply.cut_short}" if reply.cut_short else "called no tool"
+    remedy = "Check [model] max_tokens, and that the model can call tools."
+    return Finding("model", "warning", f"{model.name} answers, but its reply {what}.", remedy)

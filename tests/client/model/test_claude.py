@@ -11,6 +11,7 @@ from inbounds_common.times import from_iso
 from tests.support.claude import DRIP, HANG, KEY, ClaudeApi, Reply, error, text, use
 from tests.support.firm import make_firm
 from tests.support.runtime import JOB_CLAIM, TICKET, firm_with_backend, outcomes
+from tests.support.upstream import Response
 
 pytestmark = pytest.mark.anyio
 
@@ -127,6 +128,7 @@ async def test_a_whole_task_through_a_clouds_own_client(investigate, monkeypatch
     packet, api = await investigate([READ, DRAFT], model=model)
     assert (packet.result, packet.model) == ("draft", model)
     assert all(request.path != "/v1/messages" for request in api.requests)
+    assert packet.usage.cache_read_tokens > 1000 and len(api.requests) == 2 + model.startswith("vertex")
 
 
 @pytest.mark.parametrize(("model", "missing"), [("bedrock:", "bedrock:ID"), ("vertex:x", "CLOUD_ML_REGION")])
@@ -164,6 +166,20 @@ async def test_a_pasted_secret_reaches_the_provider_only_with_masking_off(invest
     assert [card in json.dumps(api.accepted) for card in cards] == [not mask] * 4
     assert any("pasted what looks like a secret" in warning for warning in packet.warnings) == mask
     assert cards[0] in packet.ticket.body
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Response(400, [{"error": {"code": 400, "message": "Ask Noor to enable it"}}]),
+        Response(400, {"Message": "Ask Noor to enable it"}),
+        Response(422, {"detail": [{"msg": "Ask Noor to enable it"}]}),
+        Response(403, body="<h1>Ask Noor to enable it</h1>"),
+    ],
+)
+async def test_the_providers_own_words_reach_the_operator_in_any_form(investigate, answer):
+    packet, _ = await investigate([answer])
+    assert "Ask Noor to enable it" in packet.explanation
 
 
 async def test_a_retry_after_past_the_deadline_is_not_waited_for(investigate):

@@ -1,54 +1,43 @@
 """The real adapter against a loopback stand-in for the Chat Completions API."""
 
-import json
-
 import pytest
 
 from inbounds.api import Attachment, Ticket, open_runtime
+from inbounds_client.runtime.model_check import check_model
 from tests.support.firm import make_firm
+from tests.support.openai import KEY, ChatApi, completion, refusal
 from tests.support.runtime import JOB_CLAIM, TICKET
-from tests.support.upstream import Response, Upstream
+from tests.support.upstream import Response
 
 pytestmark = pytest.mark.anyio
 
-KEY = "sk-test-0123456789"
-
-
-def completion(name, arguments, finish_reason="tool_calls"):
-    written = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    call = {"id": f"call_{name}", "type": "function", "function": {"name": name, "arguments": written}}
-    choice = {"finish_reason": finish_reason, "message": {"content": None, "tool_calls": [call]}}
-    usage = {"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}}
-    return Response(json={"choices": [choice], "usage": usage})
-
-
-def refusal(status, message, code=None):
-    return Response(status, {"error": {"message": message, "type": "invalid_request_error", "code": code}})
-
-
-READ = completion("read_job_status", {"job_id": "J-1"})
-DRAFT = completion("submit_draft", {"claims": [JOB_CLAIM]})
+READ = ("read_job_status", {"job_id": "J-1"})
+DRAFT = ("submit_draft", {"claims": [JOB_CLAIM]})
 
 
 @pytest.fixture
 def investigate(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
-    async def run(answers, path="", extra="", ticket=TICKET):
-        answers = iter(answers)
-        with Upstream(lambda request: next(answers)) as api:
+    async def run(answers, path="", extra="", ticket=TICKET, model="llama3:8b", **options):
+        with ChatApi(answers, **options) as api:
             firm = make_firm(tmp_path, extra=f'[model]\nbase_url = "{api.url}{path}"\n{extra}')
             async with open_runtime(firm.config) as runtime:
-                packet = await runtime.run(ticket, workspace="acme", model="openai:llama3:8b")
-        assert {(r.path, r.headers["Authorization"]) for r in api.requests} == {
-            ("/v1/chat/completions", f"Bearer {KEY}")
-        }
+                packet = await runtime.run(ticket, workspace="acme", model=f"openai:{model}")
         return packet, [request.json for request in api.requests]
 
     return run
 
 
-@pytest.mark.parametrize("path", ["", "/v1/"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "",
+        "/v1/",
+        "/openai/deployments/ours?api-version=2024-10-21",
+        "/openai/deployments/ours/chat/completions?api-version=2024-10-21",
+    ],
+)
 async def test_a_whole_task_answers_each_call_by_its_id(investigate, path):
     packet, (_, last) = await investigate([READ, DRAFT], path)
     assert (packet.result, packet.model, last["model"]) == ("draft", "openai:llama3:8b", "llama3:8b")
@@ -74,6 +63,11 @@ async def test_it_goes_on_past_a_refused_name_a_cut_reply_and_an_overflow(invest
         (refusal(401, f"Incorrect API key provided: {KEY}"), "model_lost", "provided: (the key)"),
         (refusal(429, "You exceeded your current quota.", "insufficient_quota"), "model_lost", "spend limit"),
         (Response(body="<html>Welcome</html>"), "model_lost", "no chat completion"),
+        (
+            Response(json={"error": {"message": "No such route.", "code": 404}}),
+            "model_lost",
+            "No such route.",
+        ),
     ],
 )
 async def test_what_cannot_be_used_ends_in_a_handoff_that_says_why(investigate, answer, reason, said):
@@ -86,3 +80,33 @@ async def test_a_picture_goes_as_a_data_url(investigate):
     packet, (first, _) = await investigate([READ, DRAFT], extra="pictures = true", ticket=ticket)
     assert first["messages"][1]["content"][0]["image_url"] == {"url": "data:image/gif;base64,R0lGODlh"}
     assert not any("did not see" in warning for warning in packet.warnings)
+
+
+@pytest.mark.parametrize("model", ["gpt-5.6", "gemini-3", "deepseek"])
+async def test_a_whole_task_suits_each_vendor(investigate, model):
+    packet, _ = await investigate([READ, DRAFT], model=model)
+    assert (packet.result, packet.turns) == ("draft", 2)
+
+
+@pytest.mark.parametrize(("context_tokens", "result"), [(1500, "handoff"), (32_768, "draft")])
+async def test_a_reply_to_a_request_that_was_silently_cut_is_not_used(investigate, context_tokens, result):
+    packet, _ = await investigate([READ, DRAFT] * 2, model="ollama", context_tokens=context_tokens)
+    assert packet.result == result
+    assert result == "draft" or (packet.attempts == () and "OLLAMA_CONTEXT_LENGTH" in packet.explanation)
+
+
+@pytest.mark.parametrize(
+    ("model", "second", "level", "said"),
+    [
+        ("gemini-3", DRAFT, "ok", "a tool's result"),
+        ("other", refusal(400, "Tool results are not supported."), "fault", "are not supported"),
+        ("ollama", DRAFT, "fault", "OLLAMA_CONTEXT_LENGTH"),
+    ],
+)
+async def test_doctor_goes_on_to_a_second_turn(tmp_path, monkeypatch, model, second, level, said):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with ChatApi([("note", {"kind": "note", "text": "Invoices."}), second]) as api:
+        firm = make_firm(tmp_path, extra=f'[model]\nbase_url = "{api.url}"')
+        [finding] = await check_model(firm.config, f"openai:{model}", [])
+    assert finding.level == level and said in finding.detail
+    assert api.requests[-1].json["messages"][-1]["role"] == "tool"

@@ -55,7 +55,7 @@ async def test_doctor_sends_what_a_task_sends_and_says_what_was_refused(provider
     [finding] = await check_model(provider.config, None, list(BUILT_IN.values()))
     async with open_runtime(provider.config) as runtime:
         await runtime.run(TICKET, workspace="acme")
-    doctors, tasks = provider.accepted
+    doctors, _, tasks = provider.accepted
     assert finding.level == "ok" and "refuses strict tools" in finding.detail
     assert doctors.keys() == tasks.keys()
     assert {tool["name"] for tool in doctors["tools"]} == {tool["name"] for tool in tasks["tools"]}
