@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from inbounds_server.skills.startup import prepare_registry
 from tests.released.make import report
 from tests.support.cli import invoke, invoke_json
 
@@ -23,6 +24,8 @@ def within(old, new):
 def test_a_saved_deployment_reports_the_same_verifies_and_goes_on(tmp_path, monkeypatch, number):
     shutil.unpack_archive(Path(__file__).with_name(f"format-{number}.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
+    # Without today's bundled skills, which a start would add to the stored ones as newer versions.
+    monkeypatch.setattr(prepare_registry, "__defaults__", (tmp_path / "no-skills",))
     for command, expected in json.loads(Path("reports.json").read_text()).items():
         assert expected and within(expected, report(command)) == expected, command
     assert invoke_json("resume")["result"] == "draft"
