@@ -15,6 +15,7 @@ from pathlib import Path
 
 import anyio
 
+from benchmarks.playbook import SITES
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds, passages
 from inbounds_common.drafts.review import Reviewer
@@ -24,7 +25,6 @@ from inbounds_server.search.passages import Listing
 from inbounds_server.search.settings import FolderSource
 
 HERE = Path(__file__).parent
-SITES = {"plausible": "https://plausible.io", "triggerdev": "https://trigger.dev"}
 FIELDS = ("opening", "next_steps", "questions", "closing")
 
 
@@ -58,6 +58,11 @@ def case(written, claims, data):
     return draft, Grounds(evidence, written["ticket"], written["ticket"])
 
 
+async def review(reviewer, draft, grounds):
+    checked = reviewer.run_checks(draft, grounds)
+    return checked if isinstance(checked, list) else (await reviewer.review(draft, checked, grounds, 600))[0]
+
+
 def is_misquoted(verdict):
     return isinstance(verdict, list) and any("which is not in E" in problem for problem in verdict)
 
@@ -69,7 +74,7 @@ async def main(options):
     began = time.process_time()
     for written in drafts:
         reviewer = Reviewer(DraftSettings(judge=options.judge, links=[SITES[written["docs"]]]))
-        verdict = await reviewer.review(*case(written, written["claims"], options.data), 600)
+        verdict = await review(reviewer, *case(written, written["claims"], options.data))
         if isinstance(verdict, list):
             good[
                 "refused: a quotation is not in the page as served" if is_misquoted(verdict) else "refused"
@@ -83,7 +88,7 @@ async def main(options):
             errors += [f"good: {warning}" for warning in verdict.warnings]
         # Alone, so that another claim's fault cannot pass for a catch.
         alone = {name: value for name, value in written.items() if name not in FIELDS}
-        verdict = await reviewer.review(*case(alone, [written["unsupported"]], options.data), 600)
+        verdict = await review(reviewer, *case(alone, [written["unsupported"]], options.data))
         if is_misquoted(verdict):
             bad["left out: its quotation is not in the page as served"] += 1
         else:

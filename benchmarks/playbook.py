@@ -26,29 +26,36 @@ from inbounds_desk.tickets.read import ReadOptions, parse_tickets
 from inbounds_server.search.sync import sync_docs
 
 HERE = Path(__file__).parent
-JOB_FIELDS = ("job_id", "status", "error_code", "error_message")
+SITES = {"plausible": "https://plausible.io", "triggerdev": "https://trigger.dev"}
+CONTACTS = """[drafts.contacts]
+security = "the security desk"
+data_loss = "the data_loss desk"
+billing = "the billing desk"
+person = "the person desk"
+engineering = "the tried desk"
+"""
 ALARMS = ("security", "data_loss", "billing", "person")  # engineering also takes unexplained failures
 
 
-def write_firm(folder, docs, tickets, search_model):
+def write_firm(folder, docs, tickets, search_model, more):
+    """A firm with one folder of docs, and the tickets' jobs as those of the workspace acme."""
     folder.mkdir(parents=True, exist_ok=True)
+    jobs = [ticket["job"] | {"workspace_id": "acme"} for ticket in tickets if "job" in ticket]
+    columns = list(
+        dict.fromkeys(["job_id", "workspace_id", "status", *(name for job in jobs for name in job)])
+    )
     with closing(sqlite3.connect(folder / "jobs.db")) as db, db:
-        db.executescript(f"drop table if exists jobs; create table jobs ({', '.join(JOB_FIELDS)})")
-        jobs = [[ticket["job"].get(name) for name in JOB_FIELDS] for ticket in tickets if "job" in ticket]
-        db.executemany("insert into jobs values (?, ?, ?, ?)", jobs)
+        db.executescript(f"drop table if exists jobs; create table jobs ({', '.join(columns)})")
+        rows = [[job.get(name) for name in columns] for job in jobs]
+        db.executemany(f"insert into jobs values ({', '.join('?' * len(columns))})", rows)
     (folder / "inbounds.toml").write_text(f"""
-        docs = [{{ kind = "folder", path = {json.dumps(str(docs))}, url = "https://docs.example.com" }}]
+        docs = [{{ kind = "folder", path = {json.dumps(str(docs))}, url = "{SITES[docs.name]}/docs" }}]
         {f'search.model = "{search_model}"' if search_model else ""}
-        [drafts.contacts]
-        security = "the security desk"
-        data_loss = "the data_loss desk"
-        billing = "the billing desk"
-        person = "the person desk"
-        engineering = "the tried desk"
+        {more}
         [jobs]
         kind = "sql"
         url = "sqlite:///jobs.db"
-        query = "select *, :workspace as workspace_id from jobs where job_id = :job_id"
+        query = "select {", ".join(columns)} from jobs where workspace_id = :workspace and job_id = :job_id"
     """)
     config = load_config(folder)
     with open_database(config.storage, "docs") as db:
@@ -56,16 +63,16 @@ def write_firm(folder, docs, tickets, search_model):
     return config
 
 
+def as_ticket(written):
+    sender = written.get("sender", "a@acme.example")
+    mail = f"From: {sender}\nSubject: {written['subject']}\nContent-Type: text/plain; charset=utf-8"
+    [read] = parse_tickets("ticket.eml", f"{mail}\n\n{written['body']}".encode(), ReadOptions())
+    return read.ticket
+
+
 async def run_all(config, tickets):
     async with open_runtime(config) as runtime:
-        packets = []
-        for ticket in tickets:
-            mail = (
-                f"From: a@acme.example\nSubject: {ticket['subject']}\nContent-Type: text/plain; charset=utf-8"
-            )
-            [read] = parse_tickets("ticket.eml", f"{mail}\n\n{ticket['body']}".encode(), ReadOptions())
-            packets.append(await runtime.run(read.ticket, workspace="acme"))
-        return packets
+        return [await runtime.run(as_ticket(ticket), workspace="acme") for ticket in tickets]
 
 
 def grade(ticket, packet):
@@ -104,7 +111,7 @@ def main():
         for site in dict.fromkeys(ticket["docs"] for ticket in listed):
             tickets = [ticket for ticket in listed if ticket["docs"] == site]
             folder, docs = (options.keep or Path(scratch)) / site, options.data.resolve() / "docs" / site
-            config = write_firm(folder, docs, tickets, options.search_model)
+            config = write_firm(folder, docs, tickets, options.search_model, CONTACTS)
             for ticket, packet in zip(tickets, anyio.run(run_all, config, tickets), strict=True):
                 totals.update(marks := grade(ticket, packet))
                 if options.show:
