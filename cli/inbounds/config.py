@@ -1,8 +1,10 @@
 """inbounds.toml: the server's sections and the runtime's, in one file."""
 
+import re
 from pathlib import Path
 
 from inbounds_client.settings import RuntimeSettings
+from inbounds_common.drafts.settings import CLAUDE
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import read_toml
 from inbounds_server.settings import ServerSettings
@@ -12,6 +14,10 @@ class Config(ServerSettings, RuntimeSettings):
     @property
     def judge_url(self) -> str | None:
         return self.model.anthropic_url
+
+    @property
+    def usual_judge(self) -> str | None:
+        return self.model.name if re.match(CLAUDE, self.model.name) else None
 
     def require_local(self, command: str) -> None:
         """Stops a command that would otherwise make an empty store beside a config for a remote server."""

@@ -1,10 +1,13 @@
-"""The verdict on a draft that a host submits, by the same checks and judge as in the runtime."""
+"""Reviewing a draft that a host submits, with the same checks as in the runtime."""
 
 from inbounds_common.contract.tools import Code, Failure, Json, parse_call
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import SAW_STAFF_TEXT, Grounds, staff_texts
 from inbounds_common.drafts.highlights import excerpt
+from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.drafts.review import Reviewer
+
+_JUDGE_SECONDS = 60.0  # a host will not wait much longer for a tool
 
 
 async def review_draft(
@@ -13,11 +16,17 @@ async def review_draft(
     draft = parse_call(Draft.tool, arguments, {Draft.tool: Draft})
     if not isinstance(draft, Draft):
         return _rejected([draft.message] if isinstance(draft, Failure) else [])
-    checked = await reviewer.review(draft, grounds, seconds)
+    checked = reviewer.run_checks(draft, grounds)
     if isinstance(checked, list):
         return _rejected(checked)
+    checked, _ = await reviewer.review(
+        draft, checked, grounds, min(seconds, _JUDGE_SECONDS), saw_staff_text=True
+    )
     return {
         "reply": checked.reply,
+        "reply_html": as_html(checked.reply),
+        "reply_text": as_plain(checked.reply),
+        "flags": [flag.model_dump(mode="json") for flag in checked.flags],
         "claims": [c.model_dump(mode="json") | {"excerpt": excerpt(c)} for c in checked.claims],
         "warnings": [*checked.warnings, *([SAW_STAFF_TEXT] if staff_texts(grounds) else [])],
         "escalation": checked.escalation and checked.escalation.model_dump(mode="json"),
@@ -28,5 +37,5 @@ async def review_draft(
 
 def _rejected(problems: list[str]) -> Failure:
     problems = [problem.replace("\n", " ") for problem in problems]
-    message = f"The draft failed its checks. Mend this, and submit it again: {' '.join(problems)}"
+    message = f"The draft failed its checks. Fix this, and submit it again: {' '.join(problems)}"
     return Failure(Code.DRAFT_REJECTED, message, tuple(problems))

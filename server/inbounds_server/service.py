@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from inbounds_common.database import Database
+from inbounds_common.drafts.judge import ask_claude
 from inbounds_common.drafts.review import Reviewer
 from inbounds_common.errors import InboundsError
 from inbounds_server.audit.sealing import sealing
@@ -46,5 +47,6 @@ async def open_service(settings: ServerSettings) -> AsyncIterator[Service]:
         await stack.enter_async_context(sealing(db))
         docs = await stack.enter_async_context(open_docs(settings.storage, settings.docs, settings.search))
         tools = register(docs, jobs, status, lookups)
-        review = partial(review_draft, Reviewer(settings.drafts, settings.judge_url))
+        ask = partial(ask_claude, settings.usual_judge, settings.judge_url) if settings.usual_judge else None
+        review = partial(review_draft, Reviewer(settings.drafts, settings.judge_url, ask))
         yield Service(settings, db, tools, Gate(db, tools, settings, review))

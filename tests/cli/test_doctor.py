@@ -108,4 +108,4 @@ def test_a_judge_that_cannot_work_is_a_fault(tmp_path, monkeypatch):
         (tmp_path / "inbounds.toml").write_text(
             f'[drafts]\njudge = "claude"\n[model]\nbase_url = "{api.url}"'
         )
-        assert "unchecked" in faults()["judge"]
+        assert "not reviewed" in faults()["judge"]

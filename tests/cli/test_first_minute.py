@@ -23,8 +23,9 @@ def test_the_demo_shows_a_draft_a_denial_and_a_crash(tmp_path):
     assert "EXPORT_ROLE_REQUIRED" in draft["reply"] and {c["evidence"] for c in draft["claims"]} == {
         "E1",
         "E2",
+        "ticket",
     }
-    assert "renam" not in draft["reply"] and "was viewer" not in draft["reply"]
+    assert "break it?” What we checked does not show" in draft["reply"] and "was viewer" not in draft["reply"]
     assert (denied["reason"], denied["evidence"]) == ("denied", [])
     assert (resumed["result"], resumed["resumes"], resumed["attempts"][0]["outcome"]) == (
         "draft",
@@ -116,4 +117,6 @@ def test_real_docs_a_real_status_page_and_a_mail_give_a_draft_that_blames_no_inc
     assert any(
         "TASK_RUN_STALLED_EXECUTING" in c["quote"] and "heartbeat" in c["quote"] for c in packet["claims"]
     )
-    assert "Amazon Web Services" in " ".join(packet["open_questions"]) and "Amazon" not in packet["reply"]
+    assert (
+        "Amazon" in str(packet["evidence"]) and "Amazon" not in f"{packet['reply']}{packet['open_questions']}"
+    )

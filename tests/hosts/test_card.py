@@ -21,6 +21,7 @@ DRAFT = {
         {"text": "Job J-1 failed.", "evidence": "E1", "quote": '"status": "failed"'},
         {"text": "Your export worked.", "evidence": "E1", "quote": "J-1 … viewer"},
     ],
+    "next_steps": ["Open **Exports**.", {"text": "Run this:", "code": "export <all>"}],
     "escalation": {"to": "engineering", "why": "No page covers it."},
 }
 
@@ -60,9 +61,7 @@ def shown(browser, script, url, resource, result, theme="light", **options):
 @pytest.fixture(scope="module")
 def answers(served):
     with start_blocking_portal() as portal:
-        return portal.call(
-            submit, *served, [("read_job_status", {"job_id": "J-1"})], DRAFT, {"opening": "Hi."}
-        )
+        return portal.call(submit, *served, [("read_job_status", {"job_id": "J-1"})], DRAFT, {"opening": " "})
 
 
 def test_the_card_shows_a_draft_as_text_in_the_hosts_theme_and_calls_nothing(served, answers):
@@ -70,15 +69,18 @@ def test_the_card_shows_a_draft_as_text_in_the_hosts_theme_and_calls_nothing(ser
     script = host_script()
     with chromium() as browser:
         with shown(browser, script, served[1], resource, passed) as (page, card):
+            assert "Your export worked" in card.locator("#flags").inner_text()
+            assert card.get_by_role("button", name="Copy").is_disabled()
+            card.get_by_role("checkbox").check()
             card.get_by_role("button", name="Copy").click()
             card.get_by_role("button", name="Copied").wait_for()
-            reply = passed["structuredContent"]["data"]["reply"]
-            assert page.evaluate("navigator.clipboard.readText()") == reply and MARKUP in reply
-            assert card.locator("#reply").inner_text() == reply and card.locator("img").count() == 0
+            copied = page.evaluate("navigator.clipboard.readText()")
+            assert MARKUP in copied and copied.endswith("1. Open Exports.\n\n2. Run this:\n\nexport <all>")
+            assert card.locator("#reply li pre").inner_text().strip() == "export <all>"
+            assert MARKUP in card.locator("#reply").inner_text() and card.locator("img").count() == 0
             assert card.locator("mark").all_inner_texts() == ["status: failed", "J-1", "viewer"]
             assert "recorded as failed" in card.locator(".unsupported").inner_text()
             assert "engineering" in card.locator("#escalation").inner_text()
-            assert "Your export worked" in card.locator("#warnings").inner_text()
 
             def background():
                 return card.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
@@ -93,7 +95,7 @@ def test_the_card_shows_a_draft_as_text_in_the_hosts_theme_and_calls_nothing(ser
                 "ui/notifications/size-changed",
             }
         with shown(browser, script, served[1], resource, refused) as (_, card):
-            card.get_by_text("at least one claim").wait_for()
+            card.get_by_text("The reply is empty").wait_for()
             assert card.locator("#copy").is_hidden()
 
 

@@ -6,6 +6,7 @@ assert not api.refusals
 
 A step is a content block or a list of them, a `Reply`, a `Response`, HANG, DRIP, or a function of the
 request's body that gives one of those. Each request takes the next step, and the last step repeats.
+A request to judge a draft takes the step `judge` instead, which by default finds no fault.
 """
 
 import base64
@@ -60,12 +61,13 @@ def error(status, message="", code=None, **headers):
 class ClaudeApi(Upstream):
     """It counts four characters as a token. It also answers at Bedrock's and Vertex's paths."""
 
-    def __init__(self, steps, *, context_tokens=200_000, strict_tools=20, effort=True):
+    def __init__(self, steps, *, context_tokens=200_000, strict_tools=20, effort=True, judge=None):
         super().__init__(self._answer)
         self.steps = list(steps)
         self.context_tokens = context_tokens
         self.strict_tools, self.effort = strict_tools, effort  # limits that no client can know beforehand
         self.accepted = []  # the bodies of the requests that broke no rule
+        self.judge, self.judged = judge or use("report", faults=[]), []  # and of those to the judge
         self.refusals = []
         self._cached = set()
         self._lock = threading.Lock()
@@ -97,6 +99,9 @@ class ClaudeApi(Upstream):
         if broken := next(_broken_rules(body), None):
             self.refusals.append(broken)
             return error(400, broken)
+        if [tool["name"] for tool in body.get("tools", ())] == ["report"]:
+            self.judged.append(body)
+            return self._respond(self.judge(body) if callable(self.judge) else self.judge, body, "judge")
         with self._lock:
             number = len(self.accepted)
             self.accepted.append(body)

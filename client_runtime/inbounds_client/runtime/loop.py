@@ -25,9 +25,7 @@ async def investigate(task: Task, model: Model, tools: Tools, settings: RuntimeS
         call = task.state.pending[0]
         match proposal := parse_call(call.name, call.arguments, offered):
             case Draft():
-                ending = await review_draft(
-                    task, call, proposal, settings.drafts, settings.model.anthropic_url
-                )
+                ending = await review_draft(task, call, proposal, model, settings)
             case Failure() if call.name == Draft.tool:
                 ending = reject_draft(task, call, [proposal.message])
             case HandOff():

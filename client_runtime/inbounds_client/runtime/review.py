@@ -1,14 +1,21 @@
-"""A proposed draft: it passes its checks and ends the task, or goes back for its one repair."""
+"""Reviewing a proposed draft: it passes its checks and ends the task, or goes back for its one repair."""
 
+from collections.abc import Mapping
+from functools import partial
+
+from inbounds_client.model.protocol import Model, RemoteModel
 from inbounds_client.runtime.answers import keep_doubts
 from inbounds_client.runtime.task import Ending, Task
-from inbounds_client.state.events import Answered
+from inbounds_client.settings import RuntimeSettings
+from inbounds_client.state.events import Answered, Judged
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.messages import Call
+from inbounds_client.state.messages import Call, Fault, ToolSpec, Usage, UserMessage
+from inbounds_client.state.state import State
 from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.drafts.draft import Draft
+from inbounds_common.drafts.judge import INSTRUCTIONS, Report
 from inbounds_common.drafts.review import Reviewer
-from inbounds_common.drafts.settings import DraftSettings
+from inbounds_common.errors import InboundsError
 
 REPAIRS = 1
 # The repair ran out of time or went wrong. Any other ending is a newer decision, which stands.
@@ -16,15 +23,31 @@ _UNREPAIRED = (Reason.DRAFT_REJECTED, Reason.DEADLINE, Reason.TURNS, Reason.MODE
 
 
 async def review_draft(
-    task: Task, call: Call, draft: Draft, settings: DraftSettings, base_url: str | None = None
+    task: Task, call: Call, draft: Draft, model: Model, settings: RuntimeSettings
 ) -> Ending | None:
-    checked = await Reviewer(settings, base_url).review(draft, task.state.grounds, task.time_left())
+    """Only code sends a draft back. What the judge finds goes to the employee, and never to the model."""
+    ask = partial(_ask_as_judge, model, task.state) if isinstance(model, RemoteModel) else None
+    reviewer, grounds = Reviewer(settings.drafts, settings.model.anthropic_url, ask), task.state.grounds
+    checked = reviewer.run_checks(draft, grounds)
     if not isinstance(checked, CheckedDraft):
         return reject_draft(task, call, checked)
     keep_doubts(task, draft)
     if checked.doubts and task.state.rejected_drafts < REPAIRS:
-        return reject_draft(task, call, checked.doubts, marked=checked)
+        unjudged, _ = await reviewer.review(draft, checked, grounds, seconds=0)
+        return reject_draft(task, call, checked.doubts, marked=unjudged)
+    checked, tokens = await reviewer.review(draft, checked, grounds, task.time_left())
+    if tokens:
+        task.stage(Judged(usage=Usage(**tokens)))
     return checked
+
+
+async def _ask_as_judge(model: RemoteModel, state: State, case: str) -> tuple[object, Mapping[str, int]]:
+    tool = ToolSpec(name=Report.tool, description=Report.description(), input_schema=Report.input_schema())
+    message = UserMessage(text=case, pictures=state.pictures)
+    answer = await model.ask(INSTRUCTIONS, [tool], [message], state.ticket.attachments)
+    if isinstance(answer, Fault):
+        raise InboundsError(answer.message)
+    return answer.calls[0].arguments if answer.calls and not answer.cut_short else None, vars(answer.usage)
 
 
 def reject_draft(

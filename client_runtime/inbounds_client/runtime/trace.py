@@ -85,6 +85,8 @@ def _headline(event: Event, state: State) -> str:
             return f"Read {event.name} from character {event.offset}"
         case events.Answered():
             return f"{'Refused' if event.is_error else 'Answered'} {event.call.name}. {event.text}".strip()
+        case events.Judged(usage=used):
+            return f"The judge read the draft (tokens: {used.input_tokens} in, {used.output_tokens} out)"
         case events.Finished(handoff=handoff):
             return (
                 f"Handed off: {handoff.reason}. {handoff.detail}".strip()

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from inbounds_client.state.handoffs import Handoff
-from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, UserMessage
+from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Json
 from inbounds_common.drafts.checks import CheckedDraft
@@ -120,6 +120,13 @@ class Answered(Record):
     """A draft that was sent back only for unsupported claims, and stands if no better one comes."""
 
 
+class Judged(Record):
+    """A language model read the draft. Its tokens count as the task's."""
+
+    kind: Literal["judged"] = "judged"
+    usage: Usage
+
+
 class Finished(Record):
     kind: Literal["finished"] = "finished"
     handoff: Handoff | None
@@ -138,6 +145,7 @@ Event = (
     | Noted
     | AttachmentRead
     | Answered
+    | Judged
     | Finished
 )
 EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -13,7 +13,7 @@ from inbounds_client.state.task_row import Status, TaskRow
 from inbounds_client.state.visible import picture_type
 from inbounds_common.contract.tools import Audience, Json
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
-from inbounds_common.drafts.draft import Escalation
+from inbounds_common.drafts.draft import Escalation, Flag
 from inbounds_common.drafts.evidence import SAW_STAFF_TEXT, Evidence, staff_texts
 from inbounds_common.records import Record
 from inbounds_common.times import to_iso
@@ -104,6 +104,8 @@ class Packet(Record):
     next_step: str | None = None
     reply: str | None = None
     claims: tuple[CheckedClaim, ...] = ()
+    flags: tuple[Flag, ...] = ()
+    """What the employee must check in the reply. Each is also among the warnings, as text."""
     escalation: Escalation | None = None
     reading: tuple[Reading, ...] = ()
     suggested_reply: str | None = None
@@ -131,6 +133,12 @@ class Packet(Record):
     started_at: str | None
     deadline: str | None
     finished_at: str | None
+
+    @property
+    def other_warnings(self) -> list[str]:
+        """The warnings that are not flags."""
+        flagged = set(map(str, self.flags))
+        return [warning for warning in self.warnings if warning not in flagged]
 
 
 def build_packet(
@@ -176,11 +184,13 @@ def build_packet(
 
 def _result(ending: CheckedDraft | Handoff | None, state: State) -> dict[str, Any]:
     if isinstance(ending, CheckedDraft):
-        quotes_a_page = any(state.evidence[claim.evidence].kind == "pages" for claim in ending.claims)
+        pages = {id for id, evidence in state.evidence.items() if evidence.kind == "pages"}
+        quotes_a_page = any(claim.evidence in pages for claim in ending.claims)
         return {
             "result": "draft",
             "reply": ending.reply,
             "claims": ending.claims,
+            "flags": ending.flags,
             "escalation": ending.escalation,
             "reading": () if quotes_a_page else reading(state.evidence.values()),
         }

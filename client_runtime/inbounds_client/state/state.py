@@ -105,10 +105,13 @@ class State:
             self.evidence,
             ticket.customer_text,
             ticket.body,
-            staff_notes=[*ticket.notes, *ticket.earlier_findings, *filter(None, [ticket.hint])],
+            staff_notes=[*ticket.notes, *ticket.earlier_findings],
             attachments=[file.content for file in ticket.attachments],
             skill_texts=[file.text for file in self.skill_files.values()],
             customer_address=ticket.sender_address,
+            hint=ticket.hint,
+            attached_texts=self.visible.texts,
+            pictures=[ticket.attachments[place].name for place in self.pictures],
         )
 
     def apply(self, at: float, event: Event) -> None:
@@ -149,6 +152,8 @@ class State:
             case events.AttachmentRead(name=name, offset=offset, text=text, more=more):
                 data = {"name": name, "text": text, "continues_at": offset + len(text) if more else None}
                 self._keep(REREAD_TOOL, {"id": name, "offset": offset}, to_iso(at), data)
+            case events.Judged(usage=usage):
+                self.usage += usage
             case events.Answered():
                 self.marked_draft = event.marked or self.marked_draft
                 self.rejected_drafts += event.call.name == Draft.tool

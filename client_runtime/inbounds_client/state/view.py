@@ -11,6 +11,7 @@ from inbounds_client.state.packet import Packet, TicketText
 from inbounds_common.contract.tools import Code
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.evidence import COMMAND_TOOL, REREAD_TOOL, Evidence, Passage, passages
+from inbounds_common.drafts.reply import as_plain
 from inbounds_common.text import one_line
 
 Tone = Literal["plain", "good", "warn", "bad"]
@@ -55,18 +56,22 @@ class Section:
 
 def sections(packet: Packet) -> list[Section]:
     """Everything that an employee should read, with what needs their attention first."""
-    doubted = [claim for claim in packet.claims if claim.support == "unsupported"]
     escalation = packet.escalation and f"To: {packet.escalation.to}\nWhy: {packet.escalation.why}"
     handoff = packet.reason and f"{packet.explanation}\n\n{packet.next_step}"
     unjudged = " (check that the reply says no more)" * any(c.support == "unchecked" for c in packet.claims)
     cited = {claim.evidence for claim in packet.claims}
     found = [e for e in packet.evidence if not packet.reply or (e.id in cited and e.kind != "pages")]
     return _filled(
+        _list("CHECK BEFORE SENDING", map(str, packet.flags), "bad"),
         Section("ESCALATE: a reply is not enough", escalation or "", tone="bad"),
-        _list("NOT SUPPORTED", (f"“{c.text}” {c.doubt or ''}" for c in doubted), "bad"),
-        _list("Warnings", packet.warnings, "warn"),
+        _list("Warnings", packet.other_warnings, "warn"),
         Section(f"Handoff: {in_words(packet.reason or '')}", handoff or "", tone="warn"),
-        Section("Draft, not sent", packet.reply or "", tone="bad" if doubted else "good", is_reply=True),
+        Section(
+            "Draft, not sent",
+            as_plain(packet.reply or ""),
+            tone="bad" if packet.flags else "good",
+            is_reply=True,
+        ),
         Section("Suggested reply, not sent", packet.suggested_reply or "", tone="good", is_reply=True),
         _list(f"Quotations, each found in its source{unjudged}", map(_quotation, packet.claims)),
         _list("What is known", (f"{e.id} {finding(e)} (read {e.observed_at})" for e in found)),
@@ -161,6 +166,8 @@ def shorten(text: str, length: int) -> str:
 
 def _quotation(claim: CheckedClaim) -> str:
     source = f"computed by `{claim.command}`" if claim.command else claim.url or claim.title
+    if not claim.quote:
+        return f"{source}: {shorten(claim.passage, 300)}"
     return f"{claim.evidence} “{one_line(claim.quote)}” {source or ''}"
 
 

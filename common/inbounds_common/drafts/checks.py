@@ -1,15 +1,15 @@
-"""Code's verdict on a draft. Passing proves that each claim is traceable, not that it is true."""
+"""The checks that code makes on a draft. Passing shows that each claim has a source, not that it is true."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from inbounds_common.drafts import mentions
-from inbounds_common.drafts.citations import Citation, Names, trace
-from inbounds_common.drafts.draft import Draft, Escalation
+from inbounds_common.drafts.citations import Citation, Names, trace_all
+from inbounds_common.drafts.draft import Draft, Escalation, Flag
 from inbounds_common.drafts.evidence import Grounds, comparable, staff_texts, without_markup
-from inbounds_common.drafts.flags import cautions, doubts
+from inbounds_common.drafts.flags import Rules
 from inbounds_common.drafts.links import Links
 from inbounds_common.drafts.reply import render, signed
 from inbounds_common.drafts.settings import DraftSettings
@@ -41,46 +41,67 @@ class CheckedClaim(Record):
 class CheckedDraft:
     reply: str
     claims: tuple[CheckedClaim, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...]  # each flag as text, and then what else the employee should know
     escalation: Escalation | None = None
+    flags: tuple[Flag, ...] = ()
 
     @property
     def doubts(self) -> list[str]:
         """The unsupported claims, as problems that a model can act on."""
         return [
-            f"Claim {number} is not supported. {claim.doubt}\nSay only what the quote shows, or leave it out."
-            for number, claim in enumerate(self.claims, 1)
+            f"“{mentions.shortened(claim.text)}” is not supported. {claim.doubt}\n"
+            "Say only what the quote shows, or leave it out."
+            for claim in self.claims
             if claim.support == "unsupported"
         ]
 
+    def with_flags(self, more: Iterable[Flag], supported: Collection[int] = ()) -> Self:
+        """Add flags, and mark the claims that they doubt. `supported` are the places of those that a judge upheld."""
+        flags = tuple(dict.fromkeys([*self.flags, *more]))
+        claims = []
+        for place, claim in enumerate(self.claims):
+            own = [flag for flag in flags if flag.sentence and flag.stands_in(claim.text)]
+            doubt = next((flag.reason for flag in own if flag.kind == "unsupported"), None)
+            support = (
+                "unsupported" if doubt else "supported" if place in supported and not own else "unchecked"
+            )
+            claims.append(claim.model_copy(update={"support": support, "doubt": doubt}))
+        warnings = tuple(dict.fromkeys([*map(str, flags), *self.warnings]))
+        return replace(self, claims=tuple(claims), flags=flags, warnings=warnings)
 
-def check_draft(draft: Draft, grounds: Grounds, settings: DraftSettings) -> CheckedDraft | list[str]:
-    """The checked draft, or its problems in words that the model can act on."""
-    if not draft.claims and not any(question.strip() for question in draft.questions):
-        return ["A draft needs at least one claim, or a question for the customer."]
-    if len(reply := render(draft)) > MAX_REPLY:
+
+def check_draft(
+    draft: Draft, grounds: Grounds, settings: DraftSettings, rough: bool = True
+) -> CheckedDraft | list[str]:
+    """Return the checked draft, or its problems in words that the model can act on. See `flags` for `rough`."""
+    if not (reply := render(draft)):
+        return ["The reply is empty.\nWrite at least an opening."]
+    if len(reply) > MAX_REPLY:
         return [f"The reply has more than {MAX_REPLY:,} characters.\nShorten it."]
-    traced = [trace(claim, grounds) for claim in draft.claims]
-    if problems := [f"Claim {n} {fault}" for n, fault in enumerate(traced, 1) if isinstance(fault, str)]:
+    traced = trace_all(draft, grounds)
+    if problems := [fault for fault in traced if isinstance(fault, str)]:
         return problems
     cited = [citation for citation in traced if isinstance(citation, Citation)]
     names, links = Names(cited, grounds, settings.job_id_pattern), Links(cited, grounds, settings)
-    if len([*names.within(reply), *mentions.links(reply), *mentions.bare_domains(reply)]) > MAX_NAMES:
+    addresses = [*mentions.links(reply), *mentions.bare_domains(reply), *mentions.phone_numbers(reply)]
+    if len([*names.within(reply), *addresses]) > MAX_NAMES:
         return [
             f"The reply has more than {MAX_NAMES} ids, codes and links.\nKeep those that the customer needs."
         ]
-    if problems := [
-        *names.problems(draft),
-        *links.problems(reply),
-        *_copied_staff_text(reply, cited, grounds),
-    ]:
+    if problems := [*names.problems(draft), *links.problems(reply), *_copied_staff_text(reply, grounds)]:
         return list(dict.fromkeys(problems))
-    claims = tuple(map(_checked, cited, doubts(cited, grounds)))
-    warnings = dict.fromkeys([*cautions(draft, cited, grounds, settings), *links.warnings(reply)])
-    return CheckedDraft(signed(reply, settings.signature), claims, tuple(warnings), draft.escalation)
+    warnings = tuple(
+        f"“{c.claim.text}” rests on the output of a command that the model chose ({c.evidence.id})."
+        for c in cited
+        if c.evidence.kind == "computed"
+    )
+    checked = CheckedDraft(
+        signed(reply, settings.signature), tuple(map(_checked, cited)), warnings, draft.escalation
+    )
+    return checked.with_flags([*Rules(draft, cited, grounds, settings).flags(rough), *links.flags(reply)])
 
 
-def _checked(citation: Citation, doubt: str | None) -> CheckedClaim:
+def _checked(citation: Citation) -> CheckedClaim:
     evidence, passage = citation.evidence, citation.passage
     return CheckedClaim(
         **vars(citation.claim),
@@ -89,15 +110,13 @@ def _checked(citation: Citation, doubt: str | None) -> CheckedClaim:
         title=passage.title,
         url=passage.url,
         command=evidence.arguments["command"] if evidence.kind == "computed" else None,
-        support="unsupported" if doubt else "unchecked",
-        doubt=doubt,
     )
 
 
-def _copied_staff_text(reply: str, cited: Sequence[Citation], grounds: Grounds) -> Iterator[str]:
+def _copied_staff_text(reply: str, grounds: Grounds) -> Iterator[str]:
     written = dict.fromkeys(_runs(reply))
     copied = {run for text in staff_texts(grounds) for run in _runs(text) if run in written}
-    public = [grounds.customer_text, *(c.passage.text for c in cited if c.evidence.is_the_firms)]
+    public = [grounds.customer_text, grounds.public_text]
     for text in public if copied else ():
         copied.difference_update(_runs(text))
     if first := next((run for run in written if run in copied), None):

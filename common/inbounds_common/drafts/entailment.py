@@ -8,13 +8,15 @@ import asyncio
 import calendar
 import math
 import re
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
-from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
+from inbounds_common.drafts.checks import CheckedClaim
+from inbounds_common.drafts.draft import Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds, Passage, passages
 from inbounds_common.drafts.highlights import locate
 from inbounds_common.drafts.judge import Findings
@@ -69,18 +71,22 @@ _HAPPENED = {
 }
 
 
-async def judge(name: str, checked: CheckedDraft, grounds: Grounds, found: Findings) -> None:
-    given = "\n".join([grounds.customer_text[:20_000], *(claim.passage for claim in checked.claims)])
+async def judge(name: str, claims: Sequence[CheckedClaim], grounds: Grounds, found: Findings) -> None:
+    given = "\n".join([grounds.customer_text[:20_000], *(claim.passage for claim in claims)])
     known = _stems(given)
-    for place, claim in enumerate(checked.claims):
-        if claim.doubt or not (_is_english(claim.text) and _is_english(claim.passage)):
+    for place, claim in enumerate(claims):
+        evidence = grounds.evidence.get(claim.evidence)
+        if claim.doubt or not (
+            evidence and claim.quote and _is_english(claim.text) and _is_english(claim.passage)
+        ):
             continue
-        texts = premises(claim, grounds.evidence[claim.evidence])
+        texts = premises(claim, evidence)
         match await asyncio.wrap_future(_WORKER.submit(_weigh, name, claim, texts, known)):
             case "entailed":
-                found.doubts[place] = None
+                found.supported.add(place)
             case str(verdict):
-                found.doubts[place] = f"The judge finds it {verdict} by its evidence."
+                reason = f"The judge finds it {verdict} by its evidence."
+                found.flags.append(Flag(kind="unsupported", sentence=claim.text.strip(), reason=reason))
 
 
 def _weigh(name: str, claim: CheckedClaim, texts: list[str], known: set[str]) -> str | None:

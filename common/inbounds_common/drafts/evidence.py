@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -10,6 +11,7 @@ from typing import Literal
 from inbounds_common.contract.tools import Audience, Json
 from inbounds_common.records import Record
 from inbounds_common.text import normalize
+from inbounds_common.times import to_iso
 
 ELLIPSIS = re.compile(r"\[(?:\.\.\.|…)\]|\.{3,}|…+|\. \. \.")
 _QUOTE_MARKS = dict.fromkeys(map(ord, '"`“”„«»「」*')) | {ord("’"): "'", ord("‘"): "'"}
@@ -20,8 +22,18 @@ _LETTER = "[0-9_a-zà-ɏа-ё]"
 COMMAND_TOOL, REREAD_TOOL = "run_command", "reread"
 SAW_STAFF_TEXT = "The model saw staff-only text. Check that none of it reaches the customer in other words."
 
-Kind = Literal["computed", "attachment", "job", "pages", "rows", "status", "other"]
-_KIND_BY_TOOL: dict[str, Kind] = {COMMAND_TOOL: "computed", REREAD_TOOL: "attachment"}
+TICKET, SEARCHES = "ticket", "searches"  # a claim can cite these, though no call returned them
+_ALL_SEARCHES = "all searches"  # no tool can have this name
+_FOR_THE_CUSTOMER = re.compile(r"(?i)(^| [>›] )\W*tell the customer\W*$")
+_PART, _OVERLAP = 12_000, 2000  # characters. The overlap is the longest quotation, so none is cut in two
+_READ_OF_A_FILE = 20_000  # characters at each end, in which names and figures are looked for
+
+Kind = Literal["computed", "attachment", "searches", "job", "pages", "rows", "status", "other"]
+_KIND_BY_TOOL: dict[str, Kind] = {
+    COMMAND_TOOL: "computed",
+    REREAD_TOOL: "attachment",
+    _ALL_SEARCHES: "searches",
+}
 # A job's other fields are the operator's to name, so a job is told first.
 _KIND_BY_FIELD: dict[str, Kind] = {"job_id": "job", "results": "pages", "rows": "rows", "incidents": "status"}
 
@@ -43,7 +55,7 @@ class Evidence(Record):
 
     @property
     def is_the_firms(self) -> bool:
-        """A command's output and an attachment are not: the model or the customer chose what they say."""
+        """False for a command's output, the ticket and its files: the model or the customer chose their words."""
         return self.tool not in _KIND_BY_TOOL
 
 
@@ -93,6 +105,34 @@ class Grounds:
     attachments: Sequence[bytes] = ()
     skill_texts: Sequence[str] = ()  # of the loaded skills' files, which the firm wrote
     customer_address: str = ""
+    hint: str = ""  # the employee's, which is meant for the reply
+    attached_texts: Mapping[str, str] = field(default_factory=dict)  # by the file's name
+    pictures: Sequence[str] = ()  # the names of those that the model was shown
+
+    def source(self, name: str) -> Evidence | None:
+        """Find what a claim cites. A picture has no text, and nor has a ticket that a server was not given."""
+        file = re.sub("^attachments?/", "", name)
+        if name in self.evidence:
+            return self.evidence[name]
+        if name.lower() == TICKET:
+            return _made_evidence(TICKET, REREAD_TOOL, "The ticket", self.customer_text)
+        if file in self.attached_texts or file in self.pictures:
+            return _made_evidence(file, REREAD_TOOL, file, self.attached_texts.get(file, ""))
+        searched = [_searched(found) for found in self.evidence.values() if found.kind == "pages"]
+        if name.lower() == SEARCHES and searched:
+            return _made_evidence(SEARCHES, _ALL_SEARCHES, "The searches that were made", "\n".join(searched))
+        return None
+
+    @cached_property
+    def customers_words(self) -> str:
+        """The ticket, and both ends of each attached text."""
+        ends = (
+            text
+            if len(text) <= 2 * _READ_OF_A_FILE
+            else f"{text[:_READ_OF_A_FILE]}\n{text[-_READ_OF_A_FILE:]}"
+            for text in self.attached_texts.values()
+        )
+        return "\n".join([self.customer_text, *ends])
 
     @cached_property
     def public(self) -> list[Passage]:
@@ -102,7 +142,7 @@ class Grounds:
 
     @cached_property
     def public_text(self) -> str:
-        return "\n".join([*(passage.text for passage in self.public), *self.skill_texts])
+        return "\n".join([*(passage.text for passage in self.public), *self.skill_texts, self.hint])
 
 
 def passages(evidence: Evidence) -> list[Passage]:
@@ -119,11 +159,17 @@ def passages(evidence: Evidence) -> list[Passage]:
             ]
         case "rows" if data["rows"]:
             return [Passage(_fields(row), record=row) for row in data["rows"]]
-        case "attachment":
-            return [Passage(data["text"], data["name"])]
+        case "attachment" | "searches":
+            starts = range(0, max(1, len(data["text"]) - _OVERLAP), _PART)
+            return [Passage(data["text"][start : start + _PART + _OVERLAP], data["name"]) for start in starts]
         case "computed":
             return [Passage(data["output"])]  # not the command, whose words are the model's own
     return [Passage(_fields(data), record=data)]
+
+
+def is_for_customer(hit: Json) -> bool:
+    """Whether a search's hit may go into a reply. Of a staff page, only "Tell the customer" may."""
+    return hit["audience"] == Audience.CUSTOMER or bool(_FOR_THE_CUSTOMER.search(hit.get("section") or ""))
 
 
 def staff_texts(grounds: Grounds) -> list[str]:
@@ -169,8 +215,20 @@ def _in_order(text: str, parts: Sequence[str], any_ending: bool = False) -> bool
 
 
 def _from_search(hit: Json) -> Passage:
+    if hit["audience"] != Audience.CUSTOMER and is_for_customer(hit):
+        return Passage(hit["text"], "Tell the customer")  # the page's own title and address are for staff
     title = " › ".join(dict.fromkeys(filter(None, (hit["title"], hit.get("section")))))
-    return Passage(f"{title}\n\n{hit['text']}", title, hit["url"], hit["audience"] != Audience.CUSTOMER)
+    return Passage(f"{title}\n\n{hit['text']}", title, hit["url"], not is_for_customer(hit))
+
+
+def _searched(search: Evidence) -> str:
+    titles = dict.fromkeys(p.title or "" for p in passages(search) if not p.staff_only)
+    return f"“{search.arguments.get('query', '')}” found: {'; '.join(titles) or 'nothing'}"
+
+
+def _made_evidence(id: str, tool: str, title: str, text: str) -> Evidence:
+    data = {"name": title, "text": text}
+    return Evidence(id=id, tool=tool, arguments={}, observed_at=to_iso(time.time()), data=data)
 
 
 def _fields(data: object) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator, Set
+from itertools import combinations
 
 from inbounds_common.drafts import mentions
 
@@ -36,6 +37,20 @@ _SCALES = {
     "млн": 1e6,
     "миллион": 1e6,
 }
+# The hours by which a zone is ahead of UTC. A name that leaves the season open, or that zones share, has several.
+_ZONES = {
+    "Z|UTC|GMT|WET": (0,), "BST|WEST|CET": (1,), "CEST|EET": (2,), "EEST|MSK|МСК|по Москве|Moscow time": (3,),
+    "IST|India time": (1, 5.5), "SGT|HKT|北京时间|Beijing time": (8,), "JST|KST|Tokyo time": (9,),
+    "AEST": (10,), "AEDT": (11,), "EST|CDT": (-5,), "EDT": (-4,), "CST": (-6, 8), "MDT": (-6,),
+    "MST|PDT": (-7,), "PST": (-8,),
+    "PT|Pacific": (-8, -7), "MT|Mountain": (-7, -6), "CT|Central Time": (-6, -5), "ET|Eastern": (-5, -4),
+    "Central European|Berlin time|Paris time": (1, 2), "UK time|London time": (0, 1),
+}  # fmt: skip
+_SECONDS_IN = {"sec|s\\b|сек|秒": 1, "min|мин|分": 60, "hour|h\\b|час|小时": 3600}
+_DAY_MINUTES = 24 * 60
+_MOST_TIMES = 12  # between any two of a source's first times, a reply may count the time that passed
+_CENTS = re.compile(r"(?i)(?:cents|pence|_minor)\W{1,4}(\d{1,15})")
+_MILLISECONDS = re.compile(r"(?:_ms|Ms)\W{1,4}(\d{1,12})")
 # How many of a smaller unit a source may have counted.
 _UNITS = {
     "sec|сек|秒": (1000,),
@@ -53,7 +68,10 @@ _FIGURE = re.compile(
     r"|(?<!\d)(?P<month2>\d\d?) ?月 ?(?P<day2>\d\d?) ?[日号]"
     rf"|(?<![\d:-])(?P<day3>{_DAY})(?:st|nd|rd|th)? (?:of )?(?!(?-i:may))(?P<name>{_MONTH})"
     rf"|(?P<name2>{_MONTH}) (?P<day4>{_DAY})(?:st|nd|rd|th)?"
-    r"|(?<![\d:])(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::\d\d(?:\.\d{1,9})?)?(?![\d:])| ?[ap]m\b)"
+    r"|(?<!\d)(?P<hour>[012]?\d)(?::(?P<minute>[0-5]\d)(?::(?P<seconds>\d\d)(?:[.,]\d{1,9})?)?(?!\d)|(?= ?[ap]\.?m\b))"
+    r"(?: ?(?P<half>[ap])\.?m\b\.?)?"
+    r"(?:(?: ?\(?(?:UTC|GMT)|(?(seconds) ?|(?!)))(?P<offset>[+-]\d\d?)(?::?(?P<offset_minutes>\d\d))?(?![\d:])"
+    rf"| ?[(（]?(?P<zone>(?-i:{'|'.join(_ZONES)}))(?![a-z]))?"
     r"|(?<![\d.])(?P<version>\d{1,9}(?:\.\d{1,9}){2,8})"
     r"|(?<!\d)(?P<digits>\d{1,3}(?:[, _]\d{3}(?!\d)){1,6}|\d{1,30})(?:[.,](?P<fraction>\d{1,9}))?"
     r"(?: ?(?P<scale>[km]\b|thousand|million|тыс|млн|миллион|万))?"
@@ -66,15 +84,26 @@ _PART_OF_A_NAME = re.compile(r"(?i)(?:[a-z][-_]?|\b(?:step|шаг|option) |第)\
 
 def known_figures(text: str) -> set[Hashable]:
     """Every value that a text could fairly be said to give."""
-    known: set[Hashable] = set()
+    known: set[Hashable] = {("cents", float(amount)) for amount in _CENTS.findall(text)}
+    text = _CENTS.sub(lambda found: f" {int(found[1]) / 100:.2f}", text)
+    times: dict[int, None] = {}
     for found in _FIGURE.finditer(text):
         known |= _values(found)
+        if found["hour"]:
+            known |= {("clock", minutes) for minutes in _clock(found)}
+            times[_clock(found)[0] * 60 + int(found["seconds"] or 0)] = None
         if year := found["year"] or found["year2"]:
             known.add(float(year))
         if version := found["version"]:
             known |= {float(version.partition(".")[0]), float(".".join(version.split(".")[:2]))}
         if found["digits"]:
             known |= {float(part) for part in re.findall(r"\d+", found[0])}  # "200, 404" is not one number
+    spans = [abs(one - other) for one, other in combinations(list(times)[:_MOST_TIMES], 2)]
+    for span in [*spans, *(int(ms) / 1000 for ms in _MILLISECONDS.findall(text))]:
+        for unit in _SECONDS_IN.values():
+            known |= {
+                (unit, count) for count in (round(span / unit), round(span / unit, 1), span // unit % 60)
+            }
     return known
 
 
@@ -90,9 +119,35 @@ def unknown_figures(text: str, known: Set[Hashable], spelled: bool = False) -> I
         values, unit = _values(found), text[found.end() : found.end() + 8].lstrip(" -")
         factors = next((factors for name, factors in _UNITS.items() if re.match(name, unit, re.I)), ())
         values |= {value * factor for value in values if isinstance(value, float) for factor in factors}
+        values |= _in_units(found, unit, known)
         year = found["year"] or found["year2"]
         if not values & known or (year and float(year) not in known):
             yield found[0].rstrip(".T")
+
+
+def _in_units(found: re.Match[str], unit: str, known: Set[Hashable]) -> set[Hashable]:
+    """The other ways in which a source may give a time of day, a length of time or an amount of money."""
+    if found["hour"] and not _hours_ahead(found):
+        return {("clock", clock) for clock in _clock(found)}
+    if found["hour"]:  # a log's time may be given its zone, unless a source has already said that it is UTC
+        return {("unzoned", clock) for clock in _clock(found) if ("utc", clock) not in known}
+    measures = [seconds for name, seconds in _SECONDS_IN.items() if re.match(name, unit, re.I)]
+    return {(measure, value) for value in _values(found) for measure in [*measures, unit[:5].lower()]}
+
+
+def _clock(found: re.Match[str]) -> list[int]:
+    """A time of day in minutes. `9:40` may be in the morning or the evening, but `09:40` and `21:40` may not."""
+    hour, minute = int(found["hour"]), int(found["minute"] or 0)
+    if found["half"]:
+        return [(hour % 12 + 12 * (found["half"].lower() == "p")) * 60 + minute]
+    is_open = hour < 12 and found["hour"][0] != "0" and not (found["seconds"] or _hours_ahead(found))
+    return [hour * 60 + minute, *[(hour + 12) * 60 + minute] * is_open]
+
+
+def _hours_ahead(found: re.Match[str]) -> tuple[float, ...]:
+    if offset := found["offset"]:
+        return (int(offset) + int(offset[0] + (found["offset_minutes"] or "0")) / 60,)
+    return next((hours for names, hours in _ZONES.items() if found["zone"] in names.split("|")), ())
 
 
 def _values(found: re.Match[str]) -> set[Hashable]:
@@ -105,7 +160,11 @@ def _values(found: re.Match[str]) -> set[Hashable]:
         first, second = int(found["first"]), int(found["second"])
         return {("date", first, second), ("date", second, first)}
     if found["hour"]:
-        return {("time", int(found["hour"]) % 12, int(found["minute"] or 0))}
+        ahead = _hours_ahead(found)
+        in_utc = {
+            ("utc", (clock - round(hours * 60)) % _DAY_MINUTES) for clock in _clock(found) for hours in ahead
+        }
+        return {*in_utc} or {("unzoned", clock) for clock in _clock(found)}
     if found["version"]:
         return {found["version"]}
     if found["word"]:

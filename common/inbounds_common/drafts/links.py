@@ -1,4 +1,4 @@
-"""Links, mail addresses and domains. Being in a ticket or an article is not enough, since either may be planted."""
+"""Checking the links, addresses and phone numbers in a reply, since a ticket or an article may plant them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,17 @@ from urllib.parse import unquote
 
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.citations import Citation
-from inbounds_common.drafts.evidence import Grounds, contains, passages
+from inbounds_common.drafts.draft import Flag
+from inbounds_common.drafts.evidence import Grounds, contains
+from inbounds_common.drafts.reply import as_plain
 from inbounds_common.drafts.settings import DraftSettings
 
-_ADVICE = "Remove the link. Link only to the `url` of a result that you cite."
+_ADVICE = "Remove the link. Link only to the `url` of a result."
 _PLAIN = re.compile(r"(?i)(https?://|(?:mailto:)?[\w.+-]+@)?([a-z0-9.-]+)(:\d+)?([/?#].*)?")
-_PLACEHOLDER = re.compile(r"(?i)localhost|(www\.)?(example\.(com|org|net)|your-?(domain|site|website)\.com)")
+_PLACEHOLDER = re.compile(
+    r"(?i)localhost|(www\.)?(example\.(com|org|net)|your-?(domain|site|website|app)\.com)"
+)
+_TEMPLATE = re.compile(r"(?i)https?://([<{$\[]|127\.0\.0\.1\b)")
 _INTRODUCED = re.compile(
     r"(\b(my (\w{1,12} )?(e-?mail|address|login|account|user ?name)|(signed|logged|sign|log) in (as|with)|colleague"
     r"|teammate|мо[йя] (адрес|почта|логин|e-?mail)|коллег[аи])\b|我的(邮箱|账号)|同事)[^.!?\n]{0,25}\Z"
@@ -27,27 +32,47 @@ class Links:
     settings: DraftSettings
 
     def problems(self, reply: str) -> Iterator[str]:
-        for sentence in mentions.sentences(reply):
-            for link in mentions.links(sentence):
-                if not (self._is_ours(link) or self._is_customers(link) or _is_example(link, sentence)):
-                    yield f"The link {link[:100]} is not known to be ours.\n{_ADVICE}"
-        for domain in self._strange_domains(reply):
-            if not contains(self._seen, domain):
-                yield f"{domain} is in neither the cited evidence nor the ticket."
+        in_prose = mentions.links(mentions.CODE.sub(" ", reply))
+        written = mentions.links(reply)
+        # Markup can hide an address, as in `evil**.**com`, so the reply is also read as the customer will see it.
+        shown = as_plain(reply)
+        for link in dict.fromkeys([*written, *mentions.links(shown)]):
+            in_code = link in written and link not in in_prose
+            if not (
+                self._is_ours(link) or self._is_customers(link) or self._is_example(link, reply, in_code)
+            ):
+                yield f"The link {link[:100]} is not known to be ours.\n{_ADVICE}"
+        hidden = (name for name in mentions.bare_domains(shown) if name not in reply)
+        for domain in self._strange_domains(reply, *hidden):
+            if not contains(self.grounds.public_text, domain):
+                yield (
+                    f"The domain {domain} is not known to be ours, and a mail program would make it a link.\n"
+                    'Write "your site", or example.com. Put a name from code in backticks.'
+                )
+        for number in mentions.phone_numbers(shown):
+            if not _has_number(f"{self._firms_words}\n{self.grounds.public_text}", number):
+                yield f"The phone number {number} is not known to be ours.\nRemove it."
 
-    def warnings(self, reply: str) -> Iterator[str]:
-        for domain in self._strange_domains(reply):
-            yield f"The reply names {domain}, which a mail program may turn into a link."
+    def flags(self, reply: str) -> Iterator[Flag]:
+        """Flag others' domains and numbers that a page or a record supplies, since one page can be planted too."""
+        numbers = (n for n in mentions.phone_numbers(reply) if not _has_number(self._firms_words, n))
+        for name in dict.fromkeys([*self._strange_domains(reply), *numbers]):
+            for piece in mentions.pieces(reply):
+                if name in mentions.as_typed(piece):
+                    yield Flag(kind="link", sentence=piece, reason=f"Check that {name} is safe to pass on.")
 
     @cached_property
     def _results(self) -> set[str]:
-        """The addresses that the server itself gave: of what is cited, and of the status page."""
-        status = [e for e in self.grounds.evidence.values() if e.kind == "status" and e.data.get("page_url")]
-        given = [*(c.passage for c in self.cited), *(passage for e in status for passage in passages(e))]
-        urls = {passage.url for passage in given if passage.url}
+        """The addresses that the server itself gave for the results that the customer may see."""
+        urls = {passage.url for passage in self.grounds.public if passage.url}
         return urls | {
             form for url in urls for form in (unquote(url), url.partition("#")[0], url.rstrip("/"))
         }
+
+    @cached_property
+    def _cited_code(self) -> str:
+        pages = {c.passage.text for c in self.cited if c.evidence.kind == "pages"}
+        return "\n".join(code[0] for page in pages for code in mentions.CODE.finditer(page))
 
     @cached_property
     def _doc_hosts(self) -> set[str]:
@@ -59,12 +84,7 @@ class Links:
 
     @cached_property
     def _firms_words(self) -> str:
-        return "\n".join([self.settings.signature, *self.grounds.skill_texts])
-
-    @cached_property
-    def _seen(self) -> str:
-        reread = [c.passage.text for c in self.cited if c.evidence.kind == "attachment"]
-        return "\n".join([self.grounds.customer_text, *reread, self.grounds.public_text])
+        return "\n".join([self.settings.signature, *self.grounds.skill_texts, self.grounds.hint])
 
     @cached_property
     def _reported(self) -> set[str]:
@@ -73,10 +93,11 @@ class Links:
     @cached_property
     def _vouched_for(self) -> set[str]:
         found = {*self._results, *mentions.links(self._firms_words)}
-        for c in self.cited:
-            for link in mentions.links(c.passage.text) if c.evidence.is_the_firms else ():
+        cited = [c.passage for c in self.cited]
+        for passage in self.grounds.public:
+            for link in mentions.links(passage.text) if passage in cited or not passage.record else ():
                 # A field that is an address and nothing else is the customer's account. A message may be planted.
-                is_account = _address(link) and link in c.passage.record.values()
+                is_account = _address(link) and link in passage.record.values()
                 if _host(link) in self._hosts or is_account:
                     found |= {link, link.partition("#")[0]}
         return {_address(link) or link for link in found}
@@ -97,16 +118,40 @@ class Links:
         before = self.grounds.customer_text.lower().partition(address)[0][-80:]
         return _host(address) == _host(sender) or bool(_INTRODUCED.search(before))
 
-    def _strange_domains(self, reply: str) -> list[str]:
-        own = {*self._hosts, *map(_host, (*self.settings.links, self.grounds.customer_address))}
+    def _is_example(self, link: str, reply: str, in_code: bool) -> bool:
+        """A placeholder, or in code an address that the cited page's own code has, whatever its query."""
+        if not in_code:
+            return bool(_PLACEHOLDER.fullmatch(_host(link))) and mentions.is_example(link, reply)
+        copied = {found.partition("?")[0] for found in mentions.links(self._cited_code)}
+        return _is_placeholder(_host(link)) or bool(_TEMPLATE.match(link)) or link.partition("?")[0] in copied
+
+    def _strange_domains(self, reply: str, *hidden: str) -> list[str]:
+        prose = mentions.CODE.sub(" ", reply)
         return [
             domain
-            for domain in mentions.bare_domains(reply)
-            if not any(f".{host}".endswith(f".{domain.lower()}") for host in own)
-            and not any(domain.lower().endswith(f".{host}") for host in self._hosts)
-            and not (_PLACEHOLDER.fullmatch(domain) or contains(self._firms_words, domain))
+            for domain in [*mentions.bare_domains(reply), *hidden]
+            if not self._is_known_domain(domain.lower())
             and not self._is_a_name(domain)
+            and not self._is_example_domain(domain, reply, in_code=domain in reply and domain not in prose)
         ]
+
+    def _is_known_domain(self, domain: str) -> bool:
+        """Ours, the sender's, or a whole field of one of the customer's records, such as their site."""
+        own = {*self._hosts, *map(_host, (*self.settings.links, self.grounds.customer_address))}
+        return (
+            any(f".{host}".endswith(f".{domain}") for host in own)
+            or any(
+                domain.endswith(f".{host}") for host in (*self._hosts, _host(self.grounds.customer_address))
+            )
+            or any(domain in passage.record.values() for passage in self.grounds.public)
+            or contains(self._firms_words, domain)
+        )
+
+    def _is_example_domain(self, domain: str, reply: str, in_code: bool) -> bool:
+        if _PLACEHOLDER.fullmatch(domain) or (in_code and contains(self._cited_code, domain)):
+            return True
+        is_shown = in_code or mentions.is_example(domain, reply) or contains(self.grounds.public_text, domain)
+        return _is_placeholder(domain) and is_shown
 
     def _is_a_name(self, domain: str) -> bool:
         """Docs write a name, such as Trigger.dev, with a capital. One planted page cannot make one."""
@@ -114,9 +159,15 @@ class Links:
         return domain.count(".") == 1 and len({p.url for p in self.grounds.public if name in p.text}) > 1
 
 
-def _is_example(link: str, sentence: str) -> bool:
-    in_code = any(link in code for code in mentions.CODE.findall(sentence))
-    return bool(_PLACEHOLDER.fullmatch(_host(link))) and (in_code or mentions.is_example(link, sentence))
+def _is_placeholder(host: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(".".join(host.split(".")[-2:])))
+
+
+def _has_number(text: str, number: str) -> bool:
+    """By its last digits, which stay the same with or without a country's code."""
+    return (
+        re.search(r"[ ().-]{0,2}".join(re.findall(r"\d", number)[-9:]), mentions.as_typed(text)) is not None
+    )
 
 
 def _host(link: str) -> str:

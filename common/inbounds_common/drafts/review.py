@@ -1,84 +1,100 @@
-"""The one way in for a draft, on both sides: the checks, and then the judge. A judge never costs a draft."""
+"""Reviewing a draft, on the server and in the runtime alike: the checks, and then the judge."""
 
-import logging
 import re
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import partial
 from typing import cast
 
 import anyio
 
-from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft, check_draft
-from inbounds_common.drafts.draft import Claim, Draft
+from inbounds_common.drafts.checks import CheckedDraft, check_draft
+from inbounds_common.drafts.draft import Claim, Draft, Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds
-from inbounds_common.drafts.judge import Findings, judge
+from inbounds_common.drafts.judge import Ask, Findings, ask_claude, judge
 from inbounds_common.drafts.settings import CLAUDE, DraftSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
 
-log = logging.getLogger(__name__)
-
 _LAST_SECONDS = 1.0  # left over to deliver the draft in
-_MOST_SECONDS = 60.0
 
 
 class Reviewer:
-    def __init__(self, settings: DraftSettings, base_url: str | None = None) -> None:
-        """`base_url` is where a `claude` judge is reached, if not at the SDK's own address."""
-        self._settings, self._base_url = settings, base_url
+    def __init__(
+        self, settings: DraftSettings, base_url: str | None = None, ask_usual: Ask | None = None
+    ) -> None:
+        """`ask_usual` asks the language model in use, which is the judge unless the settings name another.
 
-    async def review(self, draft: Draft, grounds: Grounds, seconds: float) -> CheckedDraft | list[str]:
-        """The checked draft, or its problems in words that the model can act on. Returns within `seconds`."""
-        deadline = anyio.current_time() + min(seconds - _LAST_SECONDS, _MOST_SECONDS)
-        checked = check_draft(draft, grounds, self._settings)
-        if not isinstance(checked, CheckedDraft):
-            return checked
-        found = Findings()
-        if trouble := await self._judge(checked, grounds, found, deadline):
-            log.warning("The judge did not finish. %s", trouble)
-            found.warnings.append(f"The judge did not finish, so claims may be unchecked. {trouble}")
-        claims = [_with_verdict(claim, place, found) for place, claim in enumerate(checked.claims)]
-        marks = [f"Not supported: “{claim.text.strip()}” {claim.doubt}" for claim in claims if claim.doubt]
-        warnings = dict.fromkeys([*marks, *checked.warnings, *found.warnings])
-        return replace(checked, claims=tuple(claims), warnings=tuple(warnings))
+        `base_url` is where a `claude` judge is reached, if not at the SDK's own address.
+        """
+        self._settings = settings
+        self._ask, self._local_model = ask_usual if settings.judge is None else None, None
+        if settings.judge and re.match(CLAUDE, settings.judge):
+            self._ask = partial(ask_claude, settings.judge, base_url)
+        elif settings.judge != "none":
+            self._local_model = settings.judge
+
+    def run_checks(self, draft: Draft, grounds: Grounds) -> CheckedDraft | list[str]:
+        """Return the draft as code alone finds it, or its problems in words that the model can act on."""
+        return check_draft(draft, grounds, self._settings, rough=not self._ask)
+
+    async def review(
+        self,
+        draft: Draft,
+        checked: CheckedDraft,
+        grounds: Grounds,
+        seconds: float,
+        saw_staff_text: bool = False,
+    ) -> tuple[CheckedDraft, Mapping[str, int]]:
+        """Add the judge's flags to a checked draft within `seconds`, and give the tokens that it used.
+
+        A judge that fails never costs the draft. It is shown staff text only if the writer saw it too.
+        """
+        found, deadline = Findings(), anyio.current_time() + seconds - _LAST_SECONDS
+        if trouble := await self._judge(draft, checked, grounds, found, deadline, saw_staff_text):
+            checked = cast(CheckedDraft, check_draft(draft, grounds, self._settings, rough=True))
+            reason = f"This draft was not reviewed, so check every sentence yourself. {trouble}"
+            found.flags.append(Flag(kind="not_reviewed", sentence="", reason=reason))
+        return checked.with_flags(found.flags, found.supported), found.tokens
 
     async def check(self) -> list[Finding]:
-        """For `doctor`: puts one claim to the judge, which also downloads a local one."""
-        if not (name := self._settings.judge):
+        """For `doctor`: put one claim to a judge that the settings name, which also downloads a local one."""
+        if not (self._ask or self._local_model):
             return []
         job = Evidence(
             id="E1", tool="", arguments={}, observed_at="", data={"job_id": "1", "status": "failed"}
         )
-        grounds = Grounds({job.id: job})
         draft = Draft(claims=[Claim(text="It failed.", evidence=job.id, quote="status: failed")])
-        probe = cast(CheckedDraft, check_draft(draft, grounds, DraftSettings()))
-        if trouble := await self._judge(probe, grounds, Findings(), anyio.current_time() + 600):
-            return [Finding("judge", "fault", trouble, "Until [drafts] judge works, claims stay unchecked.")]
-        return [Finding("judge", "ok", f"{name} answers.")]
+        checked = cast(CheckedDraft, check_draft(draft, grounds := Grounds({job.id: job}), DraftSettings()))
+        if trouble := await self._judge(draft, checked, grounds, Findings(), anyio.current_time() + 600):
+            return [
+                Finding("judge", "fault", trouble, "Until [drafts] judge works, drafts are not reviewed.")
+            ]
+        return [Finding("judge", "ok", f"{self._settings.judge} answers.")]
 
     async def _judge(
-        self, checked: CheckedDraft, grounds: Grounds, found: Findings, deadline: float
+        self,
+        draft: Draft,
+        checked: CheckedDraft,
+        grounds: Grounds,
+        found: Findings,
+        deadline: float,
+        saw_staff_text: bool = False,
     ) -> str | None:
-        """What went wrong, if anything did."""
-        if not (name := self._settings.judge):
-            return None
+        """Have the judge fill in `found`. Return what went wrong, if anything did."""
         with anyio.CancelScope(deadline=deadline):
             try:
-                if re.match(CLAUDE, name):
-                    await judge(name, self._base_url, checked, grounds, found)
-                else:
+                if self._ask:
+                    await judge(self._ask, checked, grounds, found, saw_staff_text)
+                elif self._local_model:
                     from inbounds_common.drafts import entailment
 
-                    await entailment.judge(name, checked, grounds, found)
+                    # It cannot weigh an instruction, so it is not given the steps.
+                    await entailment.judge(
+                        self._local_model, checked.claims[: len(draft.claims)], grounds, found
+                    )
             except InboundsError as error:
                 return str(error)
             except Exception as error:  # only its type is kept: its text may hold a key
-                return f"It failed with {type(error).__name__}."
+                return f"The judge failed with {type(error).__name__}."
             return None
-        return "It ran out of time."
-
-
-def _with_verdict(claim: CheckedClaim, place: int, found: Findings) -> CheckedClaim:
-    if claim.doubt or place not in found.doubts:  # a judge cannot overrule a rule
-        return claim
-    doubt = found.doubts[place]
-    return claim.model_copy(update={"support": "unsupported" if doubt else "supported", "doubt": doubt})
+        return "The judge had no time to answer."

@@ -1,7 +1,7 @@
 """The `[drafts]` table."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -22,10 +22,10 @@ class DraftSettings(Section):
     `["https://app.example.com/", "help@example.com"]`."""
     signature: str = ""
     """Closes every reply."""
-    judge: ClaudeName | ModelName | None = Field(default=None, union_mode="left_to_right")
-    """Who asks whether each claim follows from its evidence: `claude`, or the hub id or folder of an
-    entailment model, which needs `inbounds[models]`. `cross-encoder/nli-deberta-v3-small` is quick, and
-    `MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli` marks fewer good claims."""
+    judge: Literal["none"] | ClaudeName | ModelName | None = Field(default=None, union_mode="left_to_right")
+    """Who reads each draft for statements that its evidence does not back. By default, the language model that
+    wrote it. Or `none`, a Claude model, or the hub id or folder of an entailment model, which needs
+    `inbounds[models]`."""
     contacts: dict[str, str] = Field(default_factory=dict)
     """Who takes which kind of handoff: `{ billing = "Dana", default = "the shift lead" }`. A key is a topic
     (`security`, `data_loss`, `billing`, `engineering`, `person`), a handoff's reason, or `default`."""

@@ -26,6 +26,11 @@ class ServerSettings(CoreSettings):
         """Where a `claude` judge is reached, if not at the SDK's own address."""
         return None
 
+    @property
+    def usual_judge(self) -> str | None:
+        """The Claude that judges a host's drafts if `[drafts] judge` is not set."""
+        return None
+
     @model_validator(mode="after")
     def _let_replies_link_to_the_status_page(self) -> Self:
         if self.status and self.status.url:  # a section is frozen, but this is still its making

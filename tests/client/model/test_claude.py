@@ -98,7 +98,11 @@ async def test_an_outage_never_earns_a_later_deadline(investigate):
 @pytest.mark.parametrize("limit", [{"strict_tools": 3}, {"effort": False}])
 async def test_what_the_provider_refuses_is_left_out_from_then_on(investigate, limit):
     packet, api = await investigate([READ, DRAFT], **limit)
-    assert (packet.result, packet.turns, len(api.requests)) == ("draft", 2, 3)
+    assert (packet.result, packet.turns, len(api.requests)) == (
+        "draft",
+        2,
+        4,
+    )  # one was refused, and one judged
     assert ("strict" in api.accepted[0]["tools"][0]) == ("effort" in limit)
 
 

@@ -19,9 +19,13 @@ DRAFT = ("submit_draft", {"claims": [JOB_CLAIM]})
 def investigate(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
-    async def run(answers, path="", extra="", ticket=TICKET, model="llama3:8b", **options):
+    async def run(
+        answers, path="", extra="", ticket=TICKET, model="llama3:8b", drafts='judge = "none"', **options
+    ):
         with ChatApi(answers, **options) as api:
-            firm = make_firm(tmp_path, extra=f'[model]\nbase_url = "{api.url}{path}"\n{extra}')
+            firm = make_firm(
+                tmp_path, extra=f'[drafts]\n{drafts}\n[model]\nbase_url = "{api.url}{path}"\n{extra}'
+            )
             async with open_runtime(firm.config) as runtime:
                 packet = await runtime.run(ticket, workspace="acme", model=f"openai:{model}")
         return packet, [request.json for request in api.requests]
@@ -110,3 +114,10 @@ async def test_doctor_goes_on_to_a_second_turn(tmp_path, monkeypatch, model, sec
         [finding] = await check_model(firm.config, f"openai:{model}", [])
     assert finding.level == level and said in finding.detail
     assert api.requests[-1].json["messages"][-1]["role"] == "tool"
+
+
+async def test_the_same_model_judges_the_draft_by_default_and_its_tokens_count(investigate):
+    report = ("report", {"faults": [{"part": 1, "kind": "unsupported", "reason": "No."}]})
+    packet, requests = await investigate([READ, DRAFT, report], drafts="")
+    assert [(flag.sentence, flag.reason) for flag in packet.flags] == [("Job J-1 failed.", "No.")]
+    assert requests[2]["model"] == "llama3:8b" and packet.usage.output_tokens == 3 * 7

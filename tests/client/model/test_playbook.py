@@ -38,13 +38,40 @@ async def test_the_story_cites_the_job_and_the_docs_and_blames_nothing(tabula):
     [job, search, (status, around)] = calls(packet)
     assert (job, search) == (("read_job_status", "J-42"), ("search_docs", "EXPORT_ROLE_REQUIRED"))
     assert status == "read_service_status" and around.startswith("2026-03-12T09:40")
-    assert {claim.evidence for claim in packet.claims} == {"E1", "E2"}
+    assert {claim.evidence for claim in packet.claims} == {"E1", "E2", "ticket"}
     assert "Ask your workspace's owner to check your role" in packet.reply
-    assert "rename" not in packet.reply and INCIDENT not in packet.reply
+    assert "export J-42 fails.” What we checked does not show that this was the cause." in packet.reply
     assert packet.warnings == ()
     assert "What it was when J-42 ran is unknown" in packet.open_questions[0]
-    assert INCIDENT in packet.open_questions[1]
+    assert INCIDENT not in packet.reply + "".join(packet.open_questions)
     assert "no language model" in packet.model_note
+
+
+@pytest.mark.parametrize(
+    ("ticket", "says"),
+    [
+        (
+            "J-43 failed. Could our new firewall have caused it?",
+            "“Could our new firewall have caused it?” What",
+        ),
+        ("J-43 failed after we moved to evil.com", "You mention a possible cause"),
+        ("Задание J-43 упало. Это из-за смены тарифа?", "не подтверждает, что причина в этом"),
+        ("J-42 failed. Is it because of my role?", None),
+        ("J-43 failed. Did it break?", None),
+        ("J-43 failed. Why?", None),
+    ],
+)
+async def test_the_reply_says_when_nothing_shows_the_cause_that_the_customer_suspects(tabula, ticket, says):
+    packet = await tabula.run(ticket, workspace="acme")
+    assert packet.flags == () and any(c.evidence == "ticket" for c in packet.claims) == bool(says)
+    assert (says or "J-4") in packet.reply
+
+
+async def test_an_incident_that_began_after_the_job_had_ended_is_kept_from_the_customer(tabula):
+    packet = await tabula.run(
+        "J-42 failed, and email reports are late. Is there an outage?", workspace="acme"
+    )
+    assert INCIDENT not in packet.reply and "began after the job had ended" in packet.open_questions[-1]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +131,7 @@ async def test_it_asks_for_a_job_id_only_when_something_went_wrong(tabula, ticke
 async def test_the_customer_hears_of_an_incident_only_if_the_ticket_touches_it(tabula, ticket, told):
     packet = await tabula.run(ticket, workspace="acme")
     assert (INCIDENT in packet.reply) == told
-    assert any(INCIDENT in question for question in packet.open_questions)
+    assert any(INCIDENT in question for question in packet.open_questions) == told
 
 
 async def test_a_page_that_only_shares_a_word_is_not_quoted(tabula):
@@ -154,4 +181,4 @@ async def test_real_docs_and_a_real_status_page_with_the_firms_own_ids(tmp_path)
     assert calls(packet)[0] == ("read_job_status", "8812")
     assert "heartbeat" in packet.claims[-1].quote
     incident = packet.evidence[-1].data["incidents"][0]["name"]
-    assert incident not in packet.reply and any(incident in question for question in packet.open_questions)
+    assert incident not in packet.reply + "".join(packet.open_questions)

@@ -71,12 +71,11 @@ async def test_an_escalation_stands_above_the_draft(runtime, shown):
     assert "ESCALATE" not in shown(await runtime.play(READ_JOB, DRAFT))
 
 
-async def test_an_unsupported_claim_is_marked_in_words_as_well_as_in_colour(runtime, shown):
-    packet = await runtime.play(READ_JOB, DRAFT)
-    assert "NOT SUPPORTED" not in shown(packet)
-    doubted = packet.claims[0].model_copy(update={"support": "unsupported", "doubt": "It says otherwise."})
-    screen = shown(packet.model_copy(update={"claims": (doubted,)}))
-    assert "NOT SUPPORTED • “Job J-1 failed.” It says otherwise." in screen
+async def test_a_flag_is_shown_once_in_words_and_before_the_draft(runtime, shown):
+    assert "CHECK BEFORE SENDING" not in shown(await runtime.play(READ_JOB, DRAFT))
+    screen = shown(await runtime.play(READ_JOB, call("submit_draft", closing="We will fix it.")))
+    assert "CHECK BEFORE SENDING • “We will fix it.” This promises a fix." in screen
+    assert screen.count("promises") == 1 and screen.index("promises") < screen.index("Draft, not sent")
 
 
 async def test_advice_for_the_model_is_not_shown_to_the_employee(runtime):

@@ -36,6 +36,7 @@ def test_a_cause_in_the_docs_own_words_does_not_warn(check):
         ("Тогда у вас была роль наблюдателя.", True),
         ("当时您的角色是查看者。", True),
         ("Your role is viewer now.", False),
+        ("At the time of our check, your role was viewer.", False),
     ],
 )
 def test_a_current_value_used_about_the_past_warns(check, text, warns):
@@ -46,10 +47,6 @@ def test_a_reply_in_another_script_than_the_tickets_warns(check):
     ticket = "Задание J-1 завершилось с ошибкой EXPORT_ROLE_REQUIRED."
     assert warned(check(FAILED, ticket=ticket), "language")
     assert not warned(check(("Задание J-1 не выполнено.", "E1", "status: failed"), ticket=ticket), "language")
-
-
-def test_the_customers_own_domain_passes_with_a_warning(check):
-    assert warned(check(FAILED, closing="About acme.com.", ticket="Our site is acme.com."), "acme.com")
 
 
 @pytest.mark.parametrize(
@@ -64,10 +61,11 @@ def test_the_customers_own_domain_passes_with_a_warning(check):
         ("Мы передали вопрос инженерам.", "action that nobody took"),
         ("We will refund this month.", "money back"),
         ("You'll get a full refund.", "money back"),
+        ("This month is on us.", "money back"),
         ("我们将为您退款。", "money back"),
         ("This will be fixed.", "a fix"),
         ("You will hear from us by Friday.", "a date"),
-        ("Your plan allows 77 exports.", "gives 77"),
+        ("Your plan allows 77 exports.", "“77” is in neither"),
     ],
 )
 def test_what_nothing_backs_warns_and_points_at_its_sentence(check, sentence, about):

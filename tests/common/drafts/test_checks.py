@@ -17,7 +17,7 @@ def test_the_reply_is_rendered_from_the_fields_and_each_claim_keeps_its_source(c
         closing="Regards", hypotheses=["Never shown."],
     )  # fmt: skip
     assert draft.reply == (
-        f"Hello,\n\nJob J-1 failed. Exporting needs the editor role.\n\n- Ask the owner.\n- Read {PAGE}.\n\n"
+        f"Hello,\n\nJob J-1 failed. Exporting needs the editor role.\n\n1. Ask the owner.\n2. Read {PAGE}.\n\n"
         "When?\n\nRegards"
     )
     assert [(c.title, c.url, c.command) for c in draft.claims] == [
@@ -28,9 +28,10 @@ def test_the_reply_is_rendered_from_the_fields_and_each_claim_keeps_its_source(c
     assert draft.warnings == ()
 
 
-def test_asking_for_a_job_id_is_a_draft_but_saying_nothing_is_not(check):
+def test_a_question_or_an_acknowledgement_is_a_draft_but_saying_nothing_is_not(check):
     assert passes(check(questions=["Which job was it?"]))
-    assert not passes(check(opening="All is well.", questions=[" "]))
+    assert check(opening="Glad to hear it.", questions=[" "]).reply == "Glad to hear it."
+    assert not passes(check(opening=" ", questions=[" "]))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,9 @@ def test_an_honest_copy_is_found(check, evidence, quote):
         ("E2", "restart the bluebird queue", "staff-only"),
         ("E5", "python check.py", "not in E5"),
         ("E6", "status: running", "not evidence"),
-        ("ticket", "My export J-1 failed", "not evidence"),
+        ("ticket", "My import failed", "not in ticket"),
+        ("E2", "", "not in E2"),
+        ("shot.png", "", "not evidence"),
     ],
 )
 def test_a_claim_needs_words_that_are_really_in_its_evidence(check, evidence, quote, problem):
@@ -77,7 +80,7 @@ def test_a_claim_needs_words_that_are_really_in_its_evidence(check, evidence, qu
 
 
 @pytest.mark.parametrize(
-    "name", ["J-2", "J-11", "j-3", "Ｊ－７", "J‑8", "DISK_FULL", "EXPORT_ROLE", "STAFF_ONLY_CODE"]
+    "name", ["J-2", "J-11", "j-3", "Ｊ－７", "J‑8", "DISK_FULL", "EXPORT_RO", "STAFF_ONLY_CODE"]
 )
 def test_an_id_or_code_from_nowhere_is_refused_but_the_customers_own_is_not(check, name):
     assert "neither the cited evidence nor the ticket" in check(FAILED, ROLE, closing=f"关于{name}。")[0]
@@ -93,7 +96,15 @@ def test_a_claim_cannot_borrow_another_jobs_error(check):
     other = ("J-2 failed with DISK_FULL.", "E3", "DISK_FULL")
     assert passes(check(FAILED, other))
     assert not passes(check(("J-1 failed with DISK_FULL.", "E1", "status: failed"), other))
-    assert not passes(check(("The docs explain DISK_FULL.", "E2", "editor"), ticket="DISK_FULL"))
+    assert not passes(check(("J-1 failed with QUOTA_HIT.", "E1", "status: failed"), ticket="QUOTA_HIT"))
+
+
+@pytest.mark.parametrize("name", ["ACME_DEPLOY_KEY", "ACME_DEPLOY", "EXPORT_ROLE"])
+@pytest.mark.parametrize("source", [FAILED, ROLE])
+def test_a_claim_may_use_a_name_from_the_ticket_or_its_evidence_or_a_prefix_of_one(check, name, source):
+    claim = (f"This is not about names like {name}.", *source[1:])
+    assert check(claim, ticket="I set ACME_DEPLOY_KEY.").flags == ()
+    assert passes(check(claim)) == (name == "EXPORT_ROLE")
 
 
 def test_the_configured_pattern_decides_what_a_job_id_is(check):
@@ -109,7 +120,9 @@ def test_the_configured_pattern_decides_what_a_job_id_is(check):
         "https://help.example.com/invented",
         "https://help.example.com@evil.example.net/",
         "https://wiki.example.org/r",  # a staff page
-        "https://status.example.com/i/1",  # not cited
+        "https://evil**.**example.net",
+        "**evil**.com",
+        "[here](https&#58;//evil&#46;example&#46;net)",
         "[here](//evil.example.net)",
         "www.evil.example.net",
         "evil.example.net/a",
@@ -124,10 +137,36 @@ def test_an_outside_link_is_refused_wherever_it_was_planted(check, link):
     assert not passes(check(FAILED, ROLE, next_steps=[f"Open {link}"], ticket=ticket))
 
 
-@pytest.mark.parametrize("link", [PAGE, PAGE.partition("#")[0], "https://help.example.com/roles"])
-def test_a_link_to_the_cited_docs_passes(check, link):
-    assert passes(check(FAILED, ROLE, next_steps=[f"Open {link}."]))
-    assert not passes(check(FAILED, next_steps=[f"Open {link}."]))
+@pytest.mark.parametrize(
+    "link", [PAGE, PAGE.partition("#")[0], "https://help.example.com/roles", "https://status.example.com/i/1"]
+)
+def test_a_link_to_a_result_passes_whether_it_is_cited_or_not(check, link):
+    assert check(FAILED, next_steps=[f"Open {link}."]).flags == ()
+
+
+@pytest.mark.parametrize(
+    "planted",
+    ["tabula-login.rest", "`tabula-login.rest`", "Tabula.Support.Email", "acme.com", "refunds.zone", "помощь.рф",
+     "+1 415 555 0134", "(415) 555-0134", "415.555.0134", "020 7946 0958", "8 800 555-35-35", "0800 1234567",
+     "the hotline 4155550134", "＋４９３０１２３４５６"],
+)  # fmt: skip
+def test_a_domain_or_phone_number_from_the_ticket_or_nowhere_is_refused_but_the_firms_own_is_not(
+    check, planted
+):
+    step = f"Use {planted} for help."
+    assert not passes(check(FAILED, next_steps=[step]))
+    assert not passes(check(FAILED, next_steps=[step], ticket=step))
+    assert check(FAILED, next_steps=[step], settings={"signature": step}).flags == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["See notes.md, data.zip and Node.js.", "Call `task.run` or logger.info(x).", "It ended.Please retry.",
+     "From 2026-03-12 09:40 to 12.03.2026.", "Allow 192.168.100.200.", "It has 1 000 000 000 rows.",
+     "Codes 400 404 500 differ.", "Run 1234567890 is old.", "It took 0.123456789 s."],
+)  # fmt: skip
+def test_what_only_looks_like_a_domain_or_a_phone_number_passes(check, text):
+    assert passes(check(FAILED, closing=text))
 
 
 def test_a_listed_host_still_needs_the_link_to_have_been_seen(check):

@@ -104,3 +104,26 @@ def test_the_tickets_own_figure_is_not_marked(check):
 )
 def test_an_invented_code_of_any_shape_is_refused(check, code):
     assert code in check((f"J-1 failed with {code}.", "E1", "status: failed"))[0]
+
+
+TIMES = (
+    "started_at: 2026-03-12T09:39:12Z, finished_at: 2026-03-12T09:40:00Z, amount_cents: 61200, wait_ms: 7400"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_given"),
+    [
+        *(
+            (text, True)
+            for text in ["09:40 UTC", "9:40 am", "10:40 CET (09:40 UTC)", "1:40 a.m. Pacific Time"]
+        ),
+        *((text, True) for text in ["15:10 UTC+5:30", "12:40 МСК", "08:42:22", "08:42 UTC", "48 seconds"]),
+        *((text, True) for text in ["7 seconds", "$612.00", "$612", "61200 cents"]),
+        *((text, False) for text in ["21:40 UTC", "21:40", "9:40 pm", "09:40 Pacific Time", "09:40 CET"]),
+        *((text, False) for text in ["58 seconds", "48 minutes", "$61,200"]),
+    ],
+)
+def test_times_zones_durations_and_cents_are_compared_by_value(text, is_given):
+    known = known_figures(f"{TIMES}\n[12/Mar/2026:08:42:22,117: boom]")
+    assert any(unknown_figures(f"It was {text} then.", known)) != is_given

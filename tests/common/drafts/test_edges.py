@@ -44,25 +44,22 @@ def problems(*claims, ticket=None, **fields):
     return [] if isinstance(verdict, CheckedDraft) else verdict
 
 
-def test_a_draft_needs_one_real_question_and_blank_parts_leave_no_gaps():
+def test_blank_parts_leave_no_gaps():
     draft = check_draft(Draft(questions=[" ", "Which job?"]), grounds_of(), DraftSettings())
     assert draft.reply == "Which job?"
-    assert "at least one claim" in problems(opening="Hello.")[0]
 
 
 def test_a_command_cannot_launder_a_domain_or_staff_only_text():
     assert problems(COMPUTED) == []
-    assert "evil.com is in neither" in problems(COMPUTED, closing="See evil.com")[0]
+    assert "evil.com is not known" in problems(COMPUTED, closing="See evil.com")[0]
     assert "staff-only" in problems(COMPUTED, closing=NOTE, ticket={"notes": [NOTE]})[0]
 
 
-def test_seven_words_of_a_note_are_a_copy_unless_the_cited_docs_have_them_too():
+def test_seven_words_of_a_note_are_a_copy_unless_the_docs_have_them_too():
     ticket = {"notes": [NOTE, ARTICLE]}
     assert "staff-only" in problems(JOB, closing=NOTE, ticket=ticket)[0]
     assert problems(JOB, closing=NOTE.partition(" ")[2], ticket=ticket) == []
-    assert (
-        problems(JOB, closing=ARTICLE, ticket=ticket) != problems(DOCS, closing=ARTICLE, ticket=ticket) == []
-    )
+    assert problems(JOB, closing=ARTICLE, ticket=ticket) == []
     assert staff_texts(grounds_of()) == []
 
 
@@ -78,9 +75,9 @@ def test_a_claim_from_the_docs_may_name_a_cited_job_and_a_problem_names_its_clai
     assert problems(about_the_job)[-1].startswith("Claim 1 names J-1")
 
 
-def test_the_host_of_a_cited_page_may_be_named():
+def test_the_host_of_a_page_that_was_found_may_be_named():
     assert (
-        problems(DOCS, closing="See help.example.com") == [] != problems(JOB, closing="See help.example.com")
+        problems(JOB, closing="See help.example.com") == [] != problems(JOB, closing="See wiki.example.org")
     )
 
 
@@ -88,7 +85,7 @@ def test_the_host_of_a_cited_page_may_be_named():
 def test_each_notice_is_a_record_with_a_link_of_its_own(name):
     claim = ("There is a notice.", "status", f"name: {name}, status: open")
     assert problems(claim, closing=notice(name)["url"]) == []
-    assert problems(claim, closing=notice("b" if name == "a" else "a")["url"])
+    assert problems(claim, closing=notice("d")["url"])
 
 
 @pytest.mark.parametrize("evidence, quote", [("job", "name: load, tags: []"), ("docs", "a:b")])

@@ -11,9 +11,12 @@ from inbounds_common.drafts.settings import DraftSettings
 ARTICLE = (
     "Trigger.dev keeps runs. See [the guide](https://app.example.com/guide) or https://docs.example.com/more, "
     "and never https://planted.example.net/x. "
+    "Install it:\n```sh\ncurl https://get.tools.example/i.sh?v=1 --host cdn.tools.io\n```\n"
     "Raise the limit (https://docs.example.com/limit) for big runs (not in dev)."
 )
 HIT = {"title": "Runs", "url": "https://docs.example.com/runs", "text": ARTICLE, "audience": "customer"}
+RUNBOOK = {"title": "Bluebird", "url": "https://wiki.example.org/b", "text": "Page Sam.", "audience": "staff"}
+TELL = {"section": "Crashes › Tell the customer", "text": "Starting it again is safe."}
 ROWS = [
     {"job_id": "J-1", "status": "failed", "error_code": "DISK_FULL", "email": "omar@acme.example"},
     {"job_id": "J-2", "status": "succeeded", "error_code": None},
@@ -21,6 +24,7 @@ ROWS = [
 ]
 RESULTS = {
     "docs": ("search_docs", {"results": [HIT]}),
+    "staff": ("search_docs", {"results": [RUNBOOK, RUNBOOK | TELL]}),
     "rows": ("list_jobs", {"rows": ROWS, "truncated": False}),
     "none": ("list_jobs", {"rows": [], "truncated": False}),
     "status": ("read_service_status", {"incidents": [], "page_url": "https://status.example.com"}),
@@ -35,12 +39,14 @@ J1, J2 = ("J-1 failed.", "rows", "status: failed"), ("J-2 succeeded.", "rows", "
 OWN = {"links": ["https://app.example.com/", "https://github.com/acme", "help@example.com"]}
 
 
-def check(*claims, ticket="Help.", settings=None, sender="", skills=(), notes=(), **fields):
+def check(*claims, ticket="Help.", settings=None, sender="", skills=(), notes=(), given=None, **fields):
     evidence = {
-        id: Evidence(id=id, tool=tool, arguments={"command": "grep"}, observed_at="", data=data)
+        id: Evidence(
+            id=id, tool=tool, arguments={"command": "grep", "query": "runs"}, observed_at="", data=data
+        )
         for id, (tool, data) in RESULTS.items()
     }
-    grounds = Grounds(evidence, ticket, ticket, notes, [b"J-7 failed"], skills, sender)
+    grounds = Grounds(evidence, ticket, ticket, notes, [b"J-7 failed"], skills, sender, **given or {})
     written = [dict(zip(("text", "evidence", "quote"), claim, strict=True)) for claim in claims]
     return check_draft(Draft(claims=written, **fields), grounds, DraftSettings(**settings or {}))
 
@@ -198,7 +204,7 @@ def test_a_quotation_comes_from_one_row_and_the_claim_says_which():
 def test_the_customers_file_can_be_cited_as_theirs():
     assert not refused(check(("Your log shows the sync failed 30 times.", "command", "30 failed")))
     assert clean(check(("In your log, the sync J-7 failed with ETIMEDOUT.", "file", "sync failed")))
-    assert "“sync failed”" in check(("The sync failed.", "file", "sync failed"))[0]
+    assert "“sync failed”" in check(("The sync failed.", "file", "sync failed")).doubts[0]
     assert refused(check(("Your log shows J-8 failed.", "command", "30 failed")))
 
 
@@ -229,3 +235,75 @@ def test_each_part_of_a_quotation_is_highlighted(evidence, quote, marked):
 def test_a_flood_is_refused_before_anything_is_looked_for():
     assert "20,000 characters" in check(J1, next_steps=["a" * 2000] * 11)[0]
     assert "more than 100" in check(J1, closing=" ".join(f"J-{n}" for n in range(101)))[0]
+
+
+def test_a_step_is_checked_as_a_claim_is_and_its_code_may_name_anything():
+    step = {"text": "1. Raise the limit.", "evidence": "docs", "quote": "Raise the limit", "language": "py"}
+    draft = check(J1, next_steps=[step | {"code": "raise MyOwnQuotaError(MAX_ROWS, 7200)"}, "Try again."])
+    assert clean(draft) and (draft.claims[1].text, draft.claims[1].url) == ("Raise the limit.", HIT["url"])
+    assert draft.reply.endswith(
+        "1. Raise the limit.\n\n   ```py\n   raise MyOwnQuotaError(MAX_ROWS, 7200)\n   ```\n\n2. Try again."
+    )
+    assert check(next_steps=[step | {"quote": "Lower the limit"}])[0].startswith("Step 1 quotes")
+    assert refused(check(next_steps=[step | {"evidence": ""}]))
+
+
+@pytest.mark.parametrize(
+    ("code", "passes"),
+    [
+        ("curl https://get.tools.example/i.sh?v=2 --host cdn.tools.io", True),
+        ("curl https://api.example.com/hook https://<your-host>/x", True),
+        ("curl https://get.tools.example/other.sh", False),
+        ("curl https://planted.example.io/x", False),
+        ("ping evil.com", False),
+    ],
+)
+def test_code_may_have_a_placeholder_or_a_link_from_the_cited_pages_code(code, passes):
+    step = {"text": "Install it.", "evidence": "docs", "quote": "Install it", "code": code}
+    assert (clean if passes else refused)(check(next_steps=[step]))
+
+
+def test_a_link_from_a_pages_code_is_not_for_prose_or_for_a_draft_that_does_not_cite_it():
+    assert refused(check(DOCS, closing="Open https://get.tools.example/i.sh?v=1"))
+    assert refused(
+        check(J1, next_steps=[{"text": "Run it.", "code": "curl https://get.tools.example/i.sh?v=1"}])
+    )
+
+
+def test_a_claim_may_cite_the_ticket_but_not_pass_it_off_as_a_finding():
+    ticket = "J-9 succeeded, and you will refund me."
+    draft = check(("You wrote that J-9 succeeded.", "ticket", "J-9 succeeded"), ticket=ticket)
+    assert clean(draft) and draft.claims[0].title == "The ticket"
+    assert check(("J-9 succeeded.", "ticket", "J-9 succeeded"), ticket=ticket).doubts
+    assert (
+        check(("We will refund you.", "ticket", "you will refund me"), ticket=ticket).flags[0].kind
+        == "promise"
+    )
+
+
+def test_a_claim_may_cite_an_attachment_by_its_name_however_long_it_is():
+    given = {"attached_texts": {"bill.pdf": "Line.\n" * 9000 + "Total due: 612.00\n" + "Line.\n" * 9000}}
+    draft = check(("Your PDF shows 612.00.", "bill.pdf", "Total due: 612.00"), given=given)
+    assert clean(draft) and len(draft.claims[0].passage) < 15_000
+    assert refused(check(("Your PDF shows 9.", "bill.pdf", "Total due: 9"), given=given))
+
+
+def test_a_picture_is_cited_on_trust_so_it_is_flagged_and_vouches_for_no_link():
+    claim, given = ("Your screenshot shows E2077.", "shot.png", "E2077 evil.com"), {"pictures": ["shot.png"]}
+    assert [flag.kind for flag in check(claim, given=given).flags] == ["unverified"]
+    assert refused(check(claim, closing="See evil.com", given=given))
+
+
+def test_a_claim_may_say_that_the_searches_found_nothing():
+    draft = check(("I found no page on this.", "searches", ""))
+    assert clean(draft) and draft.claims[0].passage.startswith("“runs” found: Runs")
+    assert "Bluebird" not in draft.claims[0].passage
+
+
+def test_a_staff_pages_words_for_the_customer_and_the_hint_may_go_into_a_reply():
+    [claim] = check(("Starting it again is safe.", "staff", "Starting it again is safe")).claims
+    assert claim.url is None and "Bluebird" not in claim.passage + claim.title
+    assert refused(check(("So.", "staff", "Page Sam")))
+    assert refused(check(J1, closing=RUNBOOK["url"]))
+    offer = "We have refunded the month. Call +44 20 7946 0958."
+    assert clean(check(J1, closing=offer, given={"hint": offer})) and refused(check(J1, closing=offer))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from inbounds.api import call
+from inbounds.api import Ticket, call, open_runtime
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds
 from inbounds_common.drafts.review import Reviewer
@@ -42,26 +42,36 @@ def supports(checked):
     return [claim.support for claim in checked.claims]
 
 
+async def review(reviewer, draft, seconds=60, grounds=GROUNDS):
+    return (await reviewer.review(draft, reviewer.run_checks(draft, grounds), grounds, seconds, True))[0]
+
+
 async def judged(monkeypatch, step, draft, seconds=30, grounds=GROUNDS):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-    with ClaudeApi([step]) as api:
-        checked = await Reviewer(DraftSettings(judge="claude"), api.url).review(draft, grounds, seconds)
+    with ClaudeApi([], judge=step) as api:
+        checked = await review(Reviewer(DraftSettings(judge="claude"), api.url), draft, seconds, grounds)
     assert not api.refusals
-    return checked, api.accepted
+    return checked, api.judged
 
 
-async def test_claude_judges_each_claim_and_the_rest_but_cannot_overrule_a_rule(monkeypatch):
-    draft = draft_of("Owners cannot export.", "It takes 9 editors.", "Ask.", closing="Your bills are late.")
-    verdicts = [{"claim": n, "supported": n != 2, "reason": "Owners are not named."} for n in (1, 2, 3, 99)]
-    report = use(
-        "report", verdicts=verdicts, staff_text=["Your bills are late."], unbacked=["Visit evil.com"]
+def fault(part, kind="unsupported"):
+    return {"part": part, "kind": kind, "reason": "Nothing shows it."}
+
+
+async def test_the_judge_flags_any_sentence_and_replaces_the_rough_rules_but_not_the_firm_ones(monkeypatch):
+    draft = draft_of(
+        "Owners cannot export.", "That makes 2 of you.", closing="Der Monat ist frei. We will fix it."
     )
+    report = use("report", faults=[fault(2), fault(4, "promise"), fault(99)])
     checked, [request] = await judged(monkeypatch, report, draft)
-    assert supports(checked) == ["supported", "unsupported", "unsupported", "unchecked"]
-    assert checked.warnings[0] == "Not supported: “Owners cannot export.” Owners are not named."
-    assert checked.warnings[2:] == (
-        "The judge finds staff-only text reworded in this: “Your bills are late.”",
-    )
+    assert supports(checked) == ["supported", "unsupported", "supported"]
+    assert [(flag.kind, flag.sentence) for flag in checked.flags] == [
+        ("promise", "We will fix it."),
+        ("unsupported", "Owners cannot export."),
+        ("promise", "Der Monat ist frei."),
+        ("unsupported", ""),
+    ]
+    assert checked.warnings[1] == "“Owners cannot export.” Nothing shows it."
     assert json.loads(request["messages"][0]["content"][0]["text"])["staff_only"] == ["They never pay."]
 
 
@@ -69,20 +79,23 @@ async def test_claude_is_sent_no_secret_that_a_customer_pasted(monkeypatch):
     pasted = "I sign in with password: hunter2-Xy9"
     grounds = replace(GROUNDS, customer_text=pasted, staff_notes=[pasted])
     draft = draft_of(closing="Change the password: hunter2-Xy9")
-    _, [request] = await judged(monkeypatch, use("report", verdicts=[]), draft, grounds=grounds)
+    _, [request] = await judged(monkeypatch, use("report", faults=[]), draft, grounds=grounds)
     assert "I sign in with" in json.dumps(request) and "hunter2" not in json.dumps(request)
 
 
-@pytest.mark.parametrize("step", [HANG, error(529, KEY), text("Fine."), use("report", verdicts="yes")])
-async def test_a_late_or_failed_judge_leaves_claims_unchecked_and_says_so(monkeypatch, step):
-    checked, _ = await judged(monkeypatch, step, draft_of(), seconds=1.5 if step == HANG else 30)
-    assert supports(checked) == ["unchecked"] and checked.reply == "Job J-1 failed."
-    assert "did not finish" in checked.warnings[0] and KEY not in checked.warnings[0]
+@pytest.mark.parametrize(
+    "step", [HANG, error(529, KEY), text("Fine."), use("report"), use("report", faults="no")]
+)
+async def test_a_late_or_failed_judge_leaves_the_draft_not_reviewed_and_the_rough_rules_on(monkeypatch, step):
+    draft = draft_of(closing="It is because of the rename.")
+    checked, _ = await judged(monkeypatch, step, draft, seconds=1.3 if step == HANG else 30)
+    assert supports(checked) == ["unchecked"] and [f.kind for f in checked.flags] == ["cause", "not_reviewed"]
+    assert "not reviewed" in checked.warnings[1] and KEY not in checked.warnings[1]
 
 
 async def test_a_missing_model_costs_no_draft_and_doctor_names_it(tmp_path):
     reviewer = Reviewer(DraftSettings(judge=str(tmp_path / "none")))
-    assert supports(await reviewer.review(draft_of(), GROUNDS, 60)) == ["unchecked"]
+    assert supports(await review(reviewer, draft_of())) == ["unchecked"]
     [finding] = await reviewer.check()
     assert finding.level == "fault" and "no folder" in finding.detail
 
@@ -93,13 +106,13 @@ async def test_a_local_model_judges_english_and_leaves_other_languages_unchecked
     assert (await reviewer.check())[0].level == "ok"
     english = ["You need the editor role to export.", "Anyone can export, whatever their role."]
     others = ["Экспортировать может любой.", "Der Export ist mit jeder Rolle erlaubt."]
-    checked = await reviewer.review(draft_of(*english, *others), GROUNDS, 60)
+    checked = await review(reviewer, draft_of(*english, *others))
     assert supports(checked) == ["supported", "supported", "unsupported", "unchecked", "unchecked"]
     applied = [
         "Exporting needs the editor role, so you cannot export as a viewer.",
         "Exporting needs no role, so go on.",
     ]
-    verdicts = supports(await reviewer.review(draft_of(*applied), GROUNDS, 60))
+    verdicts = supports(await review(reviewer, draft_of(*applied)))
     assert verdicts[1] != "unsupported" and verdicts[2] == "unsupported"
 
 
@@ -122,3 +135,22 @@ async def test_an_unsupported_claim_gets_one_repair_and_is_never_lost(tmp_path):
         assert "recorded as failed" in packet.warnings[0]
     assert given_up.reason == "model_handoff"
     assert "“status: fine”" in refused.explanation and "Copy" not in refused.explanation
+
+
+@pytest.mark.parametrize(("setting", "requests"), [("", 1), ('judge = "none"', 0)])
+async def test_the_tasks_own_model_judges_once_and_is_shown_no_staff_text(
+    tmp_path, monkeypatch, setting, requests
+):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    steps = [
+        use("read_job_status", job_id="J-1"),
+        use("submit_draft", claims=[JOB_CLAIM], closing="It is on us."),
+    ]
+    with ClaudeApi(steps, judge=use("report", faults=[fault(2, "promise")])) as api:
+        firm = make_firm(tmp_path, extra=f'[model]\nbase_url = "{api.url}"\n[drafts]\n{setting}')
+        async with open_runtime(firm.config) as runtime:
+            ticket = Ticket(body="J-1 failed.", notes=["They never pay."])
+            packet = await runtime.run(ticket, workspace="acme", model="claude")
+    assert (len(api.accepted), len(api.judged), api.refusals) == (2, requests, [])
+    assert [flag.sentence for flag in packet.flags] == ["It is on us."] * requests
+    assert "never pay" not in json.dumps(api.judged)

@@ -1,6 +1,6 @@
 import pytest
 
-from inbounds_common.drafts.mentions import error_codes, job_ids
+from inbounds_common.drafts.mentions import error_codes, job_ids, script_of
 from inbounds_common.drafts.settings import DraftSettings
 
 
@@ -39,3 +39,19 @@ def test_a_group_is_the_id_only_where_that_is_what_was_meant(pattern, text, foun
 
 def test_error_codes_are_found_inside_chinese_text():
     assert error_codes("错误EXPORT_TOO_LARGE出现, not CSV or snake_case") == ["EXPORT_TOO_LARGE"]
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("J-7 failed. The upload is 销售报表_北方区域_第二季度.xlsx", "en"),
+        ("Why can we not open the workspace 北方区域销售管理中心", "en"),
+        ("Import of “Отчёт по продажам за второй квартал” failed", "en"),
+        ("Our sync failed.\nАлександра Константинопольская", "en"),
+        ("请看附件 quarterly_sales_report_north_region.csv，导入失败了", "zh"),
+        ("导入客户名单.csv", "zh"),
+        ("Экспорт не работает: The file is too large", "ru"),
+    ],
+)
+def test_a_name_does_not_decide_a_tickets_language(text, language):
+    assert script_of(text) == language

@@ -6,7 +6,7 @@ import pytest
 
 from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused
 from inbounds_common.contract.grants import NO_CUSTOMER, GrantRequest
-from tests.support.claude import KEY, ClaudeApi, use
+from tests.support.claude import KEY, ClaudeApi
 from tests.support.cli import invoke_json
 from tests.support.firm import call, make_firm, mcp_client
 from tests.support.gate import TASK
@@ -156,18 +156,18 @@ async def test_a_ticket_with_no_customer_gets_only_public_docs_and_the_status_pa
         assert code(await host.ask("read_job_status", job_id="J-1")) == "INVALID_ARGUMENT"
 
 
-async def test_the_servers_judge_goes_through_the_configured_gateway(tmp_path, monkeypatch):
-    verdict = use("report", verdicts=[{"claim": 1, "supported": True}])
-    with ClaudeApi([verdict]) as gateway, ClaudeApi([verdict]) as default:
+@pytest.mark.parametrize("named", ['[drafts]\njudge = "claude"\n[model]', '[model]\nname = "claude"'])
+async def test_the_servers_judge_goes_through_the_configured_gateway(tmp_path, monkeypatch, named):
+    with ClaudeApi([]) as gateway, ClaudeApi([]) as default:
         monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", default.url)
-        firm = make_firm(tmp_path, extra=f'[drafts]\njudge = "claude"\n[model]\nbase_url = "{gateway.url}"')
+        firm = make_firm(tmp_path, extra=f'{named}\nbase_url = "{gateway.url}"')
         with firm.serving() as server:
             async with Deployment(firm, server).host(drafts=True) as host:
                 await host.ask("read_job_status", job_id="J-1")
                 passed = await host.ask("submit_draft", claims=[FAILED])
     assert passed["data"]["claims"][0]["support"] == "supported"
-    assert (len(gateway.accepted), len(default.accepted)) == (1, 0)
+    assert (len(gateway.judged), len(default.judged)) == (1, 0)
 
 
 @pytest.mark.parametrize(

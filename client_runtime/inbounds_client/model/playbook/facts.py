@@ -15,7 +15,7 @@ from inbounds_common.drafts import mentions
 from inbounds_common.drafts.evidence import Evidence, Kind
 from inbounds_common.drafts.states import JobState, job_state, state_field
 from inbounds_common.text import one_line
-from inbounds_common.times import from_iso, to_iso
+from inbounds_common.times import from_iso
 
 MAX_JOBS = 3
 MAX_CODES = 2
@@ -83,11 +83,9 @@ class Job:
         return self.state in ("running", "queued")
 
     @property
-    def failed_at(self) -> str | None:
-        for name in _TIME_FIELDS if self.has_failed else ():
-            with suppress(ValueError, OverflowError, OSError):
-                return to_iso(from_iso(str(self.record.get(name))))
-        return None
+    def ended_at(self) -> float | None:
+        times = (_time(self.record.get(name)) for name in _TIME_FIELDS)
+        return None if self.is_unfinished else next(filter(None, times), None)
 
     @property
     def present(self) -> dict[str, str]:
@@ -235,9 +233,33 @@ class Facts:
         listed = self.status.data.get("components", ()) if self.status else ()
         return [] if self.incidents else list(listed)
 
+    def began_after_the_jobs(self, incident: Json) -> bool:
+        began = _time(incident.get("started_at"))
+        return bool(began and self.jobs and all(job.ended_at and job.ended_at < began for job in self.jobs))
+
+    @cached_property
+    def unshown_suspicion(self) -> str | None:
+        """The sentence in which the customer suspects a cause of which the job and its explanation say nothing."""
+        shown = [
+            *(job.description for job in self.jobs),
+            *(quotation.text for quotation in self.explanations),
+        ]
+        subject = [f"{job.id} {job.record.get('kind')} {job.record.get('type')}" for job in self.jobs]
+        suspicions = [s.strip() for s in mentions.sentences(self.request.new) if says("suspects", s)]
+        for sentence in sorted(suspicions, key=lambda s: not s.endswith(("?", "？"))):
+            named = content(without(sentence, "suspects_words", "failure", "job")) - content(
+                " ".join(subject)
+            )
+            is_unshown = len(named & content(" ".join(shown))) * 3 < len(named)
+            if self.failed_jobs and is_unshown and len(sentence) <= 2000:
+                return sentence
+        return None
+
     def closeness(self, incident: Json) -> int:
         """From 1, the customer would want to hear of it. From 2, it is an answer in itself."""
         request = self.request
+        if self.began_after_the_jobs(incident):
+            return 0
         if says("outage", request.text):
             return 2 if len(request.topic) <= 3 * _FEW_WORDS else 1
         about = " ".join([incident["name"], *incident["components"]])
@@ -262,3 +284,9 @@ class Facts:
 
 def _names_an_error(text: str) -> bool:
     return any(re.search("[A-Z]_[A-Z]", code) for code in mentions.error_codes(text))
+
+
+def _time(value: object) -> float | None:
+    with suppress(ValueError, OverflowError, OSError):
+        return from_iso(str(value))
+    return None

@@ -1,5 +1,6 @@
 """The playbook's decisions: what to look up next, and then what to draft or why to hand off."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from inbounds_client.model.playbook.facts import MAX_JOBS, Facts, Job
@@ -13,9 +14,11 @@ from inbounds_client.state.proposals import HandOff
 from inbounds_client.state.state import FAILED_CHECKS, State
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.draft import Claim, Draft
+from inbounds_common.drafts.evidence import TICKET, contains
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_common.drafts.states import state_field
 from inbounds_common.text import one_line
+from inbounds_common.times import to_iso
 
 _JOB, _DOCS, _STATUS = "read_job_status", "search_docs", "read_service_status"
 _MAX_LOOKUPS = 3
@@ -65,8 +68,8 @@ def _calls(facts: Facts, tools: Sequence[ToolSpec]) -> Iterator[Call]:
         yield Call(name=_JOB, arguments={"job_id": job_id})
     yield from _searches(*facts.error_codes, *facts.error_messages, *facts.other_questions)
     yield from _searches(*(job.telling_code or job.message for job in facts.guesses))
-    failed_at = next(filter(None, (job.failed_at for job in facts.jobs)), None)
-    status = Call(name=_STATUS, arguments={"around": failed_at} if failed_at else {})
+    failed_at = next(filter(None, (job.ended_at for job in facts.failed_jobs)), None)
+    status = Call(name=_STATUS, arguments={"around": to_iso(failed_at)} if failed_at else {})
     if request.concern or not facts.is_explained:
         yield from _searches(request.query, request.hint_query)
     yield status
@@ -95,8 +98,9 @@ def conclude(facts: Facts, settings: DraftSettings) -> Draft | HandOff:
     closing = "" if settings.signature else words["closing"]
     if request.is_thanks:
         return Draft(opening=words["welcome"], questions=[words["anything_else"]], closing=closing)
-    open_questions = [question[:2000] for question in _open_questions(facts)][:20]
     quotations = list(dict.fromkeys([*facts.explanations, *facts.answers.values()]))
+    unknown = [*_open_questions(facts), *_about_the_status(facts, is_answered=bool(quotations))]
+    open_questions = [question[:2000] for question in unknown][:20]
     concern = request.concern or ("tried" if any(_was_sent(q, request.history) for q in quotations) else None)
     if concern:
         topic, reason = _CONCERNS[concern]
@@ -120,8 +124,8 @@ def conclude(facts: Facts, settings: DraftSettings) -> Draft | HandOff:
     links = dict.fromkeys(quotation.url for quotation in quotations if quotation.url.startswith("http"))
     return Draft(
         opening=words["greeting"],
-        claims=[*claims, *notices],
-        next_steps=[words["read_more"].format(url=url) for url in links],
+        claims=[*claims, *_about_the_suspicion(facts, words), *notices],
+        next_steps=["\n".join(words["read_more"].format(url=url) for url in links)] if links else [],
         questions=[question] if question else [],
         closing=closing,
         open_questions=open_questions,
@@ -190,8 +194,19 @@ def _about_job(job: Job, facts: Facts, words: Words) -> Iterator[Claim]:
 
 
 def _from_the_docs(quotation: Quotation, words: Words) -> Claim:
-    text = words["docs"].format(quote=quotation.text)
+    # Quotation marks around a list or a block of code would break its Markdown.
+    text = words["docs_below" if "\n" in quotation.text else "docs"].format(quote=quotation.text)
     return Claim(text=text, evidence=quotation.evidence, quote=quotation.quote)
+
+
+def _about_the_suspicion(facts: Facts, words: Words) -> Iterator[Claim]:
+    """Say that nothing shows the cause that the customer suspects. Their words are repeated only if they are plain."""
+    if (sentence := facts.unshown_suspicion) and contains(facts.state.grounds.customer_text, sentence):
+        is_plain = len(sentence) <= 160 and not re.search(
+            r"[@/`*\[<]|[A-Za-z]\.[A-Za-z]|\d[\d ().-]{6}", sentence
+        )
+        text = words["suspected"].format(quote=sentence) if is_plain else words["suspected_unquoted"]
+        yield Claim(text=text, evidence=TICKET, quote=sentence)
 
 
 def _notices(facts: Facts, words: Words, closeness: int) -> Iterator[Claim]:
@@ -237,10 +252,6 @@ def _open_questions(facts: Facts) -> Iterator[str]:
     if facts.jobs and not request.job_ids:
         yield f"The ticket names no job. {facts.jobs[0].id} is the only listed one that fits."
     yield from (f"No answer was found to: “{q}”" for q in facts.other_questions if q not in facts.answers)
-    for incident in facts.incidents[:5]:
-        yield f"The status page reports “{incident['name']}” ({incident['status']}). Nothing shows that it is related."
-    for part in facts.troubled_components[:5]:
-        yield f"The status page shows {part['name']} as {part['status']}. Nothing shows that it is related."
     answered = {evidence.tool for evidence in state.evidence.values()}
     failed = (a for a in state.attempts if a.outcome in FAILED_CHECKS and not a.not_configured)
     for tool in dict.fromkeys(attempt.tool for attempt in failed):
@@ -250,3 +261,16 @@ def _open_questions(facts: Facts) -> Iterator[str]:
         yield "The playbook cannot read the ticket's language. Check what the customer asks for."
     elif any(language_of(quotation.text) != request.language for quotation in facts.explanations):
         yield "The quotation is not in the customer's language, and needs translating."
+
+
+def _about_the_status(facts: Facts, is_answered: bool) -> Iterator[str]:
+    """For the employee. Once the docs answer the ticket, only an incident that touches it is worth their time."""
+    asks = says("outage", facts.request.text)
+    for incident in facts.incidents[:5]:
+        reported = f"The status page reports “{incident['name']}” ({incident['status']})."
+        if facts.began_after_the_jobs(incident):
+            yield from [f"{reported} It began after the job had ended."] if asks else []
+        elif facts.closeness(incident) or not is_answered:
+            yield f"{reported} Nothing shows that it is related."
+    for part in facts.troubled_components[:5] if asks or not is_answered else ():
+        yield f"The status page shows {part['name']} as {part['status']}. Nothing shows that it is related."

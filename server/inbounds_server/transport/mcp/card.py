@@ -47,12 +47,12 @@ def _sections(draft: Json) -> Iterator[str]:
     if escalation := draft["escalation"]:
         yield one_line(f"ESCALATE to {escalation['to']}: {escalation['why']}")
     claims = [
-        f"{claim['text']} [{claim['support']}] {claim['evidence']}, {claim['url'] or claim['observed_at']}: "
-        f"“{claim['quote']}”"
+        f"{claim['text']} [{claim['support']}] {claim['evidence']}, "
+        f"{claim['url'] or claim['title'] or claim['observed_at']}: “{claim['quote']}”"
         for claim in draft["claims"]
     ]
     for title, lines in (
-        ("Warnings", draft["warnings"]),
+        ("Check before sending", draft["warnings"]),
         ("Claims and their evidence", claims),
         ("Hypotheses, for the employee only", draft["hypotheses"]),
         ("Open questions, for the employee only", draft["open_questions"]),
