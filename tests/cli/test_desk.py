@@ -51,7 +51,9 @@ def test_after_a_kill_the_desk_resumes_what_was_unfinished(tmp_path, monkeypatch
     monkeypatch.setenv("SIGNING", SECRET)
     settings = '[limits]\nseconds = 600\n[model]\nname = "scripted:script.json"\n'
     firm = make_firm(
-        tmp_path, extra=f'{settings}[desk]\nzendesk_secret = "${{SIGNING}}"\nconcurrency = 1\n{ORGANIZATIONS}'
+        tmp_path,
+        extra=f"{settings}[desk]\nconcurrency = 1\n"
+        f'[helpdesk]\nkind = "zendesk"\nburst_seconds = 0\nsecret = "${{SIGNING}}"\n{ORGANIZATIONS}',
     )
     bodies = [
         json.dumps({"organization_id": 1, "description": text}).encode() for text in ("First.", "Second.")
@@ -111,7 +113,11 @@ def test_beyond_loopback_it_needs_its_public_address(tmp_path, monkeypatch):
 
 def test_a_secret_that_is_not_set_is_named(tmp_path):
     result = invoke(
-        make_firm(tmp_path, extra='[desk]\nzendesk_secret = "${UNSET_SECRET}"'), "--http", "127.0.0.1:0"
+        make_firm(
+            tmp_path, extra='[helpdesk]\nkind = "zendesk"\nburst_seconds = 0\nsecret = "${UNSET_SECRET}"'
+        ),
+        "--http",
+        "127.0.0.1:0",
     )
     assert result.exit_code == 1
     assert "UNSET_SECRET" in result.stderr

@@ -34,9 +34,7 @@ class SignInSettings(Section):
 
 class DeskSettings(Section):
     url: str | None = Field(default=None, pattern=r"^https?://[^/\s@?#]+/?$")
-    """The address that people and Zendesk use, such as `https://desk.example.com`. Needed beyond loopback."""
-    zendesk_secret: str | None = None
-    """The signing secret of a Zendesk webhook, as `${NAME}`. Without it the desk takes no webhooks."""
+    """The address that people and webhooks use, such as `https://desk.example.com`. Needed beyond loopback."""
     concurrency: int = Field(default=4, ge=0)
     """How many queued tasks the desk works on at once. With 0 it leaves them all to `inbounds worker`."""
     oidc: SignInSettings | None = None
@@ -107,7 +105,7 @@ class HelpdeskSettings(Section):
             raise ValueError(f"the kind {self.kind} takes no {' or '.join(foreign)}")
         if (given or self.notes) and (missing := [name for name in own if name not in given]):
             raise ValueError(f"to reach the help desk, also set {' and '.join(missing)}")
-        if not self.secret and self.kind != "zendesk":  # Zendesk's may be in [desk]
+        if not self.secret:
             raise ValueError("set secret, which signs the webhooks")
         return self
 

@@ -1,30 +1,28 @@
 """Chatwoot: its webhooks, a conversation's messages, and a message that is private."""
 
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.settings import reveal
 from inbounds_common.upstream.web import Reply, Web
 from inbounds_desk.helpdesks.notes import inert
 from inbounds_desk.helpdesks.vendor import (
+    CUT,
     MOST_POSTS,
     NOT_THE_CUSTOMERS,
-    Conversation,
+    Changed,
     Ignored,
-    Post,
     answer_of,
     check_signature,
 )
-from inbounds_desk.tickets.exports import Voice
+from inbounds_desk.tickets.conversation import Conversation
+from inbounds_desk.tickets.exports import marked_posts
 from inbounds_desk.tickets.fields import Fields
 from inbounds_desk.tickets.incoming import BadInput
 
-# A webhook names a message's type, and the API numbers it.
-_INCOMING, _ACTIVITY, _TEMPLATE = ("incoming", "0"), ("activity", "2"), ("template", "3")
-_PAGE = 20
+_PAGE, _ACTIVITY = 20, "2"
 
 
 class Chatwoot:
@@ -42,15 +40,15 @@ class Chatwoot:
         expected = hmac.digest(self._secret, f"{timestamp}.".encode() + body, "sha256").hex()
         check_signature(f"sha256={expected}", [headers.get("x-chatwoot-signature", "")], timestamp, int)
 
-    def hear(self, event: Fields) -> Ignored | Conversation:
+    def hear(self, event: Fields) -> Ignored | Changed:
         if self._account and event.child("account").text("id") not in ("", self._account):
             return Ignored("It is from another account than [helpdesk] account_id.")
-        if event.text("event") != "message_created" or (post := _post(event)).voice != "Customer":
+        if event.text("event") != "message_created" or marked_posts([event], None, [])[0].role != "Customer":
             return NOT_THE_CUSTOMERS
         ticket = event.child("conversation").text("id")
         if not (ticket.isascii() and ticket.isdecimal() and len(ticket) < 20):
             raise BadInput("It names no conversation.")
-        return _conversation(ticket, event.child("conversation"), [post])
+        return Changed(ticket, _conversation(event.child("conversation"), [event]))
 
     async def fetch(self, ticket: str) -> Conversation:
         record = await self._ask("GET", ticket)
@@ -60,8 +58,8 @@ class Chatwoot:
             query = {"before": messages[0].text("id")} if messages else {}
             page = (await self._ask("GET", f"{ticket}/messages", params=query)).children("payload")
             messages, more = page + messages, len(page) >= _PAGE
-        posts = [_post(message) for message in messages if message.text("message_type") not in _ACTIVITY]
-        return _conversation(ticket, record, posts, is_cut=more)
+        said = [message for message in messages if message.text("message_type") != _ACTIVITY]
+        return _conversation(record, said, is_cut=more)
 
     async def download(self, url: str) -> Reply:
         return await self._web.send("Chatwoot", "GET", url, {})  # the address is its own credential
@@ -78,31 +76,15 @@ class Chatwoot:
         )
 
 
-def _conversation(ticket: str, record: Fields, posts: Sequence[Post], is_cut: bool = False) -> Conversation:
+def _conversation(record: Fields, messages: list[Fields], is_cut: bool = False) -> Conversation:
     """A visitor sets their own address and attributes, so only the inbox and a verified identifier count."""
     meta = record.child("meta")
     contact = meta.child("sender")
     identifier = contact.text("identifier") if meta.flag("hmac_verified") else ""
     return Conversation(
-        ticket,
         record.child("additional_attributes").text("mail_subject"),
-        posts,
+        marked_posts(messages, None, []),
         list(filter(None, [identifier, f"inbox:{record.text('inbox_id')}"])),
-        sender_name=contact.text("name"),
-        sender_address=contact.text("email"),
-        is_cut=is_cut,
+        f"{contact.text('name')} <{contact.text('email')}>",
+        warnings=[CUT] * is_cut,
     )
-
-
-def _post(message: Fields) -> Post:
-    kind, attributes = message.text("message_type"), message.child("content_attributes")
-    voice: Voice = "Note" if message.flag("private") else "Customer" if kind in _INCOMING else "Support"
-    automatic = (
-        kind in _TEMPLATE
-        or message.child("sender").text("type") == "agent_bot"
-        or attributes.has("automation_rule_id")
-        or bool(attributes.child("email").flag("auto_reply"))
-    )
-    urls = filter(None, (file.text("data_url") for file in message.children("attachments")))
-    files = [(unquote(url.partition("?")[0].rpartition("/")[2]), url) for url in urls]
-    return Post(message.text("id"), voice, message.text("content"), files, automatic)

@@ -1,37 +1,40 @@
 """Any help desk, through glue: our own JSON, signed both ways as Standard Webhooks says."""
 
 import base64
-import hmac
 import json
-import time
 from collections.abc import Mapping
-from contextlib import suppress
+from datetime import UTC, datetime
+
+from standardwebhooks import Webhook, WebhookVerificationError
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import reveal
 from inbounds_common.upstream.web import Reply, Web
 from inbounds_desk.helpdesks.notes import inert
-from inbounds_desk.helpdesks.vendor import Refused, answer_of, check_signature
+from inbounds_desk.helpdesks.vendor import BadSignature, Refused, answer_of
 from inbounds_desk.tickets.fields import Fields
 
 
 class Generic:
     def __init__(self, settings: HelpdeskSettings, secret: str, web: Web) -> None:
         self._notes_url, self._web = reveal(settings.notes_url or ""), web
-        self._key = b""
-        with suppress(ValueError):
-            self._key = base64.b64decode(secret.removeprefix("whsec_").rstrip("=") + "==")
-        if len(self._key) < 16:
+        try:
+            key = base64.b64decode(secret.removeprefix("whsec_") + "==")
+        except ValueError:
+            key = b""
+        if len(key) < 16:
             raise InboundsError(
                 "[helpdesk] secret must be whsec_ and at least 16 bytes in base64. "
                 'Make one: echo "whsec_$(openssl rand -base64 32)"'
             )
+        self._signer = Webhook(key)
 
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
-        timestamp = headers.get("webhook-timestamp", "")
-        expected = self._sign(headers.get("webhook-id", ""), timestamp, body)
-        check_signature(expected, headers.get("webhook-signature", "").split(), timestamp, int)
+        try:
+            self._signer.verify(body, dict(headers), json_parse=False)
+        except WebhookVerificationError as error:
+            raise BadSignature(f"{error}. Check the webhook's secret, and the sender's clock.") from None
 
     def hear(self, event: Fields) -> None:
         return None
@@ -57,14 +60,10 @@ class Generic:
         return answer.flag("private") is not False and not answer.flag("public")
 
     def signed(self, message_id: str, body: bytes) -> dict[str, str]:
-        timestamp = str(int(time.time()))
+        now = datetime.now(UTC)
         return {
             "Content-Type": "application/json",
             "webhook-id": message_id,
-            "webhook-timestamp": timestamp,
-            "webhook-signature": self._sign(message_id, timestamp, body),
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": self._signer.sign(message_id, now, body),
         }
-
-    def _sign(self, message_id: str, timestamp: str, body: bytes) -> str:
-        signed = f"{message_id}.{timestamp}.".encode("latin-1") + body
-        return f"v1,{base64.b64encode(hmac.digest(self._key, signed, 'sha256')).decode()}"

@@ -25,30 +25,34 @@ from inbounds_common.health import Finding
 from inbounds_common.settings import reveal
 from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Web
-from inbounds_desk.helpdesks import conversations, inbox, outbox
+from inbounds_desk.helpdesks import inbox, outbox
 from inbounds_desk.helpdesks.chatwoot import Chatwoot
-from inbounds_desk.helpdesks.conversations import as_ticket, read_webhook, unanswered
 from inbounds_desk.helpdesks.generic import Generic
 from inbounds_desk.helpdesks.notes import is_ours
 from inbounds_desk.helpdesks.outbox import FETCH_SECONDS, Outbox, pause_after
 from inbounds_desk.helpdesks.vendor import (
+    CUT,
     LARGEST_REPLY,
     NOT_THE_CUSTOMERS,
     BadSignature,
-    Conversation,
+    Changed,
     Ignored,
-    Post,
     Vendor,
+    download_files,
 )
 from inbounds_desk.helpdesks.zendesk import Zendesk
-from inbounds_desk.tickets.exports import messages_of
+from inbounds_desk.tickets.conversation import Conversation, Post
+from inbounds_desk.tickets.exports import posts_of
 from inbounds_desk.tickets.fields import Fields, fold
-from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions
+from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, name_safely
+from inbounds_desk.tickets.read import parse_tickets
+from inbounds_desk.tickets.records import check_is_ticket, owner_of
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+_LONGEST_POST, _MOST_CHARACTERS = 200_000, 600_000
 _VENDORS: dict[str, Callable[[HelpdeskSettings, str, Web], Vendor]] = {
     "zendesk": Zendesk,
     "chatwoot": Chatwoot,
@@ -61,15 +65,13 @@ PATHS = {"webhook": "/webhooks/tickets", "zendesk": "/webhooks/zendesk", "chatwo
 
 
 def open_vendor(settings: HelpdeskSettings, config: RuntimeSettings, web: Web) -> Vendor:
-    if not (secret := settings.secret or config.desk.zendesk_secret):
-        raise InboundsError("[helpdesk] needs secret: the signing secret of Zendesk's webhook.")
-    ours = f"{secret} {settings.client_secret} {settings.token}"
+    ours = f"{settings.secret} {settings.client_secret} {settings.token}"
     for variable in re.findall(r"\$\{\w+\}", ours):
         if variable in config.sandbox.model_dump_json():
             raise InboundsError(
                 f"[sandbox] uses {variable}, the help desk's credential. No script may have it."
             )
-    return _VENDORS[settings.kind](settings, reveal(secret).strip(), web)
+    return _VENDORS[settings.kind](settings, reveal(settings.secret or "").strip(), web)
 
 
 class Helpdesk:
@@ -105,13 +107,35 @@ class Helpdesk:
             log.warning("A ticket from the help desk waits for a workspace. %s", error)
             return []
 
-    def message_in(self, conversation: Conversation, new: Sequence[Post], read: Incoming) -> Message:
+    def message_in(
+        self,
+        ticket: str,
+        conversation: Conversation,
+        new: Sequence[Post],
+        files: dict[tuple[str, str], bytes],
+    ) -> Message:
+        posts: list[Post] = []
+        room = _MOST_CHARACTERS
+        for post in reversed(conversation.posts):
+            # Our earlier notes hold old evidence, which may even be another workspace's.
+            if room > 0 and (post in new or not is_ours(post.text)):
+                lacking = [file for file in post.files if file not in files]
+                posts.insert(0, replace(post, text=post.text[:_LONGEST_POST], files=lacking))
+                room -= len(posts[0].text)
+        is_cut = room <= 0 or any(len(post.text) > _LONGEST_POST for post in conversation.posts)
+        kept = replace(conversation, posts=posts, warnings=[*conversation.warnings, *[CUT] * is_cut])
+        ids = {post.id for post in new}
+        attachments = name_safely([(name, content) for (name, _), content in files.items()])
+        read = Incoming(kept.as_ticket([post for post in posts if post.id in ids], ticket, attachments), "")
+        if self.workspace_column and conversation.fields.raw:
+            options = ReadOptions(self.workspace_column)
+            check_is_ticket(conversation.fields, options)
+            read = replace(read, workspace=owner_of(conversation.fields, options)[1] or None)
         named = [replace(read, organization=name) for name in conversation.organizations]
         # An inbox that the lookup does not know is no organisation.
         unknown = [item for item in named if not (item.organization or "").startswith("inbox:")]
         incoming = next(filter(self.candidates, named), unknown[0] if unknown else read)
-        message = self.delivered(incoming, [self._digest(conversation, post) for post in new])
-        return replace(message, ticket_id=conversation.ticket)
+        return self.delivered(incoming, [self._digest(ticket, post) for post in new])
 
     def delivered(self, incoming: Incoming, ids: Sequence[str]) -> Message:
         return replace(incoming.as_message(self.candidates(incoming)), ids=ids, helpdesk=self.settings)
@@ -148,19 +172,19 @@ class Helpdesk:
             conversation = await self.vendor.fetch(ticket)
         if conversation is None:
             return None
-        waiting = conversations.unanswered(conversation)
+        waiting = conversation.unanswered()
         new = await self.db.read(
-            lambda tx: [post for post in waiting if not task_of(tx, self._digest(conversation, post))]
+            lambda tx: [post for post in waiting if not task_of(tx, self._digest(ticket, post))]
         )
         if not new:
             return None
         home = reveal(self.settings.url or "")
-        files = await conversations.download_files(conversation, self.vendor, self._web, home)
-        read = await run_sync(conversations.as_ticket, conversation, new, files, self.workspace_column)
-        return None if read.ticket.automatic else await run_sync(self.message_in, conversation, new, read)
+        files = await download_files(conversation, self.vendor, self._web, home)
+        message = await run_sync(self.message_in, ticket, conversation, new, files)
+        return None if message.ticket.automatic else message
 
-    def _digest(self, conversation: Conversation, post: Post) -> str:
-        return digest(self.settings.kind, conversation.ticket, post.id)
+    def _digest(self, ticket: str, post: Post) -> str:
+        return digest(self.settings.kind, ticket, post.id)
 
 
 async def _repeat(step: Callable[[], Awaitable[bool]], stop: anyio.Event) -> None:
@@ -178,15 +202,18 @@ async def _repeat(step: Callable[[], Awaitable[bool]], stop: anyio.Event) -> Non
             await stop.wait()
 
 
-async def receive(helpdesk: Helpdesk, request: Request) -> Response:
+async def receive_webhook(helpdesk: Helpdesk | None, kind: str, request: Request) -> Response:
     """What is ignored gets a 200 too, since errors make a help desk switch its webhook off."""
+    if not helpdesk or helpdesk.settings.kind != kind:
+        why = f'This desk takes no such webhooks. Set kind = "{kind}" and secret in [helpdesk].'
+        return JSONResponse({"error": why}, 404)
     body = await request.body()
     try:
         helpdesk.vendor.verify(request.headers, body)
         heard = await run_sync(_hear, helpdesk, body, request.headers.get("webhook-id"))
         if isinstance(heard, Ignored):
             return JSONResponse({"status": "ignored", "why": heard.why})
-        if isinstance(heard, Conversation):
+        if isinstance(heard, Changed):
             ticket = f"{helpdesk.settings.kind}:{heard.ticket}"
             await helpdesk.db.write(lambda tx: inbox.add(tx, ticket), inbox.LOCK)
             return JSONResponse({"status": "received"})
@@ -202,24 +229,23 @@ async def receive(helpdesk: Helpdesk, request: Request) -> Response:
     return JSONResponse({"task_id": arrival.task.name, "status": arrival.task.status})
 
 
-def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Conversation | Message:
-    """Blocks. A conversation is one to fetch."""
+def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Changed | Message:
+    """Decide what a webhook means: ignore it, fetch the conversation, or use its message."""
     try:
         event = Fields(json.loads(body))
     except (ValueError, RecursionError):
         event = Fields(None)  # the readers say what is wrong with it
     heard = helpdesk.vendor.hear(event)
-    if isinstance(heard, Conversation) and not helpdesk.settings.url:
-        if not (new := unanswered(heard)):
+    if isinstance(heard, Changed) and heard.conversation and not helpdesk.settings.url:
+        if not (new := heard.conversation.unanswered()):
             return NOT_THE_CUSTOMERS
-        files = [(name, None) for post in new for name, _ in post.files]
-        return helpdesk.message_in(heard, new, as_ticket(heard, new, files, None))
+        return helpdesk.message_in(heard.ticket, heard.conversation, new, {})
     if heard is not None:
         return heard
     record = next((inner for name in ("ticket", "detail", "data") if (inner := event.child(name)).raw), event)
     if not (_is_the_customers(event) and _is_the_customers(record)):
         return NOT_THE_CUSTOMERS
-    incoming = read_webhook(body, ReadOptions(workspace_column=helpdesk.workspace_column))
+    incoming = _read_webhook(body, ReadOptions(workspace_column=helpdesk.workspace_column))
     if incoming.ticket.automatic or is_ours(incoming.ticket.body):
         return NOT_THE_CUSTOMERS
     kind = helpdesk.settings.kind
@@ -229,12 +255,21 @@ def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Co
     return helpdesk.delivered(incoming, [digest(kind, delivery if delivery and kind == "webhook" else body)])
 
 
+def _read_webhook(body: bytes, options: ReadOptions) -> Incoming:
+    items = parse_tickets("webhook.json", body, options)
+    if isinstance(first := next(items), Unreadable):
+        raise BadInput(first.cause)
+    if next(items, None) is not None:
+        raise BadInput("A webhook must hold one ticket, and this has more.")
+    return first
+
+
 def _is_the_customers(record: Fields) -> bool:
     """Whether the newest message is. The readers would go back to the last one that the customer wrote."""
     role = record.child("author").text("role", "type") or record.text("author_role", "message_type")
     if fold(role) in _STAFF or record.flag("staff", "is_staff") or record.flag("automatic"):
         return False
-    return all(message.voice == "Customer" for message in messages_of(record, None)[-1:])
+    return all(post.role == "Customer" for post in posts_of(record, None, [])[-1:])
 
 
 def _warned(incoming: Incoming, warning: str) -> Incoming:
@@ -242,33 +277,15 @@ def _warned(incoming: Incoming, warning: str) -> Incoming:
     return replace(incoming, ticket=incoming.ticket.model_copy(update={"warnings": warnings}))
 
 
-class RoundTrip:
-    def __init__(self, runtime: Runtime, desk_url: str) -> None:
-        self._desk_url = desk_url
-        self._helpdesks = {one.kind: Helpdesk(one, runtime) for one in _configured(runtime.settings)}
-
-    async def run(self, stop: anyio.Event) -> None:
-        async with anyio.create_task_group() as group:
-            for helpdesk in self._helpdesks.values():
-                group.start_soon(helpdesk.run, self._desk_url, stop)
-
-    async def receive(self, kind: str, request: Request) -> Response:
-        if kind not in self._helpdesks:
-            why = f'This desk takes no such webhooks. Set kind = "{kind}" and secret in [helpdesk].'
-            return JSONResponse({"error": why}, 404)
-        return await receive(self._helpdesks[kind], request)
-
-
 def check(config: RuntimeSettings, tx: Transaction | None) -> list[Finding]:
     """For `doctor`. `tx` is None if there is no store yet."""
-    if not (configured := _configured(config)):
+    if not (settings := config.helpdesk):
         return []
     found = []
-    for settings in configured:
-        try:
-            open_vendor(settings, config, Web(0))
-        except InboundsError as error:
-            found.append(Finding("help desk", "fault", str(error), "Mend it where the desk runs."))
+    try:
+        open_vendor(settings, config, Web(0))
+    except InboundsError as error:
+        found.append(Finding("help desk", "fault", str(error), "Fix it where the desk runs."))
     if tx is not None:
         remedy = "`inbounds notes` lists them."
         if why := pauses.why(tx, "notes"):
@@ -279,12 +296,5 @@ def check(config: RuntimeSettings, tx: Transaction | None) -> list[Finding]:
         if tickets := inbox.stuck(tx):
             detail = f"Tickets not fetched: {len(tickets)}. {tickets[-1].problem}"
             found.append(Finding("help desk", "fault", detail, remedy))
-    paths = " and ".join(PATHS[settings.kind] for settings in configured)
+    paths = PATHS[settings.kind]
     return found or [Finding("help desk", "ok", f"The desk takes webhooks at {paths}. No note is overdue.")]
-
-
-def _configured(config: RuntimeSettings) -> list[HelpdeskSettings]:
-    found = [config.helpdesk] if config.helpdesk else []
-    if config.desk.zendesk_secret and not any(settings.kind == "zendesk" for settings in found):
-        found.append(HelpdeskSettings(kind="zendesk", burst_seconds=0))
-    return found

@@ -104,7 +104,7 @@ class Outbox:
         with within(FETCH_SECONDS):
             conversation = await self._vendor.fetch(_ticket(note))
         posts = conversation.posts if conversation else ()
-        return next((post.voice == "Note" for post in posts if f"Note id: {note.task.id}" in post.text), None)
+        return next((post.role == "Note" for post in posts if f"Note id: {note.task.id}" in post.text), None)
 
     def _due(self, tx: Transaction) -> Note | None:
         if pauses.why(tx, "notes"):

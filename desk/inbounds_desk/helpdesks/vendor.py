@@ -5,39 +5,29 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
+from urllib.parse import urljoin, urlsplit
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import retry_after
-from inbounds_common.upstream.web import Reply
-from inbounds_desk.tickets.exports import Voice
+from inbounds_common.upstream.faults import within
+from inbounds_common.upstream.web import Reply, Web
+from inbounds_desk.tickets.conversation import Conversation
 from inbounds_desk.tickets.fields import Fields
 
 FRESH_SECONDS = 300
 LARGEST_REPLY = 20_000_000
 MOST_POSTS = 500
+CUT = f"The conversation's start was left out: it is over {MOST_POSTS} messages, or too long."
+MOST_FILES, MOST_BYTES, DOWNLOAD_SECONDS = 20, 25_000_000, 30
+_MOST_REDIRECTS = 3
 
 
 @dataclass(frozen=True)
-class Post:
-    """One message of a conversation."""
+class Changed:
+    """A webhook's word that a ticket changed, with its new message if the webhook carried that."""
 
-    id: str
-    voice: Voice
-    text: str
-    files: Sequence[tuple[str, str]] = ()  # names and addresses
-    automatic: bool = False
-
-
-@dataclass(frozen=True)
-class Conversation:
     ticket: str
-    subject: str
-    posts: Sequence[Post]  # the oldest first
-    organizations: Sequence[str] = ()  # what the help desk vouches for, the most exact first
-    fields: Fields | None = None  # where `[tickets] workspace_column` is looked for
-    sender_name: str = ""
-    sender_address: str = ""
-    is_cut: bool = False
+    conversation: Conversation | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +55,7 @@ class Vendor(Protocol):
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
         """Raises `BadSignature`."""
 
-    def hear(self, event: Fields) -> Ignored | Conversation | None:
+    def hear(self, event: Fields) -> Ignored | Changed | None:
         """What a webhook says. None if it is a ticket in a shape that the readers know."""
 
     async def fetch(self, ticket: str) -> Conversation | None:
@@ -98,3 +88,34 @@ def answer_of(reply: Reply) -> Fields:
         return Fields(reply.json())
     except InboundsError as error:
         raise Refused(reply, str(error)) from None
+
+
+async def download_files(
+    conversation: Conversation, vendor: Vendor, web: Web, home: str
+) -> dict[tuple[str, str], bytes]:
+    """The customer's newest files. One that cannot be had is left out, and costs only a warning."""
+    files: dict[tuple[str, str], bytes] = {}
+    for file in [file for post in reversed(conversation.questions()) for file in post.files][:MOST_FILES]:
+        content = await _download(file[1], vendor, web, home)
+        if content is not None and len(content) + sum(map(len, files.values())) <= MOST_BYTES:
+            files[file] = content
+    return files
+
+
+async def _download(url: str, vendor: Vendor, web: Web, home: str) -> bytes | None:
+    """Only from the help desk, or from where it sends us over TLS. The credential stays with the help desk."""
+    try:
+        with within(DOWNLOAD_SECONDS):
+            for redirects in range(_MOST_REDIRECTS + 1):
+                if urlsplit(url)[:2] == urlsplit(home)[:2]:
+                    reply = await vendor.download(url)
+                elif redirects and urlsplit(url).scheme in ("https", urlsplit(home).scheme):
+                    reply = await web.send("The file's host", "GET", url, {})
+                else:
+                    break
+                if "location" not in reply.headers:
+                    return reply.body if reply.status == 200 else None
+                url = urljoin(url, reply.headers["location"])
+    except (InboundsError, ValueError):
+        pass
+    return None

@@ -14,17 +14,16 @@ from inbounds_common.upstream.settings import OAuth
 from inbounds_common.upstream.tokens import Tokens
 from inbounds_common.upstream.web import Reply, Web
 from inbounds_desk.helpdesks.vendor import (
+    CUT,
     MOST_POSTS,
-    Conversation,
-    Post,
+    Changed,
     answer_of,
     check_signature,
 )
-from inbounds_desk.tickets.exports import Voice
+from inbounds_desk.tickets.conversation import Conversation
+from inbounds_desk.tickets.exports import posts_of
 from inbounds_desk.tickets.fields import REFERENCE, Fields
 from inbounds_desk.tickets.incoming import BadInput
-
-_MACHINE_MADE = 4  # one of a comment's flags
 
 
 class Zendesk:
@@ -48,7 +47,7 @@ class Zendesk:
         expected = base64.b64encode(hmac.digest(self._secret, timestamp.encode() + body, "sha256")).decode()
         check_signature(expected, [headers.get("x-zendesk-webhook-signature", "")], timestamp, from_iso)
 
-    def hear(self, event: Fields) -> Conversation | None:
+    def hear(self, event: Fields) -> Changed | None:
         """With credentials only the ticket's number counts, since the rest is fetched."""
         if self._tokens is None:
             return None
@@ -57,7 +56,7 @@ class Zendesk:
         )
         if not (ticket.isascii() and ticket.isdecimal() and len(ticket) < 20):
             raise BadInput('It names no ticket. Send {"id": "{{ticket.id}}"}.')
-        return Conversation(ticket, "", ())
+        return Changed(ticket)
 
     async def fetch(self, ticket: str) -> Conversation:
         record = (await self._ask("GET", ticket)).child("ticket")
@@ -73,17 +72,15 @@ class Zendesk:
                 break
             query["page[after]"] = page.child("meta").text("after_cursor")
         comments.sort(key=lambda comment: (comment.text("created_at"), comment.text("id").zfill(20)))
-        requester = record.text("requester_id")
-        sender = users.get(requester, Fields(None))
+        thread = {"comments": [one.raw for one in comments], "users": [one.raw for one in users.values()]}
+        sender = users.get(record.text("requester_id"), Fields(None))
         return Conversation(
-            ticket,
             record.text("subject"),
-            [_post(comment, users, requester) for comment in comments],
+            posts_of(Fields({**record.raw, **thread}), "", []),
             list(filter(None, [record.text("organization_id")])),
+            f"{sender.text('name')} <{sender.text('email')}>",
             record,
-            sender.text("name"),
-            sender.text("email"),
-            is_cut=more,
+            [CUT] * more,
         )
 
     async def download(self, url: str) -> Reply:
@@ -106,16 +103,3 @@ class Zendesk:
         if self._tokens is None:
             raise InboundsError("[helpdesk] has no credentials for Zendesk.")
         return await self._tokens.send("Zendesk", method, url, {}, **body)
-
-
-def _post(comment: Fields, users: Mapping[str, Fields], requester: str) -> Post:
-    author = comment.text("author_id")
-    role = users[author].text("role") if author in users else ""
-    is_customer = role == "end-user" if role else author == requester
-    voice: Voice = "Note" if not comment.flag("public") else "Customer" if is_customer else "Support"
-    flags = comment.child("metadata").get("flags")
-    automatic = comment.child("via").text("channel") in ("rule", "system") or (
-        isinstance(flags, list) and _MACHINE_MADE in flags
-    )
-    files = [(file.text("file_name"), file.text("content_url")) for file in comment.children("attachments")]
-    return Post(comment.text("id"), voice, comment.text("body", "plain_body"), files, automatic)

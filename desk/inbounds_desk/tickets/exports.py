@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
+from urllib.parse import unquote
 
 from inbounds_common.times import from_iso
+from inbounds_desk.tickets.conversation import Post, Role
 from inbounds_desk.tickets.fields import BODY, NOTES, Fields, fold, listing, truth
 from inbounds_desk.tickets.incoming import BadInput
 from inbounds_desk.tickets.text import as_text, html_to_text
 
-Voice = Literal["Customer", "Support", "Note"]
-Mark = Voice | Literal["Public", "Unsure"]
+Mark = Role | Literal["Public", "Unsure"]
 
 _WHO = "author|sender|actor|creator|createdby|sentby|poster|from"
 _STAFF = "agent|staff|admin|support|operator|teammate|employee"
@@ -35,7 +35,18 @@ _WORDS: dict[str, Mark] = {
     **dict.fromkeys(("user", "enduser", "customer", "client", "contact", "lead", "visitor"), "Customer"),
     **dict.fromkeys(("requester", "incoming", "inbound", "in"), "Customer"),
     **dict.fromkeys(
-        (*_STAFF.split("|"), "team", "bot", "agentbot", "system", "outgoing", "outbound", "out"), "Support"
+        (
+            *_STAFF.split("|"),
+            "team",
+            "bot",
+            "agentbot",
+            "captainassistant",
+            "system",
+            "outgoing",
+            "outbound",
+            "out",
+        ),
+        "Support",
     ),
     **dict.fromkeys(
         ("note", "internal", "private", "internalnote", "privatenote", "whisper", "activity"), "Note"
@@ -54,6 +65,7 @@ _CHATWOOT: dict[str, Mark] = {
 _INTERCOM_CUSTOMERS = ("user", "lead", "contact", "visitor")
 _INTERCOM_PUBLIC = ("comment", "open", "close", "assignment", "assign_and_reopen", "quick_reply")
 _FRESHDESK_OUTBOUND = "10"
+_ZENDESK_MACHINE_MADE = 4  # one of a comment's flags
 _THREADS = ("messages", "threads", "replies", "articles")
 UNATTRIBUTED = (
     "Some comments do not say who wrote them, or who may see them. They are kept as internal notes."
@@ -70,7 +82,7 @@ def says_who(record: Fields) -> bool:
     return any(_SAYS_WHO.fullmatch(fold(name)) for name in record.raw)
 
 
-def voice_of(marks: set[Mark]) -> Voice | None:
+def role_of(marks: set[Mark]) -> Role | None:
     """The most careful reading wins. Help desks keep adding kinds of message: staff's are notes until known."""
     if "Note" in marks or {"Support", "Unsure"} <= marks:
         return "Note"
@@ -123,13 +135,6 @@ def _word(name: str, value: object) -> Mark:
     )
 
 
-@dataclass(frozen=True)
-class Message:
-    voice: Voice
-    text: str
-    files: tuple[str, ...] = ()
-
-
 def is_intercom(record: Fields) -> bool:
     return record.has("conversation_parts", "ticket_attributes") or record.child("source").has("body")
 
@@ -140,9 +145,8 @@ def has_thread(record: Fields) -> bool:
     )
 
 
-def messages_of(record: Fields, body: str | None, warnings: list[str] | None = None) -> list[Message]:
-    """Oldest first. `body` replaces the opening text when the operator named its field."""
-    warnings = [] if warnings is None else warnings
+def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post]:
+    """A ticket's messages, the oldest first. `body` replaces the opening text if the operator named its field."""
     if is_intercom(record):
         return _intercom(record, body, warnings)
     text = as_text(record.text(*BODY) if body is None else body, warnings)
@@ -159,56 +163,72 @@ def messages_of(record: Fields, body: str | None, warnings: list[str] | None = N
     replies = [
         *_zendesk(record, comments, repeated, warnings),
         *(_freshdesk(record, item, warnings) for item in _oldest_first(conversations)),
-        *marked_messages(thread, None, warnings),
+        *marked_posts(thread, None, warnings),
     ]
     if repeated or (thread and not text):
         return replies
     outbound = record.text("source") == _FRESHDESK_OUTBOUND
-    voice = voice_of(marks_of(record)) or ("Support" if outbound else "Customer")
-    return [Message(voice, text, _files(record)), *replies]
+    role = role_of(marks_of(record)) or ("Support" if outbound else "Customer")
+    return [_post(record, role, text), *replies]
 
 
-def marked_messages(items: list[Fields], body_column: str | None, warnings: list[str]) -> list[Message]:
+def marked_posts(items: list[Fields], body_column: str | None, warnings: list[str]) -> list[Post]:
     """Messages of any help desk, by their marks. One that has none is never taken for the customer's."""
-    messages = []
+    posts = []
     for item in _oldest_first(items):
         text = as_text(item.at(body_column) if body_column else item.text(*BODY), warnings)
-        if (voice := voice_of(marks_of(item))) is None and text:
+        if (role := role_of(marks_of(item))) is None and text:
             warnings.append(UNATTRIBUTED)
-        messages.append(Message(voice or "Note", text, _files(item)))
-    return messages
+        posts.append(_post(item, role or "Note", text))
+    return posts
 
 
-def _zendesk(
-    ticket: Fields, comments: list[Fields], from_the_first: bool, warnings: list[str]
-) -> list[Message]:
+def _post(item: Fields, role: Role, text: str) -> Post:
+    return Post(role, text, item.text("id"), _files(item), _is_automatic(item))
+
+
+def _is_automatic(item: Fields) -> bool:
+    """By the marks that Zendesk, Chatwoot and our own JSON put on what a program wrote."""
+    flags, attributes = item.child("metadata").get("flags"), item.child("content_attributes")
+    return bool(
+        item.flag("automatic")
+        or item.child("via").text("channel") in ("rule", "system")
+        or (isinstance(flags, list) and _ZENDESK_MACHINE_MADE in flags)
+        or item.text("message_type") in ("template", "3")
+        or item.child("sender").text("type") == "agent_bot"
+        or attributes.has("automation_rule_id")
+        or attributes.child("email").flag("auto_reply")
+    )
+
+
+def _zendesk(ticket: Fields, comments: list[Fields], from_the_first: bool, warnings: list[str]) -> list[Post]:
     users = {user.text("id"): user for user in ticket.children("users")}
     authors = [_person(comment, "author") for comment in comments]
     requester = _person(ticket, "requester") or (authors[0] if from_the_first else "")
-    messages = []
+    posts = []
     for comment, author in zip(comments, authors, strict=True):
         profile = users.get(author) or comment.child("author")
         marks = marks_of(Fields({**comment.raw, "author": None}))  # an agent's role may have any name
         if "Note" in marks:
-            voice: Voice = "Note"
-        elif role := profile.text("role"):
-            voice = "Customer" if fold(role) in ("enduser", "customer") else "Support"
+            role: Role = "Note"
+        elif title := profile.text("role"):
+            role = "Customer" if fold(title) in ("enduser", "customer") else "Support"
         elif (staff := profile.flag("is_staff")) is not None:
-            voice = "Support" if staff else "Customer"
-        elif marked := voice_of(marks_of(comment)):
-            voice = marked
+            role = "Support" if staff else "Customer"
+        elif marked := role_of(marks_of(comment)):
+            role = marked
         elif author and author == requester:
-            voice = "Customer"
+            role = "Customer"
         elif author and requester and "Public" in marks:
-            voice = "Support"
+            role = "Support"
         elif not author and "Public" in marks:  # a trigger's webhook, with the one comment that fired it
-            voice = "Customer"
+            role = "Customer"
             warnings.append("A public comment does not say who wrote it. It was read as the customer's.")
         else:
-            voice = "Note"
+            role = "Note"
             warnings.append(UNATTRIBUTED)
-        messages.append(Message(voice, _comment_text(comment, warnings), _files(comment)))
-    return messages
+        posts.append(_post(comment, role, _comment_text(comment, warnings)))
+    return posts
 
 
 def _comment_text(comment: Fields, warnings: list[str]) -> str:
@@ -228,28 +248,27 @@ def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields])
     )
 
 
-def _freshdesk(ticket: Fields, item: Fields, warnings: list[str]) -> Message:
+def _freshdesk(ticket: Fields, item: Fields, warnings: list[str]) -> Post:
     own = item.flag("incoming") or item.text("user_id") == (ticket.text("requester_id") or None)
     private = "Note" in marks_of(item) or not item.has("private", "incoming")
     text = item.text("body_text") or html_to_text(item.text("body_html", "body"), warnings)
-    return Message("Note" if private else "Customer" if own else "Support", text, _files(item))
+    return _post(item, "Note" if private else "Customer" if own else "Support", text)
 
 
-def _intercom(record: Fields, body: str | None, warnings: list[str]) -> list[Message]:
+def _intercom(record: Fields, body: str | None, warnings: list[str]) -> list[Post]:
     source = record.child("source")
     opening = body or source.text("body") or record.child("ticket_attributes").text("default_description")
-    messages = [Message(_intercom_voice(source), _intercom_text(opening, warnings), _files(source))]
+    posts = [_post(source, _intercom_role(source), _intercom_text(opening, warnings))]
     for part in _oldest_first(record.children("conversation_parts") + record.children("ticket_parts")):
         # Intercom keeps adding kinds of part. One that we do not know stays with the staff.
-        public = part.text("part_type") in _INTERCOM_PUBLIC
-        voice = _intercom_voice(part) if public else "Note"
-        messages.append(Message(voice, _intercom_text(part.text("body"), warnings), _files(part)))
+        role = _intercom_role(part) if part.text("part_type") in _INTERCOM_PUBLIC else "Note"
+        posts.append(_post(part, role, _intercom_text(part.text("body"), warnings)))
     if record.text("category").lower() in ("back-office", "tracker") and not record.flag("is_shared"):
-        return [Message("Note", message.text) for message in messages]
-    return messages
+        return [Post("Note", post.text) for post in posts]
+    return posts
 
 
-def _intercom_voice(part: Fields) -> Voice:
+def _intercom_role(part: Fields) -> Role:
     return "Customer" if (part.child("author").text("type") or "user") in _INTERCOM_CUSTOMERS else "Support"
 
 
@@ -270,10 +289,15 @@ def _person(item: Fields, role: str) -> str:
     )
 
 
-def _files(item: Fields) -> tuple[str, ...]:
-    """Help desks give an attachment's address, not its content."""
-    linked = (file for file in item.children("attachments") if not file.has("content"))
-    return tuple(filter(None, (file.text("file_name", "name") for file in linked)))
+def _files(item: Fields) -> list[tuple[str, str]]:
+    """The name and address of each attachment whose content the help desk keeps."""
+    files = []
+    for file in item.children("attachments"):
+        url = file.text("content_url", "attachment_url", "data_url", "url")
+        name = file.text("file_name", "name") or unquote(url.partition("?")[0].rpartition("/")[2])
+        if name and not file.has("content"):
+            files.append((name, url))
+    return files
 
 
 def _time(item: Fields) -> float | None:

@@ -13,11 +13,9 @@ from functools import cache
 from io import BytesIO
 from typing import Any, cast
 
-import webencodings
-
-from inbounds_common.text import one_line
+from inbounds_common.text import decode, one_line
 from inbounds_desk.tickets.incoming import BadInput
-from inbounds_desk.tickets.text import check_length, decode, encoding_called
+from inbounds_desk.tickets.text import check_length, encoding_called
 
 MAX_PARTS = 500
 MAX_DEPTH = 20
@@ -111,9 +109,11 @@ class Mime:
         self._characters += len(text)
         check_length(self._characters // 20)  # markup and a second version may be most of it
         # A stray byte in a footer is no reason to refuse a ticket. A garbled message is.
-        if text.count("\ufffd") > len(text) / 5:
-            return decode(content, self._encoding)
-        return text.replace("\r\n", "\n")
+        if text.count("\ufffd") - content.count("\ufffd".encode()) > len(text) / 5:
+            raise BadInput(
+                "Its text is not in the character set that it names. If it names none, give --encoding."
+            )
+        return text
 
     def _parsed_header(self, name: str, value: str) -> Any:
         """Parsing takes time in the square of a header's length, and "base64 " is not decoded."""
@@ -126,7 +126,7 @@ class Mime:
     def _decoded(self, content: bytes, label: str | None) -> str:
         # Programs put `us-ascii` on any text, so it says nothing.
         declared = encoding_called(label) if label and label not in ("us-ascii", "ascii") else None
-        text = webencodings.decode(content, declared or encoding_called(self._encoding) or "utf-8")[0]
+        text = decode(content, declared or encoding_called(self._encoding) or "utf-8", "replace")
         if text.count("\ufffd") > content.count("\ufffd".encode()):
             self.warnings.append(_UNDECODED)
         return text

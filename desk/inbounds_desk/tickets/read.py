@@ -15,7 +15,7 @@ from inbounds_desk.tickets.mime import as_mail
 from inbounds_desk.tickets.quotes import split_history
 from inbounds_desk.tickets.records import check_is_ticket, looks_like_json, read_json, read_records
 from inbounds_desk.tickets.tables import Table, find_table, sheets_of
-from inbounds_desk.tickets.text import as_text, clean, decode, make_ticket
+from inbounds_desk.tickets.text import as_text, clean, make_ticket, text_of
 
 __all__ = ["MAX_BYTES", "Incoming", "ReadOptions", "Unreadable", "parse_tickets", "read_tickets"]
 
@@ -100,7 +100,7 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
     for signature, cause in _BINARY.items():
         if content.startswith(signature):
             raise BadInput(cause)
-    decode(b"", options.encoding)  # a misspelled encoding is named even where a mail has its own
+    text_of(b"", options.encoding)  # a misspelled encoding is named even where a mail has its own
     suffix = PurePath(name).suffix.lower()
     columns = (*_COLUMNS, *filter(None, (options.body_column, options.workspace_column)))
     if content.startswith(_ZIP):
@@ -111,7 +111,7 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
         yield _warned(read_mail(name, mail, options), warnings)
         return
     if content.startswith(_UTF_16):  # PowerShell pipes even mail as UTF-16
-        content = decode(content, None).encode("utf-8-sig")
+        content = text_of(content, None).encode("utf-8-sig")
     is_mailbox = suffix in (".mbox", ".mbx")
     if is_mailbox or suffix == ".eml" or (suffix not in _JSON + _TABLES and looks_like_mail(content)):
         mails = split_mailbox(content, is_mailbox)
@@ -119,7 +119,7 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
             origin = f"{name} message {number}" if is_mailbox or len(mails) > 1 else name
             yield read_one(origin, read_mail, mail, options)
         return
-    text = decode(content, options.encoding)
+    text = text_of(content, options.encoding)
     if len(_CONTROL.findall(text[:1000])) > max(len(text[:1000]) / 10, 2):
         raise BadInput("It is not text. If it is UTF-16 with no byte-order mark, pass --encoding utf-16le.")
     if fenced := _FENCED.fullmatch(text):

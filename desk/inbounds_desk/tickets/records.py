@@ -9,21 +9,20 @@ from itertools import chain
 from inbounds_client.state.ticket import Attachment
 from inbounds_common.text import one_line
 from inbounds_desk.tickets import fields
+from inbounds_desk.tickets.conversation import Conversation, Post
 from inbounds_desk.tickets.exports import (
     UNATTRIBUTED,
-    Message,
     has_thread,
     is_intercom,
-    marked_messages,
+    marked_posts,
     marks_of,
-    messages_of,
+    posts_of,
+    role_of,
     says_who,
-    voice_of,
 )
 from inbounds_desk.tickets.fields import Fields, exact_id, fold, listing, truth
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, name_safely, read_one
-from inbounds_desk.tickets.quotes import split_history
-from inbounds_desk.tickets.text import as_text, clean, make_ticket, paragraphs
+from inbounds_desk.tickets.text import as_text
 
 _FORMATTED_NUMBER = re.compile(r"(\d+|\d{1,3}(?:[,. '\u202f]\d{3})+)(?:[.,]00?)?")
 _CONVERSATION = ("conversationid", "threadid", "chatid", "ticketid", "ticketnumber", "caseid", "issuekey")
@@ -55,7 +54,7 @@ def read_records(
         else:
             yield read_one(item[0], _read_rows, [item[1]], options)
     for rows in conversations.values():
-        subjects = {_subject(row) for _, row in rows}
+        subjects = {subject_of(row) for _, row in rows}
         is_coincidence = len(subjects - {""}) == len(rows) and not any(says_who(row) for _, row in rows)
         for ticket in ([row] for row in rows) if is_coincidence else [rows]:
             yield read_one(ticket[0][0], _read_rows, [row for _, row in ticket], options)
@@ -70,40 +69,28 @@ def _read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incomin
     rows = list({repr(row.raw): row for row in rows}.values())  # joined exports repeat a ticket
     if len(rows) > 1:
         exact_id(_conversation(rows[0]))  # or strangers' rows would share it
-    owners = [_owner(row, options) for row in rows]
+    owners = [owner_of(row, options) for row in rows]
     organizations, workspaces = ({owner[side] for owner in owners} - {""} for side in (0, 1))
     if len(organizations) > 1 or len(workspaces) > 1:
         raise BadInput(
             f"The rows of conversation {listing([_conversation(rows[0])])} name different customers."
         )
     warnings: list[str] = []
-    messages = _messages(rows, options, warnings)
-    subject = next(filter(None, map(_subject, rows)), "")
-    body, history = _newest_and_history(messages, subject, warnings)
-    attachments = _attachments(rows)
-    if not (clean(body) or subject or attachments or any(message.files for message in messages)):
-        raise BadInput("Its body is empty.")
-    notes = [message.text for message in messages if message.voice == "Note"]
-    notes += [note for row in rows for note in _notes(row, options, warnings)]
-    first = next((row for row in rows if len(rows) > 1 and voice_of(marks_of(row)) == "Customer"), rows[0])
-    ticket = make_ticket(
-        subject,
-        body,
-        paragraphs(first.text("history"), history),
-        reference=first.child("conversation").text("id")
-        or first.text(*fields.REFERENCE)
-        or _conversation(first)
-        or origin,
-        notes=notes,
-        attachments=attachments,
-        sender=_sender(first),
-        warnings=warnings,
-        automatic=bool(first.flag("automatic")),
+    posts = _posts(rows, options, warnings)
+    posts += [Post("Note", note) for row in rows for note in _notes(row, options, warnings)]
+    first = next((row for row in rows if len(rows) > 1 and role_of(marks_of(row)) == "Customer"), rows[0])
+    subject = next(filter(None, map(subject_of, rows)), "")
+    conversation = Conversation(subject, posts, sender=sender_in(first), warnings=warnings)
+    reference = (
+        first.child("conversation").text("id") or first.text(*fields.REFERENCE) or _conversation(first)
+    )
+    ticket = conversation.as_ticket(
+        _request(conversation, first), reference or origin, _attachments(rows), first.text("history")
     )
     return Incoming(ticket, origin, min(organizations, default=None), min(workspaces, default=None))
 
 
-def _owner(record: Fields, options: ReadOptions) -> tuple[str, str]:
+def owner_of(record: Fields, options: ReadOptions) -> tuple[str, str]:
     organization = (
         record.text(*fields.ORGANIZATION)
         or record.child("organization").text("id")
@@ -113,13 +100,13 @@ def _owner(record: Fields, options: ReadOptions) -> tuple[str, str]:
     return organization_id(organization), workspace
 
 
-def _messages(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> list[Message]:
+def _posts(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> list[Post]:
     column, first = options.body_column, rows[0]
-    if len(rows) == 1 and (is_intercom(first) or has_thread(first) or voice_of(marks_of(first)) != "Support"):
-        return messages_of(first, first.at(column) if column else None, warnings)
-    messages = marked_messages(rows, column, warnings)
-    if any(message.voice == "Customer" for message in messages):
-        return messages
+    if len(rows) == 1 and (is_intercom(first) or has_thread(first) or role_of(marks_of(first)) != "Support"):
+        return posts_of(first, first.at(column) if column else None, warnings)
+    posts = marked_posts(rows, column, warnings)
+    if any(post.role == "Customer" for post in posts):
+        return posts
     if UNATTRIBUTED in warnings:
         raise BadInput(
             f"{len(rows)} rows belong to conversation {listing([_conversation(first)])}, and none says that "
@@ -128,7 +115,7 @@ def _messages(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> 
     raise BadInput("It has no message from the customer. What staff wrote is never read as one.")
 
 
-def _sender(record: Fields) -> str:
+def sender_in(record: Fields) -> str:
     people = (record.child("requester"), record.child("sender"), record.child("source").child("author"))
     name = record.text(*fields.SENDER_NAME) or next(filter(None, (who.text("name") for who in people)), "")
     address = record.text(*fields.SENDER_ADDRESS) or next(
@@ -175,7 +162,7 @@ def check_is_ticket(record: Fields, options: ReadOptions, noun: str = "field") -
         )
 
 
-def _subject(record: Fields) -> str:
+def subject_of(record: Fields) -> str:
     subject = (
         record.child("source").text("subject")
         or record.child("ticket_attributes").text("default_title")
@@ -184,30 +171,17 @@ def _subject(record: Fields) -> str:
     return as_text(subject, [])
 
 
-def _newest_and_history(messages: list[Message], subject: str, warnings: list[str]) -> tuple[str, str]:
-    seen = [message for message in messages if message.voice != "Note"]
-    written = [message for message in seen if message.text]
-    newest = next((message for message in reversed(written) if message.voice == "Customer"), None)
-    if newest:
-        is_first = newest is messages[0]
-        body, quoted = split_history(newest.text, subject if is_first else "", reply=not is_first)
-    elif written and written[0] is messages[0]:
-        # Opened for the customer, say after a call. It is still the request, but not in their words.
-        newest = written[0]
-        body, quoted = f"Support opened this ticket and wrote:\n{newest.text}", ""
-    elif any(message.voice == "Customer" for message in seen):
-        body, quoted = "", ""
-    else:
-        raise BadInput("It has no message from the customer. Internal notes are never read as one.")
-    history = [f"{message.voice}:\n{message.text}" for message in written if message is not newest]
-    if (
-        files := listing(name for message in seen for name in message.files)
-        if any(m.files for m in seen)
-        else ""
-    ):
-        history.append(f"Attached in the help desk, and not fetched: {files}")
-        warnings.append(f"Its attachments stay in the help desk, and were not read: {files}.")
-    return body, paragraphs(*history, quoted)
+def _request(conversation: Conversation, record: Fields) -> list[Post]:
+    """The posts to answer. A person chose this file, so one that was answered already still runs."""
+    posts = conversation.posts
+    written = [post for post in posts if post.role == "Customer"]
+    # An event carries its own comment and the ticket's first, and none of the replies between them.
+    waiting = [] if record.child("comment").raw else conversation.unanswered()
+    if new := waiting or conversation.questions()[-1:] or written[-1:]:
+        return new
+    if posts and posts[0].role == "Support" and posts[0].text:
+        return [posts[0]]
+    raise BadInput("It has no message from the customer. Internal notes are never read as one.")
 
 
 def _notes(record: Fields, options: ReadOptions, warnings: list[str]) -> Iterator[str]:

@@ -10,7 +10,7 @@ import webencodings
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_common.errors import InboundsError
 from inbounds_common.html import text as html_text
-from inbounds_common.text import one_line
+from inbounds_common.text import decode, one_line
 from inbounds_desk.tickets.incoming import BadInput
 
 MAX_CHARACTERS = 1_000_000
@@ -53,18 +53,17 @@ def encoding_called(label: str | None) -> webencodings.Encoding | None:
     return webencodings.Encoding(label, codecs.lookup(label))
 
 
-def decode(content: bytes, encoding: str | None) -> str:
-    """A byte-order mark outranks `encoding`, so one option serves a folder of mixed files."""
+def text_of(content: bytes, encoding: str | None) -> str:
+    """Decode a file, or say how to name its encoding."""
     if (known := encoding_called(encoding)) is None:
         raise BadInput(f"There is no text encoding called {encoding!r}.")
     try:
-        text = webencodings.decode(content, known, "strict")[0]
+        return decode(content, known)
     except ValueError:
         raise BadInput(
             f"It is not {known.name.upper()} text. Save it as UTF-8, or name its encoding: "
             "cp1252 (Western), cp1251 (Russian) or gb18030 (Chinese), as in --encoding cp1252."
         ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def clean(text: str) -> str:

@@ -12,7 +12,7 @@ from inbounds_desk.tickets.fields import exact_id
 from inbounds_desk.tickets.incoming import BadInput, Incoming, Unreadable
 from inbounds_desk.tickets.records import organization_id
 from inbounds_desk.tickets.tables import find_table
-from inbounds_desk.tickets.text import decode
+from inbounds_desk.tickets.text import text_of
 
 _SUBJECT = "ticket lookup"
 _REMEDY = "Mend the file, or [tickets.lookup] in the config."
@@ -116,7 +116,7 @@ def _file_pairs(lookup: LookupFile) -> list[tuple[str, str]]:
     origin, columns = str(lookup.path), (lookup.organization_column, lookup.workspace_column)
     pairs = []
     try:
-        table = find_table(decode(lookup.path.read_bytes(), lookup.encoding), columns)
+        table = find_table(text_of(lookup.path.read_bytes(), lookup.encoding), columns)
         for column in columns:
             table.require(column)
         for row in table.rows(str(lookup.path)):

@@ -22,7 +22,7 @@ from inbounds_common import metrics
 from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.serving import listen, web_server
-from inbounds_desk.helpdesks.helpdesk import PATHS
+from inbounds_desk.helpdesks.helpdesk import PATHS, receive_webhook
 from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
 from inbounds_desk.web.pages import new, queue, seat, sign_in, task
 from inbounds_desk.web.rendering import render
@@ -72,7 +72,7 @@ async def health(request: Request) -> Response:
 
 async def webhook(kind: str, request: Request) -> Response:
     desk: Desk = request.app.state.desk
-    return await desk.round_trip.receive(kind, request)
+    return await receive_webhook(desk.helpdesk, kind, request)
 
 
 ROUTES = [
@@ -128,7 +128,8 @@ async def serve_desk(desk: Desk, listener: socket.socket, stop: anyio.Event) -> 
     try:
         async with anyio.create_task_group() as group:
             group.start_soon(server.serve, [listener])
-            group.start_soon(desk.round_trip.run, stop)
+            if desk.helpdesk:
+                group.start_soon(desk.helpdesk.run, desk.url, stop)
             group.start_soon(desk.seat_work.watch, desk.runtime.operator, stop)
             if concurrency := desk.runtime.settings.desk.concurrency:
                 group.start_soon(lambda: work_queue(desk.runtime, concurrency=concurrency, stop=stop))

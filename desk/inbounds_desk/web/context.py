@@ -21,7 +21,7 @@ from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.seats import SeatInbox
 from inbounds_common.contract.grants import Act, GrantInfo, OperatorInfo
 from inbounds_common.database import Transaction
-from inbounds_desk.helpdesks.helpdesk import RoundTrip
+from inbounds_desk.helpdesks.helpdesk import Helpdesk
 from inbounds_desk.tickets.read import ReadOptions
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_desk.web.listing import VIEWS, Place, whole_number
@@ -49,7 +49,7 @@ class Desk:
             "__Host-inbounds" if self.is_https else f"inbounds-{listening_url.rpartition(':')[2]}"
         )
         self.seat_work = SeatInbox(runtime.db)
-        self.round_trip = RoundTrip(runtime, self.url)
+        self.helpdesk = Helpdesk(settings.helpdesk, runtime) if settings.helpdesk else None
         self.setup = runtime.setup()
         self.lookup = WorkspaceLookup(settings.tickets)
         self.read_options = ReadOptions(workspace_column=settings.tickets.workspace_column)

@@ -2,11 +2,9 @@ import json
 
 import pytest
 
-from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.state import ledger
 from inbounds_client.tasks import bursts, threads
 from inbounds_common.contract.grants import NO_CUSTOMER
-from inbounds_desk.helpdesks.generic import Generic
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, WHSEC, Chatwoot, Glue, Zendesk
 from tests.desk.web.support import SECRET, Person, signed
 from tests.support.cli import invoke
@@ -25,12 +23,6 @@ def settled(desk):
     """How many tasks there are once every webhook has been looked into."""
     wait_for(lambda: not desk.count("inbox"))
     return desk.count()
-
-
-def test_the_signature_is_the_specifications():
-    plain = Generic(HelpdeskSettings(kind="webhook", secret=WHSEC), WHSEC, None)
-    signature = plain._sign("msg_p5jXN8AQM9LWM0D4loKWxJek", "1614265330", b'{"test": 2432232314}')
-    assert signature == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 
 
 def test_only_a_signed_new_message_from_a_customer_makes_a_task(connect):
@@ -126,7 +118,7 @@ def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(connect, storage
 
 def test_zendesks_trigger_keeps_an_internal_note_from_becoming_the_customers_text(tmp_path, connect):
     class OnlySigned(Zendesk):
-        bare = f'[desk]\nzendesk_secret = "{SECRET}"\n'
+        bare = f'[helpdesk]\nkind = "zendesk"\nburst_seconds = 0\nsecret = "{SECRET}"\n'
 
     _, desk = connect(OnlySigned, "", config="bare")
 

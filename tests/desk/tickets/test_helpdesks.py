@@ -90,7 +90,8 @@ def test_a_ticket_that_an_agent_opened_says_so():
 
 def test_a_copied_colleague_is_a_customer_when_roles_are_given():
     users = [{"id": 1, "role": "end-user"}, {"id": 2, "role": "end-user"}]
-    assert only("a.json", {"ticket": ZENDESK, "comments": COMMENTS, "users": users}).ticket.body == "Looking"
+    ticket = only("a.json", {"ticket": ZENDESK, "comments": COMMENTS, "users": users}).ticket
+    assert ticket.body == "First\n\nNewest\n\nLooking"
 
 
 @pytest.mark.parametrize(("public", "body", "notes"), [(True, "More", ()), (False, "First", ("More",))])

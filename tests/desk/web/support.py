@@ -29,7 +29,7 @@ from tests.support.processes import wait_for
 
 SECRET = "a-signing-secret"
 ORGANIZATIONS = '[tickets.organizations]\n"1" = "acme"\n"2" = "globex"\n"3" = ["acme", "globex"]\n'
-CONFIG = f'[desk]\nzendesk_secret = "{SECRET}"\n{ORGANIZATIONS}'
+CONFIG = f'[helpdesk]\nkind = "zendesk"\nburst_seconds = 0\nsecret = "{SECRET}"\n{ORGANIZATIONS}'
 
 CLAIMS = [
     {"text": "Job J-1 failed.", "evidence": "E1", "quote": "status: failed"},

@@ -68,9 +68,8 @@ def test_without_one_workspace_the_ticket_waits_for_a_person(desk, stranger, org
 
 
 def test_a_broken_lookup_loses_no_ticket(tmp_path):
-    extra = (
-        f'[desk]\nzendesk_secret = "{SECRET}"\n[tickets.lookup]\npath = "gone.csv"\nworkspace_column = "w"'
-    )
+    extra = f'[helpdesk]\nkind = "zendesk"\nsecret = "{SECRET}"\n'
+    extra += '[tickets.lookup]\npath = "gone.csv"\nworkspace_column = "w"'
     with running_desk(make_firm(tmp_path, extra=extra)) as desk, Person(desk.url) as zendesk:
         assert deliver(zendesk, body_of("Help.")).json() == {"task_id": "T-1", "status": "unassigned"}
 
