@@ -16,7 +16,7 @@ SAMPLE = _HERE / "sample"
 
 def write_config(folder: Path) -> Path:
     _refuse_to_overwrite(folder, ["inbounds.toml"])
-    folder.mkdir(parents=True, exist_ok=True)
+    _ignore_data(folder)
     return Path(shutil.copyfile(_HERE / "template.toml", folder / "inbounds.toml"))
 
 
@@ -24,6 +24,7 @@ def write_sample_firm(folder: Path) -> Path:
     """Indexed and ready to run. Returns the config's path."""
     names = [path.relative_to(SAMPLE).as_posix() for path in SAMPLE.rglob("*") if path.is_file()]
     _refuse_to_overwrite(folder, ["jobs.db", *names])
+    _ignore_data(folder)
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(SAMPLE / name, folder / name)
@@ -33,6 +34,12 @@ def write_sample_firm(folder: Path) -> Path:
     with open_database(config.storage, "docs") as db:
         sync_docs(config.docs, db)
     return folder / "inbounds.toml"
+
+
+def _ignore_data(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".gitignore").open("a", encoding="utf-8") as file:
+        file.write("\n# Customers' data, kept by inbounds.\n.inbounds/\n")
 
 
 def _refuse_to_overwrite(folder: Path, names: list[str]) -> None:

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from inbounds_common.times import from_iso
@@ -85,10 +87,19 @@ def test_a_key_expires_when_asked_and_rotates_with_an_overlap():
     invoke("key", "rotate", old["id"], "--overlap", "2h")
     before, after = invoke_json("key", "list")
     assert from_iso(before["expires_at"]) - from_iso(after["created_at"]) == pytest.approx(7200, abs=5)
-    assert (after["name"], after["attempts"], after["expires_at"]) == (before["name"], 3, None)
+    assert (after["name"], after["attempts"]) == (before["name"], 3)
     assert "such as 90d" in invoke("key", "rotate", old["id"], "--overlap", "soon", status=2).stderr
 
 
 def test_a_repeated_list_of_workspaces_keeps_them_all():
     invoke("key", "create", "--operator", "dana", "--workspaces", "acme", "--workspaces", "globex,initech")
     assert invoke_json("key", "list")[0]["workspaces"] == ["acme", "globex", "initech"]
+
+
+@pytest.mark.parametrize(("first", "then", "days"), [("7d", None, 7), ("7d", "30d", 30), (None, None, None)])
+def test_a_rotated_key_keeps_its_lifetime_unless_given_another(first, then, days):
+    old = invoke_json("key", "create", "--workspace", "acme", *(["--expires", first] if first else []))["id"]
+    for _ in range(2):  # by the second time, the overlap has brought the old key's end forward
+        invoke("key", "rotate", old, *(["--expires", then] if then else []))
+        new = invoke_json("key", "list")[-1]
+        assert days == (new["expires_at"] and round((from_iso(new["expires_at"]) - time.time()) / 86400))

@@ -34,14 +34,6 @@ def _print_new(key_id: str, token: str, as_json: bool) -> None:
         click.echo(token)
 
 
-_expires_option = click.option(
-    "--expires",
-    type=seconds_in,
-    metavar="TIME",
-    help="How long the new key works, such as 90d. Default: until revoked.",
-)
-
-
 @click.group()
 def key() -> None:
     """Create, list, rotate and revoke keys. Run it where the server's data is."""
@@ -64,7 +56,12 @@ def key() -> None:
     help="With --operator or --publisher: their workspaces, or '*' for all, which is a publisher's default.",
 )
 @click.option("--seat", metavar="NAME", help="A key for the host of the operator with this name.")
-@_expires_option
+@click.option(
+    "--expires",
+    type=seconds_in,
+    metavar="TIME",
+    help="How long it works, such as 90d. Default: until revoked.",
+)
 @json_option
 @config_option
 def create(
@@ -128,7 +125,12 @@ def create(
     show_default=True,
     help="How long the old key still works.",
 )
-@_expires_option
+@click.option(
+    "--expires",
+    type=seconds_in,
+    metavar="TIME",
+    help="The new key's lifetime. Default: as long as the old one did.",
+)
 @json_option
 @config_option
 def rotate(key_id: str, overlap: float, expires: float | None, as_json: bool) -> None:

@@ -1,5 +1,7 @@
 """One thin class over SQLite and PostgreSQL, so that stores hold plain SQL and share every query."""
 
+import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -43,7 +45,22 @@ def open_database(storage: Storage, store: Store, *, create: bool = True) -> Dat
         return open_postgres(storage, store, create=create)
     from inbounds_common.database.sqlite import Sqlite
 
+    if create or sqlite_path(storage, store).exists():
+        make_private(storage.path)
     return Sqlite(sqlite_path(storage, store), create=create)
+
+
+def make_private(folder: Path) -> None:
+    """Keep other users and Git out of the data folder, unless it is also a project, a home or a shared folder."""
+    with suppress(OSError):  # opening the store says what is wrong, and its files are private in any case
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        has_other_uses = any(any(folder.glob(sign)) for sign in (".git", ".ssh", ".profile", "*.toml"))
+        if has_other_uses or folder.stat().st_mode & stat.S_ISVTX:
+            return
+        if not (ignore := folder / ".gitignore").exists():
+            ignore.touch(mode=0o600)
+            ignore.write_text("# Customers' data.\n*\n", encoding="utf-8")
+        folder.chmod(0o700)
 
 
 def open_postgres(storage: Storage, store: Store, *, create: bool = True) -> "Postgres":

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from inbounds_common.contract.grants import EVERY_WORKSPACE
 
+CUSTOMER_LOGIN = "oidc:"  # before the subject of a customer's token, to make its name
+
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
     name: str  # the audit log's `who`
     key_id: str | None = None  # None for an OIDC token, or a command run where the data is
+    signed_in_at: float | None = None  # set for an OIDC token
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,6 @@ class WorkspaceHost(Identity):
 @dataclass(frozen=True, kw_only=True)
 class Person(Identity):
     workspaces: tuple[str, ...]
-    signed_in_at: float | None = None  # when an OIDC token was issued
 
     def covers(self, workspace: str) -> bool:
         return EVERY_WORKSPACE in self.workspaces or workspace in self.workspaces

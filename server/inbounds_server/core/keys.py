@@ -10,7 +10,15 @@ from inbounds_common.database import Row, Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_common.times import to_iso
 from inbounds_server.core.audit_log import Actor, record
-from inbounds_server.core.callers import Caller, GrantHolder, Operator, Person, Publisher, Seat, WorkspaceHost
+from inbounds_server.core.callers import (
+    CUSTOMER_LOGIN,
+    Caller,
+    GrantHolder,
+    Operator,
+    Publisher,
+    Seat,
+    WorkspaceHost,
+)
 
 Kind = Literal["workspace", "operator", "seat", "publisher", "grant"]
 TOKEN_PREFIX = "inb_"
@@ -49,7 +57,8 @@ def create(
     }
     if kind == "operator" and name:
         _revoke_orphaned_seats(tx, actor, name)
-    stored = {"digest": secret_digest(token), "workspaces": json.dumps(workspaces), "grant_id": grant_id}
+    stored: Row = {"digest": secret_digest(token), "workspaces": json.dumps(workspaces), "grant_id": grant_id}
+    stored["lifetime"] = expires_at and expires_at - now
     tx.insert("keys", {"id": key_id, "created_at": now, "issued_with": issued_with, **terms, **stored})
     if kind != "grant":  # the row that opens a grant stands for its token too
         workspace = workspaces[0] if kind == "workspace" else None
@@ -71,12 +80,13 @@ def revoke(tx: Transaction, actor: Actor, key_id: str) -> None:
 def rotate(
     tx: Transaction, actor: Actor, key_id: str, overlap: float, expires_at: float | None
 ) -> tuple[str, str]:
-    """Make a key's successor. It has the same name, so the two share one budget, or one seat."""
+    """Make a key's successor. It has the same lifetime and name, so the two share one budget or seat."""
     old, now = tx.one("select * from keys where id = ? and kind != 'grant'", key_id), tx.now()
     if old is None or caller_of(tx, old) is None:
         raise InboundsError(f"There is no live key {key_id}. `inbounds key list` shows the ids.")
     terms = {name: old[name] for name in ("name", "attempts", "seconds")}
     workspaces = tuple(json.loads(old["workspaces"]))
+    expires_at = expires_at or (old["lifetime"] and now + old["lifetime"])
     new = create(tx, actor, old["kind"], workspaces=workspaces, expires_at=expires_at, **terms)
     ends_at = min(now + overlap, old["expires_at"] or now + overlap)
     tx.execute("update keys set expires_at = ? where id = ?", ends_at, key_id)
@@ -141,9 +151,10 @@ def still_valid(tx: Transaction, caller: Caller) -> Caller | None:
     """The caller as they stand in this transaction, so that no call slips past a revocation."""
     if caller.key_id is not None:
         return caller_of(tx, tx.one("select * from keys where id = ?", caller.key_id))
-    if isinstance(caller, Person) and caller.signed_in_at is not None:
-        left = left_at(tx, caller.name)
-        return caller if left is None or caller.signed_in_at > left else None
+    if caller.signed_in_at is not None:
+        for name in {caller.name, caller.name.removeprefix(CUSTOMER_LOGIN)}:
+            if (left := left_at(tx, name)) is not None and caller.signed_in_at <= left:
+                return None
     return caller
 
 

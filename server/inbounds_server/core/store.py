@@ -103,6 +103,11 @@ MIGRATIONS = [
         )""",
     ],
     ["alter table grants add column ticket_sender text"],
+    [
+        # Apart from `expires_at`, which a rotation brings forward.
+        "alter table keys add column lifetime double precision",
+        "update keys set lifetime = expires_at - created_at",
+    ],
 ]
 
 

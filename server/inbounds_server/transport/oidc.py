@@ -14,7 +14,7 @@ from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client
 from inbounds_server.core.authentication import Refused
-from inbounds_server.core.callers import Caller, Operator, Seat, WorkspaceHost
+from inbounds_server.core.callers import CUSTOMER_LOGIN, Caller, Operator, Seat, WorkspaceHost
 from inbounds_server.settings.http import OidcSettings, Url
 
 log = logging.getLogger(__name__)
@@ -119,17 +119,19 @@ class OidcVerifier:
         scopes = " ".join(map(str, listed(claims.get("scope") or claims.get("scp")))).split()
         if not settings.admits(scopes):
             return Refused("lacks a required scope", lacks_scope=True)
+        # A refreshed token has a new `iat`, but keeps the time of the login that it came from.
+        signed_in_at = _TIME.validate_python(claims.get("auth_time", claims.get("iat", 0)))
         # The narrower claim wins, so a customer's token is never an employee's.
         if settings.workspace_claim and (workspace := claims.get(settings.workspace_claim)) is not None:
             # Named by subject, not by token, so that a refreshed token finds the same grant.
-            name = f"oidc:{ID.validate_python(claims['sub'])}"
-            return WorkspaceHost(name=name, workspace=ID.validate_python(workspace))
+            name = CUSTOMER_LOGIN + ID.validate_python(claims["sub"])
+            return WorkspaceHost(
+                name=name, workspace=ID.validate_python(workspace), signed_in_at=signed_in_at
+            )
         person = employee_in(claims, settings.name_claim, settings.entitlements_claim)
         if isinstance(person, str):
             return Refused(person)
         may_operate = operating and settings.operator_scope in scopes
         return (Operator if may_operate else Seat)(
-            name=person.name,
-            workspaces=person.workspaces,
-            signed_in_at=_TIME.validate_python(claims.get("iat", 0)),
+            name=person.name, workspaces=person.workspaces, signed_in_at=signed_in_at
         )

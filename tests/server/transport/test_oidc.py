@@ -164,6 +164,22 @@ def test_revoking_a_person_ends_the_logins_from_before(deployment):
     assert post_mcp(url, provider.employee(["acme"], iat=time.time() + 1)).status_code == 200
 
 
+@pytest.mark.guarantee("G1")
+@pytest.mark.parametrize("named", ["oidc:{}", "{}"])
+def test_a_revoked_customer_stays_out_until_they_log_in_again(shared, named):
+    provider, firm, url = shared
+    subject, before, later = f"bot-{len(named)}", time.time() - 60, time.time() + 3
+    old, refreshed = (
+        provider.token(sub=subject, iat=before),
+        provider.token(sub=subject, iat=later, auth_time=before),
+    )
+    assert [post_mcp(url, token).status_code for token in (old, refreshed)] == [200, 200]
+    command(firm.folder, "key", "revoke", "--person", named.format(subject))
+    assert [post_mcp(url, token).status_code for token in (old, refreshed)] == [401, 401]
+    others = provider.token(sub="another", iat=before), provider.token(sub=subject, iat=time.time() + 1)
+    assert [post_mcp(url, token).status_code for token in others] == [200, 200]
+
+
 def test_a_host_is_told_where_to_log_in_and_keys_still_work(shared):
     provider, firm, url = shared
     challenge = post_mcp(url, None).headers["WWW-Authenticate"]
