@@ -47,11 +47,6 @@ class SqliteTransaction(Transaction):
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
-    def insert(self, table: str, row: Row) -> None:
-        if not (into := self.db.table(table)).exists():  # or it would be made, outside any migration
-            raise sqlite3.OperationalError(f"no such table: {table}")
-        into.insert(row)
-
     def now(self) -> float:
         return round(self._clock(), 3)
 
