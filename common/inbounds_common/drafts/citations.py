@@ -239,7 +239,9 @@ class Names:
                 if name in self._job_ids(part):
                     if not names_its_job:
                         yield name
-                elif _is_an_error(name, part) or any(contains(other.text, name) for other in jobs):
+                elif any(contains(other.text, name) for other in jobs) or (
+                    _is_an_error(name, part) and not _is_their_report(name, part)
+                ):
                     yield name
 
 
@@ -251,3 +253,8 @@ def _gives(text: str, name: str) -> bool:
 
 def _is_an_error(name: str, text: str) -> bool:
     return bool(_FAULT.search(name)) or mentions.is_called_an_error(name, text)
+
+
+def _is_their_report(name: str, text: str) -> bool:
+    """Whether the clause that has a name puts it down to the customer, as "your log shows…" does."""
+    return any(name in clause and _ATTRIBUTED.search(clause) for clause in re.split("[,;，；]", text))

@@ -47,7 +47,7 @@ class Rules:
                 if mentions.FENCED.match(sentence):
                     continue
                 own_words.append(words := _without_quoted(comparable(sentence), quotes))
-                faults = [*self._promises(words, citation), *self._states(sentence, words, citation)]
+                faults = [*self._promises(words, citation, rough), *self._states(sentence, words, citation)]
                 if rough:
                     faults += [*self._guesses(words, citation), *self._unfounded(sentence, citation)]
                 yield from (Flag(kind=kind, sentence=sentence, reason=reason) for kind, reason in faults)
@@ -57,12 +57,13 @@ class Rules:
                 kind="language", sentence="", reason="The reply may not be in the customer's language."
             )
 
-    def _promises(self, words: str, citation: Citation | None) -> Faults:
+    def _promises(self, words: str, citation: Citation | None, rough: bool) -> Faults:
         """What the firm would have to honour, unless the cited passage or the employee's hint says it too."""
         source = self._said_by_us(citation)
         for kind, reason in _COMMITMENTS.items():
             is_excused = words.endswith("?") or (self.draft.escalation and kind == "passed_on")
-            if (found := _says(kind, words)) and not is_excused and not _is_mostly_in(found[0], source):
+            found = _says(kind, words) if rough or kind != "date" else None  # the product's delays read alike
+            if found and not is_excused and not _is_mostly_in(found[0], source):
                 yield "promise", reason
                 return
 

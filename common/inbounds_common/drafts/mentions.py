@@ -38,11 +38,14 @@ _LINK = re.compile(
     re.IGNORECASE,
 )
 _DOTTED = re.compile(
-    r"(?i)(?<![a-zа-яё0-9_.-])(?:[a-zа-яё0-9-]{1,63}\.){1,8}[a-zа-яё]{2,24}(?![a-zа-яё0-9_(])"
+    r"(?i)(?<![a-zа-яё0-9_.-])(?:[a-zа-яё0-9-]{1,63}\.){1,8}[a-zа-яё]{2,24}(?![a-zа-яё0-9_])"
 )
 # `task.run` and `notes.md` end in real top-level domains too, so code and files' names need a plainer sign.
 _PLAIN_ENDINGS = {"com", "net", "org", "io", "ru", "cn", "xyz", "example", "рф", "рус"}
 _FILE_ENDINGS = {"md", "py", "sh", "rs", "pl", "so", "tf", "zip", "mov", "java", "map"}
+_FIELD_ENDINGS = "id|name|run|email|data|info|date|read|save|build"
+_NAME_IN_BACKTICKS = re.compile(rf"`([a-z0-9.]{{1,100}}\.(?!(?:{_FIELD_ENDINGS})`)[a-z]+)`")
+_CALL = re.compile(r"(?<![\w.-])[\w.]{1,100}\(")
 _PHONE = re.compile(
     r"(?<![A-Za-z0-9_#./:=+-])(?<!\d,)[+(]{0,2}\d(?:[ ().-]{0,2}\d){6,14}(?![A-Za-z0-9_]|[:.-]\d)"
 )
@@ -127,21 +130,17 @@ def links(text: str) -> list[str]:
 def bare_domains(text: str) -> list[str]:
     """Names such as `acme.com`, which mail programs turn into links."""
     text = without_links(text)
-    in_prose = set(_DOTTED.findall(CODE.sub(" ", text)))
+    in_prose = {*_DOTTED.findall(_CALL.sub(" ", CODE.sub(" ", text))), *_NAME_IN_BACKTICKS.findall(text)}
     return [name for name in dict.fromkeys(_DOTTED.findall(text)) if _is_domain(name, name in in_prose)]
 
 
 def _is_domain(name: str, in_prose: bool) -> bool:
-    first, *others = name.split(".")
-    ending = others[-1].lower()
-    if ending in _PLAIN_ENDINGS or (len(others) > 1 and others[-2] == "com" and others[-1].istitle()):
-        return True
-    is_a_new_sentence = others[-1].istitle() and len(others) == 1 and "-" not in first
+    ending = name.rpartition(".")[2].lower()
+    is_possible = ending in tld_set and ending not in _FILE_ENDINGS
     return (
-        ending in tld_set
-        and ending not in _FILE_ENDINGS
-        and not is_a_new_sentence
-        and (in_prose or "-" in name)
+        ending in _PLAIN_ENDINGS
+        or (is_possible and (in_prose or "-" in name))
+        or (in_prose and ".com." in name)
     )
 
 

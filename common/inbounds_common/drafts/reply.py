@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from inbounds_common.drafts.draft import Draft, Step
@@ -49,8 +50,7 @@ def as_plain(reply: str) -> str:
         if token.type == "list_item_open":
             margins.append(f"{token.info}{token.markup} ")
         elif token.type == "list_item_close":
-            if (mark := margins.pop()).strip():  # an empty item, such as a line that is only `42.`
-                lines.append(mark.strip())
+            margins.pop()
         elif token.type in ("inline", "fence") and token.map:
             is_code = token.type == "fence"
             if lines and (is_code or token.map[0] > end):
@@ -78,17 +78,22 @@ def _words(tokens: Iterable["Token"]) -> Iterator[str]:
 
 
 @cache
-def _markdown() -> "MarkdownIt":
+def _markdown(lists: bool = True) -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt("zero", {"breaks": True})
-    parser.enable(["list", "fence", "backticks", "newline", "emphasis", "link", "autolink"])
+    parser.enable(["fence", "backticks", "newline", "emphasis", "link", "autolink", *["list"] * lists])
     parser.validateLink = lambda url: bool(re.match("(?i)https?://|mailto:", url))  # type: ignore[method-assign]
     return parser
 
 
 def _parse(reply: str) -> list["Token"]:
     tokens = _markdown().parse(reply)
+    # An item with no text is a line such as `42.` or `- - -`, or is nested so deeply that its text was dropped.
+    if any(
+        (one.type, other.type) == ("list_item_open", "list_item_close") for one, other in pairwise(tokens)
+    ):
+        tokens = _markdown(lists=False).parse(reply)
     for token in (child for parent in tokens for child in parent.children or ()):
         # Only `**` is markup, so that `__init__` and `*.csv or *.tsv` are not mangled.
         if token.tag in ("em", "strong") and token.markup != "**":

@@ -97,6 +97,9 @@ def test_a_claim_cannot_borrow_another_jobs_error(check):
     assert passes(check(FAILED, other))
     assert not passes(check(("J-1 failed with DISK_FULL.", "E1", "status: failed"), other))
     assert not passes(check(("J-1 failed with QUOTA_HIT.", "E1", "status: failed"), ticket="QUOTA_HIT"))
+    assert passes(
+        check(("J-1 failed, and your log has the error QUOTA_HIT.", *FAILED[1:]), ticket="QUOTA_HIT")
+    )
 
 
 @pytest.mark.parametrize("name", ["ACME_DEPLOY_KEY", "ACME_DEPLOY", "EXPORT_ROLE"])
@@ -146,7 +149,8 @@ def test_a_link_to_a_result_passes_whether_it_is_cited_or_not(check, link):
 
 @pytest.mark.parametrize(
     "planted",
-    ["tabula-login.rest", "`tabula-login.rest`", "Tabula.Support.Email", "acme.com", "refunds.zone", "помощь.рф",
+    ["tabula-login.rest", "`tabula-login.rest`", "Tabula.Support.Email", "acme.com", "refunds.zone",
+     "`tabula.rest`", "Tabula.Rest", "tabula-login.rest(now)", "помощь.рф",
      "+1 415 555 0134", "(415) 555-0134", "415.555.0134", "020 7946 0958", "8 800 555-35-35", "0800 1234567",
      "the hotline 4155550134", "＋４９３０１２３４５６"],
 )  # fmt: skip
@@ -161,7 +165,8 @@ def test_a_domain_or_phone_number_from_the_ticket_or_nowhere_is_refused_but_the_
 
 @pytest.mark.parametrize(
     "text",
-    ["See notes.md, data.zip and Node.js.", "Call `task.run` or logger.info(x).", "It ended.Please retry.",
+    ["See notes.md, data.zip and Node.js.", "Call `task.run`, `user.email` or logger.info(x).",
+     "It ended.Please retry.",
      "From 2026-03-12 09:40 to 12.03.2026.", "Allow 192.168.100.200.", "It has 1 000 000 000 rows.",
      "Codes 400 404 500 differ.", "Run 1234567890 is old.", "It took 0.123456789 s."],
 )  # fmt: skip

@@ -27,7 +27,8 @@ def test_steps_are_a_numbered_list_and_code_is_kept_exactly():
 @pytest.mark.parametrize(
     "text",
     ["<script>alert(1)</script>", "[a](javascript:alert(1))", "__init__.py and *.csv or *.tsv", "# of rows",
-     "C:\\temp\\_x &amp; <your-key>", "> quoted", "42.", "1. One\n2. Two", "Total\n---"],
+     "C:\\temp\\_x &amp; <your-key>", "> quoted", "42.", "a\n- - -\nb", "- " * 30 + "deep\nend",
+     "1. One\n2. Two", "Total\n---"],
 )  # fmt: skip
 def test_text_stays_text(text):
     assert as_plain(text) == text
