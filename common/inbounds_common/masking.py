@@ -1,43 +1,127 @@
-"""Take the credentials and card numbers that a customer pasted out of a text."""
+"""Take credentials and payment details out of a text, and contact details if asked.
+
+Masking takes linear time: each pattern has a bounded length, or cannot fail after a long run of characters.
+"""
 
 import re
-from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, Literal
 
+Contact = Literal["mail", "phone"]
 Span = tuple[int, int, str]
 
-_CARD = "card number"
-_PASSWORD = "password or key"
-
-# What detect-secrets finds that is no secret, or that an error code such as APACHEERROR would match.
-_PASSED_OVER = ("IPPublicDetector", "ArtifactoryDetector", "PrivateKeyDetector")
-# Its patterns often stop inside a token, since it only has to find one. Masking must take all of it.
-_REST = r"(?:\.?[\w+/=~-])*"
-_MORE = (
-    ("private key", r"(?s)(-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]+-----|$))"),
-    ("access token", rf"(?i)\b(?:bearer|authorization\W+(?:basic|token)) +([\w+/=~.-]{{16}}{_REST})"),
-    ("API key", r"\b((?:sk-ant-|sk-proj-|[rs]k_test_|whsec_|github_pat_|AIza|inb_[a-z]+_)[\w-]{20,})"),
+_NUMBERS = ("card number", "social security number")  # which an id can match by chance
+_REST = r"(?:\.?[\w+/=~-])*+"  # of a token whose beginning was recognised
+_ISSUED = (  # how the keys of well-known services begin
+    r"(?:A3T[A-Z0-9]|A[KS]IA|ABIA|ACCA)[A-Z0-9]{16}",
+    r"(?:gh[opusr]_|github_pat_|gl(?:pat|dt|ft|soat|rt|cbt|imt|ptt|agent|oas)-|GR1348941|npm_|pypi-Ag)[\w-]{20}",
+    r"(?:[rs]k_(?:live|test)_|whsec_|sq0(?:csp|atp)-|shp(?:at|ss|ca)_|AIza|GOCSPX-|ya29\.|SG\.)[\w-]{20}",
+    r"(?:sk-(?:ant|proj|svcacct|admin|or)-|inb_[a-z]{1,12}_|dop_v1_|hvs\.)[\w-]{20}",
+    r"(?:sk-|hf_|pn[ub]_)[A-Za-z0-9]{32}|(?:SK|dapi)[0-9a-f]{32}|[0-9a-f]{32}-us\d|(?:xox[abeoprs]|xapp)-\d{1,20}-\w",
+    r"\d{8,10}:AA[\w-]{33}|[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27}",  # Telegram's and Discord's bots
 )
-_MORE_NAMES = ("token", "passphrase", "passwort", "api[ -]key", "пароль", "токен", "密码", "密钥")
-# An error code, an id, a blank, a link, or our own mark.
-_PLAIN = re.compile(r"[A-Z]+(_[A-Z]+)+|[A-Z]{1,5}-\d+|[*•x]+|https?:.*|\[masked")
+# In each of these, the first group is what goes.
+_SHAPES = [
+    (kind, re.compile(pattern, re.ASCII))
+    for kind, pattern in (
+        ("private key", r"(?s)(-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY.*?(?:-----END [A-Z0-9 ]{1,40}-----|$))"),
+        (
+            "access token",
+            rf"(?i)\b(?:bearer|authorization\W{{1,9}}(?:basic|token)) ([\w+/=~.-]{{16}}{_REST})",
+        ),
+        ("access token", rf"(eyJ(?<![\w-]eyJ)[\w-]{{8,}}+={{0,2}}\.[\w-]{_REST})"),
+        ("access token", r"(?i)[?&][\w-]{0,20}(?:sig|signature)=([\w%+/=~-]{16,})"),
+        ("access token", r"hooks\.slack\.com/services/([\w/]{20,})"),
+        ("API key", rf"(?<![A-Za-z0-9])((?:{'|'.join(_ISSUED)}){_REST})"),
+        ("password or key", r"://[^\s/:@\[]{0,100}:([^\s/\"']{1,200})@"),
+        ("password or key", r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ["']?[^\s:]{1,100}:([^\s"'\[]+)"""),
+        ("social security number", r"(?<![\w./=#-])(\d{3}-\d\d-\d{4})(?!\w|-\w)"),
+        (
+            "social security number",
+            r"(?i)\b(?:ssn|social security)\D{0,20}(\d{3}[ .-]?\d\d[ .-]?\d{4})(?!\d)",
+        ),
+    )
+]
+
+_SECRET_NAME = (
+    r"pass(?:wor[dt]|wd|phrase|code)|pwd|secret|token(?!s|iz)|contrase[ñn]a|mot de passe|парол[ьяе]|токен|密码|密钥"
+    r"|(?:api|auth|access|service|account|db|database|priv|private|client|signing|ssh)[ _-]?key"
+    r"|(?:db|database|key|smtp)_?pass"
+)
+_NAMED = re.compile(rf"(?:{_SECRET_NAME})(?P<suffix>[a-zа-я\d_]{{0,40}}+)", re.IGNORECASE)
+# As in `password_changed_at` and `TokenError`, which hold no secret.
+_ABOUT_A_SECRET = re.compile(
+    r"(?i)(?:_at|(?-i:At)|_on|id|count|type|ur[il]|name|limit|length|policy|error|exception|file|path)$|expir"
+)
+_ASSIGNED = re.compile(
+    r"""["'*\\]{0,2}(?P<sign> {0,9}(?:=>|[:=：是为]) {0,9}| (?:is|was):? | [—-] )(?:\*\* |\n)?"""
+)
+_VALUE = re.compile(
+    r"""\\?(?P<quote>["'`])(?P<quoted>(?:(?!\\?(?P=quote))[^\n]){4,200})\\?(?P=quote)"""
+    r"""|["'`(]?(?P<bare>[^\s"'`&\u4e00-\u9fff，。]{1,500})"""
+)
+_LONGEST = 500  # characters of a value that are examined
+_UNBROKEN = re.compile(r"""[^\s"'`&]*""")
+_A_FEW_WORDS = re.compile(r"(?:[ ,:]{1,3}[^\s,]{1,40}){0,4}? (?:is|was|to):? ")
+_STATE = re.compile(
+    r"(?i)\b(?:expired|invalid|incorrect|missing|required|revoked|none|null|true|false|redacted|must|not)\b"
+)
+# An error code, an id, a date, a version, a blank, a link, a path, a standard's name, or our own marks.
+_PLAIN = re.compile(
+    r"[A-Z]+(?:_[A-Z]+)+|[A-Z]{1,5}-\d+|(?:job|run)_\w+|\d{4}-\d\d-\d\d.*|v?\d+(?:\.\d+)+|[*•x]+|https?:.*"
+    r"|(?:/[a-z.]+){2}.*|(?i:oauth|sha|aes|base|argon|pbkdf|[ehr]s|http|utf)-?\d+|\[masked.*|placeholder-for-.*"
+    r"|\$\{\w+\}|<\w+>"
+)
+
 # The issuers' first digits, in the groups that cards print. A lookahead, so that a miss hides no neighbour.
-_CARDS = re.compile(
+_CARD = re.compile(
     r"(?<![\w./=#-])(?=("
     r"(?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|35\d\d|6\d{3})([ .\xa0-]?)\d{4}\2\d{4}\2\d{4}(?:\2\d{3})?"
     r"|3[47]\d\d([ \xa0-]?)\d{6}\3\d{5}|3[068]\d\d([ \xa0-])\d{6}\4\d{4}"
     r")(?!\w|-\w))",
     re.ASCII,
 )
+_IBAN_COUNTRIES = {  # by the length of their IBANs
+    15: "NO", 16: "BE", 18: "DK FI FK FO GL NL SD", 19: "MK SI", 20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV", 22: "BG BH CR DE GB GE IE ME RS VA", 23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG", 25: "LY PT ST", 26: "IS TR", 27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV", 29: "BR EG PS QA UA", 30: "JO KW MU YE", 31: "MT SC",
+    32: "LC", 33: "RU",
+}  # fmt: skip
+_IBAN = re.compile(
+    r"\b(?=[a-z]{2}\d\d)(?=("
+    + "|".join(
+        rf"(?:{countries.replace(' ', '|')})\d\d(?:[ \xa0-]?[a-z\d]){{{length - 4}}}"
+        for length, countries in _IBAN_COUNTRIES.items()
+    )
+    + r")\b)",
+    re.ASCII | re.IGNORECASE,
+)
+_CONTACTS = {
+    "mail": (
+        "mail address",
+        re.compile(r"(?a)(?<![\w.%+'-])'?+([\w.%+'-]++@(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24})"),
+    ),
+    "phone": (
+        "phone number",
+        re.compile(
+            r"(?i)(?:(?:\b(?:phone|tel|mobile|cell|call|fax|whatsapp)|тел|电话|手机)[^\d\n(+]{0,20}"
+            r"(?!\d{4}-\d\d-\d\d)(\(?\d(?:[ ().-]{0,2}\d){6,14})"  # any form, after a word for it
+            r"|(?<![a-z\d_./=#:-])(\+\d(?:[ \xa0().-]{0,2}\d){7,14}"  # international
+            r"|(?:[18][ .-]?)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d\d[ -]?\d\d"  # North American and Russian
+            r"|\(?0[1-9]\d{0,3}\)?[ /-]\d{3,4}[ -]?\d{3,4}|0\d(?:[ .]\d\d){4}|1[3-9]\d[ -]\d{4}[ -]\d{4}))"
+            r"(?![a-z\d]|-\w)"
+        ),
+    ),
+}
 
 
-def mask(text: str) -> tuple[str, tuple[str, ...]]:
-    """The text with `[masked KIND]` in place of each, and the kinds that were found."""
+def mask(text: str, also: Collection[Contact] = ()) -> tuple[str, tuple[str, ...]]:
+    """The text with `[masked KIND]` in place of each secret, and the kinds that were found."""
     pieces: list[str] = []
     kinds: dict[str, None] = {}
     done = 0
-    for start, end, kind in sorted([*_credentials(text), *_cards(text)], key=lambda span: span[0]):
+    for start, end, kind in sorted(_spans(text, also), key=lambda span: span[0]):
         if start >= done:
             pieces += [text[done:start], f"[masked {kind}]"]
             kinds[kind] = None
@@ -45,54 +129,99 @@ def mask(text: str) -> tuple[str, tuple[str, ...]]:
     return "".join([*pieces, text[done:]]), tuple(kinds)
 
 
-def _credentials(text: str) -> Iterator[Span]:
-    text = text.encode(errors="replace").decode()  # RE2 takes UTF-8, which has no lone surrogates
-    for kind, pattern in _patterns():
+def mask_json(value: Any, also: Collection[Contact] = (), name: str = "") -> Any:
+    """Mask each text in a JSON value, and all of a field whose `name` says that it is a secret."""
+    if isinstance(value, dict):
+        return {key: mask_json(item, also, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mask_json(item, also, name) for item in value]
+    if not isinstance(value, str) or name in ("job_id", "workspace_id", "asked_for"):
+        return value
+    if names_a_secret(name) and value and not (_STATE.search(value) or value.startswith("[masked")):
+        return "[masked password or key]"
+    masked, kinds = mask(value, also)
+    is_an_id = re.search(r"(?:^|_)ids?$|Ids?$", name) and all(kind in _NUMBERS for kind in kinds)
+    return value if is_an_id else masked
+
+
+def names_a_secret(field: str) -> bool:
+    """Whether a field of this name holds nothing but a secret, as `api_key` and `smtpPassword` do."""
+    whole = rf"(?:{_SECRET_NAME}|credentials?|authorization|cookie)(?:_?key)?(?:_?hash|_digest)?$"
+    return bool(re.search(whole, field[-80:], re.IGNORECASE))
+
+
+def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
+    for kind, pattern in (*_SHAPES, *(_CONTACTS[one] for one in also)):
         for match in pattern.finditer(text):
-            is_ours = match[1].startswith("placeholder-for-")  # what the sandbox shows for a secret
-            if not is_ours and (kind != _PASSWORD or _is_secret(match[1])):
-                yield match.start(1), match.end(1), kind
-
-
-def _is_secret(value: str) -> bool:
-    """`Password: incorrect` and `token: TOKEN_EXPIRED` are what the ticket is about."""
-    value = value.rstrip("!?")
-    is_word = value.replace("-", "").isalpha() and (
-        value[1:].islower() or value.isupper() or not value.isascii()
-    )
-    return not is_word and not _PLAIN.fullmatch(value)
-
-
-def _cards(text: str) -> Iterator[Span]:
-    for match in _CARDS.finditer(text):
+            group = match.lastindex or 1
+            if not match[group].startswith("placeholder-for-"):  # what the sandbox shows for a secret
+                yield *match.span(group), kind
+    position = 0
+    while name := _NAMED.search(text, position):
+        span = None if _ABOUT_A_SECRET.search(name["suffix"]) else _secret_after(text, name.end())
+        position = name.end()
+        if span:
+            start, position = span
+            if position - start >= _LONGEST - 9 and (rest := _UNBROKEN.match(text, position)):
+                position = rest.end()
+            yield start, position, "password or key"
+    for match in _CARD.finditer(text):
         # Three more digits may be the end of a long number, or the security code.
         digits = [int(digit) for digit in match[1] if digit.isdigit()]
         if _passes_luhn(digits) or _passes_luhn(digits[:16]):
-            yield match.start(1), match.end(1), _CARD
+            yield *match.span(1), "card number"
+    for match in _IBAN.finditer(text):
+        if int("".join(str(int(c, 36)) for c in match[1][4:] + match[1][:4] if c.isalnum())) % 97 == 1:
+            yield *match.span(1), "IBAN"
+
+
+def _secret_after(text: str, at: int) -> tuple[int, int] | None:
+    """Where the secret is, after a word such as "password". The further off, the less it may look like prose."""
+    if assigned := _ASSIGNED.match(text, at):
+        start, end, quoted = _value_at(text, assigned.end())
+        value = text[start:end]
+        if _is_candidate(value) and not _STATE.search(value):
+            is_code = _NAMED.search(value) and not re.search(r"\d", value)  # a traceback's `token=self.token`
+            is_literal = quoted or assigned["sign"] == "="
+            if not is_code and (is_literal or (len(value) >= 6 and not _is_word(value))):
+                return start, end
+    linked = _A_FEW_WORDS.match(text, at)
+    near = [at + 1] * text.startswith((" ", "\n"), at) + ([linked.end()] if linked else [])
+    sentence = re.split(r"[.;]\s|\n", text[at : at + 60])[0]
+    further = [at + gap.end() for gap in re.finditer(" +", sentence)][:5]
+    for place in (*near, *further):
+        start, end, _ = _value_at(text, place)
+        value = text[start:end]
+        if len(value) >= 6 and _is_candidate(value) and not re.search(r"\s|=.|@.*\.[a-z]", value):
+            has_both = re.search(r"\d", value) and re.search(r"[^\W\d_]", value)
+            looks_random = (
+                re.search("[a-z]", value) and len(re.findall(r"(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z]", value)) >= 2
+            )
+            if has_both and (place in near or looks_random):
+                return start, end
+    return None
+
+
+def _value_at(text: str, at: int) -> tuple[int, int, bool]:
+    """The span of the word or the quotation that begins here, and whether it is a quotation."""
+    if not (match := _VALUE.match(text, at)):
+        return at, at, False
+    if match["quoted"]:
+        return *match.span("quoted"), True
+    return match.start("bare"), match.start("bare") + len(match["bare"].rstrip(".,;:)}]\\")), False
+
+
+def _is_candidate(value: str) -> bool:
+    return len(value) >= 4 and not _PLAIN.fullmatch(value)
+
+
+def _is_word(value: str) -> bool:
+    """`Password: wrong` is what the ticket is about."""
+    value = value.rstrip("!?")
+    return value.replace("-", "").isalpha() and (
+        value[1:].islower() or value.isupper() or not value.isascii()
+    )
 
 
 def _passes_luhn(digits: list[int]) -> bool:
     return (sum(digits[-1::-2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[-2::-2])) % 10 == 0
-
-
-@cache
-def _patterns() -> list[tuple[str, Any]]:
-    """The secret is each pattern's first group. RE2 runs them: several are quadratic in Python's engine."""
-    import re2
-    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
-    from detect_secrets.plugins.keyword import DENYLIST
-
-    patterns = list(_MORE)
-    detectors: dict[str, Any] = get_mapping_from_secret_type_to_class()
-    for kind, detector in detectors.items():
-        for theirs in getattr(detector, "denylist", ()) if detector.__name__ not in _PASSED_OVER else ():
-            # RE2 cannot look around or count past 1,000. `(?<=` opens an assignment: see the last pattern.
-            source = theirs.pattern.removesuffix(r"(?!\w)").replace(",1024}", ",}")
-            if "(?<=" not in source:
-                flags = "(?i)" if theirs.flags & re.IGNORECASE else ""
-                whole = rf"(?:^|[^A-Za-z0-9])({source}{_REST})"
-                patterns.append((kind, source if source.startswith("://") else flags + whole))
-    names = "|".join((*DENYLIST, *_MORE_NAMES))
-    value = r"""[^\s"'`&\p{Han}，。]{5,}[^\s"'`&\p{Han}，。.,;)]"""
-    patterns.append((_PASSWORD, rf"""(?i)(?:{names})\w*["']?(?: *[:=：是] *| is:? | [—-] )["'`]?({value})"""))
-    return [(kind, re2.compile(source)) for kind, source in patterns]

@@ -1,6 +1,6 @@
 import pytest
 
-from inbounds_common.masking import mask
+from inbounds_common.masking import mask, mask_json
 
 # Put together here, so that no scanner takes this file for a leak.
 SECRETS = {
@@ -21,6 +21,20 @@ SECRETS = {
     "5555-5555-5555-4444": "{}.",
     "378282246310005": "卡号{}，谢谢",
     "6205500000000000004": "UnionPay: {}",
+    "Qm4tR8wLx2": "My password {} stopped working",
+    "summer2024": "I changed the password for admin to {}, and it fails",
+    "b7Kq2ZpR": "The password I use, {}, is refused",
+    "swordfish": "host=db user=app password={} dbname=app",
+    "blue horse staple": '{{"smtp_password": "{}"}}',
+    "p@ss!w0rd": "redis://:{}@cache:6379/0",
+    "k3y": "curl -s -u ann:{} https://example.com",
+    "9f" * 900: "api_key: {} was sent",
+    "a1" * 20: "https://files.example.com/a.csv?X-Amz-Signature={}&x=1",
+    "DE89 3704 0044 0532 0130 00": "IBAN {} BIC COBADEFF",
+    "gb82west12345698765432": "Refund to {}.",
+    "NO93-8601-1117-947": "账号{}。",
+    "219-09-9999": "It is {}.",
+    "219099999": "SSN: {}",
 }
 
 
@@ -41,14 +55,41 @@ def test_the_whole_secret_goes_and_the_sentence_stays(secret, sentence):
         "https://app.example.com/jobs/4111111111111111 and RUN-4111111111111111",
         "Run 550e8400-e29b-41d4-a716-446655440000 at commit " + "0a1b2c3d" * 5,
         "password: ******** \ud800",
+        "Password reset failed for J-42 and job_1a2b. The token OAuth2 gave expired on 2026-03-12.",
+        "max_tokens: 200000, password_changed_at=2026-03-12T09:40, TokenError: upstream5xx",
+        'connect(password=self.password) gave {"password": "This field is required."} in PWD=/srv/app',
+        "Not an IBAN: DE89 3704 0044 0532 0130 01. Not an SSN: 2026-03-1234, INV-219-09-9999.",
+        "My password fails on my iPhone15. Write to ann@example.com or +44 20 7946 0958.",
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_what_an_investigation_needs_is_left_alone(text):
     assert mask(text) == (text, ())
 
 
-@pytest.mark.parametrize("piece", ["eyJ=", "sk-", "xoxb-1-", "//", "password", "4111 ", "-----BEGIN "])
+@pytest.mark.parametrize(
+    "piece", ["eyJ=", "sk-", "xoxb-1-", "//", "password", "4111 ", "-----BEGIN ", "eyJ-", "pwd=", "a@"]
+)
 def test_a_long_run_of_openings_does_not_hide_a_secret_after_it(piece):
-    masked, kinds = mask(piece * 20_000 + "\n4111111111111111")
+    masked, kinds = mask(piece * 20_000 + "\n\n4111111111111111", ["mail", "phone"])
     assert masked.endswith("\n[masked card number]") and "card number" in kinds
+
+
+@pytest.mark.parametrize(
+    "phone", ["+44 20 7946 0958", "(415) 555-0132", "415.555.0132", "8 (916) 123-45-67", "030 1234567"]
+)
+def test_contact_details_go_only_if_asked(phone):
+    text = f"J-42 failed at 2026-03-12 09:40:00+00:00 for o'neil+x@mail.example.org, {phone}. Tel. 5550132"
+    assert mask(text, ["mail"])[0] == text.replace("o'neil+x@mail.example.org", "[masked mail address]")
+    assert mask(text, ["phone"])[0] == text.replace(phone, "[masked phone number]").replace(
+        "5550132", "[masked phone number]"
+    )
+
+
+def test_a_field_is_masked_by_its_name_or_its_text_but_an_id_stays():
+    card = "4111111111111111"
+    same = {"job_id": card, "batch_id": card, "tokens": 7, "token": "expired", "has_password": True}
+    masked = mask_json(same | {"env": [{"smtpPassword": "plain", "note": f"paid by {card}"}]})
+    assert masked == same | {
+        "env": [{"smtpPassword": "[masked password or key]", "note": "paid by [masked card number]"}]
+    }
