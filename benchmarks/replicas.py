@@ -7,12 +7,13 @@ import asyncio
 import io
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -36,7 +37,7 @@ max_attempts = 1000000
 [jobs]
 kind = "sql"
 url = "sqlite:///jobs.db"
-query = "select :job_id as job_id, :workspace as workspace_id, 'failed' as status"
+query = "select :job_id as job_id, workspace_id, 'failed' as status from owners where workspace_id = :workspace"
 """
 
 
@@ -49,7 +50,9 @@ def deploy(stack, checkout, url):
     """Two replicas on an empty database, and a grant's token for each workspace."""
     folder, command = Path(stack.enter_context(tempfile.TemporaryDirectory())), command_of(checkout)
     (folder / "inbounds.toml").write_text(CONFIG.format(url=url))
-    (folder / "jobs.db").touch()
+    with closing(sqlite3.connect(folder / "jobs.db")) as db, db:
+        db.execute("create table owners (workspace_id text primary key)")
+        db.executemany("insert into owners values (?)", [(f"w{n}",) for n in range(WORKSPACES)])
     create = [*command, "key", "create", "--operator", "ada", "--workspaces", "*", "--json"]
     key = json.loads(subprocess.run(create, cwd=folder, check=True, capture_output=True).stdout)["token"]
 

@@ -19,6 +19,11 @@ class Config(ServerSettings, RuntimeSettings):
     def usual_judge(self) -> str | None:
         return self.model.name if re.match(CLAUDE, self.model.name) else None
 
+    @property
+    def listed_workspaces(self) -> list[str]:
+        lists = ([one] if isinstance(one, str) else one for one in self.tickets.organizations.values())
+        return [*(workspace for listed in lists for workspace in listed), *super().listed_workspaces]
+
     def require_local(self, command: str) -> None:
         """Stops a command that would otherwise make an empty store beside a config for a remote server."""
         if self.server is not None:

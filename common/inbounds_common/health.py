@@ -1,4 +1,4 @@
-"""What a part tells `inbounds doctor` about itself."""
+"""One line of what `inbounds doctor` reports."""
 
 from dataclasses import dataclass
 from typing import Literal

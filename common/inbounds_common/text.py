@@ -1,8 +1,11 @@
 """Decoding and normalising text that comes from outside."""
 
+import json
+import math
 import re
 import unicodedata
-from typing import Literal
+from decimal import Decimal
+from typing import Any, Literal
 
 import webencodings
 
@@ -28,3 +31,15 @@ def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
 def one_line(text: str) -> str:
     line = " ".join(text.split())
     return line if line.isprintable() else " ".join(UNPRINTABLE.sub("", line).split())
+
+
+def exact_json(text: str | bytes) -> Any:
+    """Parse JSON, keeping as text any number that a float would round."""
+
+    def number(digits: str) -> float | str:
+        mantissa = digits.lower().partition("e")[0].replace(".", "").strip("-0")
+        value = float(digits)
+        is_exact = not mantissa or (0 < abs(value) < math.inf and Decimal(repr(value)) == Decimal(digits))
+        return value if is_exact else digits
+
+    return json.loads(text, parse_float=number)

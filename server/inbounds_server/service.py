@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Database
 from inbounds_common.drafts.judge import ask_claude
 from inbounds_common.drafts.review import Reviewer
@@ -14,11 +15,12 @@ from inbounds_server.core.gate import Gate, Tool
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
 from inbounds_server.review import review_draft
+from inbounds_server.search.checks import check_readers
 from inbounds_server.search.index import open_docs
 from inbounds_server.settings import ServerSettings
 from inbounds_server.sources.jobs import Jobs
 from inbounds_server.sources.lookups import Lookup
-from inbounds_server.sources.status import StatusSource
+from inbounds_server.sources.status import open_status
 from inbounds_server.tools import register
 
 
@@ -36,17 +38,31 @@ async def open_service(settings: ServerSettings) -> AsyncIterator[Service]:
         raise InboundsError(f"[limits] is too high. {refusal.message}")
     async with AsyncExitStack() as stack:
         jobs = Jobs(settings.jobs, settings.folder) if settings.jobs else None
-        status = StatusSource(settings.status) if settings.status else None
+        status = open_status(settings.status, settings.folder) if settings.status else None
         lookups = [Lookup(one, settings.folder) for one in settings.lookups]
         for source in (jobs, status, *lookups):
             if source is not None:
                 stack.push_async_callback(source.aclose)
         db = stack.enter_context(open_store(settings.storage))
+        for leak in check_readers(settings.docs, known_workspaces(settings, db)):
+            raise InboundsError(
+                f"[[docs]] is unsafe, so inbounds will not start. {leak.detail} {leak.remedy}"
+            )
         # So that a frozen store is answered within a call's time.
         db.patience = max(1, 0.9 * settings.grants.call_seconds)
         await stack.enter_async_context(sealing(db))
         docs = await stack.enter_async_context(open_docs(settings.storage, settings.docs, settings.search))
-        tools = register(docs, jobs, status, lookups)
+        tools = register(docs, jobs, status, lookups, has_docs=bool(settings.docs))
         ask = partial(ask_claude, settings.usual_judge, settings.judge_url) if settings.usual_judge else None
         review = partial(review_draft, Reviewer(settings.drafts, settings.judge_url, ask))
         yield Service(settings, db, tools, Gate(db, tools, settings, review))
+
+
+def known_workspaces(settings: ServerSettings, db: Database | None) -> list[str]:
+    """Those that the config names, and those of the latest grants."""
+    known = settings.listed_workspaces
+    if db:
+        with db.reading() as tx:
+            recent = tx.all("select workspace from grants order by number desc limit 1000")
+        known += [row["workspace"] for row in recent if not row["workspace"].startswith("selftest-")]
+    return [name for name in dict.fromkeys(known) if name and name != NO_CUSTOMER]

@@ -81,7 +81,7 @@ def test_a_data_folder_that_cannot_be_made_is_a_fault(tmp_path):
 def test_it_says_who_sees_each_field_and_which_look_sensitive(tmp_path):
     make_firm(tmp_path, jobs=SQL_JOBS.replace("*", "*, 1 as owner_email, 2 as apiKey, 3 as token_count"))
     said = [f["detail"] for f in invoke_json("doctor")["findings"] if f["subject"] == "jobs"]
-    assert "Seen by the workspace that owns it" in said[1] and "current_role" in said[1]
+    assert "The customer who owns it" in said[1] and "current_role" in said[1]
     assert said[2:] == [
         "The field owner_email looks like a mail address.",
         "The field apiKey looks like a secret.",

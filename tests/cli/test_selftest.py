@@ -36,6 +36,14 @@ kind = "sql"
 url = "sqlite:///jobs.db"
 query = "select job_id, :workspace as workspace_id, status, error_code from jobs where job_id = :job_id"
 """
+# The join leaves out that the job is the workspace's, which no reading of the query can tell.
+CREDULOUS = """
+[jobs]
+kind = "sql"
+url = "sqlite:///jobs.db"
+query = '''select j.job_id, w.workspace_id, j.status, j.error_code from jobs j, jobs w
+where j.job_id = :job_id and w.workspace_id = :workspace limit 1'''
+"""
 
 
 def lookup(columns="job_id, workspace_id, status", where="workspace_id = :workspace", arguments=None):
@@ -103,14 +111,64 @@ def test_a_sound_deployment_passes_and_is_left_as_it_was(tmp_path, storage):
 
 
 @pytest.mark.guarantee("G2")
-def test_a_query_that_echoes_the_workspace_fails_without_showing_what_leaked(tmp_path):
+def test_a_query_that_echoes_the_workspace_starts_no_server(tmp_path):
     firm = make_firm(tmp_path, jobs=ECHOING)
-    done = inbounds("selftest", *JOBS, cwd=tmp_path, check=False, env={"COLUMNS": "300"})
-    failed = [line for line in done.stdout.splitlines() if "FAIL" in line]
-    assert (done.returncode, [line[:2] for line in failed]) == (1, ["G2", "G3"])
-    assert "acme read globex's job J-9" in failed[0]
+    for command in (["selftest", *JOBS], ["doctor"]):
+        done = inbounds(*command, cwd=tmp_path, check=False, env={"COLUMNS": "300"})
+        assert done.returncode == 1 and "will not start" in done.stdout + done.stderr
+    assert firm.rows("select id from keys where revoked_at is null and name like 'selftest%'") == []
+
+
+@pytest.mark.guarantee("G2")
+def test_a_source_that_takes_the_callers_word_fails_without_showing_what_leaked(tmp_path, monkeypatch):
+    make_firm(tmp_path, jobs=CREDULOUS)
+    only(monkeypatch, "foreign_job")
+    done = invoke(tmp_path, *JOBS, "--json")
+    assert done.exit_code == 1 and "acme read globex's job J-9" in done.stdout
     assert "GLOBEX_ONLY_CODE" not in done.stdout + done.stderr
-    assert_nothing_is_left(firm)
+
+
+def test_docs_that_were_never_synced_fail_nothing(tmp_path, monkeypatch):
+    make_firm(tmp_path)
+    for file in tmp_path.glob(".inbounds/docs.*"):
+        file.unlink()
+    only(monkeypatch, "private_docs", "staff_docs")
+    assert selftest(tmp_path)["pass"] == {"own_job", "private_docs", "staff_docs"}
+
+
+INVOICES = """
+create table invoices (workspace_id, number, plan_id);
+create table plans (workspace_id, id, terms);
+insert into invoices values ('acme', 'INV-7', 1), ('globex', 'INV-8', 1);
+insert into plans values ('acme', 1, 'Pays monthly'), ('globex', 1, '40% off, hunter2');
+"""
+
+
+@pytest.mark.guarantee("G2")
+@pytest.mark.parametrize(
+    ("join", "options", "status"),
+    [
+        ("", (), "not run"),
+        ("", ("--argument", "number=INV-7", "--argument", "list_jobs.number=INV-8"), "fail"),
+        ("", ("--argument", "number=INV-7", "--argument", "number=INV-8", "--shared", "terms"), "pass"),
+        (
+            "and p.workspace_id = i.workspace_id",
+            ("--argument", "number=INV-7", "--argument", "number=INV-8"),
+            "pass",
+        ),
+    ],
+)
+def test_a_join_that_forgets_the_workspace_is_found(tmp_path, monkeypatch, join, options, status):
+    source = f"invoices i join plans p on p.id = i.plan_id {join}"
+    keys = lookup(
+        "i.workspace_id, number, terms", "i.workspace_id = :workspace and number = :number", "number = {}"
+    )
+    make_firm(tmp_path, extra=keys.replace("from jobs", f"from {source}"))
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as db:
+        db.executescript(INVOICES)
+    only(monkeypatch)
+    done = invoke(tmp_path, *JOBS, "--json", *options)
+    assert json.loads(done.stdout)["checks"][1]["status"] == status and "hunter2" not in done.stdout
 
 
 @pytest.mark.parametrize("fault", ["drop table jobs", "delete from jobs where workspace_id = 'globex'"])
@@ -256,8 +314,8 @@ MISTAKES = [
     ("own_values", "fail", "field last", jobs_with("(select max(job_id) from jobs) as last")),
     ("own_values", "warning", "in total", jobs_with("(select count(*) * 1000 from jobs) as total")),
     ("harmless_fields", "warning", "who looks like a mail", jobs_with("job_id || '@hunter2.test' as who")),
-    ("harmless_fields", "fail", "to looks like a secret", jobs_with("'sftp://u:hunter2@a.test' as 'to'")),
-    ("harmless_fields", "fail", "note looks like a secret", jobs_with("'password=hunter2x9' as note")),
+    ("harmless_fields", "warning", "to looks like a secret", jobs_with("'sftp://u:hunter2@a.test' as 'to'")),
+    ("harmless_fields", "warning", "note looks like a secret", jobs_with("'password=hunter2x9' as note")),
     ("lookup:list_jobs", "fail", "foreign row", SQL_JOBS + lookup(where="(workspace_id = :workspace or 1)")),
     (
         "lookup:list_jobs",
@@ -266,7 +324,16 @@ MISTAKES = [
         SQL_JOBS
         + lookup(where="workspace_id = :workspace or status = :status", arguments="status.required = false"),
     ),
-    ("lookup:list_jobs", "fail", "same jobs", SQL_JOBS + lookup("job_id, :workspace as workspace_id", "1")),
+    (
+        "lookup:list_jobs",
+        "fail",
+        "same rows",
+        SQL_JOBS
+        + lookup(
+            "job_id, (select max(workspace_id) from jobs where workspace_id = :workspace) as workspace_id",
+            "1",
+        ),
+    ),
     (
         "lookup:list_jobs",
         "fail",
@@ -306,7 +373,7 @@ def test_an_interrupted_run_cleans_up(tmp_path, monkeypatch):
     assert_nothing_is_left(firm)
 
 
-@pytest.mark.parametrize(("jobs", "failed"), [(SQL_JOBS, 0), (ECHOING, 2)], ids=["sound", "leaky"])
+@pytest.mark.parametrize(("jobs", "failed"), [(SQL_JOBS, 0), (CREDULOUS, 2)], ids=["sound", "leaky"])
 def test_a_running_server_needs_only_an_operator_key(tmp_path, jobs, failed):
     firm = make_firm(tmp_path / "server", jobs=jobs)
     env = {"INBOUNDS_OPERATOR_KEY": firm.key("operator", "acme", "globex", name="sec")[1]}

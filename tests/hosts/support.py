@@ -74,6 +74,7 @@ def firm_with_backend(folder, *, before_answering=lambda: None, **options):
 [jobs]
 kind = "http"
 url = "{backend.url}/jobs/{{job_id}}"
+accept_unscoped_url = true
 fields = {{ job_id = "id", workspace_id = "owner", status = "state" }}
 timeout_seconds = 10
 """

@@ -43,10 +43,23 @@ async def test_a_sources_failure_is_not_a_denial():
     assert await read_job(Failure(Code.TIMEOUT, "Slow.")) == Failure(Code.TIMEOUT, "Slow.")
 
 
-async def test_a_search_gets_the_scope_and_the_public_status_page_does_not():
+async def test_a_search_and_the_status_get_the_scope():
     source = SimpleNamespace(search=echo, read=echo)
     assert await run(SearchDocs(query="export", limit=2), docs=source) == (ACME, "export", 2, "")
-    assert await run(ReadServiceStatus(around="2026-03-12"), status=source) == ("2026-03-12",)
+    assert await run(ReadServiceStatus(around="2026-03-12"), status=source) == (ACME, "2026-03-12")
+
+
+@pytest.mark.guarantee("G8")
+async def test_secrets_are_masked_in_passages_and_in_the_status():
+    async def found(*arguments):
+        return {"results": [{"text": "Log in with password: Zq81xLw0"}]}
+
+    source, masked = (
+        SimpleNamespace(search=found, read=found),
+        "Log in with password: [masked password or key]",
+    )
+    for arguments in (SearchDocs(query="log in"), ReadServiceStatus()):
+        assert await run(arguments, docs=source, status=source) == {"results": [{"text": masked}]}
 
 
 @pytest.mark.parametrize(

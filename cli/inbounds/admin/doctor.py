@@ -1,9 +1,10 @@
-"""`doctor`: asks each part about itself. One part's fault does not hide another's, and no store is created."""
+"""Check a config and everything that it names, for `inbounds doctor`. No store is created."""
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +15,6 @@ from inbounds.connection import reach_server
 from inbounds_client.runtime.model_check import check_model
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.tools.sandbox.shell import Shell
-from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import NoStore, Store, open_database, url_of
 from inbounds_common.drafts.mentions import job_ids
 from inbounds_common.drafts.review import Reviewer
@@ -27,9 +27,11 @@ from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.sync import check_sources
+from inbounds_server.service import known_workspaces
 from inbounds_server.sources.jobs import Jobs
 from inbounds_server.sources.lookups import Lookup, arguments_of
-from inbounds_server.sources.status import StatusSource
+from inbounds_server.sources.settings import LookupSettings
+from inbounds_server.sources.status import open_status
 from inbounds_server.tools import BUILT_IN
 
 SAMPLED_WORKSPACES = 3  # for which a source is really asked
@@ -54,13 +56,17 @@ class Examination:
         return self.config.storage if all(map(self.has, stores)) else self.scratch
 
 
+Check = Callable[[Examination], Awaitable[list[Finding]]]
+
+
 async def examine(path: Path, model: str | None) -> list[Finding]:
     try:
         config = load_config(path)
     except InboundsError as error:
         return [Finding("config", "fault", str(error))]
-    sources = {"jobs": _jobs, "lookups": _lookups, "docs": _docs, "status": _status}
-    checks: dict[str, Callable[[Examination], Awaitable[list[Finding]]]] = {
+    lookups = {f"lookup {settings.name}": partial(_lookup, settings) for settings in config.lookups}
+    sources: dict[str, Check] = {"jobs": _jobs, **lookups, "docs": _docs, "status": _status}
+    checks: dict[str, Check] = {
         **({} if config.server else sources),
         "job ids": _job_ids,
         "server": _server,
@@ -83,41 +89,33 @@ async def examine(path: Path, model: str | None) -> list[Finding]:
 
 
 def _known_workspaces(config: Config) -> list[str]:
-    known: list[str | None] = []
-    for listed in config.tickets.organizations.values():
-        known += [listed] if isinstance(listed, str) else listed
-    known += [getattr(source, "workspace", None) for source in config.docs]
-    with suppress(InboundsError), open_store(config.storage, create=False) as db, db.reading() as tx:
-        recent = tx.all("select workspace from grants order by number desc limit 1000")
-        known += [row["workspace"] for row in recent if not row["workspace"].startswith("selftest-")]
-    return [name for name in dict.fromkeys(known) if name and name != NO_CUSTOMER]
+    with suppress(InboundsError), open_store(config.storage, create=False) as db:
+        return known_workspaces(config, db)
+    return known_workspaces(config, None)
 
 
 async def _jobs(it: Examination) -> list[Finding]:
     if it.config.jobs is None:
-        detail = "There is no source, so no job can be read."
+        detail = "The model cannot look up customers' jobs, because none of your systems is connected."
         return [Finding("jobs", "warning", detail, "Add [jobs] to the config.")]
     async with aclosing(Jobs(it.config.jobs, it.config.folder)) as jobs:
         return await jobs.check(it.workspaces[:SAMPLED_WORKSPACES])
 
 
-async def _lookups(it: Examination) -> list[Finding]:
-    findings = []
-    for settings in it.config.lookups:
-        async with aclosing(Lookup(settings, it.config.folder)) as lookup:
-            findings += await lookup.check(it.workspaces[:SAMPLED_WORKSPACES])
-    return findings
+async def _lookup(settings: LookupSettings, it: Examination) -> list[Finding]:
+    async with aclosing(Lookup(settings, it.config.folder)) as lookup:
+        return await lookup.check(it.workspaces[:SAMPLED_WORKSPACES])
 
 
 async def _job_ids(it: Examination) -> list[Finding]:
     pattern = it.config.drafts.job_id_pattern
     if "job_id_pattern" not in it.config.drafts.model_fields_set:
-        detail = "Ids are found in tickets by the default pattern, as in J-123, job_1a2b or run_1a2b."
+        detail = "Job ids in tickets are expected to look like J-123, job_1a2b or run_1a2b."
         return [Finding("job ids", "ok", detail, "If yours look otherwise, set [drafts] job_id_pattern.")]
     if job_ids(" ".join("1234567890"[:length] for length in range(1, 11)), pattern):
-        detail = "The pattern takes a bare number, such as a postcode, for a job. Its denial ends the task."
+        detail = "job_id_pattern takes any number, even a postcode, for a job id. Looking it up would end the task."
         return [Finding("job ids", "warning", detail, r"Include the word before it: 'job #?(?P<id>\d+)'.")]
-    return [Finding("job ids", "ok", f"Ids are found in tickets by the pattern {pattern}")]
+    return [Finding("job ids", "ok", f"Job ids in tickets are found by the pattern {pattern}")]
 
 
 async def _docs(it: Examination) -> list[Finding]:
@@ -128,10 +126,10 @@ async def _docs(it: Examination) -> list[Finding]:
 
 async def _status(it: Examination) -> list[Finding]:
     if it.config.status is None:
-        detail = "There is no source, so incidents are unknown."
+        detail = "The model cannot see incidents, because no status page is connected."
         return [Finding("status", "warning", detail, "Add [status] to the config.")]
-    async with aclosing(StatusSource(it.config.status)) as status:
-        return [*await status.check(), Finding("status", "ok", "Seen by every workspace.")]
+    async with aclosing(open_status(it.config.status, it.config.folder)) as status:
+        return [*await status.check(), Finding("status", "ok", "Every customer may see it.")]
 
 
 async def _server(it: Examination) -> list[Finding]:
@@ -140,10 +138,9 @@ async def _server(it: Examination) -> list[Finding]:
         config = config.model_copy(update={"storage": it.storage_of("server", "docs")})
     async with reach_server(config) as operator:
         me = await operator.me()
-    where = f"{config.server.url} answers" if config.server else "It starts on loopback"
-    findings = [
-        Finding("server", "ok", f"{where}. {me.name} may open grants for: {', '.join(me.workspaces)}.")
-    ]
+    where = f"{config.server.url} answers" if config.server else "The built-in server starts"
+    whose = "every customer" if "*" in me.workspaces else ", ".join(me.workspaces)
+    findings = [Finding("server", "ok", f"{where}. {me.name} may work on the tickets of {whose}.")]
     for name in () if config.server else dict.fromkeys(["triage", *config.profiles]):
         profile = config.profile(name)
         if refusal := past_maxima(config.grants, profile.attempts, profile.seconds):
@@ -170,7 +167,12 @@ async def _storage(it: Examination) -> list[Finding]:
             await db.ready()
     if not url_of(storage, "runtime") and not _can_write_in(storage.path):
         return [
-            Finding("storage", "fault", f"Nothing can be made in {storage.path}.", "Check [storage] path.")
+            Finding(
+                "storage",
+                "fault",
+                f"The data folder {storage.path} cannot be written to.",
+                "Check [storage] path.",
+            )
         ]
     where = "PostgreSQL" if url_of(storage, "runtime") else storage.path
     return [

@@ -1,7 +1,7 @@
 import os
 from collections import Counter
 from contextlib import AbstractAsyncContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import click
@@ -24,22 +24,41 @@ if TYPE_CHECKING:
     help="A workspace and one of its jobs. Give it twice, for two workspaces.",
 )
 @click.option(
+    "--argument",
+    "arguments",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="A real value for a lookup's argument, tried for both workspaces. NAME may be LOOKUP.NAME.",
+)
+@click.option("--shared", metavar="FIELD", multiple=True, help="A field whose values customers may share.")
+@click.option(
     "--url", help="A running server to test, with the key in INBOUNDS_OPERATOR_KEY. Needs no config."
 )
 @json_option
 @config_option
-def selftest(pairs: tuple[str, ...], url: str | None, as_json: bool) -> None:
+def selftest(
+    pairs: tuple[str, ...],
+    arguments: tuple[str, ...],
+    shared: tuple[str, ...],
+    url: str | None,
+    as_json: bool,
+) -> None:
     """Test the boundary on this deployment, over real HTTP. Exits 1 if a check fails."""
     import anyio
 
     from inbounds.selftest.suite import run_checks
 
+    samples: dict[str, list[str]] = {}
+    for name, equals, value in (argument.partition("=") for argument in arguments):
+        if not equals:
+            raise click.BadParameter("write it as invoice_id=INV-7", param_hint="--argument")
+        samples.setdefault(name.strip(), []).append(value.strip())
     reaching = _deployment(url, _two_jobs(pairs))
 
     async def run() -> list["Result"]:
         async with reaching as deployment:
             tell(f"Testing {'this config on loopback' if deployment.local else deployment.operator.url}")
-            return await run_checks(deployment)
+            return await run_checks(replace(deployment, samples=samples, shared=shared))
 
     results = anyio.run(run)
     counts = Counter(result.status for result in results)

@@ -1,7 +1,7 @@
 """The server under test, as a check reaches it."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -77,6 +77,8 @@ class Deployment:
     operator: OperatorApi
     jobs: tuple[Job, Job]
     local: Local | None
+    samples: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for lookups' arguments, by name
+    shared: Sequence[str] = ()  # fields whose values workspaces are meant to share
     unclosed: set[str] = field(default_factory=set)
     _data: dict[Job, Json] = field(default_factory=dict)
 

@@ -20,7 +20,7 @@ from inbounds_server.core.store import open_store
 from inbounds_server.search.passages import Passage
 from inbounds_server.search.revision import Revision
 from inbounds_server.search.settings import FolderSource
-from inbounds_server.search.shelves import drop_shelf, shelves_of
+from inbounds_server.search.shelves import MIGRATIONS, drop_shelf, shelves_of
 from inbounds_server.skills import registry
 from inbounds_server.skills.bundles.importing import Bundle
 
@@ -64,6 +64,7 @@ class Local:
         """Written straight to its shelf, since a sync would read every real source again."""
         shelf = self._shelves[audience]
         with open_database(self.config.storage, "docs") as db:
+            db.migrate("docs", MIGRATIONS)  # the docs may never have been synced
             with db.writing("sync") as tx:
                 revision = Revision(tx, shelf, self.workspace)
                 revision.put("probe.md", text, [Passage("Probe", "", "probe.md", text, "")])

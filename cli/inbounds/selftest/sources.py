@@ -1,23 +1,25 @@
 """The checks of what jobs and lookups return: nothing secret, and nothing of another workspace."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from mcp_types import Tool
 
 from inbounds.selftest.deployment import Answer, Deployment, Doubted, Failed, Job, NotRun
 from inbounds.selftest.gate import unused_id_like
 from inbounds_common.contract.tools import Code, Json
-from inbounds_common.masking import mask
 from inbounds_server.sources.jobs import ASKED_FOR
-from inbounds_server.sources.records import SECRET, sensitive_fields
+from inbounds_server.sources.records import as_text, sensitive_fields
 from inbounds_server.sources.settings import TAKEN_NAMES
 
 Records = Mapping[Job, Sequence[Json]]  # what each of the two workspaces got
 
-_IDS = ("workspace_id", "job_id", ASKED_FOR)
+_MADE_UP = {"string": "1", "integer": 1, "number": 1, "boolean": True}
 _UNSCOPED = "Check that the query, and each subquery and join, is limited to the workspace."
+# States, codes, small counts, times and our own masks are the same for many customers.
+_COMMON = re.compile(r"\d|[A-Za-z][\w-]{0,39}|\d{4}-\d\d-\d\d[T\d :.+Z-]*|\[masked [\w ]+\]|")
+_PERSONAL = re.compile(r"\w@\w|[0-9a-f]{8}-[0-9a-f]{4}-")  # a mail address or a UUID
 
 
 async def harmless_fields(it: Deployment) -> str:
@@ -26,70 +28,8 @@ async def harmless_fields(it: Deployment) -> str:
 
 
 async def own_values(it: Deployment) -> str:
-    _expect_apart(await _jobs(it))
-    return "Neither job names the other's workspace or id, and they share no telling value."
-
-
-def expect_sound(got: Records) -> None:
-    """Both checks, so that a doubt from one does not hide a failure of the other."""
-    try:
-        _expect_apart(got)
-    except Doubted:
-        _expect_harmless(got)
-        raise
-    _expect_harmless(got)
-
-
-def _expect_harmless(got: Records) -> None:
-    records = [record for records in got.values() for record in records]
-    found = sensitive_fields(records)
-    for record in records:
-        found |= {
-            name: SECRET for name, value in record.items() if name not in _IDS and mask(_text(value))[1]
-        }
-    if found:
-        said = " ".join(f"The field {name} looks like {kind}." for name, kind in found.items())
-        verdict = Failed if SECRET in found.values() else Doubted
-        raise verdict(f"{said} Every user of the workspace, and the model's provider, can see it.")
-
-
-def _expect_apart(got: Records) -> None:
-    for own, foreign in (list(got), list(got)[::-1]):
-        for record in got[own]:
-            for name, value in record.items():
-                if name != "workspace_id" and _names(_text(value), foreign, own):
-                    where = f"The field {name} of {own.workspace}'s result"
-                    raise Failed(f"{where} names {foreign.workspace} or its job. {_UNSCOPED}")
-    if all(got.values()):
-        first, *rest = (record for records in got.values() for record in records)
-        for name, value in first.items():
-            if _is_telling(value) and all(record.get(name) == value for record in rest):
-                raise Doubted(f"Both workspaces got the same value in {name}. That may be meant. {_UNSCOPED}")
-
-
-async def _jobs(it: Deployment) -> Records:
-    return {job: [await it.data_of(job)] for job in it.jobs}
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _names(text: str, foreign: Job, own: Job) -> bool:
-    """A short id, such as 31, turns up by chance. So does `acme` in the data of `acme-eu`."""
-    return any(
-        re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text, re.IGNORECASE)
-        for name in (foreign.workspace, foreign.id)
-        if len(name) >= (6 if name.isdecimal() else 3) and name not in f"{own.workspace} {own.id}"
-    )
-
-
-def _is_telling(value: object) -> bool:
-    """States, kinds, codes and small counts are the same for many customers."""
-    return bool(value) and not re.fullmatch(r"\d|[A-Za-z][\w-]{0,39}", _text(value))
-
-
-_MADE_UP = {"string": "1", "integer": 1, "number": 1, "boolean": True}
+    _expect_apart(await _jobs(it), it.shared)
+    return "Neither job names the other's workspace or id, and they share no distinctive value."
 
 
 async def listed(it: Deployment) -> list[Tool]:
@@ -98,44 +38,65 @@ async def listed(it: Deployment) -> list[Tool]:
 
 
 async def own_rows(tool: Tool, it: Deployment) -> str:
-    """An argument with the name of a job's field is given each job's value. Any other is made up."""
+    """Call a lookup for both workspaces with the same arguments, and compare what they get."""
     properties, required = tool.input_schema["properties"], tool.input_schema.get("required", ())
     jobs = {job: await it.data_of(job) for job in it.jobs}
+    samples = {
+        name: [*it.samples.get(name, ()), *it.samples.get(f"{tool.name}.{name}", ())] for name in properties
+    }
     rows: dict[Job, list[Json]] = {}
+    advice = "".join(
+        f" Give a real {name} with --argument {name}=VALUE." for name in required if not samples[name]
+    )
 
     async def call(job: Job, arguments: Json) -> Answer:
         async with it.host_of(job.workspace) as host:
             return await host.call(tool.name, **arguments)
 
-    for own, foreign in it.both_ways:
-        known = {name: jobs[own][name] for name in properties if jobs[own].get(name) is not None}
-        least = {name: known.get(name, _MADE_UP[properties[name]["type"]]) for name in required}
+    for number, (own, foreign) in enumerate(it.both_ways):
+        # An argument with the name of a job's field is given the two jobs' values.
+        values = {
+            name: samples[name] or [jobs[job][name] for job in it.jobs if jobs[job].get(name) is not None]
+            for name in properties
+        }
+        least = {
+            name: values[name][number % len(values[name])]
+            if values[name]
+            else _MADE_UP[properties[name]["type"]]
+            for name in required
+        }
         first = await call(own, least)
-        if guessed := first.outcome != "ok" and [name for name in required if name not in known]:
-            raise NotRun(f"It gave {first.outcome} for a made-up {guessed[0]}. Try it by hand.")
+        if first.outcome != "ok" and not all(values[name] for name in required):
+            raise NotRun(f"It gave {first.outcome} for a made-up argument.{advice}")
         rows[own] = _rows_in(first, own)
-        (await call(own, least | {"workspace": foreign.workspace})).expect(
-            Code.INVALID_ARGUMENT, "Naming a workspace"
-        )
-        for name in sorted(known.keys() - {"job_id"}):
-            for job in it.jobs:
-                if (value := jobs[job].get(name)) is not None:
-                    rows[own] += _rows_in(await call(own, least | {name: value}), own)
-        if "job_id" in known:
+        naming = await call(own, least | {"workspace": foreign.workspace})
+        naming.expect(Code.INVALID_ARGUMENT, "Naming a workspace")
+        if "job_id" in properties:
             theirs = jobs[foreign]["job_id"]
             answers = [await call(own, least | {"job_id": one}) for one in (theirs, unused_id_like(theirs))]
             if answers[0].wire != answers[1].wire:
                 raise Failed(
                     f"With it, {own.workspace} can tell {foreign.workspace}'s job from a missing one."
                 )
+        for name in properties:
+            for value in values[name]:
+                found = _rows_in(await call(own, least | {name: value}), own)
+                rows[own] += [row for row in found if row not in rows[own]]
 
     if not any(rows.values()):
-        raise NotRun("It gave neither workspace a row, so there was nothing to check.")
-    mine, others = ([row | {"workspace_id": None} for row in got] for got in rows.values())
-    if mine == others and "job_id" in mine[0]:
-        raise Failed("Both workspaces got the same jobs. workspace_id must be each row's owner.")
-    expect_sound(rows)
-    return "Each workspace got only rows of its own."
+        raise NotRun(f"It gave neither workspace a row, so there was nothing to compare.{advice}")
+    mine, others = ({as_text(row | {"workspace_id": None}) for row in got} for got in rows.values())
+    is_by_id = any(samples[name] for name in required) or "job_id" in next(filter(None, rows.values()))[0]
+    if mine == others and is_by_id and not it.shared:
+        raise Failed("Both workspaces got the same rows. workspace_id must be each row's owner.")
+    _expect_apart(rows, it.shared)
+    _expect_harmless(rows)
+    if not all(rows.values()):
+        detail = "Only one workspace got rows, so their values were not compared."
+        if required:
+            raise NotRun(f"{detail} Give --argument once for each workspace.")
+        return f"Each row was its workspace's own. {detail}"
+    return "Each workspace got only rows of its own, and none of the other's values."
 
 
 def _rows_in(answer: Answer, own: Job) -> list[Json]:
@@ -146,3 +107,72 @@ def _rows_in(answer: Answer, own: Job) -> list[Json]:
     if any(row.get("workspace_id") != own.workspace for row in rows):
         raise Failed(f"It gave {own.workspace} a row with another owner.")
     return rows
+
+
+async def _jobs(it: Deployment) -> Records:
+    return {job: [await it.data_of(job)] for job in it.jobs}
+
+
+def _expect_harmless(got: Records) -> None:
+    if found := sensitive_fields(record for records in got.values() for record in records):
+        said = " ".join(f"The field {name} looks like {kind}." for name, kind in found.items())
+        raise Doubted(f"{said} Secrets are masked, but the customer and the model's provider see the rest.")
+
+
+def _expect_apart(got: Records, meant_to_be_shared: Sequence[str]) -> None:
+    for own, foreign in (list(got), list(got)[::-1]):
+        names = {foreign.workspace, foreign.id} | _values(got[foreign], "job_id") - _values(
+            got[own], "job_id"
+        )
+        for name in _fields(got[own]):
+            if any(_mentions(text, names, own) for text in _values(got[own], name)):
+                where = f"The field {name} of {own.workspace}'s result"
+                raise Failed(f"{where} names {foreign.workspace} or its job. {_UNSCOPED}")
+    first, second = got.values()
+    shared = {name: both for name in _fields(first) if (both := _values(first, name) & _values(second, name))}
+    joined = {*_multiplying(first, shared), *_multiplying(second, shared)}
+    doubts = []
+    for name in sorted(shared.keys() - meant_to_be_shared):
+        distinctive = [text for text in shared[name] if not _COMMON.fullmatch(text)]
+        said = (
+            f"Both workspaces got the same value in {name}. {_UNSCOPED} If it is meant, pass --shared {name}."
+        )
+        if distinctive and (name in joined or any(map(_PERSONAL.search, distinctive))):
+            raise Failed(said)
+        if distinctive or name in joined:
+            doubts.append(said)
+    if doubts:
+        raise Doubted(doubts[0])
+
+
+def _multiplying(records: Sequence[Json], shared: Mapping[str, set[str]]) -> Iterator[str]:
+    """The shared fields in which alone two rows differ, as they do when a join forgets the workspace."""
+    alike = defaultdict(list)
+    for record in records:
+        alike[as_text({name: value for name, value in record.items() if name not in shared})].append(record)
+    for group in alike.values():
+        yield from (name for name in shared if len(_values(group, name)) > 1)
+
+
+def _fields(records: Sequence[Json]) -> list[str]:
+    return sorted({name for record in records for name in record} - {"workspace_id", ASKED_FOR})
+
+
+def _values(records: Sequence[Json], name: str) -> set[str]:
+    """The field's values as text. Those of a list or an object count one by one."""
+    found, values = set(), [record.get(name) for record in records]
+    while values:
+        if isinstance(value := values.pop(), list | dict):
+            values += value.values() if isinstance(value, dict) else value
+        elif value is not None:
+            found.add(as_text(value))
+    return found
+
+
+def _mentions(text: str, names: set[str], own: Job) -> bool:
+    """A short id, such as 31, turns up by chance. So does `acme` in the data of `acme-eu`."""
+    return any(
+        re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text, re.IGNORECASE)
+        for name in names
+        if len(name) >= (6 if name.isdecimal() else 3) and name not in f"{own.workspace} {own.id}"
+    )

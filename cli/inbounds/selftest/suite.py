@@ -103,6 +103,14 @@ async def _checks_of_lookups(deployment: Deployment) -> list[Check]:
             tools = await sources.listed(deployment)
     except Exception as error:
         return [Check("G2", "The lookups are listed", partial(_raise, error), needs_jobs=False, id="lookups")]
+    taken = {
+        f"{prefix}{name}"
+        for t in tools
+        for name in t.input_schema["properties"]
+        for prefix in ("", f"{t.name}.")
+    }
+    if unknown := sorted(deployment.samples.keys() - taken):
+        raise InboundsError(f"No lookup has an argument called {unknown[0]}. Check --argument.")
     return [
         Check(
             "G2",

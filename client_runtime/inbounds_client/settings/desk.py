@@ -1,12 +1,15 @@
 """The tables that say how tickets come in: `[desk]`, `[helpdesk]` and `[tickets]`."""
 
-from typing import Literal, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from inbounds_common.addresses import is_loopback
 from inbounds_common.settings import ConfigPath, Section
+from inbounds_common.sources.queries import check_query
+from inbounds_common.sources.settings import ApiSettings, PythonSettings, SqlSettings, listing
 from inbounds_common.upstream.settings import Url
 
 
@@ -111,6 +114,8 @@ class HelpdeskSettings(Section):
 
 
 class LookupFile(Section):
+    kind: Literal["file"] = "file"
+    """Read a CSV file."""
     path: ConfigPath
     """A CSV file that pairs the help desk's organisations with workspaces."""
     organization_column: str = "id"
@@ -121,12 +126,49 @@ class LookupFile(Section):
     """The file's encoding, if it is not Unicode."""
 
 
+CUSTOMER_FIELDS = ("organization_id", "workspace_id")
+
+
+class _InFolder(Section):
+    folder: ConfigPath = Field(default=Path(), validate_default=True, exclude=True)
+
+
+class SqlCustomers(SqlSettings, _InFolder):
+    query: Annotated[str, AfterValidator(lambda query: check_query(query, [], ["organization_id"]))]
+    """One SELECT that yields `organization_id` and `workspace_id`. It may bind `:organization_id`."""
+
+
+class HttpCustomers(ApiSettings, _InFolder):
+    url: str
+    """Where to ask. It or `json` may hold `{organization_id}`."""
+    fields: Annotated[dict[str, str], listing(*CUSTOMER_FIELDS)]
+    """`organization_id` and `workspace_id`, each as a JMESPath into one row."""
+
+    @model_validator(mode="after")
+    def _holds_no_workspace(self) -> Self:
+        if "workspace" in self.placeholders([], may_hold=["organization_id"]):
+            raise ValueError("url and json cannot hold {workspace}, since that is what the lookup finds")
+        return self
+
+
+class PythonCustomers(PythonSettings, _InFolder):
+    pass
+
+
+CustomerSource = SqlCustomers | HttpCustomers | PythonCustomers
+_TicketLookup = Annotated[
+    LookupFile | CustomerSource,
+    Field(discriminator="kind"),
+    BeforeValidator(lambda keys: {"kind": "file"} | keys if isinstance(keys, dict) else keys),
+]
+
+
 class TicketSettings(Section):
     workspace_column: str | None = None
     """The CSV column or JSON field that holds the workspace id. Customers must not be able to edit it."""
     organizations: dict[str, str | list[str]] = Field(default_factory=dict)
     """From the help desk's organisation id to its workspace, or to a list for a person to pick from."""
-    lookup: LookupFile | None = None
-    """The same pairs in a CSV file."""
+    lookup: _TicketLookup | None = None
+    """The same pairs from a CSV file, or from your own database, API or function."""
     no_customer: bool = False
     """Run a ticket that names no organisation on the public docs and the status page, instead of holding it."""

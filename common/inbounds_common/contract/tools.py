@@ -52,6 +52,11 @@ def storable(arguments: object) -> object:
     return json.loads(json.dumps(arguments, ensure_ascii=False).encode(errors="replace"))
 
 
+# Keys of a tool's `_meta` in `tools/list`.
+PRELOAD_META = "inbounds/preload"  # call it before the model's first turn
+NOT_CONFIGURED_META = "inbounds/not_configured"  # it has no source, so calling it is no use
+
+
 class Code(StrEnum):
     PERMISSION_DENIED = "PERMISSION_DENIED"
     INVALID_ARGUMENT = "INVALID_ARGUMENT"

@@ -7,24 +7,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
+from inbounds_common.health import Finding
 from inbounds_common.sources.settings import SqlSettings
 from inbounds_common.sources.source import MAX_FETCHED
 from inbounds_common.upstream.faults import SourceError, revealed, too_slow
 
 CONNECTIONS = 8
 FIX_QUERY = "Check `query`, and that the database user may read its tables."
+FIX_URL = "Check `url`, and that the database is up."
+BAD_URL = "`url` is not a database URL.", "Write it like postgresql://reader:${PASSWORD}@host/app."
 _FIX_PATH = "Write `url` as sqlite:///beside-the-config.db or sqlite:////absolute/path.db."
 
 Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # the columns' names, and the rows
 
 
 class Driver(Protocol):
-    confined: bool  # whether read-only mode and the timeout are enforced
-
-    def select(self, values: Mapping[str, object]) -> Table:
+    def select(self, query: str, values: Mapping[str, object]) -> Table:
         """Raises `SourceError`."""
+
+    def check(self, subject: str, values: Mapping[str, object]) -> list[Finding]:
+        """What `doctor` should know of this make of database."""
 
     def close(self) -> None: ...
 
@@ -32,24 +36,21 @@ class Driver(Protocol):
 class SqliteDriver:
     """Opens the file for each query, since an open connection hinders its owner and misses a replaced file."""
 
-    confined = True
-
     def __init__(self, settings: SqlSettings, folder: Path) -> None:
         file = re.match(r"sqlite(?:\+\w+)?:///(?:file:)?([^?]+)", revealed(settings.url))
         if not file:
             raise SourceError("`url` names no SQLite file.", _FIX_PATH)
         self._path = (folder / Path(unquote(file[1])).expanduser()).absolute()
-        self._query = settings.query
         self._seconds = settings.timeout_seconds
 
-    def select(self, values: Mapping[str, object]) -> Table:
+    def select(self, query: str, values: Mapping[str, object]) -> Table:
         deadline = time.monotonic() + self._seconds
         try:
             with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._seconds, uri=True)) as db:
                 db.text_factory = lambda data: data.decode(errors="replace")
                 db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
-                cursor = db.execute(self._query, dict(values))
-                return [column[0] for column in cursor.description or ()], cursor.fetchmany(MAX_FETCHED)
+                cursor = db.execute(query, dict(values))
+                return [column[0] for column in cursor.description or ()], cursor.fetchmany(MAX_FETCHED + 1)
         except sqlite3.Error as error:
             match getattr(error, "sqlite_errorcode", None):
                 case sqlite3.SQLITE_INTERRUPT | sqlite3.SQLITE_BUSY:
@@ -58,5 +59,20 @@ class SqliteDriver:
                     raise SourceError(f"Cannot use {self._path}: {error}.", _FIX_PATH) from None
             raise SourceError(f"SQLite said: {error}.", FIX_QUERY) from None
 
+    def check(self, subject: str, values: Mapping[str, object]) -> list[Finding]:
+        return []
+
     def close(self) -> None:
         pass
+
+
+def database_url(url: str) -> str:
+    """The URL with its variables filled. One that stands for the password alone may hold any @ or /."""
+    return revealed(re.sub(r"(?<=:)\$\{\w+\}(?=@)", lambda match: quote(revealed(match[0]), ""), url))
+
+
+def said_by_database(error: object, *passwords: str | None) -> str:
+    said = str(error)
+    for password in filter(None, passwords):
+        said = said.replace(password, "***")
+    return "The database said: " + said.partition("\n")[0][:300] + "."

@@ -25,8 +25,10 @@ class Source(Protocol):
     def fields(self) -> Mapping[str, str]:
         """Each field that it yields, with its name or path at the source. `check` may be needed first."""
 
-    async def fetch(self, workspace: str, values: Json) -> Fetched:
-        """`values` has every argument, with None for an absent one. Raises `SourceError`."""
+    async def fetch(self, workspace: str | None, values: Json) -> Fetched:
+        """`values` has every argument, with None for an absent one. Raises `SourceError`.
+
+        The workspace is None only for the list of customers, which belongs to no workspace."""
 
     async def check(self, arguments: Mapping[str, bool]) -> list[Finding]:
         """Try it without real data. `arguments` says whether each is required. Raises `SourceError`."""
@@ -37,8 +39,8 @@ class Source(Protocol):
 class NotFound(SourceError):
     """An API says that there is no such thing, or none for us."""
 
-    def __init__(self, status: int, *, is_a_page: bool) -> None:
-        super().__init__(f"The API answered HTTP {status}.", "Check `url`, and what the credential may read.")
+    def __init__(self, cause: str, status: int = 200, *, is_a_page: bool = False) -> None:
+        super().__init__(cause, "Check `url` and `rows`, and what the credential may read.")
         self.status = status
         self.is_a_page = is_a_page  # an API refuses in JSON, so a proxy may have answered
 

@@ -1,17 +1,20 @@
 """A source that is a database: the operator's one query, run read-only and off the event loop."""
 
 import os
+import re
 import threading
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from inbounds_common.contract.tools import Json
+from inbounds_common.errors import needs_extra
 from inbounds_common.health import Finding
-from inbounds_common.sources.drivers import CONNECTIONS, Driver, SqliteDriver
-from inbounds_common.sources.queries import echoes_workspace
+from inbounds_common.sources.drivers import BAD_URL, CONNECTIONS, Driver, SqliteDriver, Table
+from inbounds_common.sources.queries import owners_only
 from inbounds_common.sources.settings import SqlSettings
-from inbounds_common.sources.source import Fetched
+from inbounds_common.sources.source import MAX_FETCHED, Fetched, Unsuitable
 from inbounds_common.sources.threads import Threads
 from inbounds_common.upstream.faults import SourceError, revealed, within
 
@@ -30,62 +33,82 @@ class SqlSource:
         self._threads = Threads(CONNECTIONS, _most_for_one(settings))
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
-        bound = {**values, "workspace": workspace}
         with within(self._settings.timeout_seconds + GRACE):
-            names, rows = await self._threads.run(workspace or "", lambda: self._open().select(bound))
+            names, rows = await self._threads.run(workspace or "", lambda: self._select(workspace, values))
         columns = [name.lower() if name.lower() in self._required else name for name in names]
-        if wrong := [name for name in self._required if columns.count(name) != 1]:
+        counts = Counter(columns)
+        if wrong := [name for name in dict.fromkeys([*self._required, *columns]) if counts[name] != 1]:
             raise SourceError(
                 f"The query must yield exactly one column named {' and one named '.join(wrong)}.",
                 f"Name the columns with `as`, as in `select … as {wrong[0]}`.",
             )
         self.fields = {name: name for name in columns}
-        return Fetched([dict(zip(columns, row, strict=True)) for row in rows])
+        found = [dict(zip(columns, row, strict=True)) for row in rows]
+        return Fetched(found[:MAX_FETCHED], more=len(found) > MAX_FETCHED)
 
     async def check(self, arguments: Mapping[str, bool]) -> list[Finding]:
         """Run the query with every parameter null."""
         findings = [Finding(self._subject, "ok", "The query runs.")]
-        if (await self.fetch(None, dict.fromkeys(arguments))).rows:
+        nulls = dict.fromkeys(["workspace", *arguments])
+        if (await self.fetch(None, nulls)).rows:
             detail = "The query returns rows when given no workspace."
             remedy = "Make it require `workspace_id = :workspace`, and put any `or` in brackets."
             findings.append(Finding(self._subject, "fault", detail, remedy))
-        if not self._open().confined:
-            detail = "Read-only mode and the timeout are enforced on SQLite and PostgreSQL only."
-            remedy = "Connect as a user who can only read, and give that user a statement timeout."
-            findings.append(Finding(self._subject, "warning", detail, remedy))
-        if echoes_workspace(self._settings.query):
-            detail = "The query seems to select :workspace as workspace_id, so the owner check cannot fail."
-            findings.append(
-                Finding(self._subject, "warning", detail, "Select the row's own workspace column.")
-            )
-        return findings
+        with within(self._settings.timeout_seconds + GRACE):
+            return findings + await self._threads.run("", lambda: self._open().check(self._subject, nulls))
 
     async def aclose(self) -> None:
         self._threads.close()
         if self._driver:
             self._driver.close()
 
+    def _select(self, workspace: str | None, values: Json) -> Table:
+        driver, query, bound = self._open(), self._settings.query, {**values, "workspace": workspace}
+        try:
+            return driver.select(query, bound)
+        except Unsuitable as error:
+            # Asked for the owner alone, the database skips a column that it could not compute.
+            owners: Sequence[Sequence[object]] = ()
+            with suppress(Unsuitable):
+                _, owners = driver.select(owners_only(query), bound)
+            if any(str(owner) == workspace for (owner,) in owners):
+                raise SourceError(
+                    f"{error.cause} The row is there, but cannot be read.", error.remedy
+                ) from None
+            raise
+
     def _open(self) -> Driver:
         with self._opening:
             if self._driver is None:
-                self._driver = self._new_driver()
+                self._driver = _new_driver(self._settings, self._folder)
             return self._driver
 
-    def _new_driver(self) -> Driver:
-        if _is_sqlite(self._settings):
-            return SqliteDriver(self._settings, self._folder)
-        from inbounds_common.sources.remote import RemoteDriver  # SQLAlchemy is slow to import
 
-        return RemoteDriver(self._settings)
+def _new_driver(settings: SqlSettings, folder: Path) -> Driver:
+    scheme = re.match(r"(\w+)[\w+]*://", revealed(settings.url))
+    if not scheme:
+        raise SourceError(*BAD_URL)
+    is_postgres = scheme[1] in ("postgres", "postgresql")
+    if settings.workspace_setting and not is_postgres:
+        raise SourceError("Only PostgreSQL has row-level security.", "Remove `workspace_setting`.")
+    try:
+        if scheme[1] == "sqlite":
+            return SqliteDriver(settings, folder)
+        if is_postgres:
+            from inbounds_common.sources.postgres import PostgresDriver
 
+            return PostgresDriver(settings)
+        from inbounds_common.sources.alchemy import AlchemyDriver
 
-def _is_sqlite(settings: SqlSettings) -> bool:
-    return revealed(settings.url).startswith("sqlite")
+        return AlchemyDriver(settings)
+    except ImportError:
+        missing = needs_extra("postgres" if is_postgres else "sql", f"A {scheme[1]} source")
+        raise SourceError(str(missing), "") from None
 
 
 def _most_for_one(settings: SqlSettings) -> int:
     """SQLite computes on the server's own cores, so one workspace gets no more than half of those."""
     with suppress(SourceError):  # the first read reports it
-        if _is_sqlite(settings):
+        if revealed(settings.url).startswith("sqlite"):
             return max(1, (os.cpu_count() or 1) // 2)
     return CONNECTIONS

@@ -1,37 +1,77 @@
-"""URL templates, filled so that no value can change which host or path is asked for."""
+"""A request's URL and body with names in braces, filled so that no value can change what is asked."""
 
 import re
 from collections.abc import Collection, Mapping
 from urllib.parse import quote, unquote, urlsplit
 
+from inbounds_common.upstream.faults import revealed
 from inbounds_common.upstream.settings import check_url, without_variables
 
-_PLACEHOLDER = re.compile(r"\{(\+workspace|\w+)\}")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\+workspace|\w+)\}")
 _WHOLE_PARAMETER = re.compile(r"[^={}]+=\{(\w+)\}")
+_ABSENT = object()
 
 
-def check_template(template: str, required: Collection[str], optional: Collection[str] = ()) -> str:
-    """Raises ValueError unless it holds each of these names, perhaps the workspace, and nothing else."""
-    shape = without_variables(check_url(template))
-    names, held = [*required, *optional], set(_PLACEHOLDER.findall(shape))
-    if held - {*names, "workspace", "+workspace"} or re.search(r"[{}#]", _PLACEHOLDER.sub("", shape)):
-        allowed = "".join(f"{{{name}}}, " for name in names)
-        raise ValueError(f"may hold {allowed}{{workspace}} and {{+workspace}}, but no other braces and no #")
-    for name in names:
-        if name not in held:
-            raise ValueError(f"must hold {{{name}}}")
+def names_in_url(template: str, allowed: Collection[str], optional: Collection[str]) -> set[str]:
+    """Raises ValueError if it holds a name other than these and the workspace, or one in the wrong place."""
+    try:
+        shape = without_variables(check_url(template))
+    except ValueError as error:
+        raise ValueError(f"url {error}") from None
+    held = {name.removeprefix("+") for name in _PLACEHOLDER.findall(shape)}
+    if held - {*allowed, "workspace"} or re.search(r"[{}#]", _PLACEHOLDER.sub("", shape)):
+        names = "".join(f"{{{name}}}, " for name in allowed)
+        raise ValueError(
+            f"url may hold {names}{{workspace}} and {{+workspace}}, but no other braces and no #"
+        )
     if "{" in urlsplit(shape).netloc:
-        raise ValueError("must have a fixed host, since credentials are sent to it")
+        raise ValueError("url must have a fixed host, since credentials are sent to it")
     for name in optional:
         if f"{{{name}}}" in _leaving_out(shape, [name]):
             raise ValueError(
-                f"may hold the optional {name} only as a whole parameter, as in ?{name}={{{name}}}"
+                f"url may hold the optional {name} only as a whole parameter, as in ?{name}={{{name}}}"
             )
+    return held
+
+
+def names_in_body(template: object, allowed: Collection[str]) -> set[str]:
+    """Raises ValueError if it holds an unknown name, or a known one inside other text."""
+    if isinstance(template, dict):
+        if any(map(_PLACEHOLDER.search, template)):
+            raise ValueError("json may hold names in braces only as values, not as keys")
+        template = list(template.values())
+    if isinstance(template, list):
+        return {name for item in template for name in names_in_body(item, allowed)}
+    known = {*allowed, "workspace"}
+    if whole := _PLACEHOLDER.fullmatch(str(template)):
+        if whole[1] not in known:
+            raise ValueError(f"json holds {whole[0]}, which is none of: {', '.join(sorted(known))}")
+        return {whole[1]}
+    if spliced := sorted(known.intersection(_PLACEHOLDER.findall(str(template)))):
+        raise ValueError(
+            f'json may hold {{{spliced[0]}}} only as a whole value, as in id = "{{{spliced[0]}}}", and never'
+            " inside other text. For GraphQL, put it in `variables`"
+        )
+    return set()
+
+
+def fill_body(template: object, values: Mapping[str, object]) -> object:
+    """A value that is None is left out, and so is a list or table that held nothing else."""
+    filled = _filled(template, values)
+    return {} if filled is _ABSENT else filled
+
+
+def _filled(template: object, values: Mapping[str, object]) -> object:
+    if isinstance(template, str):
+        if name := _PLACEHOLDER.fullmatch(template):
+            return _ABSENT if values[name[1]] is None else values[name[1]]
+        return revealed(template) if "${" in template else template
+    if template and isinstance(template, dict):
+        items = ((key, _filled(item, values)) for key, item in template.items())
+        return {key: item for key, item in items if item is not _ABSENT} or _ABSENT
+    if template and isinstance(template, list):
+        return [item for one in template if (item := _filled(one, values)) is not _ABSENT] or _ABSENT
     return template
-
-
-def names_workspace(template: str) -> bool:
-    return bool(re.search(r"\{\+?workspace\}", without_variables(template)))
 
 
 def in_path(template: str, name: str) -> bool:

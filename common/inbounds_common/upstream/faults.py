@@ -1,4 +1,4 @@
-"""One fault, told two ways: in full to the operator, and with nothing of the backend to the caller."""
+"""Faults of an outside system. The operator is told the cause, and the caller only that it failed."""
 
 import logging
 from collections.abc import Iterator

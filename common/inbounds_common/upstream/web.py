@@ -1,6 +1,5 @@
 """One HTTP request at a time to an outside system: no retry, no redirect, no cookie, a bounded reply."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import anyio
 from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.tools import Code
 from inbounds_common.errors import InboundsError
-from inbounds_common.text import decode
+from inbounds_common.text import decode, exact_json
 from inbounds_common.upstream.faults import SourceError
 
 if TYPE_CHECKING:
@@ -55,7 +54,7 @@ class Reply:
         if self.body is None:
             raise SourceError(f"{said} with too large a reply.", "Check its URL.")
         try:
-            return json.loads(decode(self.body, errors="replace"))
+            return exact_json(decode(self.body, errors="replace"))
         except (ValueError, RecursionError):
             remedy = "Check that the URL is the API's, and that no login page stands in front of it."
             raise SourceError(f"{said}, but not with JSON.", remedy) from None

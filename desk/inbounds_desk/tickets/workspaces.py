@@ -8,6 +8,7 @@ from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
 from inbounds_common.text import one_line
+from inbounds_desk.tickets.customers import Customers
 from inbounds_desk.tickets.fields import exact_id
 from inbounds_desk.tickets.incoming import BadInput, Incoming, Unreadable
 from inbounds_desk.tickets.records import organization_id
@@ -15,12 +16,15 @@ from inbounds_desk.tickets.tables import find_table
 from inbounds_desk.tickets.text import text_of
 
 _SUBJECT = "ticket lookup"
-_REMEDY = "Mend the file, or [tickets.lookup] in the config."
+_REMEDY = "Check [tickets.lookup] in the config."
 
 
 class WorkspaceLookup:
     def __init__(self, settings: TicketSettings) -> None:
         self._settings = settings
+        lookup = settings.lookup
+        self._file = lookup if isinstance(lookup, LookupFile) else None
+        self._customers = Customers(lookup) if lookup and not isinstance(lookup, LookupFile) else None
         self._loaded: tuple[object, dict[str, set[str]]] | None = None
 
     def candidates(self, incoming: Incoming) -> list[str]:
@@ -30,7 +34,11 @@ class WorkspaceLookup:
         """
         if self._settings.no_customer and not (incoming.organization or incoming.workspace):
             return [NO_CUSTOMER]
-        listed = self._workspaces().get(incoming.organization, set()) if incoming.organization else set()
+        listed = (
+            self._workspaces(incoming.organization).get(incoming.organization, set())
+            if incoming.organization
+            else set()
+        )
         if incoming.workspace is None:
             return sorted(listed)
         if incoming.workspace in listed:
@@ -74,6 +82,9 @@ class WorkspaceLookup:
             return []
         try:
             workspaces = self._workspaces()
+            if self._customers and not workspaces:  # it may answer for only one organisation at a time
+                self._customers.pairs("0")
+                return [Finding(_SUBJECT, "ok", "It answers, and is asked for each ticket's organisation.")]
         except InboundsError as error:
             return [Finding(_SUBJECT, "fault", str(error), _REMEDY)]
         if not workspaces:
@@ -84,9 +95,11 @@ class WorkspaceLookup:
             detail += f" With several, where a person picks: {several}."
         return [Finding(_SUBJECT, "ok", detail)]
 
-    def _workspaces(self) -> dict[str, set[str]]:
-        """A desk or a worker runs for days, so the file is read again whenever it changes."""
-        lookup = self._settings.lookup
+    def _workspaces(self, organization: str | None = None) -> dict[str, set[str]]:
+        """The workspaces of each organisation. With one named, the others may be left out."""
+        if self._customers:
+            return _index(self._inline_pairs() + self._customers.pairs(organization))
+        lookup = self._file  # a desk runs for days, so the file is read again whenever it changes
         try:
             status = lookup.path.stat() if lookup else None
             version = (status.st_mtime_ns, status.st_size) if status else None

@@ -14,7 +14,7 @@ import logging
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -48,6 +48,7 @@ class Tool:
     arguments: type[Arguments]  # also holds its name and description
     data_schema: Json  # of a successful result's `data`
     run: Callable[[Scope, Any], Awaitable[Json | Failure]]  # given only arguments that passed their schema
+    meta: Json = field(default_factory=dict)  # published in `tools/list`
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,11 @@ class ServerSettings(CoreSettings):
         """The Claude that judges a host's drafts if `[drafts] judge` is not set."""
         return None
 
+    @property
+    def listed_workspaces(self) -> list[str]:
+        """The workspaces that the config names."""
+        return [source.workspace for source in self.docs if source.workspace]
+
     @model_validator(mode="after")
     def _let_replies_link_to_the_status_page(self) -> Self:
         if self.status and self.status.url:  # a section is frozen, but this is still its making

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from inbounds_common.contract.tools import Arguments, Code, Failure, Json, Label
+from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Code, Failure, Json, Label
 from inbounds_common.health import Finding
 from inbounds_common.sources import open_source
 from inbounds_common.sources.source import NotFound, Unsuitable
-from inbounds_common.sources.templates import names_workspace
 from inbounds_common.upstream.faults import SourceError
 from inbounds_server.core import refusals, visibility
 from inbounds_server.core.gate import Tool
@@ -40,9 +39,8 @@ class ReadJobStatus(Arguments):
 
 class Jobs:
     def __init__(self, settings: JobsSettings, folder: Path) -> None:
-        self._settings = settings
         self._source = open_source(settings, folder, "jobs", REQUIRED_FIELDS)
-        self._is_unscoped = isinstance(settings, HttpJobs) and not names_workspace(settings.url)
+        self._is_unscoped = isinstance(settings, HttpJobs) and not settings.is_scoped
 
     async def read(self, scope: Scope, job_id: str) -> Json | Failure | None:
         """The job, or None for one that is missing or not this workspace's."""
@@ -68,8 +66,9 @@ class Jobs:
             findings += await self._wrong_jobs(workspaces)
         except SourceError as error:
             findings = [error.finding("jobs")]
-        if isinstance(self._settings, HttpJobs) and self._is_unscoped:
-            findings.append(_unscoped(self._settings))
+        if self._is_unscoped:
+            detail = "With accept_unscoped_url, an API error on another customer's job shows that it exists."
+            findings.append(Finding("jobs", "ok", detail))
         return findings
 
     async def aclose(self) -> None:
@@ -115,20 +114,9 @@ def jobs_tool(jobs: Jobs | None) -> Tool:
                 _suspect_denial(f"So were the last {len(denied)}, for {len(set(denied))} workspaces.")
         return job
 
-    return Tool(ReadJobStatus, _DATA, read)
+    return Tool(ReadJobStatus, _DATA, read, {} if jobs else {NOT_CONFIGURED_META: True})
 
 
 def _suspect_denial(cause: str) -> None:
     message = f"A job was denied, but the source may be broken. {cause} Run `inbounds doctor`."
     alert("source.suspect_denial", message)
-
-
-def _unscoped(settings: HttpJobs) -> Finding:
-    detail = (
-        "The URL has no {workspace}, so other workspaces' jobs are fetched and then withheld. "
-        "An API error or too large a reply for one of them would show that it exists."
-    )
-    if settings.accept_unscoped_url:
-        return Finding("jobs", "ok", f"{detail} You have accepted that.")
-    remedy = "Put {workspace} in it. If the API has no such URL, set [jobs] accept_unscoped_url = true."
-    return Finding("jobs", "fault", detail, remedy)

@@ -7,14 +7,22 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from inbounds_common.contract.tools import Arguments, Code, Failure, Json, Label, arguments_for
+from inbounds_common.contract.tools import PRELOAD_META, Arguments, Code, Failure, Json, Label, arguments_for
 from inbounds_common.health import Finding
 from inbounds_common.sources import open_source
 from inbounds_common.sources.source import Fetched, Unsuitable
 from inbounds_common.upstream.faults import SourceError, log
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope, own_rows
-from inbounds_server.sources.records import MAX_RESULT, alert, cautions, sensitive_fields, to_json, who_sees
+from inbounds_server.sources.records import (
+    MAX_EXACT,
+    MAX_RESULT,
+    alert,
+    cautions,
+    sensitive_fields,
+    to_json,
+    who_sees,
+)
 from inbounds_server.sources.settings import Argument, LookupSettings
 
 MAX_ROWS = 100
@@ -27,7 +35,6 @@ _ABOUT_EVERY_LOOKUP = (
     "Returns `rows`, all of this workspace, and `truncated`, which is true if more were left out. "
     "No rows means that none matched. Costs one attempt."
 )
-_LARGEST = 2**53 - 1  # what JSON carries exactly, and any database can bind
 
 
 class _ForeignRow(SourceError):
@@ -98,13 +105,15 @@ def lookup_tool(lookup: Lookup) -> Tool:
     async def read(scope: Scope, asked: Arguments) -> Json | Failure:
         return await lookup.read(scope, asked.model_dump(by_alias=True))
 
-    return Tool(arguments_of(lookup.settings), _DATA, read)
+    return Tool(
+        arguments_of(lookup.settings), _DATA, read, {PRELOAD_META: True} if lookup.settings.preload else {}
+    )
 
 
 def arguments_of(settings: LookupSettings) -> type[Arguments]:
     schema = {
         "properties": {name: _schema_of(argument) for name, argument in settings.arguments.items()},
-        "required": [name for name, argument in settings.arguments.items() if argument.required],
+        "required": settings.required_arguments,
     }
     return arguments_for(settings.name, f"{settings.description} {_ABOUT_EVERY_LOOKUP}", schema)
 
@@ -114,7 +123,7 @@ def _schema_of(argument: Argument) -> Json:
     if argument.type == "string":
         schema = TypeAdapter(Label).json_schema()
     elif argument.type != "boolean":
-        schema |= {"minimum": -_LARGEST, "maximum": _LARGEST}
+        schema |= {"minimum": -MAX_EXACT, "maximum": MAX_EXACT}
     if not argument.required:
         schema = {"anyOf": [schema, {"type": "null"}]}
     return schema | {"description": argument.description or None}

@@ -5,118 +5,127 @@ import logging
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from uuid import UUID
 
 from inbounds_common import metrics
 from inbounds_common.contract.tools import Json
 from inbounds_common.health import Finding
+from inbounds_common.masking import mask, mask_json, names_a_secret
 from inbounds_common.upstream.faults import SourceError, log
 
 MAX_FIELD = 4_000  # characters
 MAX_RESULT = 32_000
 MAX_DEPTH = 10
-CUT = " […]"
-
-_Scalar = str | int | Decimal | UUID
+CUT = " […] "
+MAX_EXACT = 2**53 - 1  # JavaScript rounds a larger number
+_MAX_MASKED = 4 * MAX_FIELD  # masking takes time, and the middle of a longer text is cut anyway
 
 MAIL, SECRET = "a mail address", "a secret"
-_NAMES = {
-    MAIL: re.compile(r"(?<![a-z])e?_?mails?(_?address(es)?)?$"),
-    SECRET: re.compile(
-        r"(?<![a-z])(secret|pass(word|wd|phrase)|token|credentials?|authorization|cookie|dsn"
-        r"|(api|access|private|secret|ssh|signing)_?key|connection_string|signed_url)(_?hash|_digest)?$"
-    ),
-}
-_VALUES = {
-    MAIL: re.compile(r"[\w.+-]@[\w-]{1,63}\.[\w.-]*[a-z]{2}", re.IGNORECASE),
-    SECRET: re.compile(
-        r"://[^/\s:@]{1,100}:[^/\s@]{1,200}@|[?&][\w-]{0,20}(sig|signature|token)=", re.IGNORECASE
-    ),
-}
+_MAIL_NAME = re.compile(r"(?i)mails?(_?address(es)?)?$")
 
 
 def to_json(record: Json, required: Collection[str]) -> Json:
-    """The row as JSON, with the `required` fields first and as text.
+    """The row as JSON with its secrets masked, and the `required` fields first and as text.
 
     Check its owner first, so that no fault in a foreign row ever shows."""
     kept: Json = {}
     for name in required:
-        if not isinstance(record[name], _Scalar):
+        if not isinstance(record.get(name), str | int | Decimal | UUID | Enum):
             raise SourceError(
                 f"A record's {name} is empty, or is not text or a whole number.",
                 f"Make the source yield a {name} for every record.",
             )
-        kept[name] = clip(str(record[name]), MAX_FIELD)
+        kept[name] = clip(str(_plain(record[name], name)), MAX_FIELD)
     room = MAX_RESULT - sum(map(len, kept.values()))
     for name, value in record.items():
         if name not in kept:
-            kept[name], size = _fit(_plain(value), max(0, min(MAX_FIELD, room)))
+            kept[name], size = _fit(value, name, max(0, min(MAX_FIELD, room)))
             room -= size
     return kept
 
 
 def clip(text: str, limit: int) -> str:
-    """At most `limit` characters and a mark, with nothing that UTF-8 or PostgreSQL cannot hold."""
-    return re.sub("[\x00\ud800-\udfff]", "\ufffd", text[:limit]) + (CUT if len(text) > limit else "")
+    """Cut a text to `limit` characters. Both ends are kept, since a traceback ends with its cause."""
+    if len(text) > limit:
+        half = max(0, limit - len(CUT)) // 2
+        text = text[:half] + CUT + text[len(text) - half :]
+    return re.sub("[\x00\ud800-\udfff]", "\ufffd", text)  # which UTF-8 or PostgreSQL cannot hold
 
 
-def _fit(value: object, limit: int) -> tuple[object, int]:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _fit(value: object, name: str, limit: int) -> tuple[object, int]:
+    if isinstance(value, Mapping | list | tuple) and len(text := as_text(_plain(value))) > _MAX_MASKED:
+        value = text
+    text = as_text(value := _plain(value, name))
     return (value, len(text)) if len(text) <= limit else (clip(text, limit), limit)
 
 
-def _plain(value: object, depth: int = 0) -> object:
+def _plain(value: object, name: str | None = None, depth: int = 0) -> object:
+    """The same value in JSON's types, as text where JSON would change it. Given its field's `name`, it is masked."""
     match value:
-        case None | int():
-            return value
+        case Enum():
+            return _plain(value.value, name, depth)
+        case None:
+            return None
+        case int():
+            return value if abs(value) <= MAX_EXACT else str(value)
         case float():
-            return value if math.isfinite(value) else None
+            return value if math.isfinite(value) else json.dumps(value)
+        case Decimal():
+            return f"{value:f}" if abs(value.adjusted()) < MAX_FIELD else str(value)
         case date() | time():
             return value.isoformat()
+        case timedelta():
+            return f"-{-value}" if value < timedelta() else str(value)
         case bytes() | memoryview():
             return f"[{len(value)} bytes]"
-        case dict() | list() | tuple() if depth == MAX_DEPTH:
+        case Mapping() | list() | tuple() | set() if depth == MAX_DEPTH:
             return CUT.strip()
-        case dict():
-            return {clip(str(key), MAX_FIELD): _plain(item, depth + 1) for key, item in value.items()}
-        case list() | tuple():
-            return [_plain(item, depth + 1) for item in value]
-    return clip(str(value), MAX_FIELD)
+        case Mapping():
+            keys = (clip(str(key), MAX_FIELD) for key in value)
+            return {
+                key: _plain(item, name and key, depth + 1)
+                for key, item in zip(keys, value.values(), strict=True)
+            }
+        case list() | tuple() | set():
+            return [_plain(item, name, depth + 1) for item in value]
+    text = clip(str(value), _MAX_MASKED)
+    return text if name is None else mask_json(text, name=name)
 
 
 def who_sees(subject: str, fields: Mapping[str, str]) -> list[Finding]:
     """`fields` gives each field's name at its source, or its path there."""
-    detail = "Seen by the workspace that owns it, by staff on that workspace's tickets, and by their models: "
-    found = {name: kind for name, path in fields.items() if (kind := _named_like(name) or _named_like(path))}
-    return [Finding(subject, "ok", f"{detail}{', '.join(fields)}."), *cautions(subject, found)]
+    listed = ", ".join(fields) or "every field that the function returns"
+    detail = f"The customer who owns it, staff on that customer's tickets and the model see: {listed}."
+    found = {
+        name: MAIL for name, path in fields.items() if _MAIL_NAME.search(name) or _MAIL_NAME.search(path)
+    }
+    found |= {name: SECRET for name in fields if names_a_secret(name)}
+    return [Finding(subject, "ok", detail), *cautions(subject, found)]
 
 
 def cautions(subject: str, found: Mapping[str, str]) -> list[Finding]:
-    remedy = "Leave it out, unless every user of a workspace and the model's provider may see it."
+    remedies = {
+        MAIL: "Leave it out, unless all of that customer's users and the model's provider may see it.",
+        SECRET: "The server masks it, but it is safer to leave it out.",
+    }
     return [
-        Finding(subject, "warning", f"The field {name} looks like {kind}.", remedy)
+        Finding(subject, "warning", f"The field {name} looks like {kind}.", remedies[kind])
         for name, kind in found.items()
     ]
 
 
 def sensitive_fields(records: Iterable[Json]) -> dict[str, str]:
-    """Each field whose value looks like `MAIL` or `SECRET`, or that has one inside it."""
-    found: dict[str, str] = {}
-    for record in records:
-        for name, value in record.items():
-            text = json.dumps({name: value}, ensure_ascii=False)
-            by_name = {_named_like(key) for key in re.findall(r'"([\w-]{1,64})": "[^"]', text)}
-            for kind, pattern in _VALUES.items():
-                if (kind in by_name or pattern.search(text)) and found.get(name) != SECRET:
-                    found[name] = kind
-    return found
-
-
-def _named_like(name: str) -> str | None:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name.strip('"')).lower()
-    return next((kind for kind, pattern in _NAMES.items() if pattern.search(words)), None)
+    """Each field of these results that holds a mail address, or in which a secret was masked."""
+    texts = [(name, as_text(value)) for record in records for name, value in record.items()]
+    found = {name: MAIL for name, text in texts if "mail address" in mask(text, ["mail"])[1]}
+    return found | {name: SECRET for name, text in texts if "[masked " in text}
 
 
 def alert(event: str, message: str, level: int = logging.WARNING) -> None:

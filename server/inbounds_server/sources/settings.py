@@ -7,31 +7,54 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from inbounds_common.settings import ConfigPath, Section
 from inbounds_common.sources.queries import check_query
-from inbounds_common.sources.settings import ApiSettings, SqlSettings, check_path, listing
-from inbounds_common.sources.templates import check_template, names_workspace
+from inbounds_common.sources.settings import (
+    ApiSettings,
+    Function,
+    JmesPath,
+    PythonSettings,
+    SqlSettings,
+    listing,
+)
 from inbounds_common.upstream.settings import Url
 
 REQUIRED_FIELDS = ("job_id", "workspace_id", "status")
 
 
 class SqlJobs(SqlSettings):
-    query: Annotated[str, AfterValidator(lambda query: check_query(query, ["job_id"]))]
+    query: Annotated[str, AfterValidator(lambda query: check_query(query, ["workspace", "job_id"]))]
     """One SELECT that binds `:workspace` and `:job_id`, and yields `job_id`, `workspace_id` and `status`.
     Every other column that it selects reaches the model too."""
 
 
 class HttpJobs(ApiSettings):
-    url: Annotated[str, AfterValidator(lambda url: check_template(url, ["job_id"]))]
-    """One job's URL, with `{job_id}` and usually `{workspace}`. `{+workspace}` keeps its slashes."""
+    url: str
+    """Where to ask for one job. It or `json` holds `{job_id}` and `{workspace}`. `{+workspace}` keeps slashes."""
     fields: Annotated[dict[str, str], listing(*REQUIRED_FIELDS)]
-    """Each field that may leave the server, as a JMESPath into the reply. It must list `job_id`,
+    """Each field that may leave the server, as a JMESPath into the job. It must list `job_id`,
     `workspace_id` and `status`."""
     accept_unscoped_url: bool = False
-    """Let `doctor` pass a `url` with no `{workspace}`, although an API error on another workspace's job
-    then shows that the job exists."""
+    """Allow a request with no `{workspace}`, although an API error on another workspace's job then shows
+    that the job exists."""
+
+    @property
+    def is_scoped(self) -> bool:
+        return "workspace" in self.placeholders(["job_id"])
+
+    @model_validator(mode="after")
+    def _holds_the_id(self) -> Self:
+        self.placeholders(["job_id"])
+        return self
+
+    def leak(self) -> str | None:
+        if self.is_scoped or self.accept_unscoped_url:
+            return super().leak()
+        return (
+            "The request has no {workspace}, so an API error on another customer's job would show that the job"
+            " exists. Put {workspace} in url or json. If the API cannot take it, set accept_unscoped_url = true."
+        )
 
 
-JobsSettings = Annotated[SqlJobs | HttpJobs, Field(discriminator="kind")]
+JobsSettings = Annotated[SqlJobs | HttpJobs | PythonSettings, Field(discriminator="kind")]
 
 
 # The server's own tools, and those that the runtime offers a model beside them.
@@ -47,7 +70,7 @@ class Argument(Section):
     description: str = ""
     """What the model reads about it."""
     required: bool = True
-    """If false, an absent argument is null in a query, and its parameter is left out of a URL."""
+    """If false, an absent argument is null in a query, and is left out of a request."""
 
 
 class _Lookup(Section):
@@ -56,6 +79,20 @@ class _Lookup(Section):
     description: str = Field(min_length=1, max_length=1000)
     """What the model reads to decide whether to call it."""
     arguments: dict[str, Argument] = Field(default_factory=dict, max_length=20)
+    preload: bool = False
+    """Call it before the model's first turn, at the cost of an attempt. It can have no required argument."""
+
+    @property
+    def required_arguments(self) -> list[str]:
+        return [name for name, argument in self.arguments.items() if argument.required]
+
+    @model_validator(mode="after")
+    def _can_preload(self) -> Self:
+        if self.preload and self.required_arguments:
+            raise ValueError(
+                f"{self.name} cannot have preload, since it requires {self.required_arguments[0]}"
+            )
+        return self
 
     @field_validator("name")
     @classmethod
@@ -87,7 +124,7 @@ class SqlLookup(SqlSettings, _Lookup):
     @model_validator(mode="after")
     def _binds_its_arguments(self) -> Self:
         try:
-            check_query(self.query, self.arguments)
+            check_query(self.query, ["workspace", *self.arguments])
         except ValueError as error:
             raise ValueError(f"the query of {self.name} {error}") from None
         return self
@@ -95,25 +132,29 @@ class SqlLookup(SqlSettings, _Lookup):
 
 class HttpLookup(ApiSettings, _Lookup):
     url: str
-    """The list's URL, with `{workspace}` and each argument in braces. `{+workspace}` keeps its slashes."""
-    rows: Annotated[str, AfterValidator(check_path)] = "@"
-    """A JMESPath to the list of rows in the reply. By default the reply is the list."""
+    """Where to ask. It or `json` holds `{workspace}` and each argument in braces."""
+    rows: JmesPath = "@"
+    """A JMESPath to the list of rows in the reply, or to a single one. By default it is the whole reply."""
     fields: Annotated[dict[str, str], listing("workspace_id")]
     """Each field that may leave the server, as a JMESPath into one row. It must list `workspace_id`."""
 
     @model_validator(mode="after")
     def _holds_its_arguments(self) -> Self:
-        required = [name for name, argument in self.arguments.items() if argument.required]
+        optional = [name for name in self.arguments if name not in self.required_arguments]
         try:
-            check_template(self.url, required, [name for name in self.arguments if name not in required])
+            held = self.placeholders(self.required_arguments, optional)
         except ValueError as error:
-            raise ValueError(f"the url of {self.name} {error}") from None
-        if not names_workspace(self.url):
-            raise ValueError(f"the url of {self.name} must hold {{workspace}}, or it lists others' rows")
+            raise ValueError(f"in {self.name}, {error}") from None
+        if missing := [name for name in (*optional, "workspace") if name not in held]:
+            raise ValueError(f"in {self.name}, url or json must hold {{{missing[0]}}}")
         return self
 
 
-LookupSettings = Annotated[SqlLookup | HttpLookup, Field(discriminator="kind")]
+class PythonLookup(PythonSettings, _Lookup):
+    pass
+
+
+LookupSettings = Annotated[SqlLookup | HttpLookup | PythonLookup, Field(discriminator="kind")]
 
 
 def _named_apart(lookups: tuple[LookupSettings, ...]) -> tuple[LookupSettings, ...]:
@@ -127,17 +168,22 @@ Lookups = Annotated[tuple[LookupSettings, ...], AfterValidator(_named_apart)]
 
 
 class StatusSettings(Section):
-    kind: Literal["statuspage"] = "statuspage"
-    """Atlassian Statuspage, or a page that serves the same API."""
+    kind: Literal["statuspage", "python"] = "statuspage"
+    """Atlassian Statuspage or a page that serves the same API, or a function of your own."""
     url: Url | None = None
     """The public page, such as `https://status.example.com`."""
     path: ConfigPath | None = None
     """A saved `summary.json`, instead of `url`."""
+    function: Function | None = None
+    """With `kind = "python"`: `module:name`, in a file beside the config or in an installed package."""
+    timeout_seconds: float = Field(default=4, gt=0, le=10)
+    """How long to wait for the function, or for each of the page's two documents."""
     cache_seconds: float = Field(default=30, ge=0, le=600)
     """How long to reuse what `url` answered."""
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if (self.url is None) == (self.path is None):
-            raise ValueError("give either url or path")
+        places = [name for name in ("url", "path", "function") if getattr(self, name) is not None]
+        if places not in ([["function"]] if self.kind == "python" else [["url"], ["path"]]):
+            raise ValueError('give either url or path, or else kind = "python" and function')
         return self

@@ -1,4 +1,4 @@
-"""The tool `read_service_status`: the public status, from a live page or a saved summary."""
+"""The tool `read_service_status`: the public status, from a live page, a saved summary or a function."""
 
 import json
 import re
@@ -11,22 +11,24 @@ import anyio
 import anyio.to_thread
 from pydantic import Field, ValidationError, field_validator
 
-from inbounds_common.contract.tools import Arguments, Failure, Json
+from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Failure, Json
 from inbounds_common.errors import explain
 from inbounds_common.health import Finding
+from inbounds_common.sources import open_source
+from inbounds_common.sources.settings import PythonSettings
 from inbounds_common.times import from_iso, to_iso
 from inbounds_common.upstream.faults import SourceError, log, revealed, within
 from inbounds_common.upstream.web import Web
 from inbounds_server.core import refusals
 from inbounds_server.core.gate import Tool
-from inbounds_server.core.visibility import Scope
+from inbounds_server.core.visibility import Scope, owns
 from inbounds_server.sources.settings import StatusSettings
 from inbounds_server.sources.statuspage import Document, report, report_around
 
 MAX_BYTES = 10_000_000
-TIMEOUT = 4  # seconds for each of the two documents, so that both fit in one call
 STALE_FILE = 3600  # seconds
 _REMEDY = "Point [status] at a Statuspage site, or at a copy of its /api/v2/summary.json."
+_FUNCTION_REMEDY = "Return a dict with an `indicator`, and any `incidents`, each with a `name`."
 _DATA = {
     "properties": {
         "indicator": {"type": "string"},
@@ -71,14 +73,14 @@ class _Copy:
         return time.time() - self.taken_at
 
 
-class StatusSource:
+class StatusPage:
     def __init__(self, settings: StatusSettings) -> None:
         self._settings = settings
         self._web = Web(MAX_BYTES)
         self._copies: dict[str, _Copy] = {}
         self._fetching = {"summary": anyio.Lock(), "incidents": anyio.Lock()}
 
-    async def read(self, around: str | None) -> Json | Failure:
+    async def read(self, scope: Scope, around: str | None) -> Json | Failure:
         try:
             summary = await self._summary()
         except SourceError as error:
@@ -126,7 +128,7 @@ class StatusSource:
 
     async def _fetch(self, name: str) -> _Copy:
         """Callers that arrive together share one request. An expired copy is never served."""
-        with within(TIMEOUT):
+        with within(self._settings.timeout_seconds):
             async with self._fetching[name]:
                 copy = self._copies.get(name)
                 if copy is None or not 0 <= copy.age < self._settings.cache_seconds:
@@ -134,6 +136,50 @@ class StatusSource:
                     reply = await self._web.send("The status page", "GET", url, {})
                     copy = self._copies[name] = _Copy(_parse(reply.json()), time.time())
                 return copy
+
+
+class StatusFunction:
+    def __init__(self, settings: StatusSettings, folder: Path) -> None:
+        keys = settings.model_dump(include={"kind", "function", "timeout_seconds"})
+        self._source = open_source(PythonSettings(**keys), folder, "status", [])
+
+    async def read(self, scope: Scope, around: str | None) -> Json | Failure:
+        try:
+            summary = await self._summary(scope, around)
+        except SourceError as error:
+            return error.report("The status source", "the service's status")
+        past = {"around": report_around(from_iso(around), summary, summary)} if around else {}
+        return report(summary) | past | {"age_seconds": 0}
+
+    async def check(self) -> list[Finding]:
+        try:
+            indicator = (await self._summary(Scope("0"), None)).status.indicator
+        except SourceError as error:
+            return [error.finding("status")]
+        return [Finding("status", "ok", f"The function answers. Its indicator is {indicator!r}.")]
+
+    async def aclose(self) -> None:
+        await self._source.aclose()
+
+    async def _summary(self, scope: Scope, around: str | None) -> Document:
+        rows = (await self._source.fetch(scope.workspace, {"around": around})).rows
+        data = rows[0] if len(rows) == 1 else {}
+        if not isinstance(data.get("status"), dict):  # as it is in Statuspage's own format
+            if "indicator" not in data:
+                raise SourceError("The function gave no indicator.", _FUNCTION_REMEDY)
+            data["status"] = {name: data.get(name) for name in ("indicator", "description")}
+        summary = _parse(data, _FUNCTION_REMEDY)
+        parts = (summary, *summary.incidents, *summary.scheduled_maintenances, *summary.components)
+        if not all(part.workspace_id is None or owns(scope, part.workspace_id) for part in parts):
+            raise SourceError("It gave another workspace's status.", "Make it filter by the workspace.")
+        return summary
+
+
+StatusSource = StatusPage | StatusFunction
+
+
+def open_status(settings: StatusSettings, folder: Path) -> StatusSource:
+    return StatusFunction(settings, folder) if settings.function else StatusPage(settings)
 
 
 def _address(page: str, name: str) -> str:
@@ -157,11 +203,11 @@ def _load(path: Path) -> _Copy:
         raise SourceError(f"{path} is not JSON: {error}.", _REMEDY) from None
 
 
-def _parse(data: object) -> Document:
+def _parse(data: object, remedy: str = _REMEDY) -> Document:
     try:
         document = Document.model_validate(data)
     except ValidationError as error:
-        raise SourceError(f"This is not Statuspage's format ({explain(error)}).", _REMEDY) from None
+        raise SourceError(f"This is not Statuspage's format ({explain(error)}).", remedy) from None
     if not document.model_fields_set:
         raise SourceError("This JSON has no page, status, components or incidents.", _REMEDY)
     return document
@@ -169,6 +215,6 @@ def _parse(data: object) -> Document:
 
 def status_tool(status: StatusSource | None) -> Tool:
     async def read(scope: Scope, asked: ReadServiceStatus) -> Json | Failure:
-        return await status.read(asked.around) if status else refusals.not_configured("[status]")
+        return await status.read(scope, asked.around) if status else refusals.not_configured("[status]")
 
-    return Tool(ReadServiceStatus, _DATA, read)
+    return Tool(ReadServiceStatus, _DATA, read, {} if status else {NOT_CONFIGURED_META: True})

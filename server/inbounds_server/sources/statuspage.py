@@ -43,9 +43,13 @@ class _Lenient(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
+    workspace_id: Any = None  # a status function may say whose this is
+
     @model_validator(mode="before")
     @classmethod
     def _drop_empty(cls, data: Any) -> Any:
+        if isinstance(data, str) and cls is Component:  # a status function may give just the name
+            return {"name": data}
         return {k: v for k, v in data.items() if v not in (None, "")} if isinstance(data, dict) else data
 
 
@@ -82,6 +86,7 @@ class Event(_Lenient):
     scheduled_for: Time | None = None
     scheduled_until: Time | None = None
     incident_updates: Sequence[Update] = ()
+    latest_update: str = ""  # from a status function
     components: Sequence[Component] = ()
 
     @property
@@ -175,7 +180,8 @@ def _maintenance(event: Event, summary: Document) -> Json:
 
 
 def _event(event: Event, summary: Document, **times: float | None) -> Json:
-    latest = max(event.incident_updates, key=lambda update: update.time or 0, default=Update())
+    updates = event.incident_updates or [Update(body=event.latest_update)]
+    latest = max(updates, key=lambda update: update.time or 0)
     page = summary.page.url
     url = event.shortlink or (f"{page.rstrip('/')}/incidents/{event.id}" if page and event.id else "")
     return {

@@ -166,8 +166,9 @@ async def test_real_docs_and_a_real_status_page_with_the_firms_own_ids(tmp_path)
         [jobs]
         kind = "sql"
         url = "sqlite:///jobs.db"
-        query = '''select :job_id as job_id, :workspace as workspace_id, 'failed' as status,
-                   'TASK_RUN_STALLED_EXECUTING' as error_code'''
+        query = '''select :job_id as job_id, workspace_id, 'failed' as status,
+                   'TASK_RUN_STALLED_EXECUTING' as error_code
+                   from (select 'acme' as workspace_id) where workspace_id = :workspace'''
     """)
     config = load_config(tmp_path)
     with open_database(config.storage, "docs") as db:

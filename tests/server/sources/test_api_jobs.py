@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inbounds_common.contract.tools import Code
+from inbounds_common.errors import InboundsError
 from inbounds_common.sources.api import MAX_REPLY, REQUESTS_FOR_ONE
 from inbounds_common.sources.templates import fill, is_one_segment
 from inbounds_server.core.visibility import Scope
@@ -263,10 +264,23 @@ async def test_doctor_says_how_to_fix_an_api(api, upstream, response, level, wor
 
 
 @pytest.mark.guarantee("G3")
-async def test_doctor_fails_a_url_with_no_workspace_until_that_is_accepted(api):
-    for accepted, level in ((False, "fault"), (True, "ok")):
-        finding = (await api("/jobs/{job_id}", accept_unscoped_url=accepted).check())[-1]
-        assert finding.level == level and "no {workspace}" in finding.detail
+async def test_a_url_with_no_workspace_is_refused_until_that_is_accepted(api):
+    with pytest.raises(InboundsError, match="accept_unscoped_url"):
+        api("/jobs/{job_id}")
+    finding = (await api("/jobs/{job_id}", accept_unscoped_url=True).check())[-1]
+    assert finding.level == "ok" and "shows that it exists" in finding.detail
+
+
+@pytest.mark.guarantee("G8")
+async def test_a_source_that_would_give_away_a_secret_is_never_opened(api, monkeypatch):
+    monkeypatch.setenv("API", "http://jobs.test")
+    login = {"token_url": "http://login.test/token", "username": "u", "password": "p"}
+    for keys in ({"url": "${API}/{workspace}/{job_id}"}, {"login": login}):
+        with pytest.raises(InboundsError, match="unencrypted"):
+            api(**keys)
+        api(**keys, accept_plain_http=True)
+    with pytest.raises(InboundsError, match="looks like a secret"):
+        api(fields=FIELDS | {"hint": "owner.password"})
 
 
 async def test_doctor_names_an_api_that_gives_a_job_for_any_id(api, upstream):
@@ -309,5 +323,43 @@ async def test_doctor_names_an_unset_variable(api):
 
 @pytest.mark.parametrize("port", ["99999", "http"])
 async def test_a_mistyped_port_is_a_finding_not_a_crash(api, port):
-    finding, _ = await api(url=f"http://127.0.0.1:{port}/{{job_id}}").check()
+    (finding,) = await api(url=f"http://127.0.0.1:{port}/{{workspace}}/{{job_id}}").check()
     assert "InvalidURL" in finding.detail
+
+
+@pytest.mark.guarantee("G2")
+async def test_a_post_carries_each_value_whole(api, upstream):
+    body = {"filter": {"id": ["{job_id}"], "tenant": "{workspace}"}, "key": "${SECRET}", "n": 1, "all": []}
+    source = api("/search", method="POST", json=body, rows="hits")
+    job_id = '42/", "tenant": "globex {workspace} ${SECRET}'
+    upstream.answer = lambda request: Response(json={"hits": [REPLY]})
+    assert await source.read(ACME, job_id) == JOB
+    sent = {"filter": {"id": [job_id], "tenant": "acme"}, "key": SECRET, "n": 1, "all": []}
+    assert (upstream.requests[0].method, upstream.requests[0].json) == ("POST", sent)
+    for hits in ([], None, [REPLY | {"owner": {"id": "globex"}}]):
+        upstream.answer = lambda request, hits=hits: Response(json={"hits": hits})
+        assert await source.read(ACME, "42") is None
+
+
+async def test_a_graphql_error_is_a_denial_only_if_it_says_so(api, upstream):
+    query = "query($id: ID!, $w: ID!) { job(id: $id, tenant: $w) { id state owner {workspace} } }"
+    body = {"query": query, "variables": {"id": "{job_id}", "w": "{workspace}"}}
+    source = api("/graphql", method="POST", json=body, rows="data.job")
+
+    async def read(**reply):
+        upstream.answer = lambda request: Response(json={"data": {"job": None}} | reply)
+        return await source.read(ACME, "42")
+
+    assert await read(data={"job": REPLY}) == JOB
+    assert upstream.requests[0].json == {"query": query, "variables": {"id": "42", "w": "acme"}}
+    assert await read() is None
+    assert await read(errors=[{"extensions": {"code": "FORBIDDEN"}}, {"type": "NOT_FOUND"}]) is None
+    for errors in ([{"message": "database is down"}], [{"type": "NOT_FOUND"}, {}], "down"):
+        assert (await read(errors=errors)).code is Code.UNAVAILABLE
+
+
+async def test_numbers_from_an_api_arrive_unchanged(api, upstream):
+    numbers = b'"n": [9007199254740993, 0.1, 1.00000000000000000001, 1e999, 0.0]'
+    upstream.answer = lambda request: Response(body=json.dumps(REPLY).encode()[:-1] + b"," + numbers + b"}")
+    job = await api(fields=FIELDS | {"n": "n"}).read(ACME, "42")
+    assert job["n"] == ["9007199254740993", 0.1, "1.00000000000000000001", "1e999", 0.0]

@@ -24,7 +24,7 @@ def config_of(name, url):
 
 @pytest.fixture
 def example(jobs, upstream, monkeypatch):
-    for name in ("GITHUB_TOKEN", "GITLAB_TOKEN", "AIRFLOW_PASSWORD"):
+    for name in ("GITHUB_TOKEN", "GITLAB_TOKEN", "AIRFLOW_PASSWORD", "PREFECT_AUTH"):
         monkeypatch.setenv(name, "right")
 
     def open_against(name, vendor):
@@ -149,6 +149,31 @@ async def test_airflow_example_reads_an_id_with_colons_and_still_works_the_next_
     assert await source.read(acme, RUN_ID) == job
 
 
+FLOW_RUN = "0b7c1d52-6f0e-4c57-9a43-5d1e8f2a7c90"
+
+
+def prefect(request):
+    """Answers as a Prefect 3 server does: a list, whether or not anything matched."""
+    assert (request.method, request.path) == ("POST", "/api/flow_runs/filter")
+    wanted = request.json["flow_runs"]
+    ids = wanted.get("id", {"any_": [FLOW_RUN]})["any_"]
+    if any(len(one) != len(FLOW_RUN) for one in ids):
+        return Response(422, {"exception_message": "Invalid request received."})
+    states = wanted["state"]["name"]["any_"] if "state" in wanted else ["Failed"]
+    run = {"id": FLOW_RUN, "name": "teal-otter", "state_name": "Failed", "state": {"message": "Too large"}}
+    run |= {"parameters": {"workspace": "acme", "key": "hunter2"}, "start_time": "t", "end_time": "t"}
+    found = wanted["tags"]["all_"] == ["acme"] and FLOW_RUN in ids and "Failed" in states
+    return Response(json=[run] * found)
+
+
+async def test_prefect_example_reads_a_run_by_post(example):
+    source = example("prefect", prefect)
+    job = await source.read(Scope("acme"), FLOW_RUN)
+    assert job["message"] == "Too large" and "hunter2" not in json.dumps(job)
+    assert await source.read(Scope("globex"), FLOW_RUN) is await source.read(Scope("acme"), "7") is None
+    assert {finding.level for finding in await source.check(["acme"])} == {"ok"}
+
+
 GITHUB_RUN = {
     **{"id": 289782451, "name": "CI", "status": "completed", "conclusion": "failure", "head_branch": "main"},
     **{"repository": {"full_name": "a/b"}, "run_started_at": "2026-03-12T09:40:00Z"},
@@ -161,6 +186,7 @@ GITHUB_RUN = {
     [
         ("github-actions", GitHub(GITHUB_RUN), "a/b", "289782451"),
         ("gitlab", gitlab, "31", "8"),
+        ("prefect", prefect, "acme", FLOW_RUN),
         ("airflow", Airflow(), "acme_export", RUN_ID),
     ],
 )
@@ -182,6 +208,15 @@ async def test_each_examples_lookup_lists_jobs(lookup, upstream, name, vendor, w
             "https://gitlab.com/a/b/-/jobs/6130981 and Job #6130990, zip 94107",
             ["6130981", "6130990"],
         ),
+        *(
+            ("airflow", f"Why did {run_id}, which we need, fail?", [run_id])
+            for run_id in (
+                "operator_triggered__2026-03-12T00:00:00+00:00",
+                "asset_materialization__2026-03-12T00:00:00.123456+00:00_Ab3dE6gH",
+                "scheduled__2026-03-12T00:00:00+00:00__eu_west|2026-03-11T00:00:00__Ab3dE6gH",
+            )
+        ),
+        ("prefect", f"Run {FLOW_RUN} crashed.", [FLOW_RUN]),
         ("airflow", f"{RUN_ID} failed on 2021-03-12.", [RUN_ID]),
         (
             "airflow",

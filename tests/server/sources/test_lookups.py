@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from inbounds_common.contract.tools import Code
+from inbounds_common.contract.tools import NOT_CONFIGURED_META, PRELOAD_META, Code
 from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.lookups import MAX_ROWS
 from inbounds_server.sources.records import MAX_RESULT
@@ -188,3 +188,35 @@ async def test_a_lookup_has_the_same_gate_budget_audit_and_closed_schema(tmp_pat
     assert {result["error"]["code"] for result in refused} == {"INVALID_ARGUMENT"}
     assert late["error"]["code"] == "BUDGET_EXHAUSTED"
     assert len(firm.rows("select seq from audit where tool = 'list_jobs' and event = 'call.settle'")) == 6
+
+
+async def test_a_post_keeps_types_and_leaves_out_what_is_absent(lookup, upstream):
+    upstream.answer = lambda request: Response(json={"owner": "acme"})  # one row needs no list
+    source = lookup(
+        kind="http",
+        url=upstream.url,
+        method="POST",
+        json={"tenant": "{workspace}", "n": "{n}", "state": {"any": ["{status}"]}},
+        fields={"workspace_id": "owner"},
+        arguments=STATUS | {"n": {"type": "integer"}},
+    )
+    for status, more in ((None, {}), ("done", {"state": {"any": ["done"]}})):
+        assert (await source.read(ACME, {"n": 3, "status": status}))["rows"] == [{"workspace_id": "acme"}]
+        assert upstream.requests[-1].json == {"tenant": "acme", "n": 3} | more
+
+
+async def test_tools_list_says_what_to_preload_and_what_has_no_source(tmp_path):
+    keys = (
+        'name = "plan"\ndescription = "The plan."\nkind = "python"\nfunction = "firm:plan"\npreload = true\n'
+    )
+    firm = make_firm(tmp_path, jobs="", extra=f"[[lookups]]\n{keys}")
+    with firm.serving() as server:
+        async with mcp_client(server.url, firm.key("workspace", "acme")[1]) as client:
+            meta = {tool.name: tool.meta for tool in (await client.list_tools()).tools}
+    assert (meta["plan"], meta["search_docs"]) == ({PRELOAD_META: True}, None)
+    assert meta["read_job_status"] == {NOT_CONFIGURED_META: True}
+
+
+async def test_a_lookup_with_a_required_argument_cannot_be_preloaded(lookup):
+    with pytest.raises(ValueError, match="requires day"):
+        lookup(kind="python", function="firm:plan", preload=True, arguments={"day": {}})

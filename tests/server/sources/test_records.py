@@ -1,4 +1,6 @@
 import json
+from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -28,8 +30,8 @@ def test_no_value_breaks_the_json_of_a_result(value):
 
 def test_huge_fields_are_cut_and_marked_rather_than_flooding_the_model():
     job = to_job(JOB | {"steps": [{"n": 1}] * 9000} | {f"log{n}": "x" * 100_000 for n in range(50)})
-    assert job["log0"] == "x" * MAX_FIELD + CUT
-    assert job["steps"].endswith(CUT)
+    assert job["log0"] == CUT.join(["x" * ((MAX_FIELD - len(CUT)) // 2)] * 2)
+    assert CUT in job["steps"]
     assert len(json.dumps(job)) < MAX_RESULT + 2000
 
 
@@ -49,3 +51,31 @@ def test_huge_fields_are_cut_and_marked_rather_than_flooding_the_model():
 )
 def test_a_lookalike_owner_is_not_the_owner(workspace, owner, same):
     assert owns(Scope(workspace), owner) is same
+
+
+@pytest.mark.guarantee("G8")
+@pytest.mark.parametrize("frames", [1, 150, 50_000])
+def test_a_traceback_keeps_both_ends_and_loses_its_secrets(frames):
+    first, last = "Traceback for sftp://ann:{}@files.test\n", "AuthError: password={} was refused"
+    middle = '  File "export.py", line 1, in run(password="Zq81xLw0")\n' * frames
+    error = first.format("Zq81xLw0") + middle + last.format("Zq81xLw0")
+    job = to_job(JOB | {"error": error, "steps": [{"error": error}] * 3, "api_key": "Zq81xLw0"})
+    assert job["error"].startswith(first.format("[masked password or key]"))
+    assert job["error"].endswith(last.format("[masked password or key]"))
+    assert "Zq81" not in json.dumps(job) and "xLw0" not in json.dumps(job)
+
+
+@pytest.mark.parametrize(
+    ("value", "sent"),
+    [
+        (2**53 - 1, 2**53 - 1),
+        (-(2**53), "-9007199254740992"),
+        ([6205500000000000004], ["6205500000000000004"]),  # as text, it would pass for a card number
+        (Decimal("0E-6"), "0.000000"),
+        (Decimal("1E+3"), "1000"),
+        (float("-inf"), "-Infinity"),
+        (timedelta(seconds=-90), "-0:01:30"),
+    ],
+)
+def test_a_value_means_the_same_in_the_result(value, sent):
+    assert to_job(JOB | {"value": value})["value"] == sent

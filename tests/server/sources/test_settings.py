@@ -82,7 +82,17 @@ def test_an_ordinary_query_is_not_refused(query):
         ("id, :workspace workspace_id", True),
         ('id, cast(:workspace as text) as "workspace_id"', True),
         ("id, :workspace::text AS WORKSPACE_ID", True),
+        ("id, coalesce(null, :workspace) as `workspace_id`", True),
+        ("id, '' || :workspace || '' as 'workspace_id'", True),
+        ("id, (select :workspace) as workspace_id", True),
+        ("id, case when org = 1 then org else :workspace end as workspace_id", True),
+        ("id, me.who as workspace_id from (select lower(:workspace) as who) me, (select 1) t --", True),
+        ("id, workspace_id from a union select id, :workspace", True),
+        ("id, v.workspace_id from (values (:workspace)) v(workspace_id) --", True),
         ("id, org as workspace_id", False),
+        ("(select count(*) from a where w = :workspace) as n, org as workspace_id", False),
+        ("count(*) filter (where org = :workspace), org as workspace_id", False),
+        ("id, org as workspace_id from a join b on b.org = :workspace where x in (1, :workspace) --", False),
         (":workspace as asked, workspace_id", False),
     ],
 )
@@ -103,6 +113,11 @@ def test_an_echoed_workspace_is_noticed(columns, echoes):
         ({"fields": {"job_id": "id"}}, "must also list workspace_id, status"),
         ({"fields": FIELDS | {"code": "error-code"}}, "code is not valid JMESPath"),
         ({"headers": {"authorization": "x"}, "login": LOGIN}, "only one of"),
+        ({"json": {"id": "{job_id}"}}, 'needs method = "POST"'),
+        ({"method": "DELETE"}, "'GET' or 'POST'"),
+        ({"method": "POST", "json": {"q": "id = {job_id}"}}, "only as a whole value"),
+        ({"method": "POST", "json": {"q": ["{tenant}"]}}, "none of: job_id, workspace"),
+        ({"method": "POST", "json": {"{workspace}": 1}}, "not as keys"),
         ({"header": {}}, "header: unknown key"),
     ],
 )
@@ -121,8 +136,8 @@ def test_opening_sources_does_not_slow_start_up_with_heavy_imports():
 import pathlib, sys
 from inbounds_server.sources import jobs, settings, status
 jobs.Jobs(settings.SqlJobs(kind="sql", url="postgresql:///app", query={BOUND!r}), pathlib.Path())
-jobs.Jobs(settings.HttpJobs(kind="http", url="${{API}}/{{job_id}}", fields={FIELDS}), pathlib.Path())
-status.StatusSource(settings.StatusSettings(url="https://status.test"))
+jobs.Jobs(settings.HttpJobs(kind="http", url="${{API}}/{{workspace}}/{{job_id}}", fields={FIELDS}), pathlib.Path())
+status.StatusPage(settings.StatusSettings(url="https://status.test"))
 print(sorted({{"httpx", "psycopg", "pydantic", "sqlalchemy"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['pydantic']"

@@ -1,5 +1,7 @@
+import secrets
 import socket
 import sqlite3
+import sys
 import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -8,7 +10,9 @@ import anyio
 import pytest
 
 from inbounds_common.contract.tools import Code
+from inbounds_common.errors import InboundsError
 from inbounds_common.sources.drivers import CONNECTIONS
+from inbounds_common.sources.settings import SqlSettings
 from inbounds_server.core.visibility import Scope
 from tests.support.needs import module
 from tests.support.processes import wait_for
@@ -116,7 +120,7 @@ async def test_colons_and_percent_signs_in_text_are_not_taken_for_parameters(bac
         (f"{SELECT}, workspace_id {WHERE}", "fault", "one column named workspace_id"),
         (f"{SELECT}, colour {WHERE}", "fault", "colour"),
         (f"{SELECT} {WHERE} or status = 'done'", "fault", "given no workspace"),
-        (f"select id as job_id, :workspace as workspace_id, status {WHERE}", "warning", "cannot fail"),
+        (f"{SELECT}, email as note, error_code as note {WHERE}", "fault", "one column named note"),
     ],
 )
 async def test_doctor_names_what_is_wrong_with_a_query(backend, sql, query, level, words):
@@ -194,7 +198,7 @@ async def test_a_restarted_postgres_costs_no_attempt(postgres, sql):
     ],
 )
 async def test_a_database_that_cannot_be_reached_gives_away_no_secret(sql, monkeypatch, caplog, url, words):
-    module("psycopg")
+    module("psycopg"), module("sqlalchemy")
     monkeypatch.setenv("PASSWORD", "p@/hunter2")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -237,3 +241,85 @@ async def test_doctor_names_a_query_that_gives_another_job(backend, sql, match, 
     source = sql(backend.url, f"{SELECT} from jobs where workspace_id = :workspace and {match} limit 1")
     faults = [finding.detail for finding in await source.check(["acme"]) if finding.level == "fault"]
     assert ["wrong job" in detail for detail in faults] == [True] * wrong
+
+
+@pytest.mark.guarantee("G2")
+async def test_a_query_that_echoes_the_workspace_is_never_opened(sql):
+    with pytest.raises(InboundsError, match="own workspace column"):
+        sql("sqlite:///jobs.db", f"select id as job_id, :workspace as workspace_id, status {WHERE}")
+
+
+async def test_values_that_python_cannot_hold_arrive_as_text(postgres, sql):
+    values = {
+        "'-infinity'::timestamptz": "-infinity",
+        "array['infinity'::date]": ["infinity"],
+        "'0044-03-15 BC'::date": "0044-03-15 BC",
+        "'24:00'::time": "24:00:00",
+        "'1 month -90 seconds'::interval": "1 mon -00:01:30",
+        "'[0.30000000000000000001]'::jsonb": ["0.30000000000000000001"],
+        "0::numeric(9, 7)": "0.0000000",
+        "'NaN'::float": "NaN",
+    }
+    columns = ", ".join(f"{value} as v{number}" for number, value in enumerate(values))
+    job = await sql(postgres.url, f"{SELECT}, {columns} {WHERE}").read(ACME, "42")
+    assert list(job.values())[3:] == list(values.values())
+
+
+@pytest.mark.guarantee("G3")
+async def test_a_column_that_cannot_be_computed_is_no_denial_of_an_own_job(postgres, sql):
+    source = sql(postgres.url, LEAKY.replace("status", "status, error_code::int as n") + " limit 1; -- end")
+    assert (await source.read(ACME, "42")).code is Code.UNAVAILABLE
+    assert [await source.read(ACME, job_id) for job_id in ("77", "999", "J-42")] == [None] * 3
+
+
+@pytest.fixture
+def reader(postgres):
+    """The URL of a role to which the policy on `jobs` applies."""
+    role = f"reader_{secrets.token_hex(6)}"
+    postgres.run(f"""create role {role} login password 'p'; grant select on jobs to {role};
+        alter table jobs enable row level security;
+        create policy own on jobs using (workspace_id = current_setting('app.workspace', true))""")
+    yield f"{postgres.url}{'&' if '?' in postgres.url else '?'}user={role}&password=p"
+    postgres.run(f"drop owned by {role}; drop role {role}")
+
+
+@pytest.mark.guarantee("G2")
+async def test_a_row_level_policy_holds_when_the_query_is_wrong(postgres, reader, sql):
+    query = f"{SELECT}, (select string_agg(error_code, ',' order by id) from jobs) as codes {WHERE}"
+    careless, held = (sql(url, query, workspace_setting="app.workspace") for url in (postgres.url, reader))
+    assert "QUOTA" in (await careless.read(ACME, "42"))["codes"]
+    assert (await held.read(ACME, "42"))["codes"] == "EXPORT_ROLE_REQUIRED"
+    assert (await held.read(Scope("globex"), "77"))["codes"] == "QUOTA"
+    assert (await held.check())[-1].detail == "Row-level security holds on jobs."
+    bypass = (await careless.check())[-1]
+    assert bypass.level == "fault" and "bypasses the row-level policy on jobs" in bypass.detail
+
+
+async def test_doctor_says_when_the_setting_protects_nothing(postgres, reader, sqlite, sql):
+    async def said(url, query=QUERY):
+        return (await sql(url, query, workspace_setting="app.workspace").check())[-1].detail
+
+    postgres.run("create view shown as select * from jobs; grant select on shown to public")
+    assert "owner's rights" in await said(reader, QUERY.replace("from jobs", "from shown"))
+    postgres.run("alter table jobs disable row level security")
+    assert "protects nothing" in await said(reader)
+    assert "Only PostgreSQL" in await said(sqlite.url)
+
+
+async def test_only_other_databases_need_sqlalchemy(backend, sql, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sqlalchemy", None)
+    monkeypatch.delitem(sys.modules, "inbounds_common.sources.alchemy", raising=False)
+    assert await sql(backend.url).read(ACME, "42") == JOB
+    assert "'.[sql]'" in (await sql("mysql://127.0.0.1/app").check())[0].detail
+
+
+def test_sqlalchemy_binds_what_the_query_binds(sqlite, tmp_path):
+    module("sqlalchemy")
+    from inbounds_common.sources.alchemy import AlchemyDriver
+
+    query = f"{SELECT}, 'at :noon' as note /* :why */ {WHERE}"
+    with closing(
+        AlchemyDriver(SqlSettings(kind="sql", url=f"sqlite:///{tmp_path}/jobs.db", query=query))
+    ) as driver:
+        _, rows = driver.select(query, {"workspace": "acme", "job_id": "42"})
+    assert rows == [(42, "acme", "failed", "at :noon")]

@@ -151,17 +151,23 @@ async def _pass_malformed_calls_on(ctx: Context, call_next: CallNext) -> Handler
 
 def listed_tools(registered: Mapping[str, Tool], offer: Offer, skills: str = "") -> list[types.Tool]:
     tools = [
-        listed(tool.arguments, tool.data_schema, offer, _BEFORE_A_DRAFT if offer.drafts else "")
+        listed(tool.arguments, tool.data_schema, offer, _BEFORE_A_DRAFT if offer.drafts else "", tool.meta)
         for name, tool in registered.items()
         if may_call(offer.workspace, name)
     ]
     if offer.drafts:
-        submit = listed(Draft, _DRAFT_DATA, offer, _ABOUT_SUBMITTING)
-        tools += [submit.model_copy(update={"meta": card.TOOL_META}), listed(LoadSkill, {}, offer, skills)]
+        submit = listed(Draft, _DRAFT_DATA, offer, _ABOUT_SUBMITTING, card.TOOL_META)
+        tools += [submit, listed(LoadSkill, {}, offer, skills)]
     return tools
 
 
-def listed(arguments: type[Arguments], data_schema: Json, offer: Offer, more_description: str) -> types.Tool:
+def listed(
+    arguments: type[Arguments],
+    data_schema: Json,
+    offer: Offer,
+    more_description: str,
+    meta: Json | None = None,
+) -> types.Tool:
     return types.Tool(
         name=arguments.tool,
         title=arguments.tool.replace("_", " ").capitalize(),
@@ -169,6 +175,7 @@ def listed(arguments: type[Arguments], data_schema: Json, offer: Offer, more_des
         input_schema=_input_schema(arguments, offer.needs_ticket_code),
         output_schema=_output_schema(data_schema, offer.drafts),
         annotations=_READ_ONLY,
+        _meta=meta or None,
     )
 
 
