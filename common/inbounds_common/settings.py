@@ -82,11 +82,18 @@ def reveal(text: str) -> str:
     return re.sub(r"\$\{(\w+)\}", value, text)
 
 
-class Limits(Section):
+class TaskLimits(Section):
     attempts: int = Field(default=6, ge=1)
     """Tool calls for one ticket. Failed and malformed calls count."""
     seconds: float = Field(default=45, gt=0, allow_inf_nan=False)
     """Time for one ticket, model waits included."""
+
+
+class Limits(TaskLimits):
+    tokens_per_day: int | None = Field(default=None, ge=1)
+    """The tokens that all tasks and their judges may use in 24 hours. Past it, tasks wait. Default: no limit."""
+    workspace_tokens_per_day: int | None = Field(default=None, ge=1)
+    """The same, for one workspace."""
 
 
 class Storage(Section):

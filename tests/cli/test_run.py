@@ -7,6 +7,7 @@ import pytest
 
 from inbounds.api import call
 from inbounds_client.model import protocol
+from inbounds_client.tasks import outages
 from inbounds_common.contract.grants import NO_CUSTOMER
 from tests.support.claude import KEY, ClaudeApi, error, use
 from tests.support.cli import invoke, invoke_json
@@ -109,7 +110,9 @@ def test_a_batch_redoes_what_another_workspace_text_model_config_or_skill_would_
     assert redone("--skill", "failed-exports") == 3
 
 
-def test_a_batch_retries_what_an_outage_spoiled(backend):
+def test_a_batch_retries_what_an_outage_spoiled(backend, monkeypatch):
+    monkeypatch.setattr("inbounds_client.tasks.batch.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(outages, "CHECK_SECONDS", 0.05)
     answer, backend.answer = backend.answer, lambda request: Response(503)
     during = run("batch.csv")
     backend.answer = answer

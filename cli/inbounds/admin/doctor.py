@@ -14,6 +14,7 @@ from inbounds.config import Config, load_config
 from inbounds.connection import reach_server
 from inbounds_client.runtime.model_check import check_model
 from inbounds_client.state.ledger import open_ledger
+from inbounds_client.tasks import spend
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.database import NoStore, Store, open_database, url_of
 from inbounds_common.drafts.mentions import job_ids
@@ -72,6 +73,7 @@ async def examine(path: Path, model: str | None) -> list[Finding]:
         "server": _server,
         "ticket lookup": lambda it: run_sync(WorkspaceLookup(config.tickets).check),
         "help desk": _help_desk,
+        "spend": _spend,
         "model": _model,
         "judge": lambda it: Reviewer(config.drafts, config.judge_url).check(),
         "storage": _storage,
@@ -151,6 +153,11 @@ async def _server(it: Examination) -> list[Finding]:
 async def _help_desk(it: Examination) -> list[Finding]:
     with open_ledger(it.storage_of("runtime")) as db, db.reading() as tx:
         return helpdesk.check(it.config, tx)
+
+
+async def _spend(it: Examination) -> list[Finding]:
+    with open_ledger(it.storage_of("runtime")) as db, db.reading() as tx:
+        return spend.check(tx, it.config.limits)
 
 
 async def _model(it: Examination) -> list[Finding]:

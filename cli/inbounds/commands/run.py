@@ -91,7 +91,10 @@ def run(
 
     async def run_all() -> int:
         async with open_runtime(config) as runtime:
-            batch, setup = Batch(runtime, tell, queue=queue), runtime.setup(model, skills, profile)
+            batch, setup = (
+                Batch(runtime, tell, queue=queue, waits=len(read) > 1),
+                runtime.setup(model, skills, profile),
+            )
             work, waiting = partial(batch.run, setup=setup, always=again or len(read) == 1), iter(messages)
             jobs: list[Job] = [
                 (

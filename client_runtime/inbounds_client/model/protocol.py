@@ -84,9 +84,9 @@ class RemoteModel(ABC):
         self._note(reply)
         return reply
 
-    async def health(self) -> Fault | None:
+    async def health(self, in_doubt: bool = False) -> Fault | None:
         """What is wrong with the provider, if anything. While something is, a tiny request looks now and then."""
-        if self._trouble and anyio.current_time() >= self._next_probe:
+        if (self._trouble or in_doubt) and anyio.current_time() >= self._next_probe:
             self._next_probe = anyio.current_time() + SILENCE_SECONDS  # one at a time
             reply: Turn | Fault = UNREACHABLE
             with anyio.move_on_after(SILENCE_SECONDS):

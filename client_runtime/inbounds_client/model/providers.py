@@ -29,13 +29,13 @@ class Models:
             self._made[name] = self._made.setdefault(made.name, made)  # `claude` stands for an id
         return self._made[name]
 
-    async def health(self, name: str) -> Fault | None:
+    async def health(self, name: str, *, in_doubt: bool = False) -> Fault | None:
         """Why no task should start on this model now: its provider is down (`passing`) or `blocked`.
 
-        It answers at once while all is well. During trouble it may wait for a small request of its own.
+        It answers at once while all is well. During trouble, or `in_doubt`, it may wait for a small request of its own.
         """
         model = self._made.get(name)
-        return await model.health() if isinstance(model, RemoteModel) else None
+        return await model.health(in_doubt) if isinstance(model, RemoteModel) else None
 
     async def aclose(self) -> None:
         for model in self._made.values():

@@ -55,10 +55,10 @@ class Investigator:
                 return await self._investigate(task, model)
         return Handoff(reason=Reason.DEADLINE)
 
-    async def conclude(self, task: Task, ending: Ending) -> Packet:
+    async def conclude(self, task: Task, ending: Ending, outage: str | None) -> Packet:
         if isinstance(ending, Handoff):
             ending = brief(ending, task.state, self.settings.drafts)
-        packet = await task.finish(ending)
+        packet = await task.finish(ending, outage)
         # Only tidiness: no token was stored, and the grant ends at the deadline in any case.
         if task.time_left() > 0 and not task.state.ticket.automatic:
             with anyio.move_on_after(min(1, task.time_left())), suppress(ServerLost, OperatorRefused):
@@ -99,22 +99,23 @@ class Investigator:
         return ending
 
     @asynccontextmanager
-    async def skill_library(self, workspace: str) -> AsyncIterator[SkillLibrary]:
-        """A workspace's skills outside any task, through a grant whose clock never starts."""
+    async def outside_a_task(self, workspace: str, purpose: str) -> AsyncIterator[Connection]:
+        """A connection for reading skills or for one call, under a grant that the audit log names by `purpose`."""
         request = GrantRequest(
-            workspace=check_label(workspace),
-            ticket="(reading skills)",
-            attempts=1,
-            seconds=1,
-            audience=Audience.STAFF,
+            workspace=check_label(workspace), ticket=purpose, attempts=1, audience=Audience.STAFF
         )
         grant = await self.operator.open_grant(request)
         try:
             async with self._connect(self.operator, grant) as server:
-                yield server.skills
+                yield server
         finally:
             with suppress(ServerLost):
                 await self.operator.close_grant(grant.id)
+
+    @asynccontextmanager
+    async def skill_library(self, workspace: str) -> AsyncIterator[SkillLibrary]:
+        async with self.outside_a_task(workspace, "(reading skills)") as server:
+            yield server.skills
 
     async def fetch_skill(self, name_and_version: str, workspace: str) -> tuple[SkillRef, dict[str, bytes]]:
         async with self.skill_library(workspace) as library:

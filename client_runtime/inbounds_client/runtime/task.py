@@ -41,7 +41,7 @@ def end_without_running(tx: Transaction, row: TaskRow, reason: Reason, detail: s
     last = [(now, event) for event in (*_giving_up(state), events.Finished(handoff=ending))]
     for at, event in last:
         state.apply(at, event)
-    ledger.append(tx, row, len(history), last, state.budget.used)
+    ledger.append(tx, row, len(history), last, state.budget.used, state.usage.total)
     ledger.finish(tx, row, build_packet(row, state, ending, now), now)
 
 
@@ -116,7 +116,7 @@ class Task:
         # The monotonic clock may stand still while a machine sleeps.
         self._clock_offset = max(self._clock_offset, stored_at - anyio.current_time())
 
-    async def finish(self, ending: Ending) -> Packet:
+    async def finish(self, ending: Ending, outage: str | None = None) -> Packet:
         self._give_up_open_attempt()
         self.stage(events.Finished(handoff=ending if isinstance(ending, Handoff) else None))
         now = self.now()
@@ -124,14 +124,16 @@ class Task:
 
         def store(tx: Transaction) -> None:
             self._store_staged(tx)
-            ledger.finish(tx, self.row, packet, now)
+            ledger.finish(tx, self.row, packet, now, outage)
 
         await self._db.write(store, lock=self.row.id)
         metrics.count_task(packet.reason, packet.usage.model_dump())
         return packet
 
     def _store_staged(self, tx: Transaction) -> float:
-        ledger.append(tx, self.row, self._stored, self._staged, self.state.budget.used)
+        ledger.append(
+            tx, self.row, self._stored, self._staged, self.state.budget.used, self.state.usage.total
+        )
         return tx.now()
 
     def _give_up_open_attempt(self) -> None:

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from inbounds_client.settings.desk import DeskSettings, HelpdeskSettings, TicketSettings
 from inbounds_client.settings.sandbox import SandboxSettings
-from inbounds_client.settings.task import ModelSettings, Profile, SkillSettings
+from inbounds_client.settings.task import ModelSettings, Price, Profile, SkillSettings
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Section, SharedSettings
@@ -28,6 +28,7 @@ class RuntimeSettings(SharedSettings):
     model: ModelSettings = ModelSettings()
     drafts: DraftSettings = DraftSettings()
     skills: SkillSettings = SkillSettings()
+    prices: dict[str, Price] = Field(default_factory=dict)
     profiles: dict[str, Profile] = Field(default_factory=dict)
     tickets: TicketSettings = TicketSettings()
     sandbox: SandboxSettings = SandboxSettings()

@@ -1,10 +1,10 @@
-"""The tables that say how a task runs: `[model]`, `[profiles.NAME]` and `[skills]`."""
+"""The tables that say how a task runs: `[model]`, `[prices.NAME]`, `[profiles.NAME]` and `[skills]`."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from inbounds_common.settings import ConfigPath, Limits, Section
+from inbounds_common.settings import ConfigPath, Section, TaskLimits
 
 LEAST_CONTEXT = 4000  # tokens: the prompt, the tools and a little room
 
@@ -37,7 +37,7 @@ class ModelSettings(Section):
         return None if self.name.startswith(("openai:", "bedrock:", "vertex:")) else self.base_url
 
 
-class Profile(Limits):
+class Profile(TaskLimits):
     turns: int | None = Field(default=None, ge=1)
     """The most model calls. Default: twice `attempts`, and 8 more for skills, notes and the draft."""
     shell: bool = False
@@ -46,6 +46,17 @@ class Profile(Limits):
     @property
     def max_turns(self) -> int:
         return self.turns or 2 * self.attempts + 8
+
+
+class Price(Section):
+    input: float = Field(ge=0, allow_inf_nan=False)
+    """What a million input tokens cost, in your currency. NAME is a model as packets name it, or `default`."""
+    output: float = Field(ge=0, allow_inf_nan=False)
+    """What a million output tokens cost."""
+    cache_read: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """What a million tokens read from the provider's cache cost. Default: `input`."""
+    cache_write: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """What a million tokens written to that cache cost. Default: `input`."""
 
 
 class SkillSettings(Section):

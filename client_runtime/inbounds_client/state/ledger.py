@@ -78,7 +78,7 @@ def link(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
 
 def mark_replaced(tx: Transaction, task: TaskRow, *, by: TaskRow) -> None:
     """Mark whatever is current in `task`'s thread as out of date."""
-    sql = "update tasks set replaced_by = ? where thread = ? and replaced_by is null and id != ?"
+    sql = "update tasks set replaced_by = ?, waits_for = null where thread = ? and replaced_by is null and id != ?"
     tx.execute(sql, by.name, task.thread, by.id)
 
 
@@ -108,7 +108,13 @@ def thread_of(tx: Transaction, task: TaskRow) -> list[TaskRow]:
 
 
 def dismiss(tx: Transaction, task: TaskRow, dismissed: bool) -> None:
+    """No worker starts a dismissed task, or follows it with another."""
     tx.execute("update tasks set dismissed = ? where id = ?", int(dismissed), task.id)
+
+
+def wait_for(tx: Transaction, task: TaskRow, what: str | None) -> None:
+    sql = "update tasks set waits_for = ? where id = ? and (replaced_by is null or status = 'queued')"
+    tx.execute(sql, what, task.id)
 
 
 def accept_reply(tx: Transaction, task: TaskRow, reply: str | None) -> None:
@@ -116,6 +122,7 @@ def accept_reply(tx: Transaction, task: TaskRow, reply: str | None) -> None:
     tx.execute("delete from accepted_replies where task_id = ?", task.id)
     if reply:
         tx.insert("accepted_replies", {"task_id": task.id, "reply": reply})
+        wait_for(tx, task, None)
 
 
 def find(tx: Transaction, name_or_id: str) -> TaskRow:
@@ -139,7 +146,7 @@ def claim(tx: Transaction, task_id: str) -> TaskRow:
     if task.status == "done":
         return task
     tx.execute(
-        """update tasks set status = 'running', epoch = epoch + 1, started_at = ?, deadline = ?
+        """update tasks set status = 'running', waits_for = null, epoch = epoch + 1, started_at = ?, deadline = ?
         where id = ?""",
         now if task.started_at is None else task.started_at,
         rules.start(task.unspent_budget, now).deadline,
@@ -148,22 +155,27 @@ def claim(tx: Transaction, task_id: str) -> TaskRow:
     return find(tx, task_id)
 
 
-def append(tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed], attempts_used: int) -> None:
+def append(
+    tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed], attempts_used: int, tokens: int = 0
+) -> None:
     """Events and their debit, together or not at all."""
-    sql = "update tasks set attempts_used = ? where id = ? and epoch = ? and status != 'done'"
-    if not tx.execute(sql, attempts_used, task.id, task.epoch):
+    sql = "update tasks set attempts_used = ?, tokens = ? where id = ? and epoch = ? and status != 'done'"
+    if not tx.execute(sql, attempts_used, tokens, task.id, task.epoch):
         raise Superseded(f"Another process has taken {task.name} over, so this one stopped.")
     _insert_events(tx, task, seq, new_events)
 
 
-def finish(tx: Transaction, task: TaskRow, packet: Packet, at: float) -> None:
-    """Store the packet, and queue its note."""
+def finish(tx: Transaction, task: TaskRow, packet: Packet, at: float, outage: str | None = None) -> None:
+    """Store the packet, and queue its note unless an `outage` ended the task."""
+    wait_for(tx, task, outage)
     _store_packet(tx, task, packet, at)
     queue_note(tx, task)
 
 
 def queue_note(tx: Transaction, task: TaskRow) -> None:
-    finished = "select id from tasks where id = ? and status = 'done' and posts_note = 1"
+    finished = (
+        "select id from tasks where id = ? and status = 'done' and posts_note = 1 and waits_for is null"
+    )
     tx.execute(f"insert into outbox (task_id) {finished} on conflict do nothing", task.id)
 
 

@@ -199,4 +199,11 @@ MIGRATIONS: Migrations = [
         _drop_old_queues,
         _identify_stored_tickets,
     ],
+    [
+        "alter table tasks add column waits_for text",
+        "alter table tasks add column retries integer not null default 0",
+        "alter table tasks add column tokens bigint not null default 0",
+        "create index tasks_that_wait on tasks (status, free_at) where waits_for is not null",
+        "create index tasks_by_started_at on tasks (started_at)",
+    ],
 ]

@@ -49,6 +49,8 @@ class TaskRow:
     free_at: float = 0  # when that lease runs out or, with no holder, when a worker may try again
     failures: int = 0  # how often a worker could not run it
     dismissed: bool = False
+    waits_for: str | None = None  # what keeps it from starting or, if it is done, the outage that ended it
+    retries: int = 0  # how many of its message's tasks code has opened after an outage
 
     @property
     def name(self) -> str:

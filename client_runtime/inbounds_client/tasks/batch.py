@@ -1,5 +1,6 @@
 """Many tasks at once, for `run`, `resume` and `again`, without redoing what is done."""
 
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import Setup, TaskRow
-from inbounds_client.tasks import threads
+from inbounds_client.tasks import outages, threads, waiting
 from inbounds_client.tasks.claims import still_held
 from inbounds_client.tasks.execute import PAUSE_SECONDS, Runtime
 from inbounds_client.tasks.pauses import Outage
@@ -26,7 +27,7 @@ from inbounds_common.errors import InboundsError, StoreError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_LONGEST_BURST_WAIT = 60  # a task that waits longer is held back by a limit
+PATIENCE_SECONDS = 45  # for a source or the server to come back. After that, their tasks are left to a worker
 
 
 @dataclass(frozen=True)
@@ -72,21 +73,26 @@ async def in_order(
 
 
 async def unfinished(db: Database) -> Unfinished:
-    rows, now = await db.read(lambda tx: (ledger.unfinished(tx), tx.now()))
-    held, found = await still_held(db, rows), Unfinished([], [], [])
-    for row in rows:
-        is_limited = row.status == "queued" and (row.not_before or 0) > now + _LONGEST_BURST_WAIT
+    rows = await db.read(
+        lambda tx: {row: waiting.why(tx, row) for row in ledger.unfinished(tx) if not row.dismissed}
+    )
+    held, found = await still_held(db, list(rows)), Unfinished([], [], [])
+    for row, why in rows.items():
+        is_limited = why is not None and why.kind in ("limit", "repeated")
         (found.held if row.id in held else found.limited if is_limited else found.free).append(row)
     return found
 
 
 class Batch:
-    """With `queue`, it leaves its tasks to the workers."""
+    """With `queue`, it leaves its tasks to the workers. If it `waits`, it runs a ticket again after an outage."""
 
-    def __init__(self, runtime: Runtime, say: Callable[[str], None], *, queue: bool = False) -> None:
-        self._runtime, self._db, self._queue = runtime, runtime.db, queue
+    def __init__(
+        self, runtime: Runtime, say: Callable[[str], None], *, queue: bool = False, waits: bool = False
+    ) -> None:
+        self._runtime, self._db, self._say, self._queue = runtime, runtime.db, say, queue
         self._outage, self._reuse = Outage(runtime, say), Reuse(runtime)
         self._turns: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self._waits, self._first_outage = waits, math.inf
         self.blocked: str | None = None  # why the batch stopped
 
     async def run(self, message: Message, setup: Setup, *, always: bool) -> Outcome:
@@ -158,7 +164,27 @@ class Batch:
         return outcome
 
     async def _start(self, task: TaskRow) -> Outcome:
-        return Outcome(await (self._runtime.packet(task.id) if self._queue else self._runtime.work(task)))
+        if self._queue:
+            return Outcome(await self._runtime.packet(task.id))
+        packet = await self._runtime.work(task)
+        while self._waits and (following := await self._after_its_outage(packet.task_id)):
+            packet = await self._see_through(following)
+        return Outcome(packet)
+
+    async def _after_its_outage(self, name: str) -> TaskRow | None:
+        """If an outage ended this task, wait for it to be over, and queue the task that follows."""
+        while (task := await self._db.read(lambda tx: ledger.find(tx, name))).waits_for:
+            if task.waits_for == waiting.MODEL:
+                await self._wait_for(task.setup.model)
+            elif anyio.current_time() > self._first_outage + PATIENCE_SECONDS:
+                return None
+            elif self._first_outage == math.inf:
+                self._first_outage = anyio.current_time()
+                self._say(f"A source or the server is down. Tickets wait up to {PATIENCE_SECONDS} s for it.")
+            await anyio.sleep(outages.CHECK_SECONDS)
+            if await outages.is_over(self._runtime, task):
+                return await outages.retry(self._runtime, task)
+        return None
 
     async def _see_through(self, task: TaskRow) -> Packet:
         """Wait for whoever holds the task to finish it, or finish it here."""

@@ -1,27 +1,46 @@
 """When a help desk's message starts its task: after the customer's burst of messages, and within the daily limits."""
 
+import re
 from collections.abc import Sequence
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.state import ledger
+from inbounds_client.state.identity import digest
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.state.ticket import MAX_ATTACHMENTS, Attachment, Ticket
 from inbounds_common.database import Transaction
+from inbounds_common.times import DAY
 
-DAY = 24 * 3600
+# How often in a day one sender may open a ticket with the same words, and with the same apart from numbers.
+MOST_IDENTICAL, MOST_ALIKE = 3, 20
 LONGEST_BURST = 6  # times `burst_seconds`, so that a customer who keeps writing is still answered
 MOST_CHARACTERS, MOST_BYTES = 200_000, 25_000_000  # of the messages and files that one task gathers
 _LEFT_OUT = "The customer sent more than one task holds. Read the earliest messages in the help desk."
 
 
-def schedule(tx: Transaction, task: TaskRow, settings: HelpdeskSettings) -> TaskRow:
+def schedule(tx: Transaction, task: TaskRow, settings: HelpdeskSettings) -> None:
     start = max(
         task.created_at + settings.burst_seconds,
         _allowed_at(tx, "workspace", task.workspace, settings.tasks_per_workspace),
         _allowed_at(tx, "helpdesk_ticket", task.helpdesk_ticket, settings.tasks_per_ticket),
     )
     tx.execute("update tasks set not_before = ? where id = ?", start, task.id)
-    return ledger.find(tx, task.id)
+
+
+def is_a_loop(tx: Transaction, task: TaskRow, ticket: Ticket) -> bool:
+    """Count a new ticket, and say whether its sender keeps opening the same one, as a mail loop does."""
+    if not (sender := ticket.sender_address.lower() or ticket.sender_name):
+        return False
+    subject, files = re.sub(r"\d+", "", ticket.subject), [digest(file.content) for file in ticket.attachments]
+    marks = {
+        digest("identical", task.workspace, sender, subject, ticket.body, files): MOST_IDENTICAL,
+        digest("alike", task.workspace, sender, subject, re.sub(r"\d+", "", ticket.body)): MOST_ALIKE,
+    }
+    tx.execute_many(
+        "insert into arrivals (digest, task_id) values (?, ?)", [(mark, task.id) for mark in marks]
+    )
+    sql = "select 1 from arrivals join tasks on id = task_id where digest = ? and created_at > ? limit 1 offset ?"
+    return any(tx.one(sql, mark, tx.now() - DAY, most) for mark, most in marks.items())
 
 
 def add_to(
@@ -31,7 +50,7 @@ def add_to(
     tx.lock(task.id)  # against its start
     task = ledger.find(tx, task.id)
     waits = task.status == "unassigned" or (task.status == "queued" and [task.workspace] == list(candidates))
-    if not waits or task.dismissed or not (settings.burst_seconds or (task.not_before or 0) > tx.now()):
+    if not waits or not (settings.burst_seconds or (task.not_before or 0) > tx.now()):
         return None
     joined = _joined(ledger.ticket_of(tx, task, alone=True), new)
     tx.execute("update tickets set ticket = ? where task_id = ?", joined.model_dump_json(), task.id)

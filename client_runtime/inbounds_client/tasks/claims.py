@@ -14,6 +14,7 @@ import anyio
 
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks.waiting import REPEATED
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import StoreError
 
@@ -30,6 +31,8 @@ _WAITING_AFTER = f"""with recursive waiting (workspace) as (
         union all
         select ({_AFTER} waiting.workspace) from waiting where workspace is not null
     ) select workspace from waiting where workspace is not null limit ?"""
+_MAY_START = """status = 'queued' and workspace = ? and dismissed = 0
+    and coalesce(not_before, 0) <= ? and coalesce(waits_for, '') != ?"""
 _SPARE = 8  # more workspaces are asked than there is room for, since some have nothing that is due
 
 
@@ -82,8 +85,7 @@ class Claims:
         while waiting and len(taken) < most:
             share = max(1, (most - len(taken)) // len(waiting))
             self._last_served = waiting.popleft()
-            condition = "status = 'queued' and workspace = ? and coalesce(not_before, 0) <= ?"
-            given = self._take(tx, share, condition, self._last_served, tx.now())
+            given = self._take(tx, share, _MAY_START, self._last_served, tx.now(), REPEATED)
             taken += given
             if len(given) == share:
                 waiting.append(self._last_served)

@@ -18,7 +18,7 @@ from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import threads
+from inbounds_client.tasks import outages, spend, threads
 from inbounds_client.tasks.claims import Claims, is_held
 from inbounds_client.tasks.submit import Arrival, Message, submit
 from inbounds_client.tools.connection import connect
@@ -34,6 +34,11 @@ PAUSE_SECONDS = 0.5
 
 class CannotRun(InboundsError):
     """This process lacks the task's model or workspace. Another may have them, so the task goes on waiting."""
+
+
+class OverCeiling(InboundsError):
+    def __init__(self) -> None:
+        super().__init__("Tasks have used the tokens that [limits] allows in 24 hours, so this one waits.")
 
 
 class Runtime(Investigator):
@@ -116,14 +121,16 @@ class Runtime(Investigator):
             raise CannotRun(str(error)) from None
 
     async def work(
-        self, row: TaskRow, model: Model | None = None, *, force: bool = False, server_was_up: bool = False
+        self, row: TaskRow, model: Model | None = None, *, force: bool = False, by_worker: bool = False
     ) -> Packet:
         """Claim a task and finish it. Raises `Superseded` if another process holds it, or takes it over.
 
-        With `force` it is taken from whoever holds it.
+        With `force` it is taken from whoever holds it. A worker has just seen the server work.
         """
 
         def hold(tx: Transaction) -> None:
+            if row.status == "queued" and spend.is_over_ceiling(tx, self.settings.limits, row.workspace):
+                raise OverCeiling
             if not self.claims.hold(tx, row.id, force=force) and ledger.find(tx, row.id).status != "done":
                 raise Superseded(f"Another process is at work on {row.name}.")
 
@@ -134,14 +141,17 @@ class Runtime(Investigator):
             if isinstance(task, Packet):
                 return task
             ending = await self.pursue(task, model)
-            while _lost_server(ending) and (server_was_up or task.state.started):
+            while _lost_server(ending) and (by_worker or task.state.started):
                 await task.record()
                 if not await self._server_returns(task):
                     break
                 log.warning("%s lost the server, and is resumed", row.name)
                 task.resume()
                 ending = await self.pursue(task, model)
-            return await self.conclude(task, ending)
+            outage = await outages.cause_of(self, task, ending, by_worker=by_worker)
+            packet = await self.conclude(task, ending, outage)
+        _log_finished(packet, outage)
+        return packet
 
     async def needs_model(self, row: TaskRow) -> bool:
         """A task whose time is up can be ended by any process."""
@@ -159,6 +169,12 @@ class Runtime(Investigator):
                         await self.operator.me()
                     return True
         return False
+
+
+def _log_finished(packet: Packet, outage: str | None) -> None:
+    fields = packet.model_dump(include={"task_id", "workspace", "result", "reason", "model", "resumes"})
+    fields |= {"event": "task", "attempts": len(packet.attempts), "tokens": packet.usage.total}
+    log.info("%s is done", packet.task_id, extra={"fields": fields | {"waits_for": outage}})
 
 
 def _lost_server(ending: Ending) -> bool:

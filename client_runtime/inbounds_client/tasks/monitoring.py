@@ -24,7 +24,7 @@ def _backlog(tx: Transaction) -> tuple[int, float, int]:
     now = tx.now()
     [tasks] = tx.all(
         """select count(*) as depth, min(coalesce(not_before, created_at)) as since from tasks
-        where status = 'queued'"""
+        where status = 'queued' and dismissed = 0"""
     )
     [notes] = tx.all("select count(*) as lacking from outbox where state in ('waiting', 'failed')")
     return tasks["depth"], max(0, now - (tasks["since"] or now)), notes["lacking"]

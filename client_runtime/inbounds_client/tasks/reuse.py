@@ -13,12 +13,9 @@ from inbounds_client.state.handoffs import WORDING, Reason
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.tasks.execute import Runtime
-from inbounds_client.tools.connection import connect
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_client.tools.skills import SkillError
-from inbounds_common.contract.grants import GrantRequest
 from inbounds_common.contract.skills import SkillRef
-from inbounds_common.contract.tools import Audience
 
 
 class Reuse:
@@ -57,18 +54,12 @@ class Reuse:
 
     async def _index_of(self, workspace: str) -> object:
         """Only a search tells what this workspace's docs are now, so the batch makes one, under its own grant."""
-        operator = self._runtime.operator
         async with self._asking[workspace]:
             if workspace not in self._indexes:
                 self._indexes[workspace] = "unknown"
-                request = GrantRequest(
-                    workspace=workspace, ticket="(checking the index)", attempts=1, audience=Audience.STAFF
-                )
                 with suppress(ServerLost, OperatorRefused):
-                    grant = await operator.open_grant(request)
-                    async with connect(operator, grant) as server:
+                    async with self._runtime.outside_a_task(workspace, "(checking the index)") as server:
                         result = await server.call("search_docs", {"query": "index"})
-                    await operator.close_grant(grant.id)
                     if result.data:
                         self._indexes[workspace] = result.data.get("index")
         return self._indexes[workspace]

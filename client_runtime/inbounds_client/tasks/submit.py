@@ -14,6 +14,7 @@ from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import bursts, threads
 from inbounds_client.tasks.threads import LOCK, Received
+from inbounds_client.tasks.waiting import REPEATED
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
 
@@ -71,7 +72,7 @@ def submit(tx: Transaction, message: Message, setup: Setup, by: str | None = Non
         identity = replace(identity, candidates=placed.identity.candidates)
         candidates = (str(placed.task.workspace),)
     if not (earlier and (task := _join_burst(tx, message, identity, candidates, earlier[0]))):
-        task = _add(tx, message, candidates, setup, by)
+        task = _add(tx, message, candidates, setup, by, earlier[0].task if earlier else None)
         task = threads.join(tx, task, earlier, is_late=_was_overtaken(tx, message, earlier))
     if task.helpdesk_ticket and task.workspace is None and not identity.names_nobody:
         for one in earlier:  # the move waits for a person's pick, but the wrong customer's notes stop now
@@ -189,15 +190,29 @@ def _was_overtaken(tx: Transaction, message: Message, earlier: Sequence[Received
 
 
 def _add(
-    tx: Transaction, message: Message, candidates: Sequence[str], setup: Setup, by: str | None
+    tx: Transaction,
+    message: Message,
+    candidates: Sequence[str],
+    setup: Setup,
+    by: str | None,
+    last: TaskRow | None,
 ) -> TaskRow:
     if len(candidates) == 1:
         task = ledger.add(tx, message.ticket, candidates[0], setup, "queued", by=by)
     else:
         task = ledger.add(tx, message.ticket, None, setup, "unassigned", candidates, by=by)
-    if message.helpdesk and message.helpdesk_ticket:
-        task = ledger.tie_to_helpdesk(tx, task, message.helpdesk_ticket, message.helpdesk.posts_notes)
-    return bursts.schedule(tx, task, message.helpdesk) if message.helpdesk and task.workspace else task
+    if not (helpdesk := message.helpdesk):
+        return task
+    task = ledger.tie_to_helpdesk(
+        tx, task, message.helpdesk_ticket, helpdesk.posts_notes and bool(message.ticket_id)
+    )
+    if last and last.dismissed:  # spam stays dismissed
+        ledger.dismiss(tx, task, True)
+    elif task.workspace and not last and bursts.is_a_loop(tx, task, message.ticket):
+        ledger.wait_for(tx, task, REPEATED)  # it uses none of the workspace's daily limit
+    elif task.workspace:
+        bursts.schedule(tx, task, helpdesk)
+    return ledger.find(tx, task.id)
 
 
 def _remember_ids(tx: Transaction, task: TaskRow, message: Message) -> None:

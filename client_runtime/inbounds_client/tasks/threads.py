@@ -94,7 +94,7 @@ def assign(tx: Transaction, task: TaskRow, workspace: str, by: str | None = None
 
 def start_now(tx: Transaction, task: TaskRow, *, by: str) -> None:
     """Let a task start although a limit holds it back."""
-    sql = "update tasks set not_before = null, requested_by = ? where id = ? and status = 'queued'"
+    sql = "update tasks set not_before = null, waits_for = null, requested_by = ? where id = ? and status = 'queued'"
     tx.execute(sql, by, task.id)
 
 
@@ -136,9 +136,11 @@ def repeat(
     *,
     by: str | None = None,
     workspace: str | None = None,
+    is_retry: bool = False,
 ) -> TaskRow:
     """Queue a task that takes this one's place. If the thread has moved on, the new one is stale from the start."""
     new = ledger.add(tx, ticket, workspace or task.workspace, setup, "queued", by=by)
+    tx.execute("update tasks set retries = ? where id = ?", task.retries + is_retry, new.id)
     if task.replaced_by:
         return _join_as_stale(tx, new, task)
     # A seat's task has no message of its own: it answered that of a task before it.
@@ -148,6 +150,18 @@ def repeat(
     sql = f"update messages set task_id = ? where task_id = ({answered})"
     tx.execute(sql, new.id, task.thread, task.number, SEAT)
     return ledger.tie_to_helpdesk(tx, _follow(tx, new, task), task.helpdesk_ticket, task.posts_note)
+
+
+def may_accept(tx: Transaction, task: TaskRow) -> bool:
+    """Whether its draft still answers the customer's newest message, even if the ticket has been run again."""
+    question, later = ledger.ticket_of(tx, task, alone=True).body, task
+    while later.replaced_by:
+        row = tx.one("select * from tasks where number = ?", int(later.replaced_by[2:]))
+        if not row or (later := ledger.task_row(row)).thread != task.thread:
+            return False
+        if ledger.ticket_of(tx, later, alone=True).body != question:
+            return False
+    return True
 
 
 def _parent(task: TaskRow, placed: Sequence[TaskRow]) -> TaskRow | None:

@@ -6,14 +6,16 @@ import time
 import anyio
 from anyio.abc import TaskGroup
 
+from inbounds_client.state import ledger
 from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks import outages, waiting
 from inbounds_client.tasks.claims import HEARTBEAT_SECONDS, LEASE_SECONDS
-from inbounds_client.tasks.execute import CannotRun, Runtime
+from inbounds_client.tasks.execute import CannotRun, OverCeiling, Runtime
 from inbounds_client.tasks.pauses import Outage
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.database import Transaction
-from inbounds_common.errors import StoreError
+from inbounds_common.errors import InboundsError, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +27,25 @@ RETRY_SECONDS = (1, 2, 4, 8, 15, 30, 60)
 
 async def work_queue(runtime: Runtime, *, concurrency: int, stop: anyio.Event) -> None:
     """Run queued tasks, and those whose holder is gone. Once `stop` is set, finish what is under way."""
-    await _Worker(runtime, concurrency, stop).run()
+    async with anyio.create_task_group() as group:
+        group.start_soon(_follow_outages, runtime)
+        await _Worker(runtime, concurrency, stop).run()
+        group.cancel_scope.cancel()
+
+
+async def _follow_outages(runtime: Runtime) -> None:
+    """Queue a new task for each that an outage ended, once that outage is over."""
+    while True:
+        try:
+            task = await runtime.db.write(outages.next_to_check, "outages")
+            if task and await outages.is_over(runtime, task):
+                await outages.retry(runtime, task)
+                continue
+        except InboundsError:  # the store, the server or the model is out of this worker's reach
+            pass
+        except Exception:  # a bug, which must not end the worker
+            log.exception("Looking for the end of an outage failed")
+        await anyio.sleep(outages.CHECK_SECONDS / 2)
 
 
 class _Worker:
@@ -97,7 +117,9 @@ class _Worker:
             raise
         except (ServerLost, OperatorRefused) as error:
             log.warning("%s waits: %s", row.name, error)
-            await self._wait(row, PAUSE_SECONDS)
+            await self._wait(row, waiting.SERVER, 0)
+        except OverCeiling:
+            await self._wait(row, waiting.CEILING)
         except CannotRun as error:
             log.warning("%s cannot run here: %s", row.name, error)
             await self._back_off(row)
@@ -110,17 +132,27 @@ class _Worker:
         if await runtime.needs_model(row):
             await runtime.check_access(row.workspace)
             model = await runtime.model_for(row)
-        if row.deadline is None and await self._outage.fault_of(row.setup.model):
-            await self._wait(row, 10 * PAUSE_SECONDS)  # long enough for tasks on other models to get past
+        if row.deadline is None and (down := await self._what_is_down(row)):
+            await self._wait(row, down)
         else:
-            packet = await runtime.work(row, model, server_was_up=True)
-            log.info("%s: %s", row.name, f"handoff ({packet.reason})" if packet.reason else packet.result)
+            await runtime.work(row, model, by_worker=True)
 
-    async def _wait(self, row: TaskRow, seconds: float) -> None:
+    async def _what_is_down(self, row: TaskRow) -> str | None:
+        if await self._outage.fault_of(row.setup.model):
+            return waiting.MODEL
+        pattern = self._runtime.settings.drafts.job_id_pattern
+        return await self._runtime.db.read(lambda tx: outages.source_that_is_down(tx, row, pattern))
+
+    async def _wait(self, row: TaskRow, what: str, pauses: int = 10) -> None:
+        """Give the task back, for long enough that tasks which can run get past it."""
+
+        def put_off(tx: Transaction) -> None:
+            if ledger.find(tx, row.id).status == "queued":
+                ledger.wait_for(tx, row, what)
+            self._claims.put_off(tx, row.id, pauses * PAUSE_SECONDS)
+
+        await self._runtime.db.write(put_off, row.id)
         await anyio.sleep(PAUSE_SECONDS)  # in its slot, so that a long queue is not raced through
-        await self._runtime.db.write(
-            lambda tx: self._claims.put_off(tx, row.id, seconds - PAUSE_SECONDS), row.id
-        )
 
     async def _back_off(self, row: TaskRow) -> None:
         seconds = RETRY_SECONDS[min(row.failures, len(RETRY_SECONDS) - 1)]

@@ -12,12 +12,13 @@ from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import retention, seats, threads
+from inbounds_client.tasks import retention, seats, threads, waiting
+from inbounds_client.tasks.claims import Claims
 from inbounds_client.tasks.submit import Message, submit
 from inbounds_common.contract.grants import NO_CUSTOMER, GrantInfo, KeptCall, SeatWork
 from inbounds_common.contract.tools import ToolResult
 from inbounds_common.times import to_iso
-from inbounds_desk.web import reviews, store
+from inbounds_desk.web import store
 
 SETUP = Setup("playbook", "triage", Profile())
 HELPDESK = HelpdeskSettings(kind="webhook", secret="x", notes_url="https://glue.example.com/notes")
@@ -118,10 +119,48 @@ def test_a_seats_result_replaces_no_message_that_it_never_saw(ticket, label):
 
 
 @pytest.mark.parametrize("candidates", [(), ("acme",)])
-def test_a_dismissed_task_takes_no_more_messages(ticket, candidates):
-    assert [ticket.write(text, *candidates).name for text in ("Hi.", "Hello?")] == ["T-1", "T-1"]
-    ticket.do(reviews.record, "T-1", "dana", reviews.Decision(reviews.DISMISSED, "", "", 0))
-    assert ticket.write("The export is broken.", *candidates).name == "T-2"
+def test_dismissed_spam_stays_dismissed_and_does_not_run_until_it_is_brought_back(ticket, candidates):
+    def taken():
+        with ticket.db.writing() as tx:
+            tx.execute("update tasks set not_before = null")
+            return [task.name for task in Claims(ticket.db).take_in_turn(tx, 9)]
+
+    ticket.write("Buy now.", *candidates)
+    ticket.do(ledger.dismiss, "T-1", True)
+    assert (ticket.write("Last chance.", *candidates).dismissed, taken()) == (True, [])
+    ticket.do(ledger.dismiss, "T-1", False)
+    assert taken() == ["T-1"] * len(candidates)
+    ticket.do(ledger.dismiss, "T-1", True)
+    ticket.end("T-1")
+    assert ticket.write("Really the last.", *candidates).dismissed and taken() == []
+
+
+def test_a_draft_may_be_accepted_after_a_rerun_but_not_after_a_new_message_or_a_move(ticket):
+    ticket.answered("First.", "acme")
+    ticket.end(ticket.move("T-1", "acme").name)
+    assert ticket.do(threads.may_accept, "T-1")
+    ticket.answered("Second.", "acme")
+    assert [ticket.do(threads.may_accept, name) for name in ("T-1", "T-2", "T-3")] == [False, False, True]
+    ticket.move("T-3", "globex")
+    assert not ticket.do(threads.may_accept, "T-3")
+
+
+@pytest.mark.parametrize(("text", "started"), [("I am away.", 3), ("I am away until {}.", 20)])
+def test_a_senders_loop_is_held_and_leaves_the_daily_limit_to_colleagues(ticket, text, started):
+    settings = HELPDESK.model_copy(update={"tasks_per_workspace": 25})
+
+    def send(number, sender, body):
+        content = Ticket(subject=f"Re: [#{number}]", body=body, sender_address=sender)
+        message = Message(content, ["acme"], str(number), "1", [str(number)], helpdesk=settings)
+        return waiting.why(tx, submit(tx, message, SETUP).task)
+
+    with ticket.db.writing() as tx:
+        waits = [send(number, "robot@acme.example", text.format(number)) for number in range(40)]
+        assert [why and why.kind for why in waits] == [None] * started + ["repeated"] * (40 - started)
+        assert send(40, "jo@acme.example", "Everything is down.") is None
+        threads.start_now(tx, ledger.find(tx, "T-40"), by="dana")
+        tx.execute("update tasks set not_before = null")
+        assert len(Claims(ticket.db).take_in_turn(tx, 99)) == started + 2
 
 
 @pytest.mark.guarantee("G2")

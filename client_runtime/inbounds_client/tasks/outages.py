@@ -1,0 +1,131 @@
+"""After an outage: which tasks one ended, whether it is over, and the new task that then follows.
+
+No task ever gains attempts or time. Code may open a new one for the same message, once it has seen the thing work.
+"""
+
+import logging
+from contextlib import suppress
+
+import anyio
+from anyio.to_thread import run_sync
+
+from inbounds_client.model.protocol import SILENCE_SECONDS
+from inbounds_client.runtime.investigator import Investigator
+from inbounds_client.runtime.task import Ending, Task, packet_of
+from inbounds_client.state import events, ledger
+from inbounds_client.state.handoffs import Handoff, Reason
+from inbounds_client.state.proposals import RunCommand
+from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks import threads
+from inbounds_client.tasks.waiting import MODEL, SERVER, WORKER
+from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
+from inbounds_common.contract.grants import Act
+from inbounds_common.contract.tools import Code
+from inbounds_common.database import Transaction
+from inbounds_common.drafts.mentions import job_ids
+from inbounds_common.times import DAY
+
+log = logging.getLogger(__name__)
+
+MOST_RETRIES = 3
+CHECK_SECONDS = 2
+SOURCE_PAUSE_SECONDS = 30  # for which a source counts as down after it ended two tasks
+_SOURCE_FAULTS = (Code.UNAVAILABLE, Code.TIMEOUT, Code.RATE_LIMITED)
+_NOT_WAITED_FOR = (RunCommand.tool, "read_service_status")  # no answer depends on the status page
+_FOR_LACK_OF_A_RESULT = (
+    Reason.MODEL_HANDOFF,
+    Reason.DEADLINE,
+    Reason.BUDGET,
+    Reason.TURNS,
+    Reason.DRAFT_REJECTED,
+)
+
+
+async def cause_of(runtime: Investigator, task: Task, ending: Ending, *, by_worker: bool) -> str | None:
+    """What was down, if an outage ended this task and it may be followed by another."""
+    state, model = task.state, task.row.setup.model
+    if not isinstance(ending, Handoff) or ending.topic or task.row.retries >= MOST_RETRIES:
+        return None
+    if model.startswith("python:") or any(a.outcome == Code.PERMISSION_DENIED for a in state.attempts):
+        return None
+    if ending.reason is Reason.SERVER_LOST:
+        return SERVER
+    last = state.last_model_event
+    if ending.reason is Reason.MODEL_LOST:
+        return (
+            MODEL
+            if isinstance(last, events.ModelFailed) and last.fault.kind in ("passing", "blocked")
+            else None
+        )
+    if ending.reason is Reason.DEADLINE and (state.outages or await runtime.models.health(model)):
+        return MODEL
+    if ending.reason not in _FOR_LACK_OF_A_RESULT:
+        return None
+    latest = {a.tool: a for a in state.attempts if a.tool not in _NOT_WAITED_FOR and not a.not_configured}
+    if down := [tool for tool, attempt in latest.items() if attempt.outcome in _SOURCE_FAULTS]:
+        return down[0]
+    # A full disk or a crash took its time, or the result of a call.
+    was_cut_short = ending.reason is Reason.DEADLINE or any(
+        a.outcome == events.UNKNOWN for a in latest.values()
+    )
+    return WORKER if by_worker and state.resumes and was_cut_short else None
+
+
+def source_that_is_down(tx: Transaction, task: TaskRow, job_id_pattern: str) -> str | None:
+    """The tool that a queued task will need, if its source has just ended other tasks."""
+    sql = """select waits_for from tasks where status = 'done' and waits_for is not null and finished_at > ?
+        group by waits_for having count(*) > 1"""
+    down = {row["waits_for"] for row in tx.all(sql, tx.now() - SOURCE_PAUSE_SECONDS)}
+    if "read_job_status" in down and job_ids(ledger.ticket_of(tx, task).customer_text, job_id_pattern):
+        return "read_job_status"
+    return "search_docs" if "search_docs" in down else None
+
+
+async def is_over(runtime: Investigator, task: TaskRow) -> bool:
+    """Try the thing that ended this task, once."""
+    with anyio.move_on_after(SILENCE_SECONDS), suppress(ServerLost, OperatorRefused):
+        if task.waits_for == MODEL:
+            model = await run_sync(runtime.models.get, task.setup.model)
+            return await runtime.models.health(model.name, in_doubt=True) is None
+        packet = await runtime.db.read(lambda tx: packet_of(tx, task))
+        failed = [attempt for attempt in packet.attempts if attempt.tool == task.waits_for]
+        async with runtime.outside_a_task(
+            str(task.workspace), f"(is the outage of {task.name} over?)"
+        ) as server:
+            result = await server.call(failed[-1].tool, failed[-1].arguments) if failed else None
+        return not (result and result.error and result.error.code in _SOURCE_FAULTS)
+    return False
+
+
+async def retry(runtime: Investigator, task: TaskRow) -> TaskRow | None:
+    """Queue the task that follows. Returns None if a person or a new message has got there first."""
+
+    def add(tx: Transaction) -> TaskRow | None:
+        tx.lock(task.id)  # against a verdict
+        if not (ended := ledger.find(tx, task.id)).waits_for or ended.dismissed:
+            return None
+        ticket = ledger.ticket_of(tx, ended, alone=True)
+        return threads.repeat(tx, ended, ticket, ended.setup, is_retry=True)
+
+    detail = {"waited_for": str(task.waits_for).strip("()"), "retry": task.retries + 1}
+    await runtime.operator.record(
+        Act(event="task.retry", workspace=task.workspace, ticket=task.name, grant_id=task.id, detail=detail)
+    )
+    if new := await runtime.db.write(add, threads.LOCK):
+        log.info("%s follows %s after an outage", new.name, task.name, extra={"fields": detail})
+    return new
+
+
+def next_to_check(tx: Transaction) -> TaskRow | None:
+    """A task that waits for an outage to end. The longer it has waited, the less often it is returned."""
+    sql = "select * from tasks where status = 'done' and waits_for is not null and dismissed = 0"
+    if not (row := tx.one(f"{sql} and free_at <= ? order by free_at limit 1", tx.now())):
+        return None
+    task, waited = ledger.task_row(row), tx.now() - row["finished_at"]
+    if waited > DAY:  # its handoff stands
+        ledger.wait_for(tx, task, None)
+        ledger.queue_note(tx, task)
+        return None
+    pause = min(60, max(CHECK_SECONDS, waited / 4))
+    tx.execute("update tasks set free_at = ? where id = ?", tx.now() + pause, task.id)
+    return task

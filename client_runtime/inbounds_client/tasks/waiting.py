@@ -1,0 +1,56 @@
+"""Why a task waits, for the desk, the help desk's note and the commands to say."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from inbounds_client.state.task_row import TaskRow
+from inbounds_common.database import Transaction
+from inbounds_common.times import to_iso
+
+# The values of `TaskRow.waits_for`, besides the name of a tool whose source is down.
+MODEL, SERVER, WORKER, CEILING, REPEATED = "(model)", "(server)", "(worker)", "(ceiling)", "(repeated)"
+
+_LONGEST_BURST = 60  # seconds. A task that waits longer is held back by a limit
+_DOWN = {
+    MODEL: "the model",
+    SERVER: "the server",
+    WORKER: "a worker",
+    "read_job_status": "the jobs source",
+    "search_docs": "the docs search",
+}
+
+
+@dataclass(frozen=True)
+class Waiting:
+    kind: Literal["unassigned", "limit", "repeated", "ceiling", "outage"]
+    what: str  # completes "waiting for"
+    why: str
+
+    @property
+    def text(self) -> str:
+        return f"This ticket is waiting for {self.what}. {self.why}"
+
+
+def why(tx: Transaction, task: TaskRow) -> Waiting | None:
+    """None for a task that is under way or over, or that only waits its turn."""
+    if task.dismissed:
+        return None
+    if task.status == "unassigned":
+        return Waiting("unassigned", "a workspace", "A person must pick one in the desk.")
+    if task.waits_for == REPEATED:
+        return Waiting(
+            "repeated", "a person", "Its sender keeps sending the same message. Start it in the desk."
+        )
+    if task.waits_for == CEILING:
+        return Waiting(
+            "ceiling", "the daily limit on tokens", "It starts when the last 24 hours are under it."
+        )
+    if task.waits_for:
+        what = _DOWN.get(task.waits_for, f"the source of {task.waits_for}")
+        return Waiting("outage", what, "It is investigated as soon as that works again.")
+    if task.status == "queued" and task.not_before and task.not_before > tx.now() + _LONGEST_BURST:
+        start = to_iso(task.not_before)[:16].replace("T", " ")
+        return Waiting(
+            "limit", "the daily limit on tasks", f"It starts at {start} UTC, or start it in the desk."
+        )
+    return None
