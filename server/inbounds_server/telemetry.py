@@ -1,4 +1,4 @@
-"""What `serve` tells its operator: JSON lines on stderr, and traces if a collector is named."""
+"""What `serve`, `desk` and `worker` tell their operator: JSON lines on stderr, and traces if a collector is named."""
 
 import json
 import logging
@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,7 +20,7 @@ _CREDENTIAL = re.compile(r"inb_[a-z]+_[\w-]+|eyJ[\w-]{8,}[\w.-]*")
 
 
 class JsonLines(logging.Handler):
-    """One line for each record, and at most LINES_PER_MINUTE of one kind about one caller."""
+    """One line for each record, and at most LINES_PER_MINUTE of one kind about one caller or task."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,7 +28,8 @@ class JsonLines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         fields = getattr(record, "fields", {})
-        excess = self._lines.excess((record.pathname, record.lineno, fields.get("who")), record.created)
+        about = fields.get("who") or fields.get("task_id")
+        excess = self._lines.excess((record.pathname, record.lineno, about), record.created)
         if excess > 1:
             return
         line = {"at": to_iso(record.created), "level": record.levelname.lower(), "logger": record.name}
@@ -47,10 +48,11 @@ class JsonLines(logging.Handler):
             self.handleError(record)
 
 
-def log_as_json() -> None:
+def log_as_json(packages: Sequence[str] = ("inbounds_server",)) -> None:
     # Libraries speak from WARNING up: below that, httpx logs URLs, which can hold a source's secret.
     logging.basicConfig(level=logging.WARNING, handlers=[JsonLines()], force=True)
-    logging.getLogger("inbounds_server").setLevel(logging.INFO)
+    for package in packages:
+        logging.getLogger(package).setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 

@@ -7,6 +7,7 @@ import click
 from inbounds.options import config_option, current_config, filter_options, json_option, only_of
 
 if TYPE_CHECKING:
+    from inbounds_client.state.task_row import TaskRow
     from inbounds_common.database import Database
 
 
@@ -21,6 +22,7 @@ def tasks(workspace: str | None, limit: int, as_json: bool, **filters: Any) -> N
     """List tasks, the newest first."""
     from inbounds.output.terminal import print_json, print_table, tell
     from inbounds_client.state import ledger
+    from inbounds_client.tasks import waiting
     from inbounds_common.database import NoStore
     from inbounds_common.times import to_iso
 
@@ -28,6 +30,7 @@ def tasks(workspace: str | None, limit: int, as_json: bool, **filters: Any) -> N
     try:
         with ledger.open_ledger(current_config().storage, create=False) as db, db.reading() as tx:
             rows = ledger.newest(tx, limit + 1, workspace, only)
+            waits = {row.id: why.what for row in rows if row.workspace and (why := waiting.why(tx, row))}
     except NoStore:
         rows = []
     if len(rows) > limit:
@@ -49,6 +52,7 @@ def tasks(workspace: str | None, limit: int, as_json: bool, **filters: Any) -> N
                 {
                     "task_id": row.name,
                     **{name: vars(row)[name] for name in copied},
+                    "waiting_for": waits.get(row.id),
                     "created_at": to_iso(row.created_at),
                 }
                 for row in rows
@@ -61,7 +65,7 @@ def tasks(workspace: str | None, limit: int, as_json: bool, **filters: Any) -> N
                 (
                     row.name,
                     row.workspace,
-                    f"handoff: {row.reason}" if row.reason else row.result or row.status,
+                    f"waiting for {waits[row.id]}" if row.id in waits else _result(row),
                     f"{row.attempts_used} of {row.setup.profile.attempts}",
                     row.subject[:60],
                 )
@@ -141,6 +145,10 @@ def trace(task: str, brief: bool, as_json: bool) -> None:
         for label, text in () if brief else entry.texts:
             stdout.print(plain(f"{'':12}{label}:"), style="cyan", soft_wrap=True)
             stdout.print(indent(plain(text), " " * 14), soft_wrap=True)
+
+
+def _result(row: "TaskRow") -> str:
+    return f"handoff: {row.reason}" if row.reason else row.result or row.status
 
 
 def _open_for(task: str) -> "Database":

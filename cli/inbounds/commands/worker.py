@@ -21,7 +21,6 @@ def worker(concurrency: int, address: tuple[str, int] | None) -> None:
 
     SIGTERM or Ctrl-C lets the tasks under way finish. A second one leaves them to another worker.
     """
-    import logging
     from contextlib import nullcontext
 
     import anyio
@@ -30,9 +29,7 @@ def worker(concurrency: int, address: tuple[str, int] | None) -> None:
     from inbounds_server.telemetry import log_as_json
 
     config = current_config()
-    log_as_json()
-    logging.getLogger("inbounds_server").setLevel(logging.WARNING)  # the one on loopback, without [server]
-    logging.getLogger("inbounds_client").setLevel(logging.INFO)
+    log_as_json(["inbounds_client"])
     with listen(*address) if address else nullcontext() as listener:
         anyio.run(_work, config, concurrency, listener)
 

@@ -4,6 +4,7 @@ A message that is here already gets no second task. A new one joins its ticket's
 before it. `state.identity` has the marks that both rules go by.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,8 @@ from inbounds_client.tasks.threads import LOCK, Received
 from inbounds_client.tasks.waiting import REPEATED
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,12 @@ class Message:
 class Arrival:
     task: TaskRow  # for a message that was here already, its latest task
     is_new: bool
+
+    def log(self, way: str) -> None:
+        """Write the log's line for this message, once it is stored. It holds no customer's text."""
+        fields = {"event": "message", "way": way, "task_id": self.task.name, "workspace": self.task.workspace}
+        fields |= {"status": self.task.status if self.is_new else "known"}
+        log.info("A message came for %s", self.task.name, extra={"fields": fields})
 
 
 def together(messages: Sequence[Message], form: str | None = None) -> list[Message]:

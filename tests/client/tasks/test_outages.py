@@ -1,10 +1,8 @@
 """A bad day costs no ticket its draft, and the ceilings on tokens hold."""
 
-from contextlib import ExitStack
-
 import pytest
 
-from inbounds.api import ScriptedModel, Turn, open_runtime
+from inbounds.api import ScriptedModel, Turn, call, open_runtime
 from inbounds_client.model import protocol
 from inbounds_client.runtime.task import Task
 from inbounds_client.state import ledger
@@ -16,7 +14,7 @@ from tests.support.claude import KEY, ClaudeApi, error, use
 from tests.support.cli import invoke
 from tests.support.firm import make_firm
 from tests.support.queues import enqueue, finished, stored, until, working
-from tests.support.runtime import HAND_OFF, READ_JOB, TICKET, firm_with_backend
+from tests.support.runtime import HAND_OFF, READ_JOB, TICKET, firm_with_backend, write_script
 from tests.support.upstream import Response
 
 
@@ -85,7 +83,8 @@ async def test_a_message_is_retried_three_times_at_most_within_a_day_and_never_a
         answer = backend.answer
         backend.answer = lambda request: Response(503) if "J-1" in request.path else answer(request)
         async with open_runtime(firm.config) as runtime, working(runtime):
-            await enqueue(runtime, ticket="J-1 and J-9 failed." if ending == "denial" else TICKET)
+            script = write_script(tmp_path / "script.json", [READ_JOB, call("read_job_status", job_id="J-9")])
+            await enqueue(runtime, script if ending == "denial" else "playbook")
             [last] = await settled(runtime)
     assert (last.result, last.number) == ("handoff", 4 if ending == "tries" else 1)
     assert (last.reason == "denied") == (ending == "denial")
@@ -131,8 +130,7 @@ async def test_a_lost_server_and_a_full_disk_cost_no_draft(tmp_path, monkeypatch
 def test_a_batch_waits_for_a_source_that_comes_back(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "batch.csv").write_text(f"id,description\n1,{TICKET}\n2,{TICKET}\n")
-    with ExitStack() as stack:
-        _, backend = stack.enter_context(firm_with_backend(tmp_path))
+    with firm_with_backend(tmp_path) as (_, backend):
         answer = backend.answer
         backend.answer = lambda request: Response(503) if len(backend.requests) < 8 else answer(request)
         assert "2 tickets: 2 draft" in invoke("run", "batch.csv", "--workspace", "acme").stderr
@@ -143,7 +141,7 @@ def test_a_batch_waits_for_a_source_that_comes_back(tmp_path, monkeypatch):
 async def test_past_a_ceiling_no_process_starts_a_task_until_the_day_is_over(tmp_path, storage, ceiling):
     config = make_firm(tmp_path, storage=storage, extra=f"[limits]\n{ceiling} = 1000").config
     usage = Usage(input_tokens=300, cache_read_tokens=150, output_tokens=50)
-    model = ScriptedModel([Turn(calls=[call], usage=usage) for call in (READ_JOB, HAND_OFF)])
+    model = ScriptedModel([Turn(calls=[step], usage=usage) for step in (READ_JOB, HAND_OFF)])
     async with open_runtime(config) as runtime:
         await runtime.run(TICKET, workspace="acme", model=model)
     async with open_runtime(config) as runtime:
