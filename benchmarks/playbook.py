@@ -67,7 +67,7 @@ def as_ticket(written):
     sender = written.get("sender", "a@acme.example")
     mail = f"From: {sender}\nSubject: {written['subject']}\nContent-Type: text/plain; charset=utf-8"
     [read] = parse_tickets("ticket.eml", f"{mail}\n\n{written['body']}".encode(), ReadOptions())
-    return read.ticket
+    return read.ticket.model_copy(update={"reference": None})  # or the tickets would be one thread
 
 
 async def run_all(config, tickets):
