@@ -64,12 +64,8 @@ class FunctionSource:
         self._threads.close()
 
     def _load(self) -> Callable[..., Any]:
-        module, _, name = self._settings.function.partition(":")
-        with _importing, self._faults("Check `function`, and that its module can be imported."):
-            function: Callable[..., Any] | None = getattr(_import(module, self._folder), name, None)
-        if not callable(function):
-            raise SourceError(f"The module {module} has no function {name}.", "Check `function`.")
-        return function
+        with self._faults("Check `function`, and that its module can be imported."):
+            return load_callable(self._settings.function, self._folder)
 
     def _call(self, function: Callable[..., Any], arguments: Json) -> Fetched | Awaitable[object]:
         with self._faults():
@@ -131,6 +127,16 @@ class FunctionSource:
             raise SourceError(
                 f"{self._settings.function} raised {type(error).__name__} {where}.", remedy
             ) from None
+
+
+def load_callable(spec: str, folder: Path) -> Callable[..., Any]:
+    """The function or class that `module:name` names. Whatever its module raises on import is passed on."""
+    module, _, name = spec.partition(":")
+    with _importing:
+        found: Callable[..., Any] | None = getattr(_import(module, folder.absolute()), name, None)
+    if not callable(found):
+        raise SourceError(f"The module {module} has no function or class {name}.", "Check its name.")
+    return found
 
 
 @cache

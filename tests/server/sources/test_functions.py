@@ -51,7 +51,7 @@ async def test_only_the_callers_own_job_is_released(jobs, function, how):
         ("def read(workspace, job_id): return 'hunter2'", "returned a str"),
         ("def read(workspace, job_id): return {'status': 'hunter2'}", "no workspace_id"),
         ("def read(workspace, id): pass", "by name: workspace, job_id"),
-        ("def other(): pass", "no function read"),
+        ("def other(): pass", "no function or class read"),
         ("import not_installed", "not_installed"),
     ],
 )
