@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import needs_extra
 from inbounds_common.times import to_iso
 from inbounds_server.core.throttle import Throttle
 
@@ -69,7 +69,7 @@ def exporting_traces() -> Iterator[None]:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        raise InboundsError("An OTLP endpoint is set. Install `inbounds[otel]`, or unset it.") from None
+        raise needs_extra("otel", "OTEL_EXPORTER_OTLP_ENDPOINT") from None
     resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", "inbounds")})
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))

@@ -1,6 +1,5 @@
 """Publishing skills, here or to a remote server, and approving and trying their scripts."""
 
-import os
 import shlex
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +29,7 @@ from inbounds_common.contract.skills import Choice, Rollout, SkillRef, Upload, r
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import NoStore, Row, open_database
 from inbounds_common.errors import InboundsError
-from inbounds_common.settings import Storage
+from inbounds_common.settings import Storage, secret
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
@@ -90,7 +89,7 @@ class RemotePublishing:
         return list(self._send("GET", "versions"))
 
     def _send(self, method: str, path: str, message: BaseModel | None = None) -> Any:
-        if not (key := os.environ.get("INBOUNDS_OPERATOR_KEY")):
+        if not (key := secret("INBOUNDS_OPERATOR_KEY")):
             raise InboundsError(
                 "[server] needs a publisher's key in INBOUNDS_OPERATOR_KEY. "
                 "Make one where the server's data is, with `inbounds key create --publisher ci`."

@@ -1,7 +1,8 @@
-import os
 import sys
 
 import click
+
+from inbounds_common.settings import secret
 
 
 @click.command()
@@ -11,7 +12,7 @@ def bridge(url: str) -> None:
     from inbounds.hosts.relay import Relay
 
     try:
-        relay = Relay(url, os.environ.get("INBOUNDS_TOKEN", ""))
+        relay = Relay(url, secret("INBOUNDS_TOKEN") or "")
     except ValueError as problem:
         raise click.ClickException(str(problem)) from None
     relay.run(sys.stdin.buffer, sys.stdout.buffer)

@@ -1,5 +1,4 @@
 import json
-import os
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +8,7 @@ import click
 from inbounds.hosts.known import ENTRY_NAME, HOSTS
 from inbounds.options import config_option, config_path, current_config, json_option, local_user
 from inbounds.output.terminal import print_json, tell
+from inbounds_common.settings import secret
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -117,7 +117,7 @@ def _server_url(given: str | None, *, config_needed: bool) -> str | None:
 def _given_token() -> str | None:
     from inbounds.hosts.relay import host_key
 
-    if not (token := os.environ.get("INBOUNDS_TOKEN")):
+    if not (token := secret("INBOUNDS_TOKEN")):
         return None
     try:
         return host_key(token)

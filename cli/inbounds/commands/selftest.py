@@ -1,4 +1,3 @@
-import os
 from collections import Counter
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, replace
@@ -8,6 +7,7 @@ import click
 
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import print_json, print_table, tell
+from inbounds_common.settings import secret
 
 if TYPE_CHECKING:
     from inbounds.selftest.deployment import Deployment, Job
@@ -104,6 +104,6 @@ def _deployment(url: str | None, jobs: tuple["Job", "Job"]) -> AbstractAsyncCont
         url = RemoteServer(url=url.strip()).url
     except ValueError:
         raise click.BadParameter("write it as https://inbounds.example.com", param_hint="--url") from None
-    if not (key := os.environ.get("INBOUNDS_OPERATOR_KEY")):
+    if not (key := secret("INBOUNDS_OPERATOR_KEY")):
         raise click.ClickException("Testing a running server needs an operator key in INBOUNDS_OPERATOR_KEY.")
     return remote_deployment(url, key, jobs)

@@ -1,7 +1,6 @@
 """The `serve` command."""
 
 import gc
-import os
 import socket
 import sys
 from functools import partial
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from inbounds.options import address_option, config_option, config_path
+from inbounds_common.settings import secret
 
 if TYPE_CHECKING:
     from inbounds.config import Config
@@ -31,7 +31,7 @@ def serve(address: tuple[str, int] | None, workers: int) -> None:
     if address is None:
         if workers > 1:
             raise click.UsageError("--workers goes with --http.")
-        if not os.environ.get("INBOUNDS_TOKEN", "").strip():
+        if not secret("INBOUNDS_TOKEN"):
             raise click.ClickException(
                 "Serving over stdio needs a credential in INBOUNDS_TOKEN. `inbounds connect HOST` makes one."
             )
@@ -65,7 +65,7 @@ def _serve(path: Path, listener: socket.socket | None) -> None:
     log_as_json()
     with exporting_traces():
         if listener is None:
-            anyio.run(serve_stdio, config, os.environ["INBOUNDS_TOKEN"].strip())
+            anyio.run(serve_stdio, config, secret("INBOUNDS_TOKEN") or "")
         else:
             from inbounds_common import metrics
             from inbounds_server.transport.serve import serve_http

@@ -22,7 +22,7 @@ from inbounds_common.drafts.highlights import locate
 from inbounds_common.drafts.judge import Findings
 from inbounds_common.drafts.mentions import as_typed, script_of
 from inbounds_common.drafts.states import job_state
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import InboundsError, needs_extra
 from inbounds_common.hub import TORCH, model_files
 
 
@@ -134,7 +134,7 @@ def _load(name: str) -> tuple[Any, list[str], _Scale]:
         from sentence_transformers import CrossEncoder
         from transformers.utils.logging import disable_progress_bar
     except ImportError:
-        raise InboundsError("A local judge needs `inbounds[models]` to be installed.") from None
+        raise needs_extra("models", "A local judge") from None
     disable_progress_bar()
     precision = {"dtype": "float32"}  # weights saved in half precision run many times slower on a processor
     model: Any = CrossEncoder(

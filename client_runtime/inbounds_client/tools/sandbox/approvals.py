@@ -18,7 +18,7 @@ from pathlib import Path
 from inbounds_client.tools.sandbox.layout import MB, PYTHON
 from inbounds_common.contract.skills import SkillRef, file_digest, requirements_of, skill_digest
 from inbounds_common.database import Database, Row
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import InboundsError, needs_extra
 
 # Wheels fit one kind of interpreter on one kind of machine.
 PLATFORM = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
@@ -67,7 +67,10 @@ def unpack(archive: bytes, folder: Path) -> None:
 
 def _install(requirements: list[str], target: Path) -> None:
     """uv, because its --no-build also covers what a wheel depends on: no package's code runs out here."""
-    from uv import find_uv_bin
+    try:
+        from uv import find_uv_bin
+    except ImportError:
+        raise needs_extra("sandbox", "A skill with a requirements.txt") from None
 
     options = ["--no-build", "--compile-bytecode", "--link-mode=copy", "--color=never", "--quiet"]
     try:
