@@ -97,7 +97,7 @@ def known_figures(text: str) -> set[Hashable]:
         if version := found["version"]:
             known |= {float(version.partition(".")[0]), float(".".join(version.split(".")[:2]))}
         if found["digits"]:
-            known |= {float(part) for part in re.findall(r"\d+", found[0])}  # "200, 404" is not one number
+            known |= {int(part) for part in re.findall(r"\d+", found[0])}  # "200, 404" is not one number
     spans = [abs(one - other) for one, other in combinations(list(times)[:_MOST_TIMES], 2)]
     for span in [*spans, *(int(ms) / 1000 for ms in _MILLISECONDS.findall(text))]:
         for unit in _SECONDS_IN.values():
@@ -118,7 +118,7 @@ def unknown_figures(text: str, known: Set[Hashable], spelled: bool = False) -> I
             continue
         values, unit = _values(found), text[found.end() : found.end() + 8].lstrip(" -")
         factors = next((factors for name, factors in _UNITS.items() if re.match(name, unit, re.I)), ())
-        values |= {value * factor for value in values if isinstance(value, float) for factor in factors}
+        values |= {value * factor for value in values if isinstance(value, int | float) for factor in factors}
         values |= _in_units(found, unit, known)
         year = found["year"] or found["year2"]
         if not values & known or (year and float(year) not in known):
@@ -170,6 +170,7 @@ def _values(found: re.Match[str]) -> set[Hashable]:
     if found["word"]:
         value = float(_SPELLED.get(found["word"].lower(), 0))
     else:
-        value = float(re.sub(r"\D", "", found["digits"]) + "." + (found["fraction"] or "0"))
+        value = int(re.sub(r"\D", "", found["digits"]))  # a float would round a long id
+        value = float(f"{value}.{found['fraction']}") if found["fraction"] else value
     scale = (found["scale"] or found["scale2"] or "").lower()
     return {round(value * _SCALES.get(scale, 1), 6), *([value] if scale == "m" else [])}  # 5m may be minutes

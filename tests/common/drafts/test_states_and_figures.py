@@ -127,3 +127,10 @@ TIMES = (
 def test_times_zones_durations_and_cents_are_compared_by_value(text, is_given):
     known = known_figures(f"{TIMES}\n[12/Mar/2026:08:42:22,117: boom]")
     assert any(unknown_figures(f"It was {text} then.", known)) != is_given
+
+
+def test_a_long_id_is_compared_exactly():
+    known = known_figures("shard: 9007199254740993111")
+    assert list(unknown_figures("9007199254740993111, not 9007199254740993000", known)) == [
+        "9007199254740993000"
+    ]
