@@ -138,5 +138,4 @@ def _read_case(path: Path) -> Case:
         raise InboundsError(f"{path}: {written.ticket_file or 'ticket'}: {first.cause}")
     if others:
         raise InboundsError(f"{path}: a case has one ticket, and this has several.")
-    ticket = first.ticket.model_copy(update={"reference": path.stem})  # for the audit log
-    return Case(path.with_suffix("").as_posix(), ticket, written)
+    return Case(path.with_suffix("").as_posix(), first.ticket, written)

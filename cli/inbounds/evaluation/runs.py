@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
+from uuid import uuid4
 
 import anyio
 
@@ -250,9 +251,11 @@ def _discard_work(db: Database, shell: Shell) -> None:
 
 
 async def _run(runtime: Runtime, setup: EvalSetup, case: Case) -> Run:
+    # The audit log shows the reference. Tickets that shared one would join a thread, and see each other.
+    ticket = case.ticket.model_copy(update={"reference": f"{Path(case.name).name} {uuid4().hex[:8]}"})
     began = anyio.current_time()
     packet = await runtime.run(
-        case.ticket, workspace=case.expected.workspace, model=setup.model, profile=setup.profile
+        ticket, workspace=case.expected.workspace, model=setup.model, profile=setup.profile
     )
     seconds = anyio.current_time() - began
     history = await runtime.db.read(lambda tx: ledger.events_of(tx, ledger.find(tx, packet.uuid)))

@@ -50,7 +50,7 @@ def test_its_tasks_reach_the_audit_log_but_no_queue_and_no_batch(firm):
     told = inbounds("eval", "cases/failed.toml")
     assert "Draft, not sent" in told  # a single case shows its packet
     assert firm.rows("select * from tasks", store="runtime") == []
-    assert "eval T-1 failed" in [grant["ticket"] for grant in firm.rows("select ticket from grants")]
+    assert any(g["ticket"].startswith("eval T-1 failed ") for g in firm.rows("select ticket from grants"))
 
 
 def test_a_worse_candidate_fails_the_job(firm):
@@ -162,3 +162,11 @@ def test_a_mistake_stops_it_before_any_case_runs(firm, option, files, message):
         write_files(firm.folder, {"a.toml": claude_at(api)})
         assert message in inbounds("eval", "cases", "--baseline=a.toml", option, exits=1)
     assert not api.accepted
+
+
+def test_no_run_sees_another_as_its_thread(firm, tmp_path):
+    write_files(
+        tmp_path, {"cases/more/failed.toml": 'workspace = "acme"\nticket = "Any news?"\nresult = "either"'}
+    )
+    [setup] = inbounds("eval", "cases", "--repeat", "2", "--json")["setups"]
+    assert [run["packet"]["ticket"]["history"] for run in setup["runs"]] == [""] * 6
