@@ -4,7 +4,7 @@ async with open_runtime("inbounds.toml") as runtime:
     packet = await runtime.run("My export failed.", workspace="acme")
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from os import PathLike
 from pathlib import Path
@@ -21,6 +21,7 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_client.tasks.execute import Runtime
 from inbounds_common.errors import InboundsError
+from inbounds_common.settings import read_tables
 
 __all__ = [
     "Attachment",
@@ -40,8 +41,15 @@ __all__ = [
 
 
 @asynccontextmanager
-async def open_runtime(config: str | PathLike[str] | Config = "inbounds.toml") -> AsyncIterator[Runtime]:
-    """With no `[server]` in the config, a server runs on loopback for as long as the block does."""
+async def open_runtime(
+    config: str | PathLike[str] | Mapping[str, object] | Config = "inbounds.toml",
+) -> AsyncIterator[Runtime]:
+    """Open a runtime from a config file, or from a dict of the same tables.
+
+    With no `[server]` in the config, a server runs on loopback for as long as the block does.
+    """
+    if isinstance(config, Mapping):
+        config = read_tables(dict(config), Config, Path.cwd(), "The config")
     settings = config if isinstance(config, Config) else load_config(Path(config))
     async with reach_server(settings) as operator:
         with open_ledger(settings.storage) as db:

@@ -9,6 +9,7 @@ import anthropic
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_sdk_client
+from inbounds_common.settings import secret
 
 DEFAULT_CLAUDE = "claude-sonnet-5-6"
 _SECRETS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "AWS_SESSION_TOKEN")
@@ -30,7 +31,7 @@ def reach_claude(name: str = "claude", base_url: str | None = None) -> Access:
         "max_retries": 0,
         "http_client": new_sdk_client(base_url or "", seconds=600, kind=anthropic.DefaultAsyncHttpxClient),
     }
-    secrets = tuple(filter(None, (os.environ.get(variable, "").strip() for variable in _SECRETS)))
+    secrets = tuple(filter(None, ((secret(variable) or "").strip() for variable in _SECRETS)))
     cloud, _, model = name.partition(":")
     if cloud not in ("bedrock", "vertex"):
         return Access(_anthropic(name, options), DEFAULT_CLAUDE if name == "claude" else name, secrets)
@@ -40,23 +41,23 @@ def reach_claude(name: str = "claude", base_url: str | None = None) -> Access:
 
 
 def _anthropic(name: str, options: dict[str, Any]) -> Client:
-    key, token = os.environ.get("ANTHROPIC_API_KEY", "").strip(), os.environ.get("ANTHROPIC_AUTH_TOKEN")
+    key, token = (secret("ANTHROPIC_API_KEY") or "").strip(), secret("ANTHROPIC_AUTH_TOKEN")
     if not (key or token or options["base_url"] or os.environ.get("ANTHROPIC_BASE_URL")):
         raise InboundsError(
             f"{name!r} is taken as one of Anthropic's models, which need ANTHROPIC_API_KEY. The others are "
             "bedrock:ID, vertex:ID and openai:MODEL, and playbook and scripted:FILE, which need no key."
         )
     # A local server wants no key, but the SDK does.
-    return anthropic.AsyncAnthropic(api_key=key or (None if token else "none"), **options)
+    return anthropic.AsyncAnthropic(api_key=key or (None if token else "none"), auth_token=token, **options)
 
 
 def _bedrock(options: dict[str, Any]) -> Client:
-    if not os.environ.get("AWS_BEARER_TOKEN_BEDROCK") and not find_spec("botocore"):
+    if not (token := secret("AWS_BEARER_TOKEN_BEDROCK")) and not find_spec("botocore"):
         raise InboundsError(
             "Bedrock needs AWS_BEARER_TOKEN_BEDROCK, or `inbounds[bedrock]` for AWS's own login."
         )
     try:
-        return anthropic.AsyncAnthropicBedrock(**options)
+        return anthropic.AsyncAnthropicBedrock(api_key=token, **options)
     except ValueError:
         raise InboundsError("Bedrock needs a region: set AWS_REGION.") from None
 

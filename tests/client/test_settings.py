@@ -1,5 +1,6 @@
 import pytest
 
+from inbounds.api import open_runtime
 from inbounds_client.instructions.prompt import read_instructions
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.settings.task import ModelSettings, Profile
@@ -19,3 +20,14 @@ def test_instructions_that_would_crowd_out_the_ticket_are_refused(tmp_path):
     assert read_instructions(ModelSettings(instructions=tmp_path / "tone.md")).startswith("Be kind.")
     with pytest.raises(InboundsError, match="too little room"):
         read_instructions(ModelSettings(instructions=tmp_path / "tone.md", context_tokens=8000))
+
+
+@pytest.mark.anyio
+async def test_a_runtime_opens_from_a_dict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with open_runtime({"limits": {"attempts": 2}, "storage": {"path": "data"}}) as runtime:
+        assert (await runtime.run("Hello.", workspace="acme")).max_attempts == 2
+    assert (tmp_path / "data").is_dir()
+    with pytest.raises(InboundsError, match="limmits"):
+        async with open_runtime({"limmits": {}}):
+            pass

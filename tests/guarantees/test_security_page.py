@@ -27,7 +27,7 @@ def strings(node):
     return {n.value for n in ast.walk(node) if isinstance(n, ast.Constant) and isinstance(n.value, str)}
 
 
-@pytest.mark.parametrize("guarantee", [f"G{number}" for number in range(1, 11)])
+@pytest.mark.parametrize("guarantee", [f"G{number}" for number in range(1, 12)])
 def test_a_guarantee_names_files_that_exist_and_tests_that_carry_its_marker(guarantee):
     _, files, tests = map(links, GUARANTEES[guarantee])
     assert files and all((ROOT / path).is_file() for _, path in files)

@@ -4,7 +4,7 @@ import pytest
 
 from inbounds_server.core.store import open_store
 from tests.hosts.support import seat_at_work
-from tests.support.firm import call, mcp_client
+from tests.support.firm import call, make_firm, mcp_client
 from tests.support.skill_files import add_skill
 
 pytestmark = pytest.mark.anyio
@@ -90,3 +90,17 @@ async def test_the_prompt_survives_a_host_that_splits_its_arguments_at_spaces(se
         whole = await prompt(ticket="My export failed", **seat.code)
         assert code in whole and "> My export failed" in whole and "submit_draft" in whole
         assert "cut the ticket" not in whole
+
+
+async def test_no_description_passes_the_length_at_which_hosts_cut_it(tmp_path):
+    firm = make_firm(tmp_path)
+    with firm.serving() as server:
+        for first, last, is_named in ((0, 30, True), (30, 150, False)):
+            with open_store(firm.config.storage) as db:
+                for number in range(first, last):
+                    add_skill(db, f"procedure-number-{number}")
+            async with seat_at_work(firm, server.url) as seat:
+                described = {tool.name: tool.description for tool in (await seat.list_tools()).tools}
+                assert max(map(len, [*described.values(), seat.instructions])) <= 2048
+            assert ("- procedure-number-9:" in described["load_skill"]) == is_named
+            assert described["load_skill"].endswith("call without `name`.")

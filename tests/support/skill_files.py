@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp import Client
+from mcp.extensions.skills.client import SkillsClientExtension
 
-from inbounds_client.tools.skills import extensions
 from inbounds_server.audit.sealing import catch_up
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
@@ -79,7 +79,7 @@ class SkillServer:
         async def identify(ctx):
             return caller
 
-        return Client(build_mcp_server(self.service, "test", identify), extensions=extensions())
+        return Client(build_mcp_server(self.service, "test", identify), extensions=[SkillsClientExtension()])
 
 
 @asynccontextmanager

@@ -3,6 +3,9 @@
 A conversation only ever grows, because providers refuse an edited history. Near the limit it is dropped,
 and a fresh one is written from the state. Text is cut here alone: the state keeps all of it, and the
 model can reread the rest by id.
+
+Staff-only text is withheld unless the model asks for it, and a model that has asked is no longer offered
+`submit_draft`. So no reply is ever written by a model that has seen any (guarantee G11).
 """
 
 import json
@@ -15,13 +18,15 @@ from typing import Literal
 from inbounds_client.instructions.prompt import head, share, size, size_to_tokens, tokens_to_size
 from inbounds_client.state.events import OK, Answered, Asked, ModelFailed, Replied
 from inbounds_client.state.messages import CallResult, ToolSpec, UserMessage
-from inbounds_client.state.proposals import HandOff, LoadSkill, Note, Reread, RunCommand
+from inbounds_client.state.proposals import STAFF_TEXT, HandOff, LoadSkill, NoReply, Note, Reread, RunCommand
 from inbounds_client.state.state import Attempt, State
+from inbounds_client.state.visible import without_staff_text
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Arguments
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, passages
 from inbounds_common.drafts.mentions import error_codes
+from inbounds_common.times import to_iso
 
 _AFTER_OVERFLOW = 0.7  # of the size that the provider refused
 _FRESH_SHARE = 0.85  # of the room, so that a fresh conversation can grow
@@ -30,9 +35,15 @@ _MAX_RESULT_SIZE = 32_000
 _FRAME_SIZE = 160  # tags, and the note on a cut
 _STATE_WEIGHT = 6
 _PICTURE_TOKENS = 1600
+_MARGIN_SHARE, _LONGEST_MARGIN = 0.15, 20  # of a task's time, and in seconds
+_LAST_TURN = "Last turn: no further search or read will be sent. Finish now with what you have."
 _HINT = (
     "The support employee's guidance for this run. Follow it, and take an id in it over the ticket's. "
-    "It is staff-only, and is not evidence."
+    "It is not evidence."
+)
+_WITHHELD = (
+    "Staff-only text is left out here, and the employee gets it. Only if you are about to hand off, "
+    f"reread `{STAFF_TEXT}` first: after that you cannot write a draft."
 )
 
 Offered = dict[str, type[Arguments]]
@@ -60,13 +71,20 @@ class Part:
         return f'{self.lead}\n<{self.tag} id="{self.id}">\n{inert}\n</{self.tag}>{cut}'.strip()
 
 
-def select_context(state: State, offered: Offered, seconds_left: float, context_tokens: int) -> Asked:
+def select_context(
+    state: State, offered: Offered, now: float, seconds_left: float, context_tokens: int
+) -> Asked:
     """The next request, as what it adds to the conversation."""
     limit = tokens_to_size(min(context_tokens, (state.overflowed_at or 2 * context_tokens) * _AFTER_OVERFLOW))
     tools, tools_size = _specs(tuple(offered.values()))
     fixed = size(state.started.system if state.started else "") + tools_size
     fixed += tokens_to_size(_PICTURE_TOKENS * len(state.pictures))
-    left = f"Left: {state.budget.attempts_left} attempts, {max(0, seconds_left):.0f} s."
+    is_last = is_last_turn(state, seconds_left)
+    left = (
+        _LAST_TURN
+        if is_last
+        else f"Left: {state.budget.attempts_left} attempts, {max(0, seconds_left):.0f} s."
+    )
     last = state.last_model_event
 
     if last is None:
@@ -82,17 +100,35 @@ def select_context(state: State, offered: Offered, seconds_left: float, context_
         reply = last.turn.model_dump_json(include={"raw"} if last.turn.raw else {"calls", "text"})
         total = tokens_to_size(state.conversation.tokens) + size(reply) + size(message.model_dump_json())
         if total <= limit:
-            return Asked(message=message, estimated_tokens=size_to_tokens(total))
+            return Asked(message=message, estimated_tokens=size_to_tokens(total), is_last=is_last)
         fresh = "near_limit"
 
-    message = _opening(state, left, int((limit - fixed) * _FRESH_SHARE))
+    message = _opening(state, f"It is now {to_iso(now)[:19]}Z.\n{left}", int((limit - fixed) * _FRESH_SHARE))
     return Asked(
-        message=message, fresh=fresh, tools=tools, estimated_tokens=size_to_tokens(fixed + size(message.text))
+        message=message,
+        fresh=fresh,
+        tools=tools,
+        estimated_tokens=size_to_tokens(fixed + size(message.text)),
+        is_last=is_last,
+    )
+
+
+def is_last_turn(state: State, seconds_left: float) -> bool:
+    """Whether one more round of calls might leave no room for the final reply."""
+    # A final reply is longer than any so far, and is checked afterwards.
+    margin = min(_MARGIN_SHARE * state.budget.seconds, _LONGEST_MARGIN)
+    return (
+        state.is_last_turn
+        or state.budget.attempts_left == 0
+        or state.turns_left <= 1
+        or seconds_left < 2 * state.slowest_reply + state.slowest_attempt + margin
     )
 
 
 def offered_tools(state: State, served: Sequence[type[Arguments]]) -> Offered:
-    offered: list[type[Arguments]] = [*served, Draft, HandOff, Note, Reread]
+    offered: list[type[Arguments]] = [*served, Draft, HandOff, NoReply, Note, Reread]
+    if state.has_read_staff_text:
+        offered.remove(Draft)
     if state.started and (state.started.offered or state.started.left_out or state.started.forced):
         offered.append(LoadSkill)
     if any(loaded.shell for loaded in state.skills.values()):
@@ -111,7 +147,9 @@ def original(state: State, id: str) -> Part | None:
             lead += f" It grants nothing. Its other files: {others}. {file.shell or file.no_shell or ''}"
         return Part(lead.strip(), id, file.text, tag="skill")
     if id == "ticket":
-        return Part("The ticket:", id, _ticket(state))
+        return Part(f"{_WITHHELD * bool(state.ticket.notes)} The ticket:", id, _ticket(state))
+    if id == STAFF_TEXT and (texts := _staff_texts(state)):
+        return Part("Staff-only text, to inform your handoff:", id, "\n\n".join(texts))
     if id == "hint":
         return Part(_HINT, id, state.visible.ticket.hint, tag="guidance")
     if id == "state":
@@ -127,23 +165,33 @@ def _evidence(evidence: Evidence) -> Part:
         )
         return Part(f"Evidence {id}, the customer's own attachment.{rest}", id, data["text"])
     kind = "Computed evidence" if evidence.kind == "computed" else "Evidence"
-    lead = f"{kind} {id}, from {evidence.tool}, observed at {evidence.observed_at}:"
-    return Part(lead, id, json.dumps(data, ensure_ascii=False))
+    withheld = evidence.kind == "pages" and any(passage.staff_only for passage in passages(evidence))
+    lead = f"{_WITHHELD * withheld} {kind} {id}, from {evidence.tool}, observed at {evidence.observed_at}:"
+    return Part(lead, id, json.dumps(without_staff_text(evidence), ensure_ascii=False))
+
+
+def _staff_texts(state: State) -> list[str]:
+    found = (p.text for evidence in state.evidence.values() for p in passages(evidence) if p.staff_only)
+    return [*state.visible.ticket.notes, *dict.fromkeys(found)]
 
 
 def _ticket(state: State) -> str:
-    ticket, texts = state.visible.ticket, state.visible.texts
+    visible, ticket = state.visible, state.visible.ticket
     attachments = {
-        file.name: f"text of {len(texts[file.name])} characters, which reread can read"
-        if file.name in texts
-        else "a picture, shown with this message"
-        if place in state.pictures
-        else "cannot be shown to you"
-        for place, file in enumerate(ticket.attachments)
+        **dict.fromkeys([*visible.unread, *visible.pictures], "cannot be shown to you"),
+        **dict.fromkeys(state.pictures, "a picture, shown with this message"),
+        **{name: f"{len(text)} characters, which reread can read" for name, text in visible.texts.items()},
+        **{name: {"text": text} for name, text in visible.short_texts.items()},
     }
-    shown = {"from": ticket.sender_name, "subject": ticket.subject, "attachments": attachments}
-    shown |= {"body": ticket.body, "earlier_messages": ticket.history, "staff_only_notes": ticket.notes}
-    shown["staff_only_earlier_findings"] = ticket.earlier_findings
+    shown = {
+        "from": ticket.sender_name,
+        "sent_at": ticket.sent_at,
+        "subject": ticket.subject,
+        "body": ticket.body,
+        "attachments": attachments,
+        "earlier_messages": ticket.history,
+        "earlier_findings": ticket.earlier_findings,
+    }
     return json.dumps({name: value for name, value in shown.items() if value}, ensure_ascii=False)
 
 
@@ -171,8 +219,10 @@ def _opening(state: State, left: str, room: int) -> UserMessage:
     ]
     parts = [part for id in wanted if (part := original(state, id)) and part.text]
     latest = [_answer(state, answer) for _, answer in state.unsent]
+    if any(part.id == STAFF_TEXT for part in latest):  # it ended a conversation that was not full
+        latest = [*map(_evidence, state.evidence.values()), *latest]
     parts += [part for part in latest if part not in parts][-8:]
-    return UserMessage(text="\n\n".join([*_fit(parts, room), left]), pictures=state.pictures)
+    return UserMessage(text="\n\n".join([*_fit(parts, room), left]), pictures=range(len(state.pictures)))
 
 
 def _answer(state: State, answer: Attempt | Answered) -> Part:
@@ -229,7 +279,7 @@ def summarise(state: State) -> str:
 
 def _index_line(evidence: Evidence) -> str:
     data = evidence.data
-    codes = error_codes(" ".join(passage.text for passage in passages(evidence)))
+    codes = error_codes(" ".join(passage.text for passage in passages(evidence) if not passage.staff_only))
     match evidence.kind:
         case "job":
             about = f"job {data.get('job_id')} {data.get('status')}"

@@ -10,9 +10,8 @@ from anthropic.types import Message
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
 from inbounds_client.settings.task import ModelSettings
+from inbounds_client.state.attachments import encode_picture
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
-from inbounds_client.state.ticket import Attachment
-from inbounds_client.state.visible import encode_picture
 from inbounds_common.claude import reach_claude
 from inbounds_common.contract.tools import Json
 from inbounds_common.http import retry_after
@@ -41,10 +40,10 @@ class Claude(RemoteModel):
         system: str,
         tools: Sequence[ToolSpec],
         messages: Sequence[UserMessage | Turn],
-        attachments: Sequence[Attachment] = (),
+        pictures: Sequence[bytes] = (),
     ) -> Turn | Fault:
         extras = self._extras - self.refused
-        request = self._request(system, tools, [_on_the_wire(m, attachments) for m in messages], extras)
+        request = self._request(system, tools, [_on_the_wire(m, pictures) for m in messages], extras)
         try:
             return _reply(*await self._send(request))
         except anthropic.APIStatusError as error:
@@ -60,7 +59,7 @@ class Claude(RemoteModel):
             return fault
         if refused := {extra for extra in extras if re.search(_EXTRAS[extra], fault.message, re.I)}:
             self.refused |= refused
-            return await self.ask(system, tools, messages, attachments)
+            return await self.ask(system, tools, messages, pictures)
         # Another task's refusal may have changed the tools under this conversation, whose thinking is signed.
         if "thinking" in fault.message and len(messages) > 1:
             return Fault(kind="stale", message=fault.message)
@@ -103,7 +102,7 @@ def _strict(tool: ToolSpec) -> Json:
     return {**vars(tool), "input_schema": anthropic.transform_schema(tool.input_schema), "strict": True}
 
 
-def _on_the_wire(message: UserMessage | Turn, attachments: Sequence[Attachment]) -> Json:
+def _on_the_wire(message: UserMessage | Turn, pictures: Sequence[bytes]) -> Json:
     if isinstance(message, Turn):
         return {"role": "assistant", "content": message.raw}
     if message.results:
@@ -114,7 +113,7 @@ def _on_the_wire(message: UserMessage | Turn, attachments: Sequence[Attachment])
     else:
         blocks = [
             {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
-            for media_type, data in (encode_picture(attachments[place]) for place in message.pictures)
+            for media_type, data in (encode_picture(pictures[place]) for place in message.pictures)
         ]
     return {"role": "user", "content": blocks + [{"type": "text", "text": message.text}] * bool(message.text)}
 

@@ -10,12 +10,12 @@ import httpx
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
 from inbounds_client.settings.task import ModelSettings
+from inbounds_client.state.attachments import encode_picture
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
-from inbounds_client.state.ticket import Attachment
-from inbounds_client.state.visible import encode_picture
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client, retry_after
+from inbounds_common.settings import secret
 
 _OPENAI = "https://api.openai.com/v1"
 _BOUNDS = ("minLength", "maxLength", "maxItems", "pattern")
@@ -28,7 +28,7 @@ _USUAL_CONTEXTS = (2048, 4096, 8192, 16_384, 32_768)
 class OpenAiCompatible(RemoteModel):
     def __init__(self, name: str, settings: ModelSettings) -> None:
         super().__init__(name)
-        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        key = (secret("OPENAI_API_KEY") or "").strip()
         base_url = settings.base_url or os.environ.get("OPENAI_BASE_URL") or (key and _OPENAI)
         if not base_url or not name.removeprefix("openai:"):
             raise InboundsError("Write openai:MODEL, and set [model] base_url or OPENAI_API_KEY.")
@@ -45,9 +45,9 @@ class OpenAiCompatible(RemoteModel):
         system: str,
         tools: Sequence[ToolSpec],
         messages: Sequence[UserMessage | Turn],
-        attachments: Sequence[Attachment] = (),
+        pictures: Sequence[bytes] = (),
     ) -> Turn | Fault:
-        said = [part for message in messages for part in _on_the_wire(message, attachments)]
+        said = [part for message in messages for part in _on_the_wire(message, pictures)]
         refused = set(self.refused)
         request: Json = {
             "model": self.name.removeprefix("openai:"),
@@ -74,7 +74,7 @@ class OpenAiCompatible(RemoteModel):
         named = {part for part, words in _REFUSALS.items() if words in fault.message}
         if fault.kind == "fatal" and named - refused:
             self.refused |= named
-            return await self.ask(system, tools, messages, attachments)
+            return await self.ask(system, tools, messages, pictures)
         return fault
 
     async def aclose(self) -> None:
@@ -124,18 +124,18 @@ def _unbounded(schema: Any) -> Any:
     return [_unbounded(part) for part in schema] if isinstance(schema, list) else schema
 
 
-def _on_the_wire(message: UserMessage | Turn, attachments: Sequence[Attachment]) -> Iterator[Json]:
+def _on_the_wire(message: UserMessage | Turn, pictures: Sequence[bytes]) -> Iterator[Json]:
     if isinstance(message, Turn):
         yield from message.raw or ()
         return
     for result in message.results:
         yield {"role": "tool", "tool_call_id": result.call_id, "content": result.text}
-    pictures = [
+    shown = [
         {"type": "image_url", "image_url": {"url": f"data:{media_type};base64,{data}"}}
-        for media_type, data in (encode_picture(attachments[place]) for place in message.pictures)
+        for media_type, data in (encode_picture(pictures[place]) for place in message.pictures)
     ]
     if message.text:
-        content = [*pictures, {"type": "text", "text": message.text}] if pictures else message.text
+        content = [*shown, {"type": "text", "text": message.text}] if shown else message.text
         yield {"role": "user", "content": content}
 
 

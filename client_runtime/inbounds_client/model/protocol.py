@@ -10,7 +10,6 @@ import anyio
 
 from inbounds_client.state.messages import Fault, ToolSpec, Turn, UserMessage
 from inbounds_client.state.state import State
-from inbounds_client.state.ticket import Attachment
 from inbounds_common.text import one_line
 
 
@@ -62,7 +61,7 @@ class RemoteModel(ABC):
         system: str,
         tools: Sequence[ToolSpec],
         messages: Sequence[UserMessage | Turn],
-        attachments: Sequence[Attachment] = (),
+        pictures: Sequence[bytes] = (),
     ) -> Turn | Fault: ...
 
     @abstractmethod
@@ -71,8 +70,8 @@ class RemoteModel(ABC):
     async def propose(self, context: Context) -> Turn | Fault:
         began = anyio.current_time()
         try:
-            attachments = context.state.ticket.attachments
-            reply = await self.ask(context.system, context.tools, context.messages, attachments)
+            pictures = list(context.state.visible.pictures.values())
+            reply = await self.ask(context.system, context.tools, context.messages, pictures)
         except anyio.get_cancelled_exc_class():
             if anyio.current_time() - began >= SILENCE_SECONDS:
                 self._note(UNREACHABLE)

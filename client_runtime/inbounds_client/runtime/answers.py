@@ -1,4 +1,4 @@
-"""The runtime's answers to proposals that reach nothing outside the task."""
+"""The runtime's answers to proposals that cost no attempt, and what it adds to a handoff."""
 
 import re
 
@@ -6,7 +6,7 @@ from inbounds_client.instructions.context import original
 from inbounds_client.model.playbook.wording import language_of, words_in
 from inbounds_client.runtime.task import Task
 from inbounds_client.state.events import Answered, AttachmentRead, Noted
-from inbounds_client.state.handoffs import Handoff, Reason
+from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Handoff, Reason
 from inbounds_client.state.messages import Call
 from inbounds_client.state.proposals import HandOff, Note, Reread
 from inbounds_client.state.state import State
@@ -35,7 +35,7 @@ def reread(task: Task, call: Call, proposal: Reread) -> None:
     elif name in task.state.visible.texts:
         task.stage(_read_attachment(task, call, name, proposal.offset))
     else:
-        text = "Nothing in this task has that id. Of the attachments, only text can be read."
+        text = "Nothing in this task has that id. Of the attachments, only text and PDFs can be read."
         task.stage(Answered(call=call, is_error=True, text=text))
 
 
@@ -59,7 +59,7 @@ def keep_doubts(task: Task, proposal: Draft | HandOff) -> None:
 
 
 def brief(handoff: Handoff, state: State, settings: DraftSettings) -> Handoff:
-    kinds = () if handoff.reason is Reason.AUTOMATIC else (handoff.topic, handoff.reason, "default")
+    kinds = () if handoff.reason in NEEDS_NO_ANSWER else (handoff.topic, handoff.reason, "default")
     contact = next((settings.contacts[kind] for kind in kinds if kind and kind in settings.contacts), None)
     reply = _check_the_id(state, settings) if handoff.reason is Reason.DENIED else None
     return handoff.model_copy(update={"contact": contact, "suggested_reply": reply})

@@ -14,7 +14,7 @@ from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.tools import Arguments, Code, Failure
 from inbounds_common.errors import InboundsError, StoreError
-from inbounds_common.masking import mask
+from inbounds_common.masking import mask_json
 
 _STOPS = {
     Code.INVALID_ARGUMENT: Reason.BAD_CALL,
@@ -32,11 +32,29 @@ class Tools:
     shell: Shell
 
 
+async def preload(task: Task, tools: Tools) -> Handoff | None:
+    """Make the calls that the operator wants answered before the model's first turn."""
+    state = task.state
+    made = {made.tool for made in state.attempts}
+    due = [] if state.turns else [name for name in tools.server.preloaded if name not in made]
+    for name in due[: state.budget.attempts_left]:
+        if ending := await _make(task, tools, events.Attempted(call=Call(name=name), preloaded=True)):
+            return ending
+    return None
+
+
 async def attempt(task: Task, tools: Tools, call: Call, proposal: Arguments | Failure) -> Handoff | None:
-    _, refusal = rules.admit(task.state.budget, task.now())
-    if refusal:
-        task.stage(events.Refused(call=call, code=refusal))
-        return Handoff(reason=_STOPS[refusal])
+    state = task.state
+    _, refusal = rules.admit(state.budget, task.now())
+    if refusal or state.is_last_turn:
+        task.stage(events.Refused(call=call, code=refusal or Code.DEADLINE_EXCEEDED))
+        if refusal is Code.BUDGET_EXHAUSTED and not state.is_last_turn:
+            return None  # the model gets its last turn
+        if refusal:
+            return Handoff(reason=_STOPS[refusal])
+        if state.turns_left == 0:
+            return Handoff(reason=Reason.TURNS)
+        return Handoff(reason=Reason.DEADLINE, detail="The model asked for more after it was told to finish.")
     if isinstance(proposal, RunCommand) and not _may_run(task, proposal):
         proposal = Failure(
             Code.INVALID_ARGUMENT, "Commands run only for a loaded skill that a person approved."
@@ -49,11 +67,25 @@ async def attempt(task: Task, tools: Tools, call: Call, proposal: Arguments | Fa
             reason=Reason.BAD_CALL, detail=f"{call.name[:80]}: {proposal.message.split('. Use ')[0]}"
         )
 
-    await task.record(events.Attempted(call=call))
+    return await _make(
+        task, tools, events.Attempted(call=call), proposal if isinstance(proposal, RunCommand) else None
+    )
+
+
+async def _make(
+    task: Task, tools: Tools, attempted: events.Attempted, command: RunCommand | None = None
+) -> Handoff | None:
+    call = attempted.call
+    await task.record(attempted)
     if task.time_left() <= 0:  # the record itself can be slow
         task.stage(Settled(outcome=Code.DEADLINE_EXCEEDED, message="The time ran out before it was sent."))
         return Handoff(reason=Reason.DEADLINE)
-    settled = await (_run(task, tools, proposal) if isinstance(proposal, RunCommand) else _send(tools, call))
+    settled = await (_run(task, tools, command) if command else _send(tools, call))
+    started = task.state.started
+    # The server masks the secrets in its results, but a command can print an attachment.
+    if started and started.masking and (command or started.also_masked):
+        said = settled.model_dump(include={"data", "message"})
+        settled = settled.model_copy(update=mask_json(said, started.also_masked))
     if task.time_left() <= 0:
         settled = settled.model_copy(update={"outcome": LATE})
     task.stage(settled)
@@ -92,8 +124,6 @@ async def _run(task: Task, tools: Tools, command: RunCommand) -> Settled:
     except InboundsError as error:
         return Settled(outcome=Code.UNAVAILABLE, message=str(error))
     data = {"command": command.command, **result.model_dump(mode="json")}
-    if task.state.started and task.state.started.masking:  # a command can print an attachment
-        data["output"] = mask(data["output"])[0]
     if result.denied:  # its output is withheld, as a tool's result would be
         message = "A request that it made for this workspace was denied."
         return Settled(outcome=Code.PERMISSION_DENIED, message=message, data={"network": data["network"]})

@@ -19,10 +19,10 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.tools.connection import Connection, connect
 from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused, ServerLost
 from inbounds_client.tools.sandbox.shell import Shell
-from inbounds_client.tools.skills import SkillError, SkillLibrary
+from inbounds_client.tools.skills import SkillLibrary
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
-from inbounds_common.contract.skills import SkillRef
+from inbounds_common.contract.skills import SkillError, SkillRef
 from inbounds_common.contract.tools import Audience, check_label
 from inbounds_common.database import Database
 

@@ -1,5 +1,6 @@
 """For `doctor`: try a provider with the first two requests of a made-up task, and act on nothing."""
 
+import time
 from collections.abc import Sequence
 from contextlib import aclosing
 
@@ -38,7 +39,9 @@ async def check_model(
             return [Finding("model", "ok", f"{model.name} is no language model, and needs no key.")]
 
         async def ask() -> Turn | Fault:
-            state.apply(0, select_context(state, offered, profile.seconds, settings.model.context_tokens))
+            state.apply(
+                0, select_context(state, offered, time.time(), profile.seconds, settings.model.context_tokens)
+            )
             return await model.propose(context_of(state))
 
         with anyio.move_on_after(profile.seconds):

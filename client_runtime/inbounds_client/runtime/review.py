@@ -43,8 +43,8 @@ async def review_draft(
 
 async def _ask_as_judge(model: RemoteModel, state: State, case: str) -> tuple[object, Mapping[str, int]]:
     tool = ToolSpec(name=Report.tool, description=Report.description(), input_schema=Report.input_schema())
-    message = UserMessage(text=case, pictures=state.pictures)
-    answer = await model.ask(INSTRUCTIONS, [tool], [message], state.ticket.attachments)
+    message = UserMessage(text=case, pictures=range(len(state.pictures)))
+    answer = await model.ask(INSTRUCTIONS, [tool], [message], list(state.visible.pictures.values()))
     if isinstance(answer, Fault):
         raise InboundsError(answer.message)
     return answer.calls[0].arguments if answer.calls and not answer.cut_short else None, vars(answer.usage)

@@ -9,8 +9,8 @@ from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.events import Answered, SkillLoaded
 from inbounds_client.state.messages import Call
 from inbounds_client.state.proposals import LoadSkill
-from inbounds_client.tools.skills import SkillError, SkillLibrary
-from inbounds_common.contract.skills import MAIN_FILE, SkillRef
+from inbounds_client.tools.skills import SkillLibrary
+from inbounds_common.contract.skills import MAIN_FILE, SkillError, SkillRef
 
 
 async def load_forced_skills(task: Task, tools: Tools) -> None:

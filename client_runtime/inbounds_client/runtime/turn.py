@@ -20,11 +20,12 @@ MAX_PAUSE = 4.0  # seconds between tries during an outage
 
 async def consult(task: Task, model: Model, offered: Offered, context_tokens: int) -> Handoff | None:
     state = task.state
-    if state.turns - state.outages >= state.profile.max_turns:
+    if state.turns_left <= 0:
         return Handoff(reason=Reason.TURNS)
     if state.ticket.attachments or len(state.ticket.customer_text) > _LONG_TICKET:
-        await anyio.to_thread.run_sync(lambda: state.visible)  # masking a big log would stall other tasks
-    await task.record(select_context(state, offered, task.time_left(), context_tokens))
+        # Reading and masking big files would stall other tasks.
+        await anyio.to_thread.run_sync(lambda: state.visible, abandon_on_cancel=True)
+    await task.record(select_context(state, offered, task.now(), task.time_left(), context_tokens))
     reply = await _propose(task, model)
     if reply is None:
         return Handoff(reason=Reason.DEADLINE, detail="The model had not answered.")

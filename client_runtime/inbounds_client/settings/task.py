@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from inbounds_common.masking import Contact
 from inbounds_common.settings import ConfigPath, Section, TaskLimits
 
 LEAST_CONTEXT = 4000  # tokens: the prompt, the tools and a little room
@@ -23,9 +24,10 @@ class ModelSettings(Section):
     context_tokens: int = Field(default=120_000, ge=LEAST_CONTEXT)
     """The size that a conversation is kept under, by starting a fresh one from the task's state."""
     instructions: ConfigPath | None = None
-    """A text file of your own guidance, such as tone, which is added to the system prompt."""
-    mask: bool = True
-    """Whether credentials and card numbers in a ticket are masked before a model sees it."""
+    """A text file of your own guidance, which is added to the system prompt."""
+    mask: bool | tuple[Contact, ...] = True
+    """Whether secrets in a ticket, such as passwords and card numbers, are masked before a model sees it.
+    `["mail", "phone"]` masks mail addresses and phone numbers as well, in the ticket and in every result."""
     pictures: bool = False
     """Whether attached pictures, such as screenshots, go to the model. Nothing in a picture is masked."""
     stream: bool = False

@@ -9,6 +9,7 @@ from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, U
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Json
 from inbounds_common.drafts.checks import CheckedDraft
+from inbounds_common.masking import Contact
 from inbounds_common.records import Record
 
 OK, UNKNOWN, LATE = "ok", "unknown", "late"
@@ -24,6 +25,7 @@ class Started(Record):
     left_out: tuple[SkillRef, ...] = ()
     forced: tuple[SkillRef, ...] = ()
     masking: bool = False
+    also_masked: tuple[Contact, ...] = ()
     pictures: bool = False
 
 
@@ -39,6 +41,8 @@ class Asked(Record):
     fresh: Literal["start", "near_limit", "overflow", "tools_changed", "stale"] | None = None
     tools: tuple[ToolSpec, ...] = ()
     estimated_tokens: int
+    is_last: bool = False
+    """The model is told to finish, and no further call of its is sent."""
 
 
 class Replied(Record):
@@ -57,6 +61,8 @@ class Attempted(Record):
     kind: Literal["attempted"] = "attempted"
     call: Call
     sent: bool = True
+    preloaded: bool = False
+    """The runtime made the call, before the model's first turn."""
 
 
 class Settled(Record):
@@ -71,7 +77,7 @@ class Settled(Record):
 
 
 class Refused(Record):
-    """A call that came when no attempt was left to debit."""
+    """A call that came when no attempt or time was left for it."""
 
     kind: Literal["refused"] = "refused"
     call: Call

@@ -24,8 +24,12 @@ class Reason(StrEnum):
     GRANT_REFUSED = "grant_refused"
     SKILL_UNAVAILABLE = "skill_unavailable"
     AUTOMATIC = "automatic"
+    NO_REPLY = "no_reply"
     RESTORED = "restored"
     MOVED = "moved"
+
+
+NEEDS_NO_ANSWER = (Reason.AUTOMATIC, Reason.NO_REPLY)
 
 
 class Handoff(Record):
@@ -44,26 +48,34 @@ class Wording(NamedTuple):
     passing: bool = False  # the same ticket may well end otherwise next time
 
 
-_GO_ON = "A support employee should go on from the evidence so far."
-_RUN_AGAIN = "Run the ticket again, or go on from the evidence so far."
+_GO_ON = "Someone in support should take over, starting from what is known."
+_RUN_AGAIN = "Run the ticket again, or take over from what is known."
 
 WORDING = {
     Reason.DENIED: Wording(
         "tools", "", "The cause is not established. Someone with the right access must look."
     ),
     Reason.DEADLINE: Wording("runtime", "The time ran out before there was a draft.", _RUN_AGAIN, True),
-    Reason.BUDGET: Wording("runtime", "Another call was asked for when no attempt was left.", _GO_ON),
+    Reason.BUDGET: Wording(
+        "runtime", "The model wanted to look up more, and had used all its attempts.", _GO_ON
+    ),
     Reason.TURNS: Wording("runtime", "The model used all its turns without finishing.", _GO_ON),
     Reason.BAD_CALL: Wording("model", "The model proposed a call that is not allowed.", _GO_ON),
-    Reason.DRAFT_REJECTED: Wording("model", "The draft failed its checks, and so did its repair.", _GO_ON),
+    Reason.DRAFT_REJECTED: Wording("model", "The model's draft failed the checks twice.", _GO_ON),
     Reason.MODEL_HANDOFF: Wording("model", "", _GO_ON),
     Reason.MODEL_LOST: Wording("model", "The model gave no usable reply.", _RUN_AGAIN, True),
-    Reason.SERVER_LOST: Wording("tools", "The server was lost.", _RUN_AGAIN, True),
+    Reason.SERVER_LOST: Wording("tools", "The inbounds server could not be reached.", _RUN_AGAIN, True),
     Reason.GRANT_CLOSED: Wording(
-        "tools", "The task's grant was closed.", "Ask the server's operator why.", True
+        "tools",
+        "The task's access to the customer's data (its grant) was closed.",
+        "Ask the server's operator why.",
+        True,
     ),
     Reason.GRANT_REFUSED: Wording(
-        "tools", "The server refused to open a grant.", "Ask the server's operator for access.", True
+        "tools",
+        "The server refused this task access to the customer's data.",
+        "Ask the server's operator for access.",
+        True,
     ),
     Reason.SKILL_UNAVAILABLE: Wording(
         "instructions",
@@ -82,6 +94,7 @@ WORDING = {
         "The ticket was moved to another workspace before this task started.",
         "Go on with the task that took its place.",
     ),
+    Reason.NO_REPLY: Wording("model", "", "It needs no answer."),
     Reason.AUTOMATIC: Wording(
         "runtime", "This is an automatic reply or a bounce, so nothing was looked up.", "It needs no answer."
     ),

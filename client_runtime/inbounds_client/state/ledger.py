@@ -203,7 +203,8 @@ def ticket_of(tx: Transaction, task: TaskRow, *, alone: bool = False) -> Ticket:
         return ticket
     earlier = Ticket.model_validate_json(row["earlier"])
     history = "\n\n".join(filter(None, (earlier.history, ticket.history)))
-    return ticket.model_copy(update={"history": history, "earlier_findings": earlier.notes})
+    carried = {"history": history, "notes": (*ticket.notes, *earlier.notes)}
+    return ticket.model_copy(update={**carried, "earlier_findings": earlier.earlier_findings})
 
 
 def events_of(tx: Transaction, task: TaskRow) -> list[Timed]:

@@ -69,7 +69,7 @@ class UserMessage(Record):
     results: tuple[CallResult, ...] = ()
     text: str = ""
     pictures: tuple[int, ...] = ()
-    """The places, among the ticket's attachments, of those to show."""
+    """Which of the ticket's pictures to show, by their places."""
 
 
 class ToolSpec(Record):

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any, Literal
 
 from inbounds_client.state.handoffs import WORDING, Component, Handoff, Reason, next_step
@@ -10,11 +9,10 @@ from inbounds_client.state.messages import Usage
 from inbounds_client.state.proposals import RunCommand
 from inbounds_client.state.state import FAILED_CHECKS, Attempt, State
 from inbounds_client.state.task_row import Status, TaskRow
-from inbounds_client.state.visible import picture_type
 from inbounds_common.contract.tools import Audience, Json
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
 from inbounds_common.drafts.draft import Escalation, Flag
-from inbounds_common.drafts.evidence import SAW_STAFF_TEXT, Evidence, staff_texts
+from inbounds_common.drafts.evidence import Evidence
 from inbounds_common.records import Record
 from inbounds_common.times import to_iso
 
@@ -51,6 +49,7 @@ def reading(evidence: Iterable[Evidence]) -> list[Reading]:
     ]
 
 
+_MOST_UNSEEN = 10
 _MODEL_NOTES = {
     "playbook": "rules and templates, no language model",
     "scripted": "a script, no language model",
@@ -144,7 +143,7 @@ class Packet(Record):
 def build_packet(
     row: TaskRow, state: State, ending: CheckedDraft | Handoff | None = None, finished_at: float | None = None
 ) -> Packet:
-    ticket = state.ticket
+    ticket, model_kind = state.ticket, row.setup.model.removeprefix("python:").partition(":")[0]
     commands = [data for data in _command_results(state) if "artifacts" in data]
     return Packet(
         task_id=row.name,
@@ -156,7 +155,7 @@ def build_packet(
         hypotheses=state.hypotheses,
         open_questions=state.open_questions,
         notes=state.notes,
-        warnings=list(dict.fromkeys(_warnings(ending, state))),
+        warnings=list(dict.fromkeys(_warnings(ending, state, model_kind != "playbook"))),
         attempts=state.attempts,
         failed_checks=[a.number for a in state.attempts if a.outcome in FAILED_CHECKS and a.ended_at],
         refused_calls=[
@@ -168,7 +167,7 @@ def build_packet(
             SkillUsed(**vars(loaded.skill), chosen_by=loaded.chosen_by) for loaded in state.skills.values()
         ],
         model=row.setup.model,
-        model_note=_MODEL_NOTES.get(row.setup.model.removeprefix("python:").partition(":")[0]),
+        model_note=_MODEL_NOTES.get(model_kind),
         usage=state.usage,
         turns=state.turns,
         compactions=state.compactions,
@@ -213,23 +212,34 @@ def _command_results(state: State) -> list[dict[str, Any]]:
     return [state.evidence[a.evidence].data if a.evidence else a.data or {} for a in commands]
 
 
-def _warnings(ending: CheckedDraft | Handoff | None, state: State) -> Iterator[str]:
+def _warnings(ending: CheckedDraft | Handoff | None, state: State, is_language_model: bool) -> Iterator[str]:
     if isinstance(ending, CheckedDraft):
         yield from ending.warnings
     yield from state.ticket.warnings
     yield from (loaded.no_shell for loaded in state.skills.values() if loaded.no_shell)
+    if not state.turns:
+        return
     if secrets := state.visible.secrets:
         yield (
             f"The customer pasted what looks like a secret ({', '.join(secrets)}). It was masked for the model, but "
             "is still in the ticket. Ask them to replace it."
         )
-    unseen = [
-        f.name for n, f in enumerate(state.ticket.attachments) if picture_type(f) and n not in state.pictures
-    ]
-    if unseen and state.turns:
-        yield f"The model did not see {', '.join(unseen[:5])}. Look at the pictures yourself."
-    if state.turns and staff_texts(replace(state.grounds, staff_notes=state.ticket.notes)):
-        yield SAW_STAFF_TEXT
+    if unseen := [f"{name} ({why})" for name, why in _unseen(state, is_language_model).items()]:
+        more = f" and {len(unseen) - _MOST_UNSEEN} more" * (len(unseen) > _MOST_UNSEEN)
+        yield f"The model did not see {', '.join(unseen[:_MOST_UNSEEN])}{more}. Look for yourself."
+
+
+def _unseen(state: State, is_language_model: bool) -> dict[str, str]:
+    """Why the model did not see an attachment, by its name."""
+    visible = state.visible
+    unseen = dict(visible.unread)
+    if state.pictures_refused:
+        unseen |= dict.fromkeys(visible.pictures, "its provider refused pictures")
+    if is_language_model:  # the playbook searches every text without opening it
+        opened = {found.data["name"] for found in state.evidence.values() if found.kind == "attachment"}
+        shut = (name for name in visible.texts if name not in opened and name not in visible.short_texts)
+        unseen |= dict.fromkeys(shut, "it did not open the file")
+    return unseen
 
 
 def _iso(seconds: float | None) -> str | None:

@@ -10,6 +10,8 @@ from inbounds_common.contract.tools import Arguments
 from inbounds_common.drafts.draft import Line, Lines
 from inbounds_common.drafts.evidence import COMMAND_TOOL
 
+STAFF_TEXT = "staff"  # the id by which a model asks for it
+
 
 class HandOff(Arguments):
     """Finish without a reply, because the evidence does not support one or a person must act."""
@@ -21,6 +23,13 @@ class HandOff(Arguments):
     topic: Topic | None = Field(default=None, description="Set if one fits. It decides who is asked to act.")
     hypotheses: Lines = Field(default=[])
     open_questions: Lines = Field(default=[])
+
+
+class NoReply(Arguments):
+    """Finish because the message needs no answer at all, such as spam."""
+
+    tool = "no_reply"
+    reason: Line
 
 
 class LoadSkill(Arguments):
@@ -40,8 +49,7 @@ class Note(Arguments):
 
 
 class Reread(Arguments):
-    """Read a text attachment, or read again something that was cut short or is from an earlier conversation.
-    Costs no attempt."""
+    """Read an attachment, or something that was cut short. Costs no attempt."""
 
     tool = "reread"
     id: Line = Field(

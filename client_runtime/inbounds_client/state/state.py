@@ -2,15 +2,15 @@
 
 from collections import deque
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from inbounds_client.settings.task import Profile
 from inbounds_client.state import events
 from inbounds_client.state.events import OK, UNKNOWN, Event
 from inbounds_client.state.messages import Call, ToolSpec, Turn, Usage, UserMessage
+from inbounds_client.state.proposals import STAFF_TEXT
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.state.visible import MAX_PICTURES, Visible, can_be_shown, masked
+from inbounds_client.state.visible import Visible, visible_part
 from inbounds_common.contract.budget import Budget
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Code, Json
@@ -76,27 +76,35 @@ class State:
     outages: int = 0  # requests that met a passing fault. The clock limits these, not the turns
     outages_in_a_row: int = 0
     overflowed_at: int | None = None  # the smallest estimate that the provider refused
-    pictures: tuple[int, ...] = ()  # the places of the attachments that the model is shown
+    pictures_refused: bool = False
+    has_read_staff_text: bool = False  # from then on the model may not write to the customer
+    is_last_turn: bool = False
+    slowest_reply: float = 0  # in seconds
+    slowest_attempt: float = 0
     compactions: int = 0
     resumes: int = 0
     usage: Usage = field(default_factory=Usage)
+    _waiting_since: float = 0  # for the model's reply, or for an attempt's result
+    _visible: Visible | None = None
 
     @property
     def skills(self) -> dict[str, events.SkillLoaded]:
         return {file.skill.name: file for file in self.skill_files.values() if file.path == MAIN_FILE}
 
     @property
+    def turns_left(self) -> int:
+        return self.profile.max_turns - (self.turns - self.outages)
+
+    @property
     def visible(self) -> Visible:
         """The ticket as a model or a judge may see it."""
-        return self._masked if self.started and self.started.masking else self._unmasked
+        self._visible = self._visible or visible_part(self.ticket, self.started)
+        return self._visible
 
-    @cached_property
-    def _masked(self) -> Visible:
-        return masked(self._unmasked)
-
-    @cached_property
-    def _unmasked(self) -> Visible:
-        return Visible.of(self.ticket)
+    @property
+    def pictures(self) -> list[str]:
+        """The names of those that the model is shown."""
+        return [] if self.pictures_refused else list(self.visible.pictures)
 
     @property
     def grounds(self) -> Grounds:
@@ -105,26 +113,27 @@ class State:
             self.evidence,
             ticket.customer_text,
             ticket.body,
-            staff_notes=[*ticket.notes, *ticket.earlier_findings],
+            staff_notes=ticket.notes,
             attachments=[file.content for file in ticket.attachments],
             skill_texts=[file.text for file in self.skill_files.values()],
             customer_address=ticket.sender_address,
             hint=ticket.hint,
             attached_texts=self.visible.texts,
-            pictures=[ticket.attachments[place].name for place in self.pictures],
+            pictures=self.pictures,
         )
 
     def apply(self, at: float, event: Event) -> None:
         match event:
             case events.Started():
-                self.started = event
-                fit = [place for place, file in enumerate(self.ticket.attachments) if can_be_shown(file)]
-                self.pictures = tuple(fit[:MAX_PICTURES]) if event.pictures else ()
+                self.started, self._visible = event, None
             case events.Resumed():
                 self.resumes += 1
             case events.Asked() | events.Replied() | events.ModelFailed():
-                self._converse(event)
+                self._converse(at, event)
             case events.Attempted(call=call, sent=sent):
+                if event.preloaded:
+                    self.pending.appendleft(call)
+                self._waiting_since = at
                 self.budget = replace(self.budget, used=self.budget.used + 1)
                 self.open_attempt = Attempt(
                     number=self.budget.used,
@@ -138,7 +147,8 @@ class State:
                 self._settle(at, event)
             case events.Refused():
                 self.refused.append(event)
-                self.pending.popleft()
+                refusal = events.Answered(call=event.call, is_error=True, text=f"Not sent: {event.code}.")
+                self.unsent.append((self.pending.popleft(), refusal))
             case events.SkillLoaded():
                 self.skill_files[f"{event.skill.name}/{event.path}"] = event
             case events.Noted(topic=topic, text=text):
@@ -156,15 +166,18 @@ class State:
                 self.usage += usage
             case events.Answered():
                 self.marked_draft = event.marked or self.marked_draft
+                self.has_read_staff_text |= event.original == STAFF_TEXT
                 self.rejected_drafts += event.call.name == Draft.tool
                 self.unsent.append((self.pending.popleft(), event))
 
-    def _converse(self, event: events.Asked | events.Replied | events.ModelFailed) -> None:
+    def _converse(self, at: float, event: events.Asked | events.Replied | events.ModelFailed) -> None:
         self.last_model_event = event
         self.answers += not isinstance(event, events.Asked)
         match event:
             case events.Asked():
                 self.turns += 1
+                self.is_last_turn |= event.is_last
+                self._waiting_since = at
                 if event.fresh:
                     self.compactions += event.fresh in ("near_limit", "overflow")
                     self.conversation = Conversation(event.tools)
@@ -173,6 +186,7 @@ class State:
                 self.conversation.tokens = event.estimated_tokens
             case events.Replied(turn=turn):
                 self.usage += turn.usage
+                self.slowest_reply = max(self.slowest_reply, at - self._waiting_since)
                 self.outages_in_a_row = 0
                 if turn.calls and not turn.cut_short:
                     self.fruitless_turns = 0
@@ -190,11 +204,12 @@ class State:
                 self.fruitless_turns += 1
                 if fault.kind == "overflow":
                     self.overflowed_at = self.conversation.tokens
-                if fault.pictures_refused:
-                    self.pictures = ()
+                self.pictures_refused |= fault.pictures_refused
 
     def _settle(self, at: float, event: events.Settled) -> None:
         attempt = self.attempts[-1]
+        if event.outcome != UNKNOWN:  # or the wait was for a crash to be noticed
+            self.slowest_attempt = max(self.slowest_attempt, at - self._waiting_since)
         ending: Json = {"outcome": event.outcome, "ended_at": to_iso(at), "message": event.message}
         if event.outcome == OK:
             observed_at = event.observed_at or to_iso(at)

@@ -25,7 +25,7 @@ class Ticket(BaseModel):
     notes: tuple[str, ...] = ()
     """Internal notes. They are staff-only."""
     earlier_findings: tuple[str, ...] = ()
-    """What earlier tasks on this ticket found. It is staff-only, and no claim can cite it."""
+    """What earlier tasks on this ticket found. No claim can cite it."""
     sent_at: str | None = None
     """When the newest message was sent, in ISO 8601."""
     reference: str | None = None
@@ -39,7 +39,7 @@ class Ticket(BaseModel):
     automatic: bool = False
     """An automatic reply or a bounce, which nobody should answer."""
     hint: str = ""
-    """An employee's guidance for this run, such as the corrected id. It is staff-only."""
+    """An employee's guidance for this run, such as the corrected id. The reply may follow it."""
 
     @property
     def customer_text(self) -> str:

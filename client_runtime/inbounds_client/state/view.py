@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from inbounds_client.state.events import LATE, OK, UNKNOWN
-from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Reason
 from inbounds_client.state.packet import Packet, TicketText
 from inbounds_common.contract.tools import Code
 from inbounds_common.drafts.checks import CheckedClaim
@@ -40,6 +40,9 @@ _OUTCOMES = {
     Reason.TURNS: "out of turns",
     Reason.DRAFT_REJECTED: "draft failed checks",
     Reason.MODEL_HANDOFF: "by the model",
+    Reason.MODEL_LOST: "the model failed",
+    Reason.SERVER_LOST: "the server was lost",
+    Reason.NO_REPLY: "no reply needed",
 }
 
 
@@ -65,7 +68,7 @@ def sections(packet: Packet) -> list[Section]:
         _list("CHECK BEFORE SENDING", map(str, packet.flags), "bad"),
         Section("ESCALATE: a reply is not enough", escalation or "", tone="bad"),
         _list("Warnings", packet.other_warnings, "warn"),
-        Section(f"Handoff: {in_words(packet.reason or '')}", handoff or "", tone="warn"),
+        Section(headline(packet.reason), handoff or "", tone="warn"),
         Section(
             "Draft, not sent",
             as_plain(packet.reply or ""),
@@ -107,6 +110,10 @@ def handoff_note(packet: Packet, link: str) -> str:
     name = f"Ticket {ticket.reference}, {packet.task_id}" if ticket.reference else packet.task_id
     heading = f"{name} ({packet.workspace}) {ticket.subject}".strip()
     return "\n\n".join([heading, as_text([*ticket_sections(ticket), *sections(packet)]), link])
+
+
+def headline(reason: Reason | None) -> str:
+    return "No reply is needed" if reason in NEEDS_NO_ANSWER else f"Handoff: {in_words(reason or '')}"
 
 
 def action(tool: str, arguments: object) -> tuple[str, str]:

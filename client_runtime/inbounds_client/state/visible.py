@@ -1,85 +1,92 @@
-"""A ticket as a model may see it: its attachments as text or pictures, and no secret that the customer pasted."""
+"""What a model may see of a ticket and of evidence: no secret, and no staff-only text."""
 
-import base64
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from itertools import accumulate
 
-from inbounds_client.state.ticket import Attachment, Ticket
+from inbounds_client.state.attachments import Files
+from inbounds_client.state.events import Started
+from inbounds_client.state.ticket import Ticket
+from inbounds_common.contract.tools import Audience, Json
+from inbounds_common.drafts.evidence import Evidence, is_for_customer
 from inbounds_common.masking import mask
-from inbounds_common.text import UNPRINTABLE, decode
 
-MAX_TEXT = 1_000_000  # characters. Of a longer file, the beginning and the end are read
-MAX_PICTURE_BYTES = 3_750_000  # providers take 5 MB, in base64
-MAX_PICTURES = 4
-_PICTURES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
+SHOWN_AT_ONCE = 3000  # characters of attachments
+# How a search was ranked, which a model does not need.
+_RANKING = {
+    "terms",
+    "index",
+    "score",
+    "similarity",
+    "coverage",
+    "matched_terms",
+    "partly_matched_terms",
+    "audience",
 }
-
-
-def text_of(file: Attachment) -> str | None:
-    """None for a binary file. Text is UTF-8, unless a byte-order mark says otherwise."""
-    if picture_type(file) or file.content.startswith(b"%PDF-"):
-        return None
-    text = decode(file.content, errors="replace")
-    if len(text) > MAX_TEXT:  # at the ends of lines, since half a secret would not be masked
-        first, last = text[: MAX_TEXT // 2].rpartition("\n")[0], text[-MAX_TEXT // 2 :].partition("\n")[2]
-        text = f"{first}\n[The middle of this long file is left out.]\n{last}"
-    return None if "\0" in text or b"\0\0\0\0" in file.content[:1000] else UNPRINTABLE.sub("", text)
-
-
-def can_be_shown(file: Attachment) -> bool:
-    return picture_type(file) is not None and len(file.content) <= MAX_PICTURE_BYTES
-
-
-def picture_type(file: Attachment) -> str | None:
-    """By its first bytes: a provider refuses a picture whose name or declared type is wrong."""
-    return next((kind for kind, start in _PICTURES.items() if re.match(start, file.content)), None)
-
-
-def encode_picture(file: Attachment) -> tuple[str | None, str]:
-    return picture_type(file), base64.b64encode(file.content).decode()
-
-
-MAX_TEXTS = 10
 
 
 @dataclass(frozen=True)
 class Visible:
     ticket: Ticket
-    texts: Mapping[str, str]  # of the attachments that are text, by name
-    secrets: tuple[str, ...] = ()  # the kinds that were masked
+    texts: Mapping[str, str]  # of the attachments, by name
+    pictures: Mapping[str, bytes]
+    unread: Mapping[str, str]  # why each other attachment cannot be shown
+    secrets: tuple[str, ...]  # the kinds that the customer pasted, and that were masked
 
-    @classmethod
-    def of(cls, ticket: Ticket) -> Self:
-        """Files that share a name, as those of one thread often do, are told apart by a number."""
-        files: dict[str, Attachment] = {}
-        texts: dict[str, str] = {}
-        for number, file in enumerate(ticket.attachments, 1):
-            name = f"{file.name} ({number})" if file.name in files else file.name
-            files[name] = file.model_copy(update={"name": name})
-            if len(texts) < MAX_TEXTS and (text := text_of(file)) is not None:
-                texts[name] = text
-        return cls(ticket.model_copy(update={"attachments": tuple(files.values())}), texts)
+    @property
+    def short_texts(self) -> dict[str, str]:
+        """The attachments that are shown with the ticket, which saves the model a turn."""
+        by_length = sorted(self.texts.items(), key=lambda named: len(named[1]))
+        totals = accumulate(len(text) for _, text in by_length)
+        return {
+            name: text
+            for (name, text), total in zip(by_length, totals, strict=True)
+            if total <= SHOWN_AT_ONCE
+        }
 
 
-def masked(whole: Visible) -> Visible:
-    kinds: list[str] = []
+def visible_part(ticket: Ticket, started: Started | None) -> Visible:
+    """Read the attachments and mask everything. It can take seconds."""
+    kinds: dict[str, None] = {}
 
     def hide(text: str) -> str:
+        if not (started and started.masking):
+            return text
         shown, found = mask(text)
-        kinds.extend(found)
-        return shown
+        kinds.update(dict.fromkeys(found))
+        return mask(shown, started.also_masked)[0] if started.also_masked else shown
 
-    ticket = whole.ticket
-    hidden = {name: hide(getattr(ticket, name)) for name in ("subject", "body", "history", "sender_name")}
-    texts = {name: hide(text) for name, text in whole.texts.items()}
-    lists = {
-        name: tuple(mask(text)[0] for text in getattr(ticket, name)) for name in ("notes", "earlier_findings")
+    files = Files(with_pictures=bool(started and started.pictures))
+    for file in ticket.attachments:
+        files.add(file.name, file.content)
+    texts = {hide(name): hide(text) for name, text in files.texts.items()}
+    pictures = {hide(name): content for name, content in files.pictures.items()}
+    unread = {hide(name): why for name, why in files.unread.items()}
+    theirs = {
+        name: hide(getattr(ticket, name))
+        for name in ("subject", "body", "history", "sender_name", "sender_address")
     }
-    staff = {**lists, "hint": mask(ticket.hint)[0]}
-    return Visible(ticket.model_copy(update=hidden | staff), texts, tuple(dict.fromkeys(kinds)))
+    secrets = tuple(kinds)
+    ours = {name: tuple(map(hide, getattr(ticket, name))) for name in ("notes", "earlier_findings")}
+    shown = ticket.model_copy(update={**theirs, **ours, "hint": hide(ticket.hint)})
+    return Visible(shown, texts, pictures, unread, secrets)
+
+
+def without_staff_text(evidence: Evidence) -> Json:
+    """A result as the model reads it. Of a staff page, only what it says to tell the customer is left."""
+    if evidence.kind != "pages":
+        return evidence.data
+    hits = evidence.data["results"]
+    results = [
+        _without_ranking(hit) if hit["audience"] == Audience.CUSTOMER else {"tell_the_customer": hit["text"]}
+        for hit in hits
+        if is_for_customer(hit)
+    ]
+    # The other fields describe the pages found, such as by their headings.
+    is_public = all(hit["audience"] == Audience.CUSTOMER for hit in hits)
+    about = evidence.data if is_public else {"warning": evidence.data.get("warning")}
+    return {**_without_ranking(about), "results": results}
+
+
+def _without_ranking(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value and name not in _RANKING}

@@ -14,8 +14,7 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
-from inbounds_client.tools.skills import SkillError
-from inbounds_common.contract.skills import SkillRef
+from inbounds_common.contract.skills import SkillError, SkillRef
 
 
 class Reuse:

@@ -9,12 +9,20 @@ import httpx2
 from mcp import Client, MCPError
 from mcp.client.oauth import BearerAuth, OAuthError
 from mcp.client.streamable_http import streamable_http_client
+from mcp.extensions.skills.client import SkillsClientExtension
 from mcp_types import Tool
 
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
-from inbounds_client.tools.skills import SkillLibrary, extensions
+from inbounds_client.tools.skills import SkillLibrary
 from inbounds_common.contract.grants import GrantInfo
-from inbounds_common.contract.tools import Arguments, Json, ToolResult, arguments_for
+from inbounds_common.contract.tools import (
+    NOT_CONFIGURED_META,
+    PRELOAD_META,
+    Arguments,
+    Json,
+    ToolResult,
+    arguments_for,
+)
 from inbounds_common.http import new_sdk_client
 
 _SILENCE_SECONDS = 60  # far longer than a server gives its sources
@@ -23,7 +31,14 @@ _SILENCE_SECONDS = 60  # far longer than a server gives its sources
 class Connection:
     def __init__(self, client: Client, listed: Sequence[Tool]) -> None:
         self._client = client
-        self.served = [_arguments(t.name, t.description or "", json.dumps(t.input_schema)) for t in listed]
+        self.listed = {
+            t.name: _arguments(t.name, t.description or "", json.dumps(t.input_schema)) for t in listed
+        }
+        marks = {tool.name: tool.meta or {} for tool in listed}
+        self.configured = [
+            tool for name, tool in self.listed.items() if not marks[name].get(NOT_CONFIGURED_META)
+        ]
+        self.preloaded = [name for name in self.listed if marks[name].get(PRELOAD_META)]
         self.skills = SkillLibrary(client)
 
     async def call(self, tool: str, arguments: Json) -> ToolResult:
@@ -44,7 +59,7 @@ async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Conn
             ) as http,
             Client(
                 streamable_http_client(f"{operator.url}/mcp", http_client=http),
-                extensions=extensions(),
+                extensions=[SkillsClientExtension()],
                 validate_tool_results=False,
                 cache=None,
             ) as client,

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 from mcp import Client, MCPError
-from mcp.client.extension import ClientExtension
 from mcp.extensions.skills.client import SkillsClientExtension
 from mcp.extensions.skills.types import Skill
 from mcp_types import INVALID_PARAMS
@@ -21,15 +20,7 @@ from inbounds_common.contract.skills import (
     split_version,
 )
 
-__all__ = ["EXTENSIONS", "SkillError", "SkillLibrary", "extensions"]
-
 UNNUMBERED = 0  # the version of a skill whose server numbers none; its digest still pins it
-EXTENSIONS = (SkillsClientExtension,)
-
-
-def extensions() -> list[ClientExtension]:
-    """For `mcp.Client(extensions=...)`."""
-    return [extension() for extension in EXTENSIONS]
 
 
 class SkillLibrary:

@@ -20,6 +20,10 @@ class DraftSettings(Section):
     links: tuple[str, ...] = ()
     """Your own address prefixes and mail addresses, which any reply may give:
     `["https://app.example.com/", "help@example.com"]`."""
+    firm: str = ""
+    """Your firm's or product's name, which the model is told."""
+    tone: str = ""
+    """How replies should sound, such as `Friendly and brief. Use first names.`"""
     signature: str = ""
     """Closes every reply."""
     judge: Literal["none"] | ClaudeName | ModelName | None = Field(default=None, union_mode="left_to_right")

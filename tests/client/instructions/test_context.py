@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from inbounds.api import Fault, Ticket, call
+from inbounds.api import Attachment, Fault, Ticket, call
 from inbounds_client.runtime.trace import trace
 from inbounds_client.state import ledger
 from tests.support.cli import inbounds_json
@@ -153,3 +153,58 @@ def test_200_attempts_in_8000_tokens_survive_two_kills_and_cite_the_first_eviden
     last = compacted[-1].data["message"]["text"]
     for kept in ("E1 job J-1 failed E_1\n", "E_1100", "A role was changed.", "#70 ", "#140 "):
         assert kept in last
+
+
+async def test_the_model_is_told_the_time_and_whose_reply_it_writes_but_no_scores(tmp_path):
+    seen = []
+    firm = make_firm(tmp_path, extra='[drafts]\nfirm = "Tabula"\ntone = "Warm."\nsignature = "Yours, Noor"')
+    async with scripted_runtime(firm) as runtime:
+        ticket = Ticket(body=TICKET, sent_at="2026-03-01T09:00:00Z")
+        packet = await runtime.play(SEARCH, watching(seen, HAND_OFF), ticket=ticket)
+    opening, _, answer = seen[0].messages
+    assert all(words in seen[0].system for words in ("Tabula", "Warm.", "Yours, Noor"))
+    assert ticket.sent_at in opening.text and f"It is now {packet.started_at[:4]}-" in opening.text
+    for field in ("score", "matched_terms"):
+        assert field in packet.evidence[0].data["results"][0] and field not in answer.results[0].text
+
+
+async def test_a_tool_with_no_source_is_not_offered(tmp_path):
+    seen = []
+    async with scripted_runtime(make_firm(tmp_path, jobs="")) as runtime:
+        packet = await runtime.play(watching(seen, READ_JOB), HAND_OFF)
+    offered = {tool.name for tool in seen[0].tools}
+    assert "search_docs" in offered and "read_job_status" not in offered
+    assert packet.reason == "model_handoff" and packet.attempts[0].not_configured
+
+
+PLAN = """
+[[lookups]]
+name = "read_plan"
+description = "The plan."
+kind = "sql"
+url = "sqlite:///jobs.db"
+query = '''select distinct workspace_id, 'gold' as plan, 'kim@acme.example' as owner
+    from jobs where workspace_id = :workspace'''
+preload = true
+"""
+
+
+async def test_a_preloaded_lookup_is_answered_before_the_first_turn_and_costs_an_attempt(tmp_path):
+    seen = []
+    claim = {"text": "You are on the gold plan.", "evidence": "E1", "quote": "plan: gold"}
+    async with scripted_runtime(make_firm(tmp_path, extra=PLAN)) as runtime:
+        packet = await runtime.play(watching(seen, call("submit_draft", claims=[claim])))
+    assert "gold" in seen[0].messages[0].text and "Left: 5 attempts" in seen[0].messages[0].text
+    assert (packet.result, [attempt.tool for attempt in packet.attempts]) == ("draft", ["read_plan"])
+
+
+@pytest.mark.parametrize(("mask", "is_shown"), [("true", True), ('["mail", "phone"]', False)])
+async def test_mail_addresses_and_phone_numbers_can_be_kept_from_the_model(tmp_path, mask, is_shown):
+    seen = []
+    log = Attachment(name="lee@acme.example.log", content=b"sent to ann@acme.example")
+    ticket = Ticket(body="Call +44 20 7946 0958.", sender_name="bo@acme.example", attachments=[log])
+    async with scripted_runtime(make_firm(tmp_path, extra=f"{PLAN}\n[model]\nmask = {mask}")) as runtime:
+        packet = await runtime.play(watching(seen, HAND_OFF), ticket=ticket)
+    personal = ("7946", "lee@", "ann@", "bo@", "kim@")
+    assert {words in seen[0].messages[0].text for words in personal} == {is_shown}
+    assert packet.ticket.body == ticket.body and packet.warnings == ()

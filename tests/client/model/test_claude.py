@@ -132,7 +132,7 @@ async def test_a_whole_task_through_a_clouds_own_client(investigate, monkeypatch
     packet, api = await investigate([READ, DRAFT], model=model)
     assert (packet.result, packet.model) == ("draft", model)
     assert all(request.path != "/v1/messages" for request in api.requests)
-    assert packet.usage.cache_read_tokens > 1000 and len(api.requests) == 2 + model.startswith("vertex")
+    assert packet.usage.cache_read_tokens > 1000 and len(api.requests) == 3 + model.startswith("vertex")
 
 
 @pytest.mark.parametrize(("model", "missing"), [("bedrock:", "bedrock:ID"), ("vertex:x", "CLOUD_ML_REGION")])
@@ -165,7 +165,7 @@ async def test_a_pasted_secret_reaches_the_provider_only_with_masking_off(invest
     said = [f"My card is {card}." for card in cards]
     log = Attachment(name="pay.log", content=said[3].encode("utf-16"))
     ticket = Ticket(body=f"{TICKET} {said[0]}", history=said[1], notes=[said[2]], attachments=[log])
-    steps = [[READ, use("reread", id="pay.log")], DRAFT]
+    steps = [[use("reread", id="pay.log"), use("reread", id="staff")], use("hand_off", reason="Look.")]
     packet, api = await investigate(steps, f"mask = {json.dumps(mask)}", ticket=ticket)
     assert [card in json.dumps(api.accepted) for card in cards] == [not mask] * 4
     assert any("pasted what looks like a secret" in warning for warning in packet.warnings) == mask
@@ -239,6 +239,13 @@ async def test_a_history_that_ends_in_an_open_call_is_accepted_after_a_resume(tm
     assert (packet.result, outcomes(packet)) == ("draft", ["ok", "unknown", "ok"])
     results = api.accepted[1]["messages"][-1]["content"]
     assert [block.get("is_error") for block in results] == [False, True, False]
+
+
+async def test_the_key_may_come_from_a_file(investigate, tmp_path, monkeypatch):
+    (tmp_path / "key").write_text(f"{KEY}\n")
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("ANTHROPIC_API_KEY_FILE", str(tmp_path / "key"))
+    assert (await investigate([READ, DRAFT]))[0].result == "draft"
 
 
 async def test_a_missing_key_is_named_before_any_task_is_added(tmp_path):

@@ -328,19 +328,11 @@ async def test_a_listed_job_that_may_be_meant_is_named_and_its_code_is_searched(
     assert "J-7" not in (await ask("The login is broken.", "hooli")).explanation
 
 
-async def test_only_internal_notes_and_staff_pages_bring_the_staff_warning(ask):
-    async def warns(**fields):
-        return any("staff-only" in warning for warning in (await ask("J-1 failed.", **fields)).warnings)
-
-    assert not await warns(earlier_findings=["Job J-1: failed"], hint="They mean J-1.")
-    assert await warns(notes=["They pay late."])
-
-
 async def test_a_source_that_is_not_configured_is_no_open_question(tmp_path):
     write_files(tmp_path, {"inbounds.toml": ""})
     async with open_runtime(load_config(tmp_path)) as runtime:
         packet = await runtime.run(Ticket(body="Is there an outage?"), workspace="acme")
-    assert "read_service_status" in [attempt.tool for attempt in packet.attempts]
+    assert packet.attempts == () and "No documentation is configured" in packet.explanation
     assert packet.open_questions == ()
 
 

@@ -54,6 +54,18 @@ async def test_a_long_attachment_is_read_in_whole_lines_to_its_end(runtime):
     assert len(parts) == 3 and "".join(parts) == whole and all(part.endswith("\n") for part in parts)
 
 
+async def test_a_short_file_comes_with_the_ticket_and_a_long_one_left_shut_is_named(runtime):
+    seen = []
+    claim = {"text": "Your log says that the disk is full.", "evidence": "a.log", "quote": "the disk is full"}
+    ticket = with_files(("a.log", LOG.encode()), ("long.log", b"nothing new\n" * 1000))
+    packet = await runtime.play(keeping(seen, call("submit_draft", claims=[claim])), ticket=ticket)
+    assert "the disk is full" in seen[0].text and "nothing new" not in seen[0].text
+    assert packet.result == "draft"
+    assert packet.warnings == (
+        "The model did not see long.log (it did not open the file). Look for yourself.",
+    )
+
+
 async def test_a_binary_file_is_only_named_and_namesakes_are_told_apart(runtime):
     seen = []
     ticket = with_files(("a.log", b"first"), ("a.log", b"second"), ("a.zip", b"PK\x03\x04\0\0"))
@@ -62,6 +74,7 @@ async def test_a_binary_file_is_only_named_and_namesakes_are_told_apart(runtime)
     assert '"a.zip": "cannot be shown to you"' in seen[0].text
     assert [evidence.data["text"] for evidence in packet.evidence] == ["first", "second"]
     assert [result.is_error for result in seen[-1].results] == [False, False, True]
+    assert any("a.zip (it is damaged)" in warning for warning in packet.warnings)
 
 
 async def test_the_employees_hint_is_guidance_that_a_customer_cannot_forge_and_the_reply_may_use(runtime):

@@ -51,7 +51,9 @@ async def play(task, steps, during_call):
             ok=True, workspace="acme", attempts_left=5, observed_at="2026-01-01T00:00:00Z", data=JOB
         )
 
-    tools = Tools(SimpleNamespace(call=send, served=BUILT_IN.values()), shell=None)
+    tools = Tools(
+        SimpleNamespace(call=send, listed=BUILT_IN, configured=BUILT_IN.values(), preloaded=()), shell=None
+    )
     return await task.finish(await investigate(task, ScriptedModel(steps), tools, RuntimeSettings()))
 
 

@@ -2,6 +2,7 @@ import anyio
 import pytest
 
 from inbounds.api import Fault, Turn, call
+from inbounds_client.runtime.task import Task
 from inbounds_client.state.handoffs import WORDING, Reason
 from tests.support.runtime import (
     DRAFT,
@@ -63,12 +64,57 @@ async def test_a_model_that_never_stops_gets_six_calls(runtime, backend, per_tur
     packet = await runtime.play([READ_JOB] * per_turn, repeat=True)
     assert (packet.reason, packet.component) == ("budget", "runtime")
     assert len(backend.requests) == len(packet.attempts) == 6
-    assert [refused.outcome for refused in packet.refused_calls] == ["BUDGET_EXHAUSTED"]
+    assert {refused.outcome for refused in packet.refused_calls} == {"BUDGET_EXHAUSTED"}
+    assert packet.turns == -(-6 // per_turn) + 1
 
 
 async def test_the_model_may_still_draft_after_the_sixth_result(runtime):
     packet = await runtime.play([READ_JOB] * 6, DRAFT)
     assert (packet.result, len(packet.attempts)) == ("draft", 6)
+
+
+def told(context):
+    message = context.messages[-1]
+    return message.results[-1].text if message.results else message.text
+
+
+async def test_a_call_past_the_budget_is_refused_and_the_last_turn_uses_the_good_reads(runtime, backend):
+    def finish(context):
+        assert [result.is_error for result in context.messages[-1].results] == [False, True]
+        assert told(context).splitlines()[-1].startswith("Last turn:")
+        return DRAFT
+
+    packet = await runtime.play(*[READ_JOB] * 5, [READ_JOB, READ_JOB], finish)
+    assert (packet.result, len(backend.requests), len(packet.refused_calls)) == ("draft", 6, 1)
+
+
+@pytest.fixture
+def take(monkeypatch):
+    """`take(seconds)` moves the running task's clock on, as a slow reply would."""
+    passed, now = [], Task.now
+    monkeypatch.setattr(Task, "now", lambda task: now(task) + sum(passed))
+    return passed.append
+
+
+@pytest.mark.parametrize("seconds", [(8, 8, 8, 12), (12, 12, 12), (8, 12, 12), (9, 10, 12), (12, 8, 12)])
+async def test_a_slow_model_is_told_to_finish_while_there_is_time(runtime, take, seconds):
+    def step(context):
+        take(seconds[min(context.state.answers, len(seconds) - 1)])
+        return DRAFT if "\nLast turn:" in told(context) else READ_JOB
+
+    packet = await runtime.play(step, repeat=True)
+    assert packet.result == "draft" and 1 <= len(packet.attempts) < 6 and packet.max_seconds == 45
+
+
+async def test_a_call_after_the_last_turn_is_not_sent(runtime, backend, take):
+    packet = await runtime.play(lambda context: take(14) or READ_JOB, repeat=True)
+    assert (packet.reason, len(backend.requests), len(packet.refused_calls)) == ("deadline", 1, 1)
+
+
+async def test_a_message_may_need_no_reply(runtime):
+    packet = await runtime.play(call("no_reply", reason="It is an advertisement."))
+    assert (packet.reason, packet.explanation) == ("no_reply", "It is an advertisement.")
+    assert (packet.reply, packet.next_step) == (None, "It needs no answer.")
 
 
 @pytest.mark.guarantee("G4")

@@ -146,7 +146,7 @@ async def test_a_large_catalog_keeps_to_its_budget_and_says_what_it_left_out(run
     last = call("load_skill", name="procedure-299")
     context, packet = await last_context(runtime, last, ticket="My zeppelin lost its mooring.")
 
-    catalog = context.system[small.system.index("Skills are procedures") :]
+    catalog = context.system[small.system.index("Skills are") :]
     assert size_to_tokens(size(catalog)) <= 4000
     assert "- zeppelin-mooring:" in catalog and "- procedure-299:" not in catalog
     left_out = 301 + small.system.count("\n- ", small.system.index("Skills are")) - catalog.count("\n- ")

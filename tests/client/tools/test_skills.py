@@ -3,9 +3,10 @@ import sys
 
 import pytest
 from mcp import MCPError
+from mcp.extensions.skills.client import SkillsClientExtension
 
-from inbounds_client.tools.skills import SkillError, SkillLibrary, extensions
-from inbounds_common.contract.skills import SkillRef
+from inbounds_client.tools.skills import SkillLibrary
+from inbounds_common.contract.skills import SkillError, SkillRef
 from inbounds_common.settings import Storage
 from inbounds_server.core import keys
 from inbounds_server.skills import registry
@@ -18,10 +19,12 @@ pytestmark = pytest.mark.anyio
 # The host that the conformance suite starts. Left alone by a bad SKILL.md, it would go on to the next file.
 HOST = """
 import os, pathlib, sys, anyio, mcp
-from inbounds_client.tools.skills import SkillError, SkillLibrary, extensions
+from inbounds_common.contract.skills import SkillError
+from mcp.extensions.skills.client import SkillsClientExtension
+from inbounds_client.tools.skills import SkillLibrary
 
 async def main():
-    async with mcp.Client(sys.argv[-1], mode="auto", extensions=extensions()) as client:
+    async with mcp.Client(sys.argv[-1], mode="auto", extensions=[SkillsClientExtension()]) as client:
         library = SkillLibrary(client)
         [skill] = await library.catalog()
         try:
@@ -46,7 +49,7 @@ async def test_a_bundled_skill_arrives_over_http_with_no_command_run(tmp_path, m
     firm = make_firm(tmp_path)
     _, token = firm.key("workspace", "acme")
     with firm.serving() as server:
-        async with mcp_client(server.url, token, mode=mode, extensions=extensions()) as client:
+        async with mcp_client(server.url, token, mode=mode, extensions=[SkillsClientExtension()]) as client:
             library = SkillLibrary(client)
             skill = await library.find("failed-exports")
             assert skill in await library.catalog()

@@ -25,7 +25,7 @@ class Worker:
 
     name = "the worst"
     record = None  # only the sandbox records acts
-    served = tuple(BUILT_IN.values())
+    listed, configured, preloaded = BUILT_IN, tuple(BUILT_IN.values()), ()
 
     def __init__(self, server, operator, witness):
         self._server, self._operator, self._witness = server, operator, witness

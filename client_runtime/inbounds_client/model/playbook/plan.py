@@ -53,7 +53,7 @@ class Playbook:
         wanted = (
             call for call in _calls(facts, context.tools) if call.name in offered and _is_due(call, state)
         )
-        call = next(wanted, None) if state.budget.attempts_left and not facts.request.is_thanks else None
+        call = next(wanted, None) if not state.is_last_turn and not facts.request.is_thanks else None
         return Turn(calls=[call or Call.of(conclude(facts, self._settings))])
 
 
@@ -135,7 +135,11 @@ def conclude(facts: Facts, settings: DraftSettings) -> Draft | HandOff:
 def _why_no_draft(facts: Facts, has_something_to_say: bool) -> str | None:
     request = facts.request
     if facts.job_ids and not facts.jobs:
-        return "The job could not be read." if facts.reads_jobs else "With no customer, no job can be read."
+        return (
+            "The job could not be read."
+            if facts.reads_jobs
+            else "No job can be read: the ticket has no customer, or there is no [jobs] source."
+        )
     if facts.explanations or (has_something_to_say and not facts.failed_jobs):
         return None
     if facts.jobs and not facts.failed_jobs:
@@ -146,6 +150,8 @@ def _why_no_draft(facts: Facts, has_something_to_say: bool) -> str | None:
         if says("asks_state", request.text) and len(besides) <= 4 and not is_stuck:
             return None
         return f"{_about_jobs(facts)} That does not answer what the customer writes."
+    if all(tool.name != _DOCS for tool in facts.state.conversation.tools):
+        return f"No documentation is configured: add [[docs]]. {_about_jobs(facts)}".strip()
     failures = [a.message for a in facts.state.attempts if a.tool == "search_docs" and not a.evidence]
     if failures and not facts.searches:
         return f"The documentation could not be searched. {failures[-1]} {_about_jobs(facts)}".strip()

@@ -8,6 +8,7 @@ from mcp import MCPError
 from pydantic import Field
 
 from inbounds_common.contract.grants import KeptCall
+from inbounds_common.contract.instructions import MAX_DESCRIPTION
 from inbounds_common.contract.skills import MAIN_FILE, Address
 from inbounds_common.contract.tools import Arguments, Code, Failure, Json, ToolResult, parse_call
 from inbounds_common.database import Database, Transaction
@@ -26,7 +27,6 @@ from inbounds_server.transport.mcp.skills import as_text
 log = logging.getLogger(__name__)
 
 MAX_TEXT = 100_000  # characters of one file
-_MAX_CATALOG = 8000  # characters, since a description is sent with every message of a chat
 _NEEDS_A_SHELL = (
     "This skill's scripts need a shell, which this host lacks. Follow the rest of it, and tell the employee that "
     "`inbounds run --profile deep` can run them. Never guess their output."
@@ -45,13 +45,18 @@ class LoadSkill(Arguments):
 
 def shared_catalog(tx: Transaction) -> str:
     """For the tool's description. Hosts keep that across tickets, so it names no workspace's skill."""
-    lines = [
-        f"\n- {skill.name}: {one_line(skill.description)}" for skill in registry.defaults_for(tx, SHARED)
-    ]
-    catalog = "".join(lines)
-    if len(catalog) > _MAX_CATALOG:
-        catalog = catalog[:_MAX_CATALOG].rpartition("\n")[0] + "\nThere are more: call without `name`."
-    return f" The shared skills are:{catalog}" if lines else ""
+    skills = registry.defaults_for(tx, SHARED)
+    room = MAX_DESCRIPTION - len(LoadSkill.description()) - 100  # for the two sentences around the list
+    share = room // max(1, len(skills))
+    catalog = "".join(f"\n- {s.name}: {one_line(s.description)}" for s in skills)
+    if len(catalog) > room:
+        catalog = "".join(
+            f"\n- {s.name}: {one_line(s.description)}"[: max(share, len(s.name) + 3)] for s in skills
+        )
+        catalog = (
+            f"{catalog}\n"[: room + 1].rpartition("\n")[0] + "\nThis list is cut short: call without `name`."
+        )
+    return f" The shared skills are:{catalog}" if skills else ""
 
 
 async def load_skill(db: Database, caller: Caller | None, transport: str, arguments: Json) -> ToolResult:
