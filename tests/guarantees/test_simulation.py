@@ -11,6 +11,7 @@ from inbounds_client.runtime import task as tasks
 from inbounds_client.runtime import turn as consulting
 from inbounds_client.runtime.task import Task
 from inbounds_client.state import ledger
+from inbounds_client.tasks import outages
 from inbounds_common.contract import budget as rules
 from inbounds_server.core import gate, grants, keys, visibility
 from inbounds_server.core import operator as operating
@@ -55,6 +56,7 @@ BUGS = {
         "rules.start(task.unspent_budget, now).deadline",
         "now + task.setup.profile.seconds",
     ),
+    "one outage is followed twice": (outages.retry, ".waits_for or", ".id or"),
     "a rival may write": (ledger.append, "epoch = ?", "epoch >= ?"),
     "an open attempt is sent again": (Task.resume, "self._give_up_open_attempt()", "pass"),
     "an open attempt has failed": (tasks._giving_up, "events.UNKNOWN", '"TIMEOUT"'),
@@ -88,6 +90,7 @@ def test_no_schedule_breaks_a_guarantee_and_together_they_meet_every_trouble():
             "clock jump back",
             "clock jump forward",
             "superseded",
+            *(f"outage of {what}" for what in ("(model)", "(server)", "read_job_status")),
             "revocation",
         ),
         *(

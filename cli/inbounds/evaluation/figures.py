@@ -18,7 +18,7 @@ _SCORES: dict[str, Callable[[Run], bool | None]] = {
     "routing": lambda run: run.routed_right,
 }
 SHARES = tuple(name + end for name in _SCORES for end in ("", "_low", "_high"))
-COSTS = ("attempts", "tokens", "first_token", "seconds")
+COSTS = ("attempts", "tokens", "cost", "first_token", "seconds")
 
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -55,10 +55,16 @@ def figures_of(runs: Sequence[Run]) -> Figures:
     timed = [run.first_token for run in runs if run.first_token is not None]
     return figures | {
         "attempts": fmean(len(run.packet.attempts) for run in runs),
-        "tokens": fmean(sum(vars(run.packet.usage).values()) for run in runs),
+        "tokens": fmean(run.packet.usage.total for run in runs),
+        "cost": mean_cost(runs),
         "first_token": median(timed) if timed else None,
         "seconds": median(run.seconds for run in runs),
     }
+
+
+def mean_cost(runs: Sequence[Run]) -> float | None:
+    costs = [run.cost for run in runs if run.cost is not None]
+    return fmean(costs) if len(costs) == len(runs) else None
 
 
 def change_of(baseline: Sequence[Run], candidate: Sequence[Run]) -> Figures:

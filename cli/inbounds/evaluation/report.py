@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from inbounds.evaluation.figures import Figures, Threshold, change_of, figures_of
+from inbounds.evaluation.figures import Figures, Threshold, change_of, figures_of, mean_cost
 from inbounds.evaluation.runs import EvalSetup, Run
 from inbounds.output.packets import print_packet
 from inbounds.output.terminal import plain, print_table, stdout
@@ -14,6 +14,7 @@ _ROWS = {  # figure: (label, format)
     "routing": ("Skill routing", ".0%"),
     "attempts": ("Attempts, mean", ".1f"),
     "tokens": ("Tokens, mean", ",.0f"),
+    "cost": ("Cost of a ticket, mean", ".4f"),
     "first_token": ("First token, median s", ".2f"),
     "seconds": ("Task, median s", ".2f"),
 }
@@ -84,6 +85,15 @@ def _rows(report: Report) -> Iterator[list[str]]:
     for name, (label, form) in _ROWS.items():
         change = [_cell(report.change, name, f"+{form}")] if report.change else []
         yield [label, *(_cell(result.figures, name, form) for result in report.setups), *change]
+    if any(result.figures["cost"] is not None for result in report.setups):
+        for workspace in sorted({str(run.packet.workspace) for run in report.setups[0].runs}):
+            costs = [
+                mean_cost([r for r in one.runs if r.packet.workspace == workspace]) for one in report.setups
+            ]
+            yield [
+                f"Cost of a ticket of {workspace}",
+                *("-" if cost is None else f"{cost:.4f}" for cost in costs),
+            ]
     for label, count in _COUNTS.items():
         yield [label, *(count(result.runs) for result in report.setups)]
 

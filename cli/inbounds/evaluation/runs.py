@@ -25,6 +25,7 @@ from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.packet import Packet
 from inbounds_client.tasks.batch import in_order
 from inbounds_client.tasks.execute import Runtime
+from inbounds_client.tasks.spend import cost_of
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.database import Database
@@ -88,6 +89,8 @@ class Run(Record):
     """Seconds, in the first model call that was timed: the one that reads the whole prompt."""
     seconds: float
     packet: Packet
+    cost: float | None = None
+    """In money, if `[prices]` has the model."""
 
     @property
     def routed_right(self) -> bool | None:
@@ -259,10 +262,11 @@ async def _run(runtime: Runtime, setup: EvalSetup, case: Case) -> Run:
     )
     seconds = anyio.current_time() - began
     history = await runtime.db.read(lambda tx: ledger.events_of(tx, ledger.find(tx, packet.uuid)))
-    return grade(
+    run = grade(
         case,
         packet,
         [event for _, event in history],
         seconds,
         partial(runtime.shell.read_artifact, packet.uuid),
     )
+    return run.model_copy(update={"cost": cost_of(runtime.settings, packet.model, packet.usage)})

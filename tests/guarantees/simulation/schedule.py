@@ -1,14 +1,18 @@
 """One schedule: a task, hostile hosts or both, among the troubles that a seed picks."""
 
 import asyncio
+import itertools
 from contextlib import closing
+from types import SimpleNamespace
 
 import anyio
 
+from inbounds_client.runtime.task import packet_of
 from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import outages
 from inbounds_server.audit.query import all_rows
 from inbounds_server.audit.verify import verify
 from tests.guarantees.simulation.server import WORKSPACES, Hosts, Server
@@ -41,9 +45,12 @@ async def _play(seed):
             setup = Setup(Worker.name, "triage", profile)
             with disk.writing() as tx:
                 hosts.task_id = ledger.add(tx, Ticket(body="It failed."), "acme", setup, "queued").id
-            await _see_through(
-                server, operators, Witness(world, hosts.task_id, profile.attempts, profile.seconds)
-            )
+            serial, rates, ended = itertools.count(1).__next__, world.rates, []
+            while hosts.task_id:
+                world.rates = rates
+                witness = Witness(world, hosts.task_id, profile.attempts, profile.seconds, serial)
+                await _see_through(server, operators, witness)
+                hosts.task_id = await _after_an_outage(world, witness, ended)
         await world.run_out()
         if seed % AUDIT_EVERY == 0:
             problems = verify(all_rows(server.disk)).problems
@@ -71,3 +78,26 @@ async def _see_through(server, operators, witness):
     world.expect(packets, "G10", "A resume with nothing in its way gave no packet.")
     if packets:
         witness.finished(packets)
+
+
+async def _after_an_outage(world, witness, ended):
+    """The id of the task that follows, if an outage ended this one. Two workers see its end at once."""
+    acts = []
+    with witness.disk.reading() as tx:
+        task = ledger.find(tx, witness.task_id)
+        packet = packet_of(tx, task)
+    ended.append(task)
+    if not task.waits_for:
+        return None
+    world.note(f"outage of {task.waits_for}")
+    was_denied = any(attempt.outcome == "PERMISSION_DENIED" for attempt in packet.attempts)
+    world.expect(packet.result == "handoff" and not was_denied, "G6", f"A {packet.reason} is to be retried.")
+    world.expect(len(ended) <= 3, "G4", "A message is to be retried a fourth time.")
+
+    async def record(act):
+        acts.append(act)
+
+    worker = SimpleNamespace(db=witness.disk, operator=SimpleNamespace(record=record))
+    following = list(filter(None, await asyncio.gather(*(outages.retry(worker, task) for _ in range(2)))))
+    world.expect(len(following) == 1 and acts, "G4", f"{len(following)} tasks follow one outage.")
+    return following[0].id if len(ended) <= 3 else None

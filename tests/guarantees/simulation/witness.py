@@ -1,6 +1,5 @@
 """What the runtime must do, judged from outside: by what it sends, and by the raw rows that it commits."""
 
-import itertools
 import json
 from math import inf
 
@@ -8,11 +7,11 @@ from tests.guarantees.simulation.world import Disk, Process
 
 
 class Witness:
-    def __init__(self, world, task_id, attempts, seconds):
+    def __init__(self, world, task_id, attempts, seconds, serial):
         self.task_id, self._attempts, self._seconds = task_id, attempts, seconds
         self._world, self._expect = world, world.expect
         self.disk = Disk(Process(world, "runtime"))
-        self.serial = itertools.count(1).__next__
+        self.serial = serial
         self._claims = 0
         self._deadline = None
         self._latest_time = -inf  # in the record
@@ -25,8 +24,12 @@ class Witness:
 
     def committed(self, worker, now):
         with self.disk.reading() as tx:
-            rows = tx.all("select at, event from events where seq >= ? order by seq", self._events)
-            done = tx.one("select status from tasks")["status"] == "done"
+            rows = tx.all(
+                "select at, event from events where task_id = ? and seq >= ? order by seq",
+                self.task_id,
+                self._events,
+            )
+            done = tx.one("select status from tasks where id = ?", self.task_id)["status"] == "done"
         if worker.claim is None:
             self._claims += not self._done
             worker.claim = self._claims
@@ -91,7 +94,7 @@ class Witness:
         self._world.note(f"ending {packet.reason or 'draft'}")
         self._expect(all(other == packet for other in others), "G10", "One task gave two packets.")
         with self.disk.reading() as tx:
-            task = tx.one("select deadline, attempts_used from tasks")
+            task = tx.one("select deadline, attempts_used from tasks where id = ?", self.task_id)
         self._expect(task["deadline"] == self._deadline, "G10", "The deadline moved.")
         counts = {len(packet.attempts), len(self._stored), task["attempts_used"]}
         self._expect(
