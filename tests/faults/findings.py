@@ -40,9 +40,10 @@ def broken_promises(records, *, enqueued, budget):
     packets = Counter(row["task_id"] for row in records.packets)
     endings, attempts = (_count_events(records, kind) for kind in ("finished", "attempted"))
     admissions = Counter(row["grant_id"] for row in _admissions(records))
+    retries = sum(task["retries"] > 0 for task in records.tasks)
     in_one_packet = sum(packets[task["id"]] == endings[task["id"]] == 1 for task in records.tasks)
     return {
-        "tasks not in exactly one packet": enqueued - in_one_packet,
+        "tasks not in exactly one packet": enqueued + retries - in_one_packet,
         "tasks over budget": sum(count > budget for count in attempts.values()),
         "grants over budget": sum(count > budget for count in admissions.values()),
         "calls that their task's ledger lacks": (admissions - attempts).total(),

@@ -109,7 +109,7 @@ class Fleet:
     def drain(self):
         def unfinished():
             time.sleep(0.2)
-            return self.count("queued") or self.count("running")
+            return self.rows("select 1 from tasks where status != 'done' or waits_for is not null limit 1")
 
         wait_for(lambda: not unfinished(), seconds=90 + self.enqueued)
 
