@@ -43,9 +43,9 @@ BUGS = {
         "grant.workspace != request.workspace",
         "False",
     ),
-    "sent before it is recorded": (attempts.attempt, "await task.record(", "task.stage("),
-    "the runtime does not count": (attempts.attempt, "if refusal:", "if False:"),
-    "a late result is evidence": (attempts.attempt, '{"outcome": LATE}', "{}"),
+    "sent before it is recorded": (attempts._make, "await task.record(", "task.stage("),
+    "the runtime does not count": (attempts.attempt, "if refusal or state.is_last_turn:", "if False:"),
+    "a late result is evidence": (attempts._make, '{"outcome": LATE}', "{}"),
     "the model sees what is not stored": (
         consulting.consult,
         "await task.record(select",
