@@ -27,14 +27,16 @@ _SHAPES = [
         ("private key", r"(?s)(-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY.*?(?:-----END [A-Z0-9 ]{1,40}-----|$))"),
         (
             "access token",
-            rf"(?i)\b(?:bearer|authorization\W{{1,9}}(?:basic|token)) ([\w+/=~.-]{{16}}{_REST})",
+            rf"(?i)\b(?:bearer|authorization\W{{1,9}}token) ([\w+/=~.-]{{16}}{_REST})",
         ),
         ("access token", rf"(eyJ(?<![\w-]eyJ)[\w-]{{8,}}+={{0,2}}\.[\w-]{_REST})"),
         ("access token", r"(?i)[?&][\w-]{0,20}(?:sig|signature)=([\w%+/=~-]{16,})"),
+        ("access token", r"(?i)\bauthorization\W{1,9}basic ([\w+/=]{8,})"),
         ("access token", r"hooks\.slack\.com/services/([\w/]{20,})"),
         ("API key", rf"(?<![A-Za-z0-9])((?:{'|'.join(_ISSUED)}){_REST})"),
         ("password or key", r"://[^\s/:@\[]{0,100}:([^\s/\"']{1,200})@"),
         ("password or key", r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ["']?[^\s:]{1,100}:([^\s"'\[]+)"""),
+        ("password or key", r"""\b(?:mysql\w{0,5} [^\n]{0,200}?(?<= )-p|sshpass -p ?)["']?([^\s"'\[]+)"""),
         ("social security number", r"(?<![\w./=#-])(\d{3}-\d\d-\d{4})(?!\w|-\w)"),
         (
             "social security number",
@@ -45,30 +47,30 @@ _SHAPES = [
 
 _SECRET_NAME = (
     r"pass(?:wor[dt]|wd|phrase|code)|pwd|secret|token(?!s|iz)|contrase[ñn]a|mot de passe|парол[ьяе]|токен|密码|密钥"
-    r"|(?:api|auth|access|service|account|db|database|priv|private|client|signing|ssh)[ _-]?key"
-    r"|(?:db|database|key|smtp)_?pass"
+    r"|(?:api|auth|aws|access|service|account|db|database|priv|private|client|signing|ssh)[ _-]?key"
+    r"|(?:db|database|key|smtp)_?pass|\b(?:pw|pass)(?= ?[:=]| is )|sess(?:ion)?id(?==)"
 )
-_NAMED = re.compile(rf"(?:{_SECRET_NAME})(?P<suffix>[a-zа-я\d_]{{0,40}}+)", re.IGNORECASE)
+_NAMED = re.compile(rf"(?:{_SECRET_NAME})(?P<suffix>(?<![码钥])[a-zа-я\d_]{{0,40}}+|)", re.IGNORECASE)
 # As in `password_changed_at` and `TokenError`, which hold no secret.
 _ABOUT_A_SECRET = re.compile(
     r"(?i)(?:_at|(?-i:At)|_on|id|count|type|ur[il]|name|limit|length|policy|error|exception|file|path)$|expir"
 )
 _ASSIGNED = re.compile(
-    r"""["'*\\]{0,2}(?P<sign> {0,9}(?:=>|[:=：是为]) {0,9}| (?:is|was):? | [—-] )(?:\*\* |\n)?"""
+    r"""["'*\\]{0,2}(?P<sign> {0,9}(?:=>|[:=>：是为]) {0,9}| (?:is|was):? | [—-] )(?:\*\* |\n {0,9})?"""
 )
 _VALUE = re.compile(
     r"""\\?(?P<quote>["'`])(?P<quoted>(?:(?!\\?(?P=quote))[^\n]){4,200})\\?(?P=quote)"""
-    r"""|["'`(]?(?P<bare>[^\s"'`&\u4e00-\u9fff，。]{1,500})"""
+    r"""|["'`(]?(?P<bare>(?:(?!&\w{1,40}=)(?!</)[^\s"'`\u4e00-\u9fff，。]){1,500})"""
 )
 _LONGEST = 500  # characters of a value that are examined
 _UNBROKEN = re.compile(r"""[^\s"'`&]*""")
-_A_FEW_WORDS = re.compile(r"(?:[ ,:]{1,3}[^\s,]{1,40}){0,4}? (?:is|was|to):? ")
+_A_FEW_WORDS = re.compile(r"(?:[ ,:]{1,3}[^\s,]{1,40}){0,4}? (?:is|was|to|ist|lautet|es):? ")
 _STATE = re.compile(
-    r"(?i)\b(?:expired|invalid|incorrect|missing|required|revoked|none|null|true|false|redacted|must|not)\b"
+    r"(?i)\b(?:expired|(?:in)?valid|active|incorrect|missing|required|revoked|none|null|true|false|redacted|must|not)\b"
 )
 # An error code, an id, a date, a version, a blank, a link, a path, a standard's name, or our own marks.
 _PLAIN = re.compile(
-    r"[A-Z]+(?:_[A-Z]+)+|[A-Z]{1,5}-\d+|(?:job|run)_\w+|\d{4}-\d\d-\d\d.*|v?\d+(?:\.\d+)+|[*•x]+|https?:.*"
+    r"[A-Z]+(?:_[A-Z\d]+)+|[A-Z]{1,5}-\d+|(?:job|run)_\w+|\d{4}-\d\d-\d\d.*|v?\d+(?:\.\d+)+|[*•x]+|https?:.*"
     r"|(?:/[a-z.]+){2}.*|(?i:oauth|sha|aes|base|argon|pbkdf|[ehr]s|http|utf)-?\d+|\[masked.*|placeholder-for-.*"
     r"|\$\{\w+\}|<\w+>"
 )
@@ -137,7 +139,7 @@ def mask_json(value: Any, also: Collection[Contact] = (), name: str = "") -> Any
         return [mask_json(item, also, name) for item in value]
     if not isinstance(value, str) or name in ("job_id", "workspace_id", "asked_for"):
         return value
-    if names_a_secret(name) and value and not (_STATE.search(value) or value.startswith("[masked")):
+    if names_a_secret(name) and value and not (_is_a_state(value) or value.startswith("[masked")):
         return "[masked password or key]"
     masked, kinds = mask(value, also)
     is_an_id = re.search(r"(?:^|_)ids?$|Ids?$", name) and all(kind in _NUMBERS for kind in kinds)
@@ -180,24 +182,26 @@ def _secret_after(text: str, at: int) -> tuple[int, int] | None:
     if assigned := _ASSIGNED.match(text, at):
         start, end, quoted = _value_at(text, assigned.end())
         value = text[start:end]
-        if _is_candidate(value) and not _STATE.search(value):
+        if _is_candidate(value) and not _is_a_state(value):
             is_code = _NAMED.search(value) and not re.search(r"\d", value)  # a traceback's `token=self.token`
             is_literal = quoted or assigned["sign"] == "="
             if not is_code and (is_literal or (len(value) >= 6 and not _is_word(value))):
                 return start, end
     linked = _A_FEW_WORDS.match(text, at)
-    near = [at + 1] * text.startswith((" ", "\n"), at) + ([linked.end()] if linked else [])
+    near = [at + text[at : at + 1].isspace()] + ([linked.end()] if linked else [])
     sentence = re.split(r"[.;]\s|\n", text[at : at + 60])[0]
     further = [at + gap.end() for gap in re.finditer(" +", sentence)][:5]
     for place in (*near, *further):
-        start, end, _ = _value_at(text, place)
+        start, end, quoted = _value_at(text, place)
         value = text[start:end]
         if len(value) >= 6 and _is_candidate(value) and not re.search(r"\s|=.|@.*\.[a-z]", value):
-            has_both = re.search(r"\d", value) and re.search(r"[^\W\d_]", value)
+            has_both = re.search(r"\d|[!#$%^@&]\w", value) and re.search(r"[^\W\d_]", value)
             looks_random = (
                 re.search("[a-z]", value) and len(re.findall(r"(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z]", value)) >= 2
             )
-            if has_both and (place in near or looks_random):
+            if (has_both and (place in near or looks_random)) or (
+                quoted and place in near and not _is_a_state(value)
+            ):
                 return start, end
     return None
 
@@ -213,6 +217,10 @@ def _value_at(text: str, at: int) -> tuple[int, int, bool]:
 
 def _is_candidate(value: str) -> bool:
     return len(value) >= 4 and not _PLAIN.fullmatch(value)
+
+
+def _is_a_state(value: str) -> bool:
+    return bool(_STATE.search(value)) and not re.search(r"\d", value)
 
 
 def _is_word(value: str) -> bool:
