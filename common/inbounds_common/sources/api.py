@@ -1,5 +1,6 @@
 """A source that is a JSON API: one request to the operator's URL, and only the listed fields of its reply."""
 
+import re
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +22,7 @@ MAX_REPLY = 2_000_000  # bytes
 REQUESTS_FOR_ONE = 16  # at once for one workspace, of the client's 100 connections
 # 400 and 422 are how APIs answer an id of the wrong type, and 410 one that was deleted.
 _NOT_FOUND = {400, 403, 404, 410, 422}
+_INDEXES_THE_REPLY = re.compile(r"(?:^|[(@])\s*\[")  # as `[0].id` does
 _GRAPHQL_NOT_FOUND = {"NOT_FOUND", "FORBIDDEN", "BAD_USER_INPUT"}
 
 
@@ -54,7 +56,9 @@ class ApiSource:
                 raise NotFound("The reply has nothing where `rows` says.")
             if not isinstance(found, list | dict):
                 raise SourceError("The reply has no list where `rows` says.", "Set `rows` to its JMESPath.")
-        if found != [] and (self._settings.rows is None or isinstance(found, dict)):
+        # Without `rows`, a reply is one row, unless it is a list that the fields do not index themselves.
+        is_one = self._settings.rows is None and any(map(_INDEXES_THE_REPLY.search, self.fields.values()))
+        if found != [] and (is_one or not isinstance(found, list)):
             found = [found]
         rows = [
             {name: self._find(name, path, row) for name, path in self.fields.items()}

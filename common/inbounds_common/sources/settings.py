@@ -85,7 +85,7 @@ class ApiSettings(SourceSettings):
     body: dict[str, JsonValue] | None = Field(default=None, alias="json")
     """The body of a POST. A value that is just a name in braces, such as `"{workspace}"`, is filled in."""
     rows: JmesPath | None = None
-    """A JMESPath to the list or object in the reply that holds the answer. By default the reply is one row."""
+    """A JMESPath to the list or object in the reply that holds the answer. By default it is the whole reply."""
     fields: dict[str, str]
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent with each request, such as `{ Authorization = "Bearer ${JOBS_TOKEN}" }`."""

@@ -32,7 +32,11 @@ class Customers:
                 return found
             with ThreadPoolExecutor(1) as thread:  # the caller's thread may already run an event loop
                 fetched = thread.submit(anyio.run, self._fetch, organization).result()
-            rows = [[row.get(name) for name in CUSTOMER_FIELDS] for row in fetched.rows]
+            if not all(name in row for row in fetched.rows for name in CUSTOMER_FIELDS):
+                raise InboundsError(
+                    "[tickets.lookup] must give organization_id and workspace_id in each row."
+                )
+            rows = [[row[name] for name in CUSTOMER_FIELDS] for row in fetched.rows]
             pairs = [(organization_id(str(a)), str(b)) for a, b in rows if a is not None and b is not None]
             if organization is not None:
                 if fetched.more:  # half a list could bind a ticket to the wrong one of two workspaces

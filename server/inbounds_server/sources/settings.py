@@ -10,7 +10,6 @@ from inbounds_common.sources.queries import check_query
 from inbounds_common.sources.settings import (
     ApiSettings,
     Function,
-    JmesPath,
     PythonSettings,
     SqlSettings,
     listing,
@@ -133,8 +132,6 @@ class SqlLookup(SqlSettings, _Lookup):
 class HttpLookup(ApiSettings, _Lookup):
     url: str
     """Where to ask. It or `json` holds `{workspace}` and each argument in braces."""
-    rows: JmesPath = "@"
-    """A JMESPath to the list of rows in the reply, or to a single one. By default it is the whole reply."""
     fields: Annotated[dict[str, str], listing("workspace_id")]
     """Each field that may leave the server, as a JMESPath into one row. It must list `workspace_id`."""
 

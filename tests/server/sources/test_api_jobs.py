@@ -363,3 +363,11 @@ async def test_numbers_from_an_api_arrive_unchanged(api, upstream):
     upstream.answer = lambda request: Response(body=json.dumps(REPLY).encode()[:-1] + b"," + numbers + b"}")
     job = await api(fields=FIELDS | {"n": "n"}).read(ACME, "42")
     assert job["n"] == ["9007199254740993", 0.1, "1.00000000000000000001", "1e999", 0.0]
+
+
+@pytest.mark.parametrize("prefix", ["", "[0]."])
+async def test_a_job_that_comes_in_a_list_is_read_either_way(api, upstream, prefix):
+    source = api(fields={name: prefix + path for name, path in FIELDS.items()})
+    for reply, job in (([REPLY], JOB), ([], None)):
+        upstream.answer = lambda request, reply=reply: Response(json=reply)
+        assert await source.read(ACME, "42") == job
