@@ -96,7 +96,8 @@ def test_a_batch_redoes_what_another_workspace_text_model_config_or_skill_would_
         return len(new)
 
     assert (redone(), redone()) == (3, 0)
-    assert redone("--workspace", "acme") == 1
+    (tmp_path / "batch.csv").write_text(batch.replace("2,2,", "2,1,"))
+    assert redone() == 1
     (tmp_path / "batch.csv").write_text(batch.replace("J-1 failed", "J-1 broke"))
     assert redone() == 1
     assert redone("--model", write_script(tmp_path / "script.json", [call("hand_off", reason="No.")])) == 3
@@ -246,13 +247,20 @@ def test_a_batch_reuses_nothing_from_an_older_index_of_its_workspace(tmp_path):
     assert drafted() != first
 
 
-def test_the_workspace_flag_warns_of_each_row_that_names_another_known_organisation(tmp_path):
+def test_the_workspace_flag_never_takes_a_row_that_names_another_known_customer(tmp_path):
     (tmp_path / "batch.csv").write_text(f"{BATCH}4,3,Either.\n5,404,Unknown.\n")
-    done = invoke("run", "batch.csv", "--workspace", "acme", "--queue", "--json")
-    [warning] = [line for line in done.stderr.splitlines() if line.startswith("Warning")]
-    assert "row 3" in warning and "globex" in warning
-    packets = list(map(json.loads, done.stdout.splitlines()))
-    assert [(p["workspace"], len(p["warnings"])) for p in packets] == [("acme", n) for n in (0, 1, 0, 0, 0)]
+    done = invoke("run", "batch.csv", "--workspace", "acme", "--queue", "--json", status=1)
+    assert "row 3: It could belong to globex" in done.stderr
+    assert [json.loads(line)["ticket"]["reference"] for line in done.stdout.splitlines()] == list("1345")
+    (tmp_path / "one.json").write_text('{"organization_id": 2, "body": "Help."}')
+    assert "belongs to globex" in invoke("run", "one.json", "--workspace", "acme", status=1).stderr
+
+
+def test_a_solved_ticket_is_passed_over_with_a_word_unless_all_are_asked_for(tmp_path):
+    (tmp_path / "old.csv").write_text("subject,body,status\nA,J-1 failed.,solved\n")
+    done = invoke("run", "old.csv", "--workspace", "acme", "--json")
+    assert (done.stdout, "solved already" in done.stderr) == ("", True)
+    assert len(run("old.csv", "--workspace", "acme", "--all", "--queue")) == 1
 
 
 def test_a_ticket_with_no_customer_runs_on_the_public_docs(backend):

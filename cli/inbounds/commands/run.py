@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("tickets", metavar="TICKET...", nargs=-1, required=True)
-@click.option("--workspace", help="The workspace of every ticket. Otherwise a column or [tickets] decides.")
+@click.option("--workspace", help="The workspace of every ticket that names no other.")
 @click.option(
     "--no-customer", is_flag=True, help="Use only the public docs and the status page, as for pre-sales."
 )
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 )
 @click.option("--profile", default="triage", show_default=True, help="The limits: triage, deep, or your own.")
 @click.option("--again", is_flag=True, help="In a batch, also redo the tickets that have a packet.")
+@click.option("--all", "everything", is_flag=True, help="Also run solved tickets and your own sent mail.")
 @queue_option
 @concurrency_option
 @json_option
@@ -53,6 +54,7 @@ def run(
     skills: tuple[str, ...],
     profile: str,
     again: bool,
+    everything: bool,
     queue: bool,
     concurrency: int,
     as_json: bool,
@@ -67,7 +69,14 @@ def run(
     from inbounds_client.tasks.batch import Batch
     from inbounds_client.tasks.submit import together
     from inbounds_common.contract.grants import NO_CUSTOMER
-    from inbounds_desk.tickets.read import MAX_BYTES, Incoming, ReadOptions, parse_tickets, read_tickets
+    from inbounds_desk.tickets.read import (
+        MAX_BYTES,
+        Incoming,
+        ReadOptions,
+        Unreadable,
+        parse_tickets,
+        read_tickets,
+    )
     from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
     if workspace is not None and workspace_column:
@@ -76,8 +85,10 @@ def run(
         raise click.UsageError("--no-customer takes no workspace.")
     workspace = NO_CUSTOMER if no_customer else workspace
     config = current_config()
-    column = None if workspace else workspace_column or config.tickets.workspace_column
-    options = ReadOptions(column, body_column, encoding)
+    column = workspace_column or config.tickets.workspace_column
+    options = ReadOptions(
+        column, body_column, encoding, has_workspace=workspace is not None, solved=everything
+    )
     read = [
         item
         for name in tickets
@@ -87,6 +98,11 @@ def run(
             else read_tickets(Path(name), options)
         )
     ]
+    for item in read:
+        if isinstance(item, Unreadable) and item.passed_over:
+            tell(f"{item.origin}: {item.cause} To run it all the same, pass --all.")
+    if not (read := [item for item in read if isinstance(item, Incoming) or not item.passed_over]):
+        return
     messages = together(_messages(read, workspace, WorkspaceLookup(config.tickets)))
 
     async def run_all() -> int:
@@ -112,7 +128,6 @@ def _messages(
     read: Sequence["Incoming | Unreadable"], workspace: str | None, lookup: "WorkspaceLookup"
 ) -> list["Message"]:
     """Find each readable ticket's possible workspaces. A single ticket needs exactly one."""
-    from inbounds.output.terminal import tell
     from inbounds_common.contract.tools import check_label
     from inbounds_desk.tickets.read import Incoming, Unreadable
 
@@ -120,10 +135,12 @@ def _messages(
     if len(read) == 1 and isinstance(read[0], Unreadable):
         raise InboundsError(f"{read[0].origin}: {read[0].cause}")
     if workspace is not None:
-        return [
-            item.as_message([workspace])
-            for item in lookup.warn_of_others(items, check_label(workspace), tell)
-        ]
+        placed = [(item, lookup.candidates(item, check_label(workspace))) for item in items]
+        if len(read) == 1 and (others := placed[0][1][:-1]):
+            raise InboundsError(
+                f"{items[0].origin} belongs to {' or '.join(others)}, so it is not run as {workspace}."
+            )
+        return [item.as_message(candidates) for item, candidates in placed]
     if len(read) == 1:
         return [items[0].as_message([_pick(items[0].origin, lookup.candidates(items[0]))])]
     if items and not (lookup.is_configured or any(item.workspace for item in items)):

@@ -129,7 +129,7 @@ def _files_in(path: Path) -> list[Path]:
 def _read_case(path: Path) -> Case:
     written = read_toml(path, CaseFile)
     read = (
-        read_tickets(written.ticket_file, ReadOptions())
+        read_tickets(written.ticket_file, ReadOptions(solved=True))
         if written.ticket_file
         else parse_tickets("ticket.txt", (written.ticket or "").lstrip().encode(), ReadOptions())
     )

@@ -46,7 +46,7 @@ from inbounds_desk.tickets.exports import posts_of
 from inbounds_desk.tickets.fields import Fields, fold
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, name_safely
 from inbounds_desk.tickets.read import parse_tickets
-from inbounds_desk.tickets.records import check_is_ticket, owner_of
+from inbounds_desk.tickets.records import workspace_in
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 log = logging.getLogger(__name__)
@@ -126,11 +126,13 @@ class Helpdesk:
         kept = replace(conversation, posts=posts, warnings=[*conversation.warnings, *[CUT] * is_cut])
         ids = {post.id for post in new}
         attachments = name_safely([(name, content) for (name, _), content in files.items()])
-        read = Incoming(kept.as_ticket([post for post in posts if post.id in ids], ticket, attachments), "")
-        if self.workspace_column and conversation.fields.raw:
-            options = ReadOptions(self.workspace_column)
-            check_is_ticket(conversation.fields, options)
-            read = replace(read, workspace=owner_of(conversation.fields, options)[1] or None)
+        read = Incoming(
+            replace(kept, attachments=attachments).as_ticket(
+                [post for post in posts if post.id in ids], ticket
+            ),
+            "",
+        )
+        read = replace(read, workspace=workspace_in(conversation.fields, self.workspace_column))
         named = [replace(read, organization=name) for name in conversation.organizations]
         # An inbox that the lookup does not know is no organisation.
         unknown = [item for item in named if not (item.organization or "").startswith("inbox:")]
@@ -245,7 +247,7 @@ def _hear(helpdesk: Helpdesk, body: bytes, delivery: str | None) -> Ignored | Ch
     record = next((inner for name in ("ticket", "detail", "data") if (inner := event.child(name)).raw), event)
     if not (_is_the_customers(event) and _is_the_customers(record)):
         return NOT_THE_CUSTOMERS
-    incoming = _read_webhook(body, ReadOptions(workspace_column=helpdesk.workspace_column))
+    incoming = _read_webhook(body, ReadOptions(helpdesk.workspace_column, solved=True))
     if incoming.ticket.automatic or is_ours(incoming.ticket.body):
         return NOT_THE_CUSTOMERS
     kind = helpdesk.settings.kind

@@ -25,6 +25,8 @@ class Post:
     """The name and the address of each attachment."""
     automatic: bool = False
     """A program wrote it, so it neither asks nor answers anything."""
+    sent_at: str = ""
+    """In ISO 8601."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Conversation:
     fields: Fields = field(default_factory=lambda: Fields(None))
     """The ticket's own fields, among which `[tickets] workspace_column` is looked for."""
     warnings: Sequence[str] = ()
+    solved: bool = False
+    attachments: Sequence[Attachment] = ()
+    """The files whose content we have. Those that we lack stay in `Post.files`."""
 
     def questions(self) -> list[Post]:
         """All that the customer has written."""
@@ -53,9 +58,7 @@ class Conversation:
         )
         return Conversation("", self.posts[max(replies, default=0) :]).questions()
 
-    def as_ticket(
-        self, new: Sequence[Post], reference: str, attachments: Sequence[Attachment] = (), history: str = ""
-    ) -> Ticket:
+    def as_ticket(self, new: Sequence[Post], reference: str, history: str = "") -> Ticket:
         """Make a ticket whose body is the `new` posts. The others become its history and its notes."""
         seen = [post for post in self.posts if post.role != "Note"]
         asked = [self._own_words(post) for post in new]
@@ -67,7 +70,7 @@ class Conversation:
             earlier.append(f"Attached in the help desk, and not fetched: {listing(linked)}")
             warnings.append(f"Its attachments stay in the help desk, and were not read: {listing(linked)}.")
         if not (body or self.subject):
-            if not (linked or attachments):
+            if not (linked or self.attachments):
                 raise BadInput("Its body is empty.")
             body = "(The customer sent only files.)"
         return make_ticket(
@@ -76,10 +79,11 @@ class Conversation:
             paragraphs(history, *earlier, *(quoted for _, quoted in asked)),
             reference,
             notes=[post.text for post in self.posts if post.role == "Note"],
-            attachments=attachments,
+            attachments=self.attachments,
             sender=self.sender,
             warnings=warnings,
-            automatic=bool(new) and all(post.automatic for post in new),
+            sent_at=new[-1].sent_at,
+            automatic=all(post.automatic for post in new),
         )
 
     def _own_words(self, post: Post) -> tuple[str, str]:

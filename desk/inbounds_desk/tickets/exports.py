@@ -2,26 +2,27 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Literal
 from urllib.parse import unquote
 
-from inbounds_common.times import from_iso
+from inbounds_common.times import from_iso, to_iso
 from inbounds_desk.tickets.conversation import Post, Role
 from inbounds_desk.tickets.fields import BODY, NOTES, Fields, fold, listing, truth
 from inbounds_desk.tickets.incoming import BadInput
 from inbounds_desk.tickets.text import as_text, html_to_text
 
-Mark = Role | Literal["Public", "Unsure"]
+Mark = Role | Literal["Public"]
 
 _WHO = "author|sender|actor|creator|createdby|sentby|poster|from"
 _STAFF = "agent|staff|admin|support|operator|teammate|employee"
+_PRIVATE = "private|internal|confidential|hidden|restricted|внутренний|内部"
 # A field that holds yes or no: what each means.
-_FLAGS: dict[str, tuple[Mark, Mark | None]] = {
-    rf"(is)?(private|internal|confidential|hidden|({_STAFF})only)(note|comment|message|only|flag)?|isnote": (
-        "Note",
-        "Public",
-    ),
+_FLAGS: dict[str, tuple[Mark, Mark]] = {
+    rf"(is)?({_PRIVATE}|({_STAFF})only)(note|comment|message|only|flag)?|isnote": ("Note", "Public"),
     r"(is|jsd)?public(comment|reply|flag)?|(is)?(visibleto(customer|client|requester)|(customer|client)visible)": (
         "Public",
         "Note",
@@ -31,29 +32,15 @@ _FLAGS: dict[str, tuple[Mark, Mark | None]] = {
 }
 _SAYS_WHO = re.compile(rf"(message|comment)?(({_WHO})(type|role|kind)|direction|visibility|privacy)")
 _SAYS_KIND = re.compile("(message|part|comment|entry|thread|event)?(type|kind)")
+_BOTS = ("bot", "agentbot", "captainassistant", "system", "team")
 _WORDS: dict[str, Mark] = {
     **dict.fromkeys(("user", "enduser", "customer", "client", "contact", "lead", "visitor"), "Customer"),
     **dict.fromkeys(("requester", "incoming", "inbound", "in"), "Customer"),
-    **dict.fromkeys(
-        (
-            *_STAFF.split("|"),
-            "team",
-            "bot",
-            "agentbot",
-            "captainassistant",
-            "system",
-            "outgoing",
-            "outbound",
-            "out",
-        ),
-        "Support",
-    ),
+    **dict.fromkeys((*_STAFF.split("|"), *_BOTS, "outgoing", "outbound", "out"), "Support"),
     **dict.fromkeys(
         ("note", "internal", "private", "internalnote", "privatenote", "whisper", "activity"), "Note"
     ),
-    **dict.fromkeys(
-        ("public", "external", "comment", "message", "conversationmessage", "reply", "email"), "Public"
-    ),
+    **dict.fromkeys(("public", "external", "publicreply", "publiccomment"), "Public"),
 }
 _CHATWOOT: dict[str, Mark] = {
     "0": "Customer",
@@ -66,6 +53,13 @@ _INTERCOM_CUSTOMERS = ("user", "lead", "contact", "visitor")
 _INTERCOM_PUBLIC = ("comment", "open", "close", "assignment", "assign_and_reopen", "quick_reply")
 _FRESHDESK_OUTBOUND = "10"
 _ZENDESK_MACHINE_MADE = 4  # one of a comment's flags
+_FRESHDESK_SOLVED = ("4", "5")
+_STATUSES = ("status", "state", "ticketstatus", "statuscategory", "статус", "状态")
+_SOLVED = (
+    *("solved", "resolved", "closed", "done", "deleted", "spam"),
+    *("решена", "решён", "решен", "закрыта", "закрыт", "已解决", "已关闭"),
+)
+_TIMES = ("sent_at", "message_created_at", "created_at", "created", "created_time", "timestamp", "date")
 _THREADS = ("messages", "threads", "replies", "articles")
 UNATTRIBUTED = (
     "Some comments do not say who wrote them, or who may see them. They are kept as internal notes."
@@ -83,8 +77,8 @@ def says_who(record: Fields) -> bool:
 
 
 def role_of(marks: set[Mark]) -> Role | None:
-    """The most careful reading wins. Help desks keep adding kinds of message: staff's are notes until known."""
-    if "Note" in marks or {"Support", "Unsure"} <= marks:
+    """What staff wrote is a note unless it is marked public. None if nothing says who wrote it."""
+    if "Note" in marks or ("Support" in marks and "Public" not in marks):
         return "Note"
     return "Support" if "Support" in marks else "Customer" if "Customer" in marks else None
 
@@ -103,19 +97,23 @@ def _marks(record: Fields) -> Iterator[Mark]:
         elif _SAYS_WHO.fullmatch(key):
             yield _word(name, value)
         elif _SAYS_KIND.fullmatch(key):
-            yield from _kind(key, fold(str(value)[:100]))
+            yield from _kind(key, fold(str(value)[:100]), record)
         elif (flag := truth(value)) is not None:
             meanings = next(meanings for pattern, meanings in _FLAGS.items() if re.fullmatch(pattern, key))
-            yield from filter(None, [meanings[0 if flag else 1]])
+            yield meanings[0 if flag else 1]
         elif key not in NOTES:  # which hold a note's text
             yield _word(name, value)
 
 
-def _kind(key: str, word: str) -> Iterator[Mark]:
+def _kind(key: str, word: str, record: Fields) -> Iterator[Mark]:
     """A ticket's own `type` is a category, such as Question or Support, unless it says that it is a note."""
     mark = (_CHATWOOT.get(word) if key == "messagetype" else None) or _WORDS.get(word)
     if key not in ("type", "kind"):
-        yield "Note" if word.startswith("note") else mark or "Unsure"
+        # Only to Intercom, which calls its agents admins, is a comment always public.
+        by_admin = record.text("author_type", "message_author_type").lower() == "admin"
+        if word == "comment" and (key == "parttype" or (key == "messagetype" and by_admin)):
+            mark = "Public"
+        yield from filter(None, ["Note" if word.startswith("note") else mark])
     elif mark == "Note" and word not in ("internal", "private", "activity"):
         yield mark
 
@@ -184,18 +182,26 @@ def marked_posts(items: list[Fields], body_column: str | None, warnings: list[st
 
 
 def _post(item: Fields, role: Role, text: str) -> Post:
-    return Post(role, text, item.text("id"), _files(item), _is_automatic(item))
+    if item.flag("redacted") or item.child("content_attributes").flag("deleted"):
+        return Post("Note", "", item.text("id"))
+    if role == "Support" and (
+        item.text("status") == "failed" or item.child("delivery_details").get("failed_emails")
+    ):
+        role = "Note"  # the customer never got it
+    return Post(role, text, item.text("id"), _files(item), _is_automatic(item), time_in(item))
 
 
 def _is_automatic(item: Fields) -> bool:
-    """By the marks that Zendesk, Chatwoot and our own JSON put on what a program wrote."""
+    """By the marks that help desks, and our own JSON, put on what a program wrote."""
     flags, attributes = item.child("metadata").get("flags"), item.child("content_attributes")
+    authors = (item.child("sender").text("type"), item.child("author").text("type"), item.text("author_type"))
     return bool(
-        item.flag("automatic")
+        item.flag("automatic", "auto_response")
+        or any(fold(author) in _BOTS for author in authors)
+        or item.child("author").flag("from_ai_agent")
         or item.child("via").text("channel") in ("rule", "system")
         or (isinstance(flags, list) and _ZENDESK_MACHINE_MADE in flags)
         or item.text("message_type") in ("template", "3")
-        or item.child("sender").text("type") == "agent_bot"
         or attributes.has("automation_rule_id")
         or attributes.child("email").flag("auto_reply")
     )
@@ -211,6 +217,10 @@ def _zendesk(ticket: Fields, comments: list[Fields], from_the_first: bool, warni
         marks = marks_of(Fields({**comment.raw, "author": None}))  # an agent's role may have any name
         if "Note" in marks:
             role: Role = "Note"
+        elif "Public" in marks and (
+            _is_merge(comment) or (author and author == _person(ticket, "requester"))
+        ):
+            role = "Customer"  # even from an agent, who may be trying a ticket of their own
         elif title := profile.text("role"):
             role = "Customer" if fold(title) in ("enduser", "customer") else "Support"
         elif (staff := profile.flag("is_staff")) is not None:
@@ -227,8 +237,15 @@ def _zendesk(ticket: Fields, comments: list[Fields], from_the_first: bool, warni
         else:
             role = "Note"
             warnings.append(UNATTRIBUTED)
+        if role == "Support" and "Public" not in marks:
+            role = "Note"
         posts.append(_post(comment, role, _comment_text(comment, warnings)))
     return posts
+
+
+def _is_merge(comment: Fields) -> bool:
+    """Zendesk's notice of a merge is written as an agent's, and carries the other ticket's question."""
+    return comment.child("via").child("source").text("rel") == "merge"
 
 
 def _comment_text(comment: Fields, warnings: list[str]) -> str:
@@ -238,8 +255,8 @@ def _comment_text(comment: Fields, warnings: list[str]) -> str:
 
 def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields]) -> bool:
     """Zendesk's description is a copy of the first comment, which alone says whether it is private."""
-    opened, first = _time(ticket), _time(comments[0])
-    if not description or (opened is not None and first == opened):
+    opened, first = time_in(ticket), time_in(comments[0])
+    if not description or (opened and first == opened):
         return True
     copies = (comment.text(name) for comment in comments for name in ("body", "plain_body", "value"))
     letters = _letters(description)
@@ -250,7 +267,8 @@ def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields])
 
 def _freshdesk(ticket: Fields, item: Fields, warnings: list[str]) -> Post:
     own = item.flag("incoming") or item.text("user_id") == (ticket.text("requester_id") or None)
-    private = "Note" in marks_of(item) or not item.has("private", "incoming")
+    marks = marks_of(item)
+    private = "Note" in marks or not ("Public" in marks or (own and item.has("incoming")))
     text = item.text("body_text") or html_to_text(item.text("body_html", "body"), warnings)
     return _post(item, "Note" if private else "Customer" if own else "Support", text)
 
@@ -258,7 +276,8 @@ def _freshdesk(ticket: Fields, item: Fields, warnings: list[str]) -> Post:
 def _intercom(record: Fields, body: str | None, warnings: list[str]) -> list[Post]:
     source = record.child("source")
     opening = body or source.text("body") or record.child("ticket_attributes").text("default_description")
-    posts = [_post(source, _intercom_role(source), _intercom_text(opening, warnings))]
+    first = Fields({"created_at": record.get("created_at"), **source.raw})
+    posts = [_post(first, _intercom_role(source), _intercom_text(opening, warnings))]
     for part in _oldest_first(record.children("conversation_parts") + record.children("ticket_parts")):
         # Intercom keeps adding kinds of part. One that we do not know stays with the staff.
         role = _intercom_role(part) if part.text("part_type") in _INTERCOM_PUBLIC else "Note"
@@ -300,15 +319,28 @@ def _files(item: Fields) -> list[tuple[str, str]]:
     return files
 
 
-def _time(item: Fields) -> float | None:
-    stamp = item.text("created_at", "message_created_at", "created", "timestamp")
-    try:
-        return float(stamp) if stamp.isdigit() else from_iso(stamp)
-    except (ValueError, OverflowError):
-        return None
+def time_in(item: Fields) -> str:
+    """When it was written, in ISO 8601. Empty if it does not say, or if its day and month could be swapped."""
+    stamp = item.text(*_TIMES)[:40]
+    if stamp.isdecimal() and len(stamp) in (10, 13):  # seconds or milliseconds
+        return to_iso(int(stamp[:10]))
+    with suppress(ValueError):
+        return datetime.fromisoformat(stamp.replace(" UTC", "Z")).isoformat()
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(stamp).isoformat()
+    return ""
+
+
+def is_solved(record: Fields) -> bool:
+    if record.has("requester_id") and (
+        record.text("status") in _FRESHDESK_SOLVED or record.flag("deleted") or record.flag("spam")
+    ):
+        return True
+    return any(fold(record.text(name)[:20]) in _SOLVED for name in _STATUSES)
 
 
 def _oldest_first(items: list[Fields]) -> list[Fields]:
-    if any(_time(item) is None for item in items):
+    times = [time_in(item) for item in items]
+    if not all(times):
         return items
-    return sorted(items, key=lambda item: _time(item) or 0)
+    return [item for _, item in sorted(zip(times, items, strict=True), key=lambda pair: from_iso(pair[0]))]

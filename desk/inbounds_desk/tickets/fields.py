@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from inbounds_common.text import one_line
-from inbounds_desk.tickets.incoming import BadInput
+from inbounds_desk.tickets.incoming import BadInput, within_limit
 
 # In order of preference, and as `fold` spells them.
 BODY = (
@@ -27,6 +27,21 @@ SENDER_ADDRESS = (
     *("messageauthoremail", "authoremail", "email", "emailaddress"),
 )
 ORGANIZATION = ("organizationid", "organisationid", "orgid", "companyid")
+WORKSPACE = ("workspaceid", "workspace")
+CUSTOMER = (
+    *(
+        "organization",
+        "organisation",
+        "organizationname",
+        "org",
+        "company",
+        "companyname",
+        "tenant",
+        "tenantid",
+    ),
+    *("account", "accountid", "accountname", "customer", "customerid", "clientid", "requesterid"),
+    *("requesteremail", "customeremail", "организация", "компания", "клиент", "客户", "公司"),
+)
 NOTES = ("notes", "note", "internalnotes", "internalnote", "privatenotes", "privatenote")
 
 _TRUE = ("true", "t", "1", "yes", "y", "истина", "да", "是", "wahr", "vrai", "verdadero")
@@ -84,7 +99,8 @@ class Fields:
         value = self.get(name)
         if isinstance(value, dict):
             value = Fields(value).get(name)
-        return [Fields(item) for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+        items = within_limit(value) if isinstance(value, list) else []
+        return [Fields(item) for item in items if isinstance(item, dict)]
 
     def at(self, path: str) -> str:
         """A field that the operator named. Dots lead into objects, and into lists of `{id, value}`."""

@@ -1,9 +1,11 @@
 """What goes into the readers, and what comes out."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from inbounds_client.state.identity import digest
 from inbounds_client.state.ticket import MAX_ATTACHMENTS, Attachment, Ticket
@@ -11,6 +13,8 @@ from inbounds_client.tasks.submit import Message
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import normalize, one_line
 
+MAX_ITEMS = 100_000
+Item = TypeVar("Item")
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
 
@@ -19,6 +23,10 @@ class ReadOptions:
     workspace_column: str | None = None
     body_column: str | None = None
     encoding: str | None = None
+    has_workspace: bool = False
+    """A person gave the workspace, so a table need not have `workspace_column`."""
+    solved: bool = False
+    """Read solved tickets and the firm's own sent mail too."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,8 @@ class Incoming:
     """The help desk's id for the customer."""
     workspace: str | None = None
     """Only ever from the column or field that the operator named."""
+    named: tuple[str | None, str | None] = (None, None)
+    """The organisation and workspace that it names in any column or file. These only ever hold it back."""
     message_id: str | None = None
     """A mail's own, which tells two mails with the same words apart."""
     replies_to: tuple[str, ...] = ()
@@ -51,10 +61,24 @@ class Incoming:
 class Unreadable:
     origin: str
     cause: str
+    passed_over: bool = False
+    """Nothing is wrong with it, but it needs no answer."""
 
 
 class BadInput(InboundsError):
     """Raised inside the readers. Their callers get an `Unreadable`."""
+
+
+class PassedOver(BadInput):
+    pass
+
+
+def within_limit(items: Iterable[Item]) -> list[Item]:
+    """All of a file's rows, objects or mails, so that a file with too many is refused before any is run."""
+    found = list(islice(items, MAX_ITEMS + 1))
+    if len(found) > MAX_ITEMS:
+        raise BadInput(f"It has over {MAX_ITEMS:,} tickets or rows. Split it into smaller files.")
+    return found
 
 
 def read_one(origin: str, read: Callable[..., Incoming], *arguments: object) -> Incoming | Unreadable:
@@ -62,7 +86,7 @@ def read_one(origin: str, read: Callable[..., Incoming], *arguments: object) -> 
     try:
         return read(origin, *arguments)
     except BadInput as error:
-        return Unreadable(origin, str(error))
+        return Unreadable(origin, str(error), isinstance(error, PassedOver))
 
 
 def name_safely(files: Sequence[tuple[str, bytes]]) -> list[Attachment]:

@@ -2,10 +2,15 @@
 
 import mimetypes
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from email import errors
+from functools import partial
 
-from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, name_safely
+from inbounds_desk.tickets import senders
+from inbounds_desk.tickets.exports import time_in
+from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver, ReadOptions, name_safely
 from inbounds_desk.tickets.mailbox import (
     looks_like_mail,
     part_typed_lines,
@@ -14,7 +19,7 @@ from inbounds_desk.tickets.mailbox import (
 )
 from inbounds_desk.tickets.mime import Mime, Part, unflowed
 from inbounds_desk.tickets.quotes import is_forward, is_reply, split_history
-from inbounds_desk.tickets.text import as_text, html_to_text, make_ticket, paragraphs, sender_of
+from inbounds_desk.tickets.text import as_text, clean, html_to_text, make_ticket, paragraphs, sender_of
 
 _WORD = re.compile(r"[^\W\u3000-\u9fff]+|\w")  # Chinese has no spaces, so each sign counts
 _SIGNED = ("application/pkcs7-mime", "application/x-pkcs7-mime")
@@ -38,29 +43,44 @@ class _Contents:
     """Another version of the text, if that says something else."""
 
 
-def read_mail(origin: str, content: bytes, options: ReadOptions) -> Incoming:
+def read_mail(origin: str, content: bytes, options: ReadOptions, firm: Collection[str] = ()) -> Incoming:
+    """`firm` holds the domains that the rest of its file shows to be the firm's own."""
     try:
-        return _read(origin, tidy(content), Mime(options.encoding))
+        return _read(origin, tidy(content), Mime(options.encoding), options, firm)
     except (errors.MessageError, ValueError, LookupError, AttributeError, TypeError, RecursionError):
         # The standard parser raises each of these on some broken header or other.
         raise BadInput("The mail is malformed. Save it again from the mail client.") from None
 
 
-def _read(origin: str, content: bytes, mime: Mime) -> Incoming:
+def _read(origin: str, content: bytes, mime: Mime, options: ReadOptions, firm: Collection[str]) -> Incoming:
     content, typed = part_typed_lines(content)
     mail = mime.parse(content)
-    subject, sender = mime.header(mail, "subject"), mime.header(mail, "from")
+    header = partial(mime.header, mail)
+    subject, sender = header("subject"), senders.author_of(header)
+    if not options.solved and senders.is_our_own(header, firm):
+        raise PassedOver("It is mail that your firm sent.")
     automatic = _is_automatic(mail, mime)
     if not automatic:  # a bounce quotes the mail that it returns
         below = (mail.epilogue or "") if mail.is_multipart() else str(mail.get_payload())
-        refuse_a_second_mail(below, sender, mime.header(mail, "to"), subject)
+        refuse_a_second_mail(below, header("from"), header("to"), subject)
     contents = _contents(mail, mime)
     text = mime.text(typed, mail.get_content_charset()) + contents.text
     reply = is_reply(subject) or "in-reply-to" in mail or "references" in mail
-    body, history = split_history(text, subject, reply)
+    enclosed = _enclosed_text(contents.files, mime)
+    remark, aside = "", contents.aside
+    forwarded = is_forward(subject, text := clean(text)) and senders.forwarded_request(text, sender)
+    if senders.is_colleague(sender, header("to")):
+        if forwarded:
+            remark, sender, text = forwarded
+        elif enclosed:
+            remark, sender, text = text, mime.header(next(_enclosed_mails(contents.files, mime)), "from"), ""
+    elif forwarded and forwarded[0] and not senders.is_colleague(forwarded[1], f"{header('to')}, {sender}"):
+        mime.warnings.append("It forwards a third party's mail. The remark above that may be a colleague's.")
+    if remark:
+        remark, aside = paragraphs(remark, aside), ""
+    body, history = split_history(text, "Fwd:" if remark else subject, reply and not remark)
     if history and not reply and not is_forward(subject):
         mime.warnings.append("It quotes a mail, but is no reply. The question may be in its history.")
-    enclosed = _enclosed_text(contents.files, mime)
     if is_forward(subject) or not body:
         body = paragraphs(body, enclosed)
     else:
@@ -73,8 +93,10 @@ def _read(origin: str, content: bytes, mime: Mime) -> Incoming:
     ticket = make_ticket(
         subject,
         body,
-        paragraphs(history, contents.aside),
+        paragraphs(history, aside),
         origin,
+        notes=[remark],
+        sent_at=time_in(Fields({"date": header("date")})),
         attachments=attachments,
         sender=sender,
         warnings=mime.warnings,
@@ -119,7 +141,8 @@ def _contents(part: Part, mime: Mime) -> _Contents:
         mime.warnings.append(_SEALED[kind])
     if kind not in ("text/plain", "text/html") or part.is_attachment() or part.get_filename():
         return _Contents(files=[part])
-    text = mime.text(part.content, part.get_content_charset())
+    charset = part.get_content_charset()
+    text = mime.text(part.content, charset)
     if kind == "text/html":
         return _Contents(html_to_text(text, mime.warnings))
     if str(part.get_param("format")).lower() == "flowed":
@@ -176,15 +199,19 @@ def _signed_content(content: bytes, mime: Mime) -> bytes:
     return inner
 
 
-def _enclosed_text(files: list[Part], mime: Mime) -> str:
-    texts = []
+def _enclosed_mails(files: list[Part], mime: Mime) -> Iterator[Part]:
     for part in files:
         is_mail = part.get_content_type() in ("message/rfc822", "message/global")
         if is_mail or (_file_name(part).lower().endswith(".eml") and looks_like_mail(part.content)):
-            mail = mime.parse(tidy(part.content), part.depth + 1)
-            inner = _contents(mail, mime)
-            title = f"Attached message: {mime.header(mail, 'subject')}\n{inner.text}"
-            texts += [title, inner.aside, _enclosed_text(inner.files, mime)]
+            yield mime.parse(tidy(part.content), part.depth + 1)
+
+
+def _enclosed_text(files: list[Part], mime: Mime) -> str:
+    texts = []
+    for mail in _enclosed_mails(files, mime):
+        inner = _contents(mail, mime)
+        title = f"Attached message: {mime.header(mail, 'subject')}\n{inner.text}"
+        texts += [title, inner.aside, _enclosed_text(inner.files, mime)]
     return paragraphs(*texts)
 
 

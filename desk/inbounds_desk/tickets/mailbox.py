@@ -3,9 +3,11 @@
 import re
 
 from inbounds_common.text import one_line
-from inbounds_desk.tickets.incoming import BadInput
+from inbounds_desk.tickets.incoming import BadInput, within_limit
 from inbounds_desk.tickets.quotes import introduces_a_message, is_forward, is_reply
 from inbounds_desk.tickets.text import sender_of
+
+MAX_HEADER_LINES = 10_000
 
 _HEADER = r"([!-9;-~]++):(.*+\n(?:[ \t].*+\n)*+)"
 _HEADERS = re.compile(f"(?m)^(?:{_HEADER})++")
@@ -41,7 +43,7 @@ def split_mailbox(content: bytes, named_so: bool) -> list[bytes]:
     if not named_so and not _SEPARATOR.match(content):
         return [content]
     cuts = [0]
-    separators = list(_SEPARATOR.finditer(content))
+    separators = within_limit(_SEPARATOR.finditer(content))
     for line, following in zip(separators, [*separators[1:], None], strict=False):
         start, end = line.span()
         if _ENCLOSING.search(content[max(start - 500, 0) : start]):
@@ -64,6 +66,8 @@ def part_typed_lines(mail: bytes) -> tuple[bytes, bytes]:
     block = _HEADERS.match(text if text.endswith("\n") else text + "\n")
     if not block:
         return mail, b""
+    if block[0].count("\n") > MAX_HEADER_LINES:
+        raise BadInput(f"The mail has over {MAX_HEADER_LINES:,} lines of headers.")
     rest = text[block.end() :]
     if _TRANSPORT & _headers(block[0]).keys() and rest.startswith(("\n", "\r\n")):
         return mail, b""

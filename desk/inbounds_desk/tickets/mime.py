@@ -27,7 +27,18 @@ _UNDECODED = (
     "Some of its bytes are not text in its character set, and are shown as \ufffd. "
     "If the mail names none, give one with --encoding."
 )
-_KEPT_HEADERS = ("message-id", "in-reply-to", "reply-to", "auto-submitted", "return-path", "x-autoreply")
+_KEPT_HEADERS = (
+    "to",
+    "date",
+    "x-original-from",
+    "x-original-sender",
+    "message-id",
+    "in-reply-to",
+    "reply-to",
+    "auto-submitted",
+    "return-path",
+    "x-autoreply",
+)
 _AUTOMATIC = re.compile(r"REPORT\.|IPM\.Note\.Rules\.", re.IGNORECASE)  # bounces, and out-of-office replies
 
 

@@ -1,6 +1,7 @@
 """Tell the newest message from the history that a mail client quoted with it. No line is dropped."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 
 from inbounds_desk.tickets.text import clean
@@ -48,8 +49,8 @@ _LABELS = ("Customer:", "Support:")  # of a help desk's messages
 _LONGEST_MARK = 400
 
 
-def is_forward(subject: str) -> bool:
-    return bool(_FORWARD_SUBJECT.match(subject))
+def is_forward(subject: str, text: str = "") -> bool:
+    return bool(_FORWARD_SUBJECT.match(subject)) or any(map(_FORWARD_MARK.fullmatch, _bare(text.split("\n"))))
 
 
 def is_reply(subject: str) -> bool:
@@ -105,6 +106,34 @@ def messages_of(history: str) -> list[str]:
             at += 1
     messages = ("\n".join(lines[start:end]).strip() for start, end in pairwise([*starts, len(lines)]))
     return [message for message in messages if message]
+
+
+def words_of(message: str) -> str:
+    """One of `messages_of` without the label, the attribution or the headers that introduce it."""
+    lines = message.split("\n")
+    bare = _bare(lines)
+    start = int(len(lines) > 1 and bool(_RULE.fullmatch(bare[0])))
+    if length := _attribution(lines, bare, start) or int(lines[start] in _LABELS):
+        start += length
+    elif _opens_history(bare, start):
+        start = _past_headers(bare, start)
+    return "\n".join(line.lstrip("> ") for line in lines[start:]).strip()
+
+
+def forwarded_messages(text: str) -> Iterator[tuple[str, str, str]]:
+    """For each message that a text forwards: the text above it, its sender, and the text from there on."""
+    lines = text.split("\n")
+    bare = _bare(lines)
+    at = 0
+    while at < len(lines):
+        if _FORWARD_MARK.fullmatch(bare[at]) or _opens_history(bare, at):
+            end = _past_headers(bare, at)
+            headers = filter(None, map(_HEADER.match, bare[at : end + 5]))
+            sender = next((one.string[one.end() :] for one in headers if one.lastgroup == "sender"), "")
+            yield "\n".join(lines[:at]).strip().rstrip("_-\n"), sender, "\n".join(lines[at:])
+            at = end
+        else:
+            at += 1
 
 
 def _bare(lines: list[str]) -> list[str]:

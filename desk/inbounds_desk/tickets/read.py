@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from inbounds_common.text import one_line
+from inbounds_common.text import decode, one_line
 from inbounds_desk.tickets import fields
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one
 from inbounds_desk.tickets.mail import read_mail
@@ -14,12 +14,16 @@ from inbounds_desk.tickets.mailbox import looks_like_mail, refuse_pasted_mails, 
 from inbounds_desk.tickets.mime import as_mail
 from inbounds_desk.tickets.quotes import split_history
 from inbounds_desk.tickets.records import check_is_ticket, looks_like_json, read_json, read_records
+from inbounds_desk.tickets.senders import firms_domains
 from inbounds_desk.tickets.tables import Table, find_table, sheets_of
 from inbounds_desk.tickets.text import as_text, clean, make_ticket, text_of
 
 __all__ = ["MAX_BYTES", "Incoming", "ReadOptions", "Unreadable", "parse_tickets", "read_tickets"]
 
 MAX_BYTES = 100_000_000
+MAX_LINES = 3_000_000
+MAX_FAULTS = 100  # that are reported one by one
+PASTED = "The pasted text"
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
@@ -68,20 +72,33 @@ def parse_tickets(name: str, content: bytes, options: ReadOptions) -> Iterator[I
     name = one_line(name[:1000])
     # A text file may hold a customer's own words, dressed up as an export. Excel's text files are UTF-16.
     may_bind = PurePath(name).suffix.lower() not in _PROSE or content.startswith(_UTF_16)
-    found = False
+    found = faults = 0
     try:
         for item in _parse(name, content, options):
-            found = True
-            yield (
-                item
-                if may_bind or isinstance(item, Unreadable)
-                else replace(item, organization=None, workspace=None)
-            )
+            found += 1
+            if isinstance(item, Incoming):
+                yield item if may_bind else replace(item, organization=None, workspace=None)
+            elif (faults := faults + (not item.passed_over)) <= MAX_FAULTS or item.passed_over:
+                yield item
     except BadInput as error:
         yield Unreadable(name, str(error))
     else:
         if not found:
             yield Unreadable(name, "It has no tickets.")
+        if faults > MAX_FAULTS:
+            yield Unreadable(name, f"{faults - MAX_FAULTS:,} more of its tickets could not be read either.")
+
+
+def parse_pasted(text: str, options: ReadOptions) -> Incoming | Unreadable:
+    """One ticket of plain text, perhaps under a mail's headers. A table or JSON in it is part of the question."""
+    content = text.encode(errors="replace")
+    if looks_like_mail(content):
+        item = read_one(PASTED, read_mail, content, replace(options, solved=True))
+    else:
+        item = read_one(PASTED, _read_text, decode(content))
+    if isinstance(item, Unreadable):
+        return item
+    return replace(item, ticket=item.ticket.model_copy(update={"reference": None}))
 
 
 def _read_file(path: Path, name: str, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
@@ -108,16 +125,18 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
         return
     if content.startswith(_OFFICE):
         mail, warnings = as_mail(content)
-        yield _warned(read_mail(name, mail, options), warnings)
+        yield _warned(read_one(name, read_mail, mail, options), warnings)
         return
     if content.startswith(_UTF_16):  # PowerShell pipes even mail as UTF-16
         content = text_of(content, None).encode("utf-8-sig")
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+        raise BadInput(f"It has over {MAX_LINES:,} lines. Split it into smaller files.")
     is_mailbox = suffix in (".mbox", ".mbx")
     if is_mailbox or suffix == ".eml" or (suffix not in _JSON + _TABLES and looks_like_mail(content)):
-        mails = split_mailbox(content, is_mailbox)
+        mails, firm = split_mailbox(content, is_mailbox), firms_domains(content)
         for number, mail in enumerate(mails, 1):
             origin = f"{name} message {number}" if is_mailbox or len(mails) > 1 else name
-            yield read_one(origin, read_mail, mail, options)
+            yield read_one(origin, read_mail, mail, options, firm)
         return
     text = text_of(content, options.encoding)
     if len(_CONTROL.findall(text[:1000])) > max(len(text[:1000]) / 10, 2):
@@ -152,7 +171,7 @@ def _looks_like_table(table: Table, columns: tuple[str, ...], options: ReadOptio
 
 def _read_table(name: str, table: Table, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
     check_is_ticket(table.fields([]), options, noun="column")
-    if options.workspace_column:
+    if options.workspace_column and not options.has_workspace:
         table.require(options.workspace_column)
     return read_records(table.rows(name), options)
 

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 from inbounds_client.state.ticket import Attachment
@@ -14,6 +15,7 @@ from inbounds_desk.tickets.exports import (
     UNATTRIBUTED,
     has_thread,
     is_intercom,
+    is_solved,
     marked_posts,
     marks_of,
     posts_of,
@@ -21,15 +23,27 @@ from inbounds_desk.tickets.exports import (
     says_who,
 )
 from inbounds_desk.tickets.fields import Fields, exact_id, fold, listing, truth
-from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, name_safely, read_one
-from inbounds_desk.tickets.text import as_text
+from inbounds_desk.tickets.incoming import (
+    BadInput,
+    Incoming,
+    PassedOver,
+    ReadOptions,
+    Unreadable,
+    name_safely,
+    read_one,
+    within_limit,
+)
+from inbounds_desk.tickets.text import as_text, sender_of
+
+Row = tuple[str, Fields]  # with where it was found
+MAX_WRAPPERS = 8
+MAX_VALUES = 5_000_000
 
 _FORMATTED_NUMBER = re.compile(r"(\d+|\d{1,3}(?:[,. '\u202f]\d{3})+)(?:[.,]00?)?")
 _CONVERSATION = ("conversationid", "threadid", "chatid", "ticketid", "ticketnumber", "caseid", "issuekey")
 _COMMENTS = re.compile(r"(comments?|(comment|note)(body|text)|replies|reply|комментари[ий]|评论)\d*")
 _NOTES = re.compile(rf"({'|'.join(fields.NOTES)})\d*")
 _BODIES = re.compile(rf"({'|'.join(fields.BODY)})\d*")
-MAX_WRAPPERS = 8
 _DECODER = json.JSONDecoder(strict=False)  # typed JSON has real line breaks in its strings
 _WRAPPERS = (
     *("ticket", "tickets", "helpdesk_ticket", "freshdesk_webhook", "request", "requests"),
@@ -42,11 +56,11 @@ _TICKET_KEY = re.compile(r'"(subject|body|description|tickets?|comments|conversa
 
 
 def read_records(
-    records: Iterable[tuple[str, Fields] | Unreadable], options: ReadOptions
+    records: Iterable[Row | Unreadable], options: ReadOptions
 ) -> Iterator[Incoming | Unreadable]:
     """Rows that name one conversation may lie anywhere, so their tickets come once all are read."""
-    conversations: dict[str, list[tuple[str, Fields]]] = {}
-    for item in records:
+    conversations: dict[str, list[Row]] = {}
+    for item in within_limit(records):
         if isinstance(item, Unreadable):
             yield item
         elif (key := _conversation(item[1])) and not (is_intercom(item[1]) or has_thread(item[1])):
@@ -54,10 +68,40 @@ def read_records(
         else:
             yield read_one(item[0], _read_rows, [item[1]], options)
     for rows in conversations.values():
-        subjects = {subject_of(row) for _, row in rows}
-        is_coincidence = len(subjects - {""}) == len(rows) and not any(says_who(row) for _, row in rows)
-        for ticket in ([row] for row in rows) if is_coincidence else [rows]:
-            yield read_one(ticket[0][0], _read_rows, [row for _, row in ticket], options)
+        by_customer = _by_customer(rows, options)
+        if len(by_customer) > 1:
+            cause = "Several customers have a ticket with its id, and it does not say whose it is."
+            yield from (Unreadable(origin, cause) for origin, _ in by_customer.pop("", ()))
+        for own in by_customer.values():
+            subjects = {_subject(row) for _, row in own}
+            is_coincidence = len(subjects - {""}) == len(own) and not any(says_who(row) for _, row in own)
+            for ticket in ([row] for row in own) if is_coincidence else [own]:
+                yield read_one(ticket[0][0], _read_rows, [row for _, row in ticket], options)
+
+
+def _by_customer(rows: list[Row], options: ReadOptions) -> dict[str, list[Row]]:
+    """Some firms number tickets for each customer, so rows with one id may be several customers'."""
+    if len(rows) == 1:
+        return {"": rows}
+    columns = list(zip(*(_customer_names(row, options) for _, row in rows), strict=True))
+    if all(any(names) for *names, domain in zip(*columns, strict=True) if domain):
+        columns.pop()  # the rows name their customer, so people from other firms are only copied in
+    telling = [column for column in columns if len(set(column) - {""}) > 1]
+    groups: dict[str, list[Row]] = {}
+    for at, row in enumerate(rows):
+        groups.setdefault(telling[0][at] if telling else "", []).append(row)
+    return groups
+
+
+def _customer_names(row: Fields, options: ReadOptions) -> list[str]:
+    """Whatever on a row could tell its customer from another, ending with the domain of its author."""
+    domain = ""
+    with suppress(BadInput):  # reading the row reports it
+        if role_of(marks_of(row)) == "Customer":
+            domain = sender_of(_sender(row))[1].rpartition("@")[2]
+    workspace = row.at(options.workspace_column) if options.workspace_column else ""
+    names = [workspace, _organization(row), *map(row.text, fields.WORKSPACE + fields.CUSTOMER), domain]
+    return ["" if name.isalpha() and truth(name) is not None else name.casefold() for name in names]
 
 
 def _conversation(record: Fields) -> str:
@@ -69,40 +113,52 @@ def _read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incomin
     rows = list({repr(row.raw): row for row in rows}.values())  # joined exports repeat a ticket
     if len(rows) > 1:
         exact_id(_conversation(rows[0]))  # or strangers' rows would share it
-    owners = [owner_of(row, options) for row in rows]
-    organizations, workspaces = ({owner[side] for owner in owners} - {""} for side in (0, 1))
-    if len(organizations) > 1 or len(workspaces) > 1:
-        raise BadInput(
-            f"The rows of conversation {listing([_conversation(rows[0])])} name different customers."
-        )
+    if not options.solved and is_solved(rows[-1]):
+        raise PassedOver("It is solved already.")
     warnings: list[str] = []
     posts = _posts(rows, options, warnings)
     posts += [Post("Note", note) for row in rows for note in _notes(row, options, warnings)]
     first = next((row for row in rows if len(rows) > 1 and role_of(marks_of(row)) == "Customer"), rows[0])
-    subject = next(filter(None, map(subject_of, rows)), "")
-    conversation = Conversation(subject, posts, sender=sender_in(first), warnings=warnings)
+    subject = next(filter(None, map(_subject, rows)), "")
+    conversation = Conversation(
+        subject, posts, sender=_sender(first), warnings=warnings, attachments=_attachments(rows)
+    )
     reference = (
         first.child("conversation").text("id") or first.text(*fields.REFERENCE) or _conversation(first)
     )
-    ticket = conversation.as_ticket(
-        _request(conversation, first), reference or origin, _attachments(rows), first.text("history")
-    )
-    return Incoming(ticket, origin, min(organizations, default=None), min(workspaces, default=None))
+    ticket = conversation.as_ticket(_request(conversation, first), reference or origin, first.text("history"))
+    organization = next(filter(None, map(_organization, rows)), None)
+    workspace = next(filter(None, (workspace_in(row, options.workspace_column) for row in rows)), None)
+    mentioned = one_line(next(filter(None, (row.text(*fields.WORKSPACE) for row in rows)), "")[:200])
+    return Incoming(ticket, origin, organization, workspace, (organization, workspace or mentioned or None))
 
 
-def owner_of(record: Fields, options: ReadOptions) -> tuple[str, str]:
-    organization = (
-        record.text(*fields.ORGANIZATION)
-        or record.child("organization").text("id")
-        or record.child("company").text("id")
+def conversation_in(record: Fields) -> Conversation:
+    """A ticket with its messages, as a help desk's API gives it."""
+    warnings: list[str] = []
+    posts = posts_of(record, None, warnings)
+    organizations = list(filter(None, [_organization(record)]))
+    files = _attachments([record, *record.children("messages")])
+    return Conversation(
+        _subject(record), posts, organizations, _sender(record), record, warnings, is_solved(record), files
     )
-    workspace = exact_id(one_line(record.at(options.workspace_column))) if options.workspace_column else ""
-    return organization_id(organization), workspace
+
+
+def _organization(record: Fields) -> str:
+    nested = record.child("organization").text("id") or record.child("company").text("id")
+    return organization_id(record.text(*fields.ORGANIZATION) or nested)
+
+
+def workspace_in(record: Fields, column: str | None) -> str | None:
+    """The workspace in the column that the operator named."""
+    if column and fold(column) in (*fields.BODY, *fields.SUBJECT):
+        raise BadInput(f"{column!r} is the customer's text, which never names a workspace.")
+    return (column and exact_id(one_line(record.at(column)))) or None
 
 
 def _posts(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> list[Post]:
     column, first = options.body_column, rows[0]
-    if len(rows) == 1 and (is_intercom(first) or has_thread(first) or role_of(marks_of(first)) != "Support"):
+    if len(rows) == 1 and (is_intercom(first) or has_thread(first) or "Support" not in marks_of(first)):
         return posts_of(first, first.at(column) if column else None, warnings)
     posts = marked_posts(rows, column, warnings)
     if any(post.role == "Customer" for post in posts):
@@ -115,7 +171,7 @@ def _posts(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> lis
     raise BadInput("It has no message from the customer. What staff wrote is never read as one.")
 
 
-def sender_in(record: Fields) -> str:
+def _sender(record: Fields) -> str:
     people = (record.child("requester"), record.child("sender"), record.child("source").child("author"))
     name = record.text(*fields.SENDER_NAME) or next(filter(None, (who.text("name") for who in people)), "")
     address = record.text(*fields.SENDER_ADDRESS) or next(
@@ -162,7 +218,7 @@ def check_is_ticket(record: Fields, options: ReadOptions, noun: str = "field") -
         )
 
 
-def subject_of(record: Fields) -> str:
+def _subject(record: Fields) -> str:
     subject = (
         record.child("source").text("subject")
         or record.child("ticket_attributes").text("default_title")
@@ -209,7 +265,8 @@ def _notes(record: Fields, options: ReadOptions, warnings: list[str]) -> Iterato
 
 
 def _attachments(rows: list[Fields]) -> list[Attachment]:
-    files = [file for row in rows for file in row.children("attachments") if file.has("content")]
+    seen = [row for row in rows if role_of(marks_of(row)) != "Note"]
+    files = [file for row in seen for file in row.children("attachments") if file.has("content")]
     try:
         return name_safely(
             [(file.text("name", "file_name"), _base64(file.text("content"))) for file in files]
@@ -226,6 +283,7 @@ def looks_like_json(text: str) -> bool:
     """A customer may open with a pasted error. A broken export is not prose, and may hold internal notes."""
     if not _OPENING.match(text):
         return False
+    _check_size(text)
     text = text.strip()
     try:
         rest = text[_DECODER.raw_decode(text)[1] :].lstrip()
@@ -235,11 +293,18 @@ def looks_like_json(text: str) -> bool:
 
 
 def read_json(name: str, text: str, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    _check_size(text)
     found = (
         [value] if isinstance(value, Unreadable) else _records(*value, depth=0)
         for value in _values(name, text)
     )
     return read_records(chain.from_iterable(found), options)
+
+
+def _check_size(text: str) -> None:
+    """Parsed, each value takes up to a hundred times the room of its text."""
+    if sum(map(text.count, "{[,")) > MAX_VALUES:
+        raise BadInput(f"It has over {MAX_VALUES:,} JSON values. Split it into smaller files.")
 
 
 def _values(name: str, text: str) -> Iterator[tuple[str, object] | Unreadable]:
@@ -266,7 +331,7 @@ def _values(name: str, text: str) -> Iterator[tuple[str, object] | Unreadable]:
         line += piece.count("\n") + 1
 
 
-def _records(origin: str, value: object, depth: int) -> Iterator[tuple[str, Fields] | Unreadable]:
+def _records(origin: str, value: object, depth: int) -> Iterator[Row | Unreadable]:
     if depth > MAX_WRAPPERS:
         yield Unreadable(origin, f"Its JSON has no ticket within {MAX_WRAPPERS} levels.")
     elif isinstance(value, list):

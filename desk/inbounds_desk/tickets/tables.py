@@ -22,6 +22,7 @@ _HINT = re.compile(r'\A"?sep=.\W*?\n', re.IGNORECASE)  # Excel's, which it does 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CHARACTERS))
 MAX_UNPACKED = 100_000_000  # bytes of XML, and characters of text
 MAX_CELLS = 10_000_000  # with the empty ones, and an empty row as ten
+_TOO_LARGE = f"It has over {MAX_CELLS:,} cells, or too much text. Split it into smaller files."
 _EXACT_DIGITS = 15  # Excel keeps no more
 
 
@@ -43,10 +44,13 @@ class Table:
 
     def rows(self, name: str) -> Iterator[tuple[str, Fields] | Unreadable]:
         """Rows are numbered as a spreadsheet shows them."""
-        width, after_fault = len(self.header), False
+        width, filled, after_fault = len(self.header), 0, False
         if width > MAX_COLUMNS:
             raise BadInput(f"It has over {MAX_COLUMNS:,} columns.")
         for number, cells in enumerate(self._cells(), len(self.above) + 2):
+            filled += cells is None or any(cells)
+            if filled * width > MAX_CELLS:
+                raise BadInput(_TOO_LARGE)
             origin = f"{name} row {number}"
             if cells is None:
                 after_fault = True
@@ -79,7 +83,7 @@ class Table:
                 at += reader.line_num
             except csv.Error:
                 reread += reader.line_num
-                if reread > 20 * len(self.lines):
+                if reread > 2 * len(self.lines) + 100_000:
                     raise BadInput(f"Its quotation marks are broken from line {at + 1} on.") from None
                 # Typed by hand, as in `"Export" fails`: safe enough if it is whole on its own line.
                 line = self.lines[at]
@@ -90,6 +94,8 @@ class Table:
 
 def find_table(text: str, expected: Collection[str], separators: str = _SEPARATORS) -> Table:
     """The header is the early row that names most of the expected columns, or else the first full one."""
+    if max(map(text.count, separators)) > MAX_CELLS:
+        raise BadInput(_TOO_LARGE)
     lines = [line + "\n" for line in _HINT.sub("", text).split("\n")]
     wanted = {fold(name) for name in expected} - {""}
     best, best_rank = Table(lines, ",", [], [], len(lines)), (0, 0)
@@ -159,7 +165,7 @@ def _as_csv(rows: Iterable[Sequence[object]], room: _Room) -> str:
         room.cells -= len(cells) or 10
         room.characters -= sum(map(len, cells))
         if min(room.cells, room.characters) < 0:
-            raise BadInput(f"It has over {MAX_CELLS:,} cells, or too much text. Split it into smaller files.")
+            raise BadInput(_TOO_LARGE)
         writer.writerow(cells)
     return text.getvalue()
 

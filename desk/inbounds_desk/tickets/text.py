@@ -102,6 +102,7 @@ def make_ticket(
     sender: str = "",
     warnings: Sequence[str] = (),
     automatic: bool = False,
+    sent_at: str = "",
 ) -> Ticket:
     check_length(sum(map(len, (subject, body, history, *notes))))
     subject = one_line(clean(subject))
@@ -119,6 +120,7 @@ def make_ticket(
         sender_name=name,
         sender_address=address,
         warnings=tuple(dict.fromkeys(map(one_line, warnings))),
+        sent_at=sent_at or None,
         automatic=automatic or bool(_AUTOMATIC_SUBJECT.match(subject)),
     )
 

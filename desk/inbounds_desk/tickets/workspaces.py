@@ -1,8 +1,5 @@
 """Whose ticket it is. Only the operator's column and lookup have a say: never the text or the sender."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
 from inbounds_client.settings.desk import LookupFile, TicketSettings
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import InboundsError
@@ -27,18 +24,17 @@ class WorkspaceLookup:
         self._customers = Customers(lookup) if lookup and not isinstance(lookup, LookupFile) else None
         self._loaded: tuple[object, dict[str, set[str]]] | None = None
 
-    def candidates(self, incoming: Incoming) -> list[str]:
+    def candidates(self, incoming: Incoming, given: str | None = None) -> list[str]:
         """Exactly one binds the ticket. With none or several, a person picks.
 
+        `given` is a person's choice for a whole file. A ticket that names another customer is not bound to it.
         Raises InboundsError if the lookup file is needed and broken: half a lookup could bind wrongly.
         """
+        if given:
+            return [given] if given == NO_CUSTOMER else [*self._others(incoming, given), given]
         if self._settings.no_customer and not (incoming.organization or incoming.workspace):
             return [NO_CUSTOMER]
-        listed = (
-            self._workspaces(incoming.organization).get(incoming.organization, set())
-            if incoming.organization
-            else set()
-        )
+        listed = self._listed(incoming.organization)
         if incoming.workspace is None:
             return sorted(listed)
         if incoming.workspace in listed:
@@ -49,27 +45,19 @@ class WorkspaceLookup:
     def is_configured(self) -> bool:
         return bool(self._settings.organizations or self._settings.lookup or self._settings.no_customer)
 
-    def warn_of_others(
-        self, items: list[Incoming], workspace: str, say: Callable[[str], None]
-    ) -> list[Incoming]:
-        """Add a warning to each ticket that is run in `workspace` although its organisation is another's."""
+    def _others(self, incoming: Incoming, given: str) -> list[str]:
+        """The workspaces besides `given` that a ticket names as its own."""
+        organization, workspace = incoming.named
+        listed = self._listed(organization)
+        others = [] if given in listed else sorted(listed)
+        if workspace and workspace.casefold() != given.casefold() and workspace not in others:
+            # A column that nobody configured may hold a display name.
+            is_id = incoming.workspace or self.knows(workspace) or not (" " in workspace or listed)
+            others += [workspace] if is_id else []
+        return others
 
-        def warned(item: Incoming) -> Incoming:
-            if not item.organization or workspace in (owners := self.candidates(item)) or not owners:
-                return item
-            say(
-                f"Warning: {item.origin} names an organisation of {' or '.join(owners)}, but goes to {workspace}."
-            )
-            warning = f"The ticket's organisation belongs to another workspace. It was run in {workspace} by a flag."
-            return replace(
-                item, ticket=item.ticket.model_copy(update={"warnings": (*item.ticket.warnings, warning)})
-            )
-
-        try:
-            return [warned(item) for item in items]
-        except InboundsError as error:
-            say(f"Warning: the tickets' organisations were not compared with {workspace}. {error}")
-            return items
+    def _listed(self, organization: str | None) -> set[str]:
+        return self._workspaces(organization).get(organization, set()) if organization else set()
 
     def known(self) -> set[str]:
         return set().union(*self._workspaces().values())

@@ -246,3 +246,8 @@ def test_a_mailbox_is_not_read_as_one_ticket():
 )
 def test_mail_past_a_limit_names_it(rest, cause):
     assert cause in refusal("a.eml", HEADERS + rest)
+
+
+def test_a_mail_says_when_it_was_sent():
+    sent = b"From: ann@one.example\nDate: Tue, 3 Feb 2026 10:00:00 +0100\nSubject: Hi\n\nHelp"
+    assert only("a.eml", sent).ticket.sent_at == "2026-02-03T10:00:00+01:00"

@@ -27,7 +27,7 @@ def test_an_id_too_long_for_excel_binds_nobody():
 
 def test_a_workbook_that_is_larger_than_it_looks_is_refused(monkeypatch):
     monkeypatch.setattr(tables, "MAX_CELLS", 1000)
-    assert "1,000 cells" in refusal("a.xlsx", workbook(A=[{"XFD": "far"}]))
+    assert "cells, or too much text" in refusal("a.xlsx", workbook(A=[{"XFD": "far"}]))
     monkeypatch.setattr(tables, "MAX_UNPACKED", 1000)
     assert "unpacks to over" in refusal("a.xlsx", workbook(A=ROWS))
 

@@ -161,3 +161,31 @@ def test_no_shape_of_json_raises(record, with_body):
 @given(st.sampled_from(["a.eml", "a.csv", "a.json", "stdin"]), st.lists(st.sampled_from(PIECES), max_size=25))
 def test_no_run_of_bytes_raises(name, pieces):
     assert_storable(parse(name, b"".join(pieces)))
+
+
+@pytest.mark.parametrize(
+    ("limit", "name", "content", "cause"),
+    [
+        ("records.MAX_VALUES", "a.json", [{}] * 30, "JSON values"),
+        ("incoming.MAX_ITEMS", "a.json", [{"body": "x"}] * 30, "tickets or rows"),
+        ("incoming.MAX_ITEMS", "a.csv", 'subject,body\nA,"open\n' + "B,x\n" * 30, "tickets or rows"),
+        ("incoming.MAX_ITEMS", "a.mbox", "From a Tue Feb 3 10:00\nSubject: A\n\nB\n" * 30, "tickets or rows"),
+        ("tables.MAX_CELLS", "a.csv", "subject,body\n" + "," * 30, "cells"),
+        ("read.MAX_LINES", "a.csv", "subject,body" + "\n" * 30, "lines"),
+    ],
+    ids=range(6),
+)
+def test_a_file_past_a_limit_is_refused_whole(monkeypatch, limit, name, content, cause):
+    monkeypatch.setattr(f"inbounds_desk.tickets.{limit}", 20)
+    assert cause in refusal(name, content)
+
+
+def test_a_flood_of_faults_is_counted_and_costs_no_good_ticket():
+    *faults, good, rest = parse("a.json", [*[{}] * 150, {"body": "Help"}])
+    assert (len(faults), good.ticket.body, rest.cause[:7]) == (100, "Help", "50 more")
+
+
+@pytest.mark.parametrize("text", ["subject,body\nA,B", '{"body": "x"}', "%PDF- is all that the file holds"])
+def test_a_paste_is_one_ticket_whatever_it_looks_like(text):
+    ticket = read.parse_pasted(text, ReadOptions()).ticket
+    assert (ticket.body, ticket.reference) == (text, None)

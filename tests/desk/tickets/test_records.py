@@ -28,7 +28,6 @@ def test_rows_of_messages_are_one_ticket_for_each_conversation(columns):
         ("ticket_id,body,author\n7,Help,Ann\n7,Owes us,Sam", "none says that the customer wrote it"),
         ("ticket_id,body,author_type\n7,Owes us,partner", "author_type says partner"),
         ("id,body,visibility\n7,Owes us,tier 2", "visibility says tier 2"),
-        ("ticket_id,body,sender_type,org_id\n7,A,user,1\n7,B,user,2", "different customers"),
         ("ticket_id,body,sender_type\n3.7E+11,A,user\n3.7E+11,B,user", "rounded"),
     ],
 )
@@ -79,3 +78,72 @@ def test_every_comment_column_of_jira_is_kept(columns):
 
 def test_a_row_with_only_a_subject_runs_on_it():
     assert only("a.csv", "Subject,Description\nWhy did B-7 fail?,\n").ticket.body == "Why did B-7 fail?"
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        *(("Restricted", "yes"), ("Visible to", "Agents"), ("Внутренний", "да"), ("Scope", "team")),
+        *(("private", ""), ("message_type", "comment"), ("direction", "outbound")),
+    ],
+)
+def test_an_agents_message_is_a_note_unless_it_is_marked_public(column, value):
+    ticket = only(
+        "a.csv", f"ticket_id,body,author_type,{column}\n7,Help,customer,\n7,Owes us,agent,{value}"
+    ).ticket
+    assert (ticket.customer_text, ticket.notes) == ("Help", ("Owes us",))
+    comment = {"body": "Owes us", "author": {"role": "agent"}, column: value}
+    for thread in ("comments", "conversations", "messages"):
+        assert only("a.json", {"body": "Help", thread: [comment]}).ticket.customer_text == "Help"
+
+
+@pytest.mark.parametrize(
+    ("column", "one", "other"),
+    [
+        ("org_id", "1", "2"),
+        ("Company", "Acme", "Globex"),
+        ("workspace", "a", "b"),
+        ("email", "a@a.example", "b@b.example"),
+    ],
+)
+def test_tickets_numbered_for_each_customer_stay_apart(column, one, other):
+    rows = [f"1,Mine,user,{one}", f"1,Theirs,user,{other}", f"1,More,user,{one}", "1,Whose?,agent,"]
+    nobodys, first, second = parse("a.csv", "\n".join([f"ticket_id,body,sender_type,{column}", *rows]))
+    assert (first.ticket.customer_text, second.ticket.customer_text) == ("Mine\n\nMore", "Theirs")
+    assert "whose it is" in nobodys.cause and first.ticket.notes == second.ticket.notes == ()
+
+
+def test_someone_copied_in_from_another_firm_does_not_split_a_customers_ticket():
+    rows = (
+        "ticket_id,body,sender_type,org_id,email\n1,A,user,5,a@a.example\n1,B,user,5,b@b.example\n1,C,agent,,"
+    )
+    assert only("a.csv", rows).ticket.body == "A\n\nB"
+
+
+def test_solved_tickets_are_passed_over_unless_asked_for():
+    rows = "subject,body,Status\nA,One,Open\nB,Two,Solved\nC,Three,closed\nD,Four,Pending"
+    assert [getattr(item, "passed_over", False) for item in parse("a.csv", rows)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
+    assert len([item.ticket for item in parse("a.csv", rows, solved=True)]) == 4
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("2026-02-03 10:00:00 UTC", "2026-02-03T10:00:00+00:00"),
+        ("1770112800", "2026-02-03T10:00:00.000Z"),
+        ("03/02/2026 10:00", None),
+    ],
+)
+def test_the_time_of_sending_is_kept_if_it_is_certain(written, read):
+    assert only("a.csv", f"subject,body,Created at\nA,B,{written}").ticket.sent_at == read
+
+
+def test_a_file_on_a_staff_note_is_not_the_customers():
+    file = {"attachments": [{"name": "debts.txt", "content": "eA=="}], "ticket_id": 1, "body": "Hi"}
+    rows = [file | {"sender_type": "user", "attachments": []}, file | {"sender_type": "agent"}]
+    assert only("a.json", rows).ticket.attachments == ()

@@ -84,6 +84,6 @@ def test_an_unclear_workspace_column_is_not_passed_over(header, cause):
 
 
 def test_a_real_warehouse_table_gives_every_ticket():
-    items = parse("a.csv", shared_data("tickets/zendesk-warehouse/ticket_data.csv").read_bytes())
+    items = parse("a.csv", shared_data("tickets/zendesk-warehouse/ticket_data.csv").read_bytes(), solved=True)
     assert [type(item) for item in items] == [Incoming] * 10
     assert (items[0].ticket.reference, items[0].organization) == ("1595", "370295712714")

@@ -4,7 +4,7 @@ from inbounds_client.settings.desk import TicketSettings
 from inbounds_common.errors import InboundsError
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from tests.support.needs import shared_data
-from tests.support.ticket_files import only, refusal
+from tests.support.ticket_files import only, parse, refusal
 
 ORGANIZATIONS = {"1234567": "acme", "2": ["globex", "globex-eu"], "gmail.com": "acme"}
 
@@ -116,3 +116,15 @@ def test_a_broken_lookup_binds_nobody_and_doctor_says_why(tmp_path, content, cau
 def test_doctor_warns_of_a_lookup_that_pairs_nothing(tmp_path):
     (tmp_path / "lookup.csv").write_text("id,workspace\n1,\n")
     assert [finding.level for finding in from_file(tmp_path / "lookup.csv").check()] == ["warning"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+@pytest.mark.parametrize(
+    ("column", "own", "other"),
+    [("org_id", "1", "2"), ("ws", "acme", "globex"), ("Workspace", "ACME", "globex")],
+)
+def test_a_row_of_another_customer_is_not_bound_to_the_workspace_that_a_person_gave(name, column, own, other):
+    lookup = WorkspaceLookup(TicketSettings(organizations={"1": "acme", "2": "globex"}))
+    rows = f"subject,body,{column}\nA,Ours,{own}\nB,Theirs,{other}\nC,Nobody's,"
+    items = parse(name, rows, workspace_column="ws", has_workspace=True)
+    assert [lookup.candidates(item, "acme") for item in items] == [["acme"], ["globex", "acme"], ["acme"]]
