@@ -52,7 +52,7 @@ def searcher(folder, search, store):
 
     async def rank(index, questions):
         answers = [await index.search(Scope("acme"), question, 10) for question, _ in questions]
-        return [[result["source"] for result in answer["results"]] for answer in answers]
+        return [list(dict.fromkeys(result["source"] for result in answer["results"])) for answer in answers]
 
     with open_database(Storage(path=store), "docs") as db:
         sync_docs(sources, db, search=search)

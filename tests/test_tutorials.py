@@ -21,6 +21,7 @@ from tests.support.claude import KEY, ClaudeApi, use
 from tests.support.cli import COMMAND, invoke
 from tests.support.firm import call
 from tests.support.processes import wait_for
+from tests.support.upstream import Response, Upstream
 
 SEARCH_MODEL = "Xenova/all-MiniLM-L6-v2"
 SECRETS = {"ANTHROPIC_API_KEY": KEY, "ZENDESK_WEBHOOK_SECRET": SECRET, "ZENDESK_CLIENT_SECRET": CREDENTIAL}
@@ -105,13 +106,18 @@ def claude(monkeypatch):
     assert api.accepted and not api.refusals
 
 
-def bring_own_systems():
-    Path("help").mkdir()
-    Path("help/exports.md").write_text(
-        "# Exports\n\nIf an export fails with DISK_FULL, delete old exports.\n"
+def bring_own_systems(reader):
+    """Returns the address of the firm's help site."""
+    pages = {
+        "/": '<h1>Help</h1><a href="/exports">More</a>',
+        "/exports": "<h1>Exports</h1><p>If an export fails with DISK_FULL, delete old exports.",
+    }
+    site = Upstream(
+        lambda request: Response(200 if request.path in pages else 404, body=pages.get(request.path, ""))
     )
     with closing(sqlite3.connect("jobs.db")) as db:
         db.executescript(JOBS)
+    return reader.stack.enter_context(site).url
 
 
 def test_the_readmes_first_draft(reader, claude):
@@ -125,10 +131,10 @@ def test_the_engineers_tutorial(reader, claude, tmp_path, monkeypatch):
         monkeypatch.setenv(variable, str(tmp_path / "home"))
     start, docs, jobs, draft, helpdesk, desktop = sections("docs/tutorial-engineer.md")
     reader.follow(start)
-    bring_own_systems()
+    site = bring_own_systems(reader)
     config = Path("inbounds.toml")
     config.write_text(re.sub(r"(?m)^model = .*", "", config.read_text("utf-8")), "utf-8")
-    assert "https://help.example.com/exports" in reader.follow(docs)
+    assert f"{site}/exports" in reader.follow(docs.replace("https://help.example.com", site))
     assert " 0 failed" in reader.follow(jobs)
     assert re.search(r"(?s)Draft, not sent.*delete old exports.*Example Support", reader.follow(draft))
     assert "Our export J-42 failed." in reader.type("inbounds trace T-1")
@@ -159,8 +165,8 @@ def test_the_engineers_docs_are_found_by_meaning(reader):
     needs.model(SEARCH_MODEL)
     start, docs, *_ = sections("docs/tutorial-engineer.md")
     reader.follow(start)
-    bring_own_systems()
-    assert "delete old exports" in reader.follow(docs)
+    site = bring_own_systems(reader)
+    assert "delete old exports" in reader.follow(docs.replace("https://help.example.com", site))
     assert "delete old exports" in reader.type("inbounds docs search 'out of storage space' --workspace acme")
 
 

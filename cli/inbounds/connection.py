@@ -25,3 +25,12 @@ async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
             raise InboundsError("[server] needs an operator key in INBOUNDS_OPERATOR_KEY.")
         async with OperatorApi(url, key) as operator:
             yield operator
+
+
+@asynccontextmanager
+async def docs_kept_fresh(config: Config) -> AsyncIterator[None]:
+    """For a command that keeps running. With no `[server]`, it is the one that holds the docs index."""
+    from inbounds_server.search.schedule import kept_fresh
+
+    with kept_fresh(config.storage, () if config.server else config.docs, config.search):
+        yield

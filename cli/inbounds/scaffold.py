@@ -8,6 +8,7 @@ from pathlib import Path
 from inbounds.config import load_config
 from inbounds_common.database import open_database
 from inbounds_common.errors import InboundsError
+from inbounds_server.search.index import has_model_libraries
 from inbounds_server.search.sync import sync_docs
 
 _HERE = Path(__file__).parent
@@ -17,7 +18,12 @@ SAMPLE = _HERE / "sample"
 def write_config(folder: Path) -> Path:
     _refuse_to_overwrite(folder, ["inbounds.toml"])
     _ignore_data(folder)
-    return Path(shutil.copyfile(_HERE / "template.toml", folder / "inbounds.toml"))
+    config, text = folder / "inbounds.toml", (_HERE / "template.toml").read_text("utf-8")
+    # Without the extra `search`, a model would stop the first sync.
+    config.write_text(
+        text if has_model_libraries() else text.replace("[search]\nmodel", "[search]\n# model"), "utf-8"
+    )
+    return config
 
 
 def write_sample_firm(folder: Path) -> Path:

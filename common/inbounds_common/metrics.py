@@ -30,6 +30,7 @@ _tokens = _meter.create_counter("inbounds.tokens", description="Model tokens of 
 _depth = _meter.create_gauge("inbounds.queue.depth", description="Tasks that wait for a worker.")
 _age = _meter.create_gauge("inbounds.queue.age", "s", "How long the oldest of them has waited.")
 _notes = _meter.create_gauge("inbounds.notes.undelivered", description="Notes that a help desk lacks.")
+_docs_age = _meter.create_gauge("inbounds.docs.age", "s", "How long ago the docs were last synced.")
 
 
 def count_call(tool: str | None, outcome: str, seconds: float) -> None:
@@ -56,6 +57,10 @@ def set_backlog(queued: int, oldest_seconds: float, undelivered_notes: int) -> N
     _depth.set(queued)
     _age.set(oldest_seconds)
     _notes.set(undelivered_notes)
+
+
+def set_docs_age(seconds: float) -> None:
+    _docs_age.set(seconds)
 
 
 @cache

@@ -1,9 +1,14 @@
 import shutil
+import socket
+import subprocess
+from contextlib import suppress
 
+import httpx
 import pytest
 
 from tests.support import needs
-from tests.support.cli import inbounds, inbounds_json, invoke, invoke_json
+from tests.support.cli import COMMAND, inbounds, inbounds_json, invoke, invoke_json
+from tests.support.processes import wait_for
 
 CONFIG = """
 [[docs]]
@@ -88,3 +93,25 @@ def test_a_released_index_answers_before_any_sync_and_is_then_renewed(tmp_path, 
     invoke("docs", "sync")
     after = invoke_json(*search)
     assert after["results"][0]["url"] == before["results"][0]["url"] and after["index"] != before["index"]
+
+
+@pytest.mark.parametrize("command", ["worker"])
+def test_a_process_that_holds_the_index_keeps_it_in_sync_and_reports_its_age(firm, command, monkeypatch):
+    needs.module("opentelemetry.exporter.prometheus")
+    monkeypatch.setenv("INBOUNDS_METRICS_TOKEN", "token")
+    (firm / "inbounds.toml").write_text(f"{CONFIG}\n[search]\nsync_minutes = 60")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def has_an_age():
+        with suppress(httpx.TransportError):
+            scraped = httpx.get(f"http://{address}/metrics", headers={"Authorization": "Bearer token"})
+            return "inbounds_docs_age_seconds" in scraped.text
+
+    with subprocess.Popen([*COMMAND, command, "--http", address], cwd=firm) as process:
+        try:
+            wait_for(has_an_age)
+        finally:
+            process.terminate()
+    config = firm / "inbounds.toml"
+    assert invoke_json("docs", "search", "export", "--workspace", "acme", "--config", str(config))["results"]

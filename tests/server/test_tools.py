@@ -45,7 +45,7 @@ async def test_a_sources_failure_is_not_a_denial():
 
 async def test_a_search_and_the_status_get_the_scope():
     source = SimpleNamespace(search=echo, read=echo)
-    assert await run(SearchDocs(query="export", limit=2), docs=source) == (ACME, "export", 2, "")
+    assert await run(SearchDocs(query="export", limit=2), docs=source) == (ACME, "export", 2, "", "")
     assert await run(ReadServiceStatus(around="2026-03-12"), status=source) == (ACME, "2026-03-12")
 
 

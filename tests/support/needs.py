@@ -37,6 +37,7 @@ def model(hub_id):
     """Models are large, so only a run that asks for them downloads any."""
     if not os.environ.get("TEST_MODELS"):
         pytest.skip(f"needs to download {hub_id}: set TEST_MODELS=1")
+    module("huggingface_hub")
     if fault := _download_fault(hub_id):
         pytest.skip(f"needs to download {hub_id}, which failed with {fault}")
     return hub_id

@@ -19,7 +19,9 @@ def docs() -> None:
 
 @docs.command()
 @click.option(
-    "--allow-empty", is_flag=True, help="Go ahead even if a source has lost all its pages, or there is none."
+    "--allow-empty",
+    is_flag=True,
+    help="Go ahead even if a source has lost all its pages, or a site over half.",
 )
 @config_option
 @json_option
@@ -28,8 +30,7 @@ def sync(allow_empty: bool, as_json: bool) -> None:
     from dataclasses import asdict
 
     from inbounds.output.terminal import print_json, print_table, tell
-    from inbounds_server.search.checks import check_readers
-    from inbounds_server.search.folder import SUFFIXES
+    from inbounds_server.search.settings import SUFFIXES
 
     config = current_config()
     config.require_local("docs sync")
@@ -41,13 +42,12 @@ def sync(allow_empty: bool, as_json: bool) -> None:
     for source in report.sources:
         for page in source.skipped:
             tell(f"Skipped {page.name} in {source.source}: {page.reason}.")
+        for page in source.for_staff:
+            tell(f"Only staff get {page.name} in {source.source}: {page.reason}.")
         if counts := [*source.left_out.items(), *source.passed_over.items()]:
             tell(f"Left out of {source.source}: {', '.join(f'{count:,} {what}' for what, count in counts)}.")
         if not source.pages:
             tell(f"{source.source} has no pages. In a folder, these are read: {', '.join(SUFFIXES)}.")
-    mapped = [[named] if isinstance(named, str) else named for named in config.tickets.organizations.values()]
-    for finding in check_readers(config.docs, (workspace for named in mapped for workspace in named)):
-        tell(f"{finding.detail} {finding.remedy}")
     if as_json:
         print_json(asdict(report))
     elif report.sources:
@@ -68,15 +68,9 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
     from inbounds_server.search.sync import sync_index
 
     def show(doing: str, done: int, total: int | None) -> None:
-        line = (
-            f"{doing}: {done:,} of {total:,} texts"
-            if total
-            else f"{doing}: {done:,} pages"
-            if done
-            else doing
-        )
+        line = f"{doing}: {done:,} of {total:,}" if total else f"{doing}: {done:,} pages" if done else doing
         if not stderr.is_terminal:
-            if done % (250 if total else 1000) == 0:
+            if done % (200 if total else 1000) == 0:
                 tell(line)
         elif done or total:
             status.update(Text(plain(line)))
@@ -85,9 +79,13 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
             status.stop()
             tell(line)
 
+    mapped = [[named] if isinstance(named, str) else named for named in config.tickets.organizations.values()]
+    known = [workspace for named in mapped for workspace in named]
     status = stderr.status("")
     try:
-        return sync_index(config.storage, config.docs, config.search, show, allow_empty=allow_empty)
+        return sync_index(
+            config.storage, config.docs, config.search, show, allow_empty=allow_empty, workspaces=known
+        )
     except InboundsError as error:
         raise InboundsError(f"{error} The index is unchanged.") from None
     finally:
@@ -148,5 +146,5 @@ def search(
         similarity = f", similarity {result['similarity']:.2f}" if "similarity" in result else ""
         stdout.print(plain(f"   {why}{similarity}, in {result['source']}"), style="dim")
         stdout.print(Padding(plain(result["text"]), (1, 0, 1, 3), expand=False))
-    if data.get("truncated"):
-        stdout.print("The page is longer. This is the part of it that fits the query best.", style="yellow")
+    if sections := data.get("sections_left_out"):
+        stdout.print(plain(f"Sections left out: {'; '.join(sections)}"), style="yellow")

@@ -41,6 +41,7 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
     import anyio
 
     from inbounds.api import open_runtime
+    from inbounds.connection import docs_kept_fresh
     from inbounds_client.tasks.monitoring import serve_endpoint
     from inbounds_client.tasks.worker import work_queue
     from inbounds_client.tools.operator_api import ServerLost
@@ -48,7 +49,7 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
 
     log = logging.getLogger("inbounds_client.tasks")
     stop = stop_on_signal(lambda: log.info("Finishing the tasks under way"))
-    async with open_runtime(config) as runtime:
+    async with open_runtime(config) as runtime, docs_kept_fresh(config):
         # A wrong model or key stops it now, before it costs a task. A server that is down may come back.
         runtime.setup()
         with suppress(ServerLost):

@@ -32,8 +32,10 @@ def reading(evidence: Iterable[Evidence]) -> list[Reading]:
     best: dict[str, tuple[int, Json]] = {}
     for found in evidence:
         is_a_search = found.kind == "pages" and not found.arguments.get("source")
-        for rank, hit in enumerate(found.data["results"] if is_a_search else ()):
-            page = hit["url"].partition("#")[0]
+        firsts: dict[str, Json] = {}
+        for hit in found.data["results"] if is_a_search else ():
+            firsts.setdefault(hit["url"].partition("#")[0], hit)
+        for rank, (page, hit) in enumerate(firsts.items()):
             votes[page] += 1 / (rank + 2)
             if page not in best or rank < best[page][0]:
                 best[page] = rank, hit

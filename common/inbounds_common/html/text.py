@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import webencodings
+
 from inbounds_common.html.tables import Cell, table_lines
 from inbounds_common.html.tags import BLOCKS, HEADINGS, MAX_TAGS, BadHtml, Element, read_tags
 
@@ -17,6 +19,11 @@ _FOLDED = re.compile(
 )
 _APART = frozenset(("button", "label", "svg", "mi", "mn", "mo"))  # these never share a word with a neighbour
 _NO_POWER = re.compile(r"st|nd|rd|th|TM|[^\w]*")
+_ICON = re.compile(
+    r"(?:\b(?:fa|icon|lucide|bi|mdi|octicon|glyphicon)-(?!solid|regular|fw|lg|sm)"
+    r"|(?<!\S)#|/(?=[a-z-]++\.svg))([a-z][a-z-]*+)"
+)
+_CHARSET = re.compile(rb"""<meta[^<>]{0,200}charset\s*=\s*["']?([\w:.-]{1,40})""", re.IGNORECASE)
 _WHOLE = frozenset((*HEADINGS, "pre"))
 
 
@@ -32,9 +39,17 @@ class Block:
 class Page:
     blocks: list[Block] = field(default_factory=list)
     main: list[Block] | None = None  # those in its <main>
+    articles: list[range] = field(default_factory=list)  # where each <article> is among its blocks
     title: str = ""
     meta: dict[str, str] = field(default_factory=dict)
     hidden: list[str] = field(default_factory=list)  # the text that `hides` left out
+
+
+def declared_charset(page: bytes, content_type: str = "") -> str | None:
+    """Return the charset that a page or its header names, unless it is UTF-8, or UTF-16, which is a mistake."""
+    declared = _CHARSET.search(b"<meta " + content_type.encode(errors="replace") + b">" + page[:4096])
+    encoding = declared and webencodings.lookup(declared[1].decode())
+    return str(encoding.name) if encoding and not encoding.name.startswith("utf-") else None
 
 
 def is_hidden(element: Element) -> bool:
@@ -64,8 +79,11 @@ def read_page(html: str, *, hides: Callable[[Element], bool], link: Callable[[st
             unseen, is_secret = part, False
         elif part.tag not in ("html", "body") and hides(part):
             unseen, is_secret = part, True
+            if not is_hidden(part):  # an icon is hidden only from those who cannot see it
+                reader.note_icon(part)
         else:
             reader.start(part)
+            reader.note_icon(part)
     reader.end_block()
     return reader.page
 
@@ -113,7 +131,7 @@ class _Reader:
         self._spans: list[tuple[list[str], int]] = []  # where each open link, <sup> or <sub> began
         self._tables: list[_Table] = []
         self._quoted = 0
-        self._anchor = ""
+        self._anchor = self._icon = ""
         self._whole_element: Element | None = None
 
     def start(self, element: Element) -> None:
@@ -145,6 +163,20 @@ class _Reader:
                 self._end_line()
         elif tag in BLOCKS or element.attributes.get("role") == "main":
             self._finish_block(element)
+
+    def note_icon(self, element: Element) -> None:
+        """Remember an icon's name. In a table of plans, a tick or a cross is often all that a cell says."""
+        if not self._tables or element.tag not in ("i", "span", "svg", "use", "img", "td", "th"):
+            return
+        said = element.attributes
+        found = _ICON.findall(
+            " ".join(said.get(key, "") for key in ("class", "href", "xlink:href", "src", "style"))
+        )
+        named = said.get("aria-label") or said.get("title") or said.get("data-icon") or " ".join(found)
+        if element.tag in ("td", "th"):
+            self._icon = ""
+        elif named or (element.tag == "svg" and not self._icon):
+            self._icon = named[:60] or "(an icon)"
 
     def end_block(self) -> None:
         if not self.words:
@@ -194,7 +226,9 @@ class _Reader:
             self._end_cell(element, first)
         elif tag == "table":
             self._end_table(first)
-        elif (tag == "main" or element.attributes.get("role") == "main") and self.page.main is None:
+        elif tag == "article":
+            self.page.articles.append(range(first, len(blocks)))
+        elif _is_main(element) and self.page.main is None and len(blocks) > first:  # the innermost ends first
             self.page.main = blocks[first:]
 
     def _end_cell(self, element: Element, first: int) -> None:
@@ -202,7 +236,7 @@ class _Reader:
         table.is_layout = table.is_layout or not table.rows or element.parent in ("td", "th")
         if table.is_layout:
             return
-        text = "\n".join(block.text for block in self.page.blocks[first:]).strip()
+        text = "\n".join(block.text for block in self.page.blocks[first:]).strip() or self._icon
         table.has_paragraphs = table.has_paragraphs or "\n" in text
         for block in self.page.blocks[first:]:
             block.tag = "td"
@@ -237,6 +271,15 @@ class _Reader:
         elif not _NO_POWER.fullmatch(text):  # 10<sup>6</sup> is not 106
             words[start - 1] = "^" if text.lstrip("-−").isalnum() else "^("
             words.append("" if words[start - 1] == "^" else ")")
+
+
+def _is_main(element: Element) -> bool:
+    said = element.attributes
+    return (
+        "main" in (element.tag, said.get("role"))
+        or said.get("id") == "main-content"
+        or said.get("itemprop") == "articleBody"
+    )
 
 
 def _collapsed(line: str) -> str:

@@ -16,10 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inbounds_common.database import Transaction
-from inbounds_common.errors import InboundsError
-from inbounds_common.hub import ONNX, TORCH, model_files
+from inbounds_common.errors import InboundsError, needs_extra
+from inbounds_common.hub import ONNX, TORCH, is_hub_id, model_files
 from inbounds_common.text import normalize
 from inbounds_server.search.passages import Passage, without_addresses
+from inbounds_server.search.shelves import stored_passages
 
 Vector = NDArray[np.float32]
 
@@ -37,17 +38,16 @@ class Encoder:
     would let one workspace's text sway another's vectors. Threads may share it."""
 
     def __init__(self, model: str) -> None:
-        """Blocks, and downloads the model if this machine lacks it."""
+        """Load the model, and download it first if this machine lacks it."""
         self._folder, weights = model_files(model, (*ONNX, *TORCH), "[search] model")
+        self.name = f"{model} at revision {self._folder.name[:12]}" if is_hub_id(model) else model
         try:
             with (self._folder / weights).open("rb") as file:
                 self.fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
             self._run = _onnx(self._folder, weights) if weights in ONNX else _torch(self._folder)
             self.encode("A first text shows whether the model works.")
         except ImportError:
-            raise InboundsError(
-                f"The model {model} is not a plain ONNX one, so it needs the `models` extra. Install inbounds with it."
-            ) from None
+            raise needs_extra("models", f"The model {model} is not a plain ONNX one, so it") from None
         except Exception as error:  # these libraries raise bare exceptions
             cause = str(error).partition("\n")[0][:200]
             raise InboundsError(f"{model} cannot be used as [search] model: {cause}.") from None
@@ -56,6 +56,9 @@ class Encoder:
         vector = self._run(text.encode(errors="replace").decode(), is_query).astype(np.float32)
         unit: Vector = vector / max(float(np.linalg.norm(vector)), 1e-9)
         return unit
+
+    def stored_vectors(self, tx: Transaction, shelf: str) -> "Vectors | None":
+        return Vectors.load(tx, shelf, self.fingerprint)
 
     def can_read(self, text: str) -> bool:
         """Whether it knows the script of most of the text. Its vector for another script is noise."""
@@ -174,19 +177,22 @@ class Vectors:
     """A shelf's vectors in memory."""
 
     matrix: NDArray[np.float32]  # in order of key, so that no sum depends on past syncs
-    rows: NDArray[np.int64]  # for each slot, the rows of its two texts
+    rows: NDArray[np.int64]  # by slot, the row of each passage's text, and that of its headings
 
     @classmethod
-    def load(cls, tx: Transaction, shelf: str, model: str, passages: dict[int, Passage]) -> "Vectors":
+    def load(cls, tx: Transaction, shelf: str, model: str) -> "Vectors | None":
+        passages = {slot: passage for slot, _, passage in stored_passages(tx, shelf)}
+        if not passages:
+            return None
         stored = tx.all("select digest, vector from vectors where shelf = ? order by digest", shelf)
         numbers = {row["digest"]: number for number, row in enumerate(stored)}
-        rows = np.zeros((max(passages) + 1, 2), dtype=np.int64)
+        rows = np.zeros((2, max(passages) + 1), dtype=np.int64)
         for slot, passage in passages.items():
-            rows[slot] = [numbers[_key(model, text)] for text in texts_of(passage)]
+            rows[:, slot] = [numbers[_key(model, text)] for text in texts_of(passage)]
         matrix = np.frombuffer(b"".join(row["vector"] for row in stored), dtype=_STORED_AS)
         return cls(matrix.reshape(len(stored), -1).astype(np.float32), rows)
 
-    def cosines(self, query: Vector) -> NDArray[np.float64]:
-        """For each slot, of its text and of its headings. Not `@`, whose threads would take every core."""
-        cosines: NDArray[np.float64] = np.einsum("ij,j->i", self.matrix, query)[self.rows].astype(np.float64)
-        return cosines
+    def cosines(self, query: Vector) -> tuple[Vector, Vector]:
+        """Return how close each slot's text is to the query, and how close its headings are."""
+        cosines = np.einsum("ij,j->i", self.matrix, query)  # not `@`, whose threads would take every core
+        return cosines[self.rows[0]], cosines[self.rows[1]]

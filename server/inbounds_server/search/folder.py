@@ -1,4 +1,4 @@
-"""A folder of Markdown, MDX, reStructuredText, HTML and text files."""
+"""List the pages of a folder source, and read each with the reader for its format."""
 
 import hashlib
 import os
@@ -10,41 +10,42 @@ from functools import partial
 from pathlib import Path
 
 from inbounds_common.errors import InboundsError
+from inbounds_common.html.text import declared_charset
 from inbounds_common.text import decode
-from inbounds_server.search.links import GENERATORS, MARKDOWN, FolderLinks
+from inbounds_server.search import marks
+from inbounds_server.search.checks import identity
+from inbounds_server.search.editions import other_versions
+from inbounds_server.search.links import GENERATORS, FolderLinks
 from inbounds_server.search.passages import (
     Document,
-    Heading,
     LeftOut,
     Listed,
     Listing,
     Passage,
     Skipped,
     Unreadable,
-    split_into_passages,
+    passages_of,
 )
-from inbounds_server.search.readers.html import Links, charset_of, read_html
+from inbounds_server.search.readers.documents import MAX_MANUAL_BYTES, read_manual, read_text
+from inbounds_server.search.readers.html import Links, outline_of, read_html
 from inbounds_server.search.readers.includes import Includes
 from inbounds_server.search.readers.markdown import front_matter, read_markdown
-from inbounds_server.search.readers.text import read_text
-from inbounds_server.search.settings import DocsSource, FolderSource, matcher
+from inbounds_server.search.readers.templates import without_templates
+from inbounds_server.search.settings import (
+    HTML,
+    MANUALS,
+    MARKDOWN,
+    SUFFIXES,
+    DocsSource,
+    FolderSource,
+    matcher,
+)
 
 MAX_FILE_BYTES = 10_000_000
-HTML = (".html", ".htm")
-SUFFIXES = (*MARKDOWN, ".rst", *HTML, ".txt")
 
 # What a built Sphinx site holds beside its pages. `_sources` has its authors' comments.
 _SPHINX_EXTRAS = ("_static", "_modules", "genindex*.html", "py-modindex.html", "search.html")
-_AUDIENCE = re.compile(r"""(?im)^[ \t]*+:audience:(.*)|<meta(?=[^<>]*name=["']?audience\b)([^<>]*+)""")
-
-
-Identity = tuple[int, int]
-
-
-def identity(folder: Path) -> Identity:
-    """The same however the path is spelled: through a link, or in another letter case."""
-    status = folder.stat()
-    return status.st_dev, status.st_ino
+_RST_FIELD = re.compile(r"(?m)^(?:[ \t]*+(?=:(?:audience|robots))|):([\w -]{1,40}):(?!`)(.*)")
 
 
 class Files:
@@ -66,8 +67,9 @@ class Files:
             return "it links to no file of this source; make its target a source"
         if re.search("[\ud800-\udfff]", name):
             return "its name is not UTF-8; rename it"
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-            return f"it is not an ordinary file of at most {MAX_FILE_BYTES // 10**6} MB"
+        most = MAX_MANUAL_BYTES if _suffix(name) in MANUALS else MAX_FILE_BYTES
+        if not path.is_file() or path.stat().st_size > most:
+            return f"it is not an ordinary file of at most {most // 10**6} MB"
         return None
 
     def _walk(self) -> Iterator[tuple[str, Path]]:
@@ -95,17 +97,9 @@ class Files:
 @dataclass
 class _Page:
     name: str
-    text: str
-    about: dict[str, str]
-
-    @property
-    def is_for_staff(self) -> bool:
-        return "staff" in self.about.get("audience", "").lower()
-
-    @property
-    def is_draft(self) -> bool:
-        flags = {key: self.about.get(key, "").lower() for key in ("draft", "unlisted", "published")}
-        return flags.pop("published") in ("false", "no") or not {"true", "yes"}.isdisjoint(flags.values())
+    text: str  # for a PDF or Word file, a hash of it
+    fields: marks.Fields
+    restricted: str  # why only staff may read it
 
 
 def list_folder(source: FolderSource, sources: Sequence[DocsSource]) -> Iterator[Listed]:
@@ -122,74 +116,79 @@ class _Folder:
         self._snippets: set[str] = set()
 
     def listed(self) -> Iterator[Listed]:
-        """Every page is read before any is listed, since only then is it known which are snippets."""
+        """Read every page before listing any, since only then is it known which are snippets."""
         excluded = matcher(self._source.exclude)
-        is_built = "searchindex.js" in self._files.paths
-        unpublished = matcher(
-            ("_sources", *self._generator.unpublished, *(_SPHINX_EXTRAS if is_built else ()))
-        )
-        pages, left_out = [], {}
+        extras = _SPHINX_EXTRAS if "searchindex.js" in self._files.paths else ()
+        unpublished = matcher(("_sources", "_drafts", *self._generator.unpublished, *extras))
+        pages: list[_Page] = []
+        left_out: dict[str, Listed] = {}
         for name, path in self._files.paths.items():
             if excluded(name):
-                left_out[name] = "excluded"
+                left_out[name] = LeftOut("excluded")
             elif _suffix(name) not in SUFFIXES and not path.is_dir():
-                left_out[name] = ascii(_suffix(name)[:20] or ".(no suffix)")[1:-1]
+                left_out[name] = LeftOut(ascii(_suffix(name)[:20] or ".(no suffix)")[1:-1])
             elif unpublished(name):
-                left_out[name] = "not published"
+                left_out[name] = LeftOut("not published")
             else:
                 try:
-                    if (page := self._read(name)).is_draft:
-                        left_out[name] = "marked as draft"
+                    page = self._read(name)
+                    if refusal := marks.why_not_indexed(name, page.fields, self._source):
+                        left_out[name] = refusal
                     else:
-                        yield from self._add_snippets(page)
+                        yield from self._expand(page)
                         pages.append(page)
                 except Unreadable as error:
                     yield Skipped(name.encode(errors="replace").decode(), str(error))
-        left_out |= dict.fromkeys(self._snippets, "included in other pages")
-        yield from map(LeftOut, left_out.values())
-        site = FolderLinks(self._source, {page.name: page.about for page in pages if not page.is_for_staff})
-        for page in (page for page in pages if page.name not in self._snippets):
-            address = site.address(page.name, page.about)
-            links = site.targets(page.name, address, page.text)
-            content = f"{self._source.generator}\n{address}\n{links}\n{page.about}\n{page.text}"
-            read = partial(self._passages, page, address, partial(site.link, page.name, address))
-            yield Listing(
-                page.name,
-                hashlib.sha256(content.encode(errors="replace")).hexdigest(),
-                read,
-                page.is_for_staff,
-            )
+        # A page that only staff may read replaces no version that customers may.
+        replaced = other_versions(page.name for page in pages if not page.restricted)
+        left_out |= dict.fromkeys(replaced, LeftOut("of another version"))
+        left_out |= dict.fromkeys(self._snippets, LeftOut("included in other pages"))
+        yield from left_out.values()
+        links = FolderLinks(self._source, {page.name: page.fields for page in pages if not page.restricted})
+        for page in (page for page in pages if page.name not in left_out):
+            address = links.address(page.name, page.fields)
+            targets = links.targets(page.name, address, page.text)
+            content = f"{self._source.generator}\n{address}\n{targets}\n{page.fields}\n{page.text}"
+            digest = hashlib.sha256(content.encode(errors="replace")).hexdigest()
+            read = partial(self._passages, page, address, partial(links.link, page.name, address))
+            yield Listing(page.name, digest, read, page.restricted)
 
     def _read(self, name: str) -> _Page:
         if fault := self._files.fault(name):
             raise Unreadable(fault)
-        content = self._files.paths[name].read_bytes()
+        content, suffix = self._files.paths[name].read_bytes(), _suffix(name)
         try:
-            text = decode(content, charset_of(content) if _suffix(name) in HTML else "utf-8")
+            text = (
+                hashlib.sha256(content).hexdigest()
+                if suffix in MANUALS
+                else decode(content, (suffix in HTML and declared_charset(content)) or "utf-8")
+            )
         except UnicodeDecodeError as error:
             raise Unreadable(f"it is not {error.encoding.upper()} text; save it as UTF-8") from None
-        about, text = front_matter(text) if _suffix(name) in SUFFIXES else ({}, text)
-        if _suffix(name) in (*HTML, ".rst"):
-            about["audience"] = about.get("audience", "") + "".join(
-                map("".join, _AUDIENCE.findall(text, 0, 20_000))
-            )
-        return _Page(name, text, about)
+        fields, text = front_matter(text) if suffix in SUFFIXES else ({}, text)
+        if suffix in HTML:
+            fields = outline_of(text[:100_000]).fields | fields
+        elif suffix == ".rst":
+            found = _RST_FIELD.findall(text, 0, 20_000)
+            fields = {marks.field_name(key): value.strip() or "true" for key, value in found} | fields
+        return _Page(name, text, fields, marks.why_for_staff(name, fields, self._source))
 
-    def _add_snippets(self, page: _Page) -> Iterator[Skipped]:
+    def _expand(self, page: _Page) -> Iterator[Listed]:
+        """Put a page's snippets in, and take its template constructs out."""
+
         def read(name: str) -> str | None:
             """Only a file of this source, and only one that the page's readers may see."""
             try:
                 snippet = self._read(name) if name in self._files.paths else None
             except Unreadable:
                 return None
-            is_closed = (
-                snippet
-                and snippet.is_for_staff
-                and not (page.is_for_staff or self._source.audience == "staff")
-            )
-            return None if snippet is None or snippet.is_draft or is_closed else snippet.text
+            if snippet is None or (snippet.restricted and not page.restricted):
+                return None
+            refusal = marks.why_not_indexed(name, snippet.fields, self._source)
+            return None if refusal else snippet.text
 
-        if _suffix(page.name) in (*MARKDOWN, ".rst"):
+        suffix = _suffix(page.name)
+        if suffix in (*MARKDOWN, ".rst"):
             includes = Includes(read, self._source.path.name)
             page.text = includes.expand(page.text, page.name)
             if page.name not in self._snippets:  # or two pages that include each other would both go
@@ -199,21 +198,19 @@ class _Folder:
                     path,
                     f"{page.name} includes it, but it is no file of this source that its readers may see",
                 )
+        page.text, withheld = without_templates(page.text, "markdown" if suffix in MARKDOWN else suffix[1:])
+        yield from [LeftOut("template constructs that are unknown or hidden")] * withheld
 
     def _passages(self, page: _Page, address: str, links: Links) -> list[Passage]:
-        document = self._parse(page, links)
-        first_heading = next(
-            (b.text for b in document.blocks[:3] if isinstance(b, Heading) and b.level == 1), ""
-        )
-        stem = posixpath.splitext(posixpath.basename(page.name))[0]
-        title = document.title or first_heading or re.sub(r"[-_]+", " ", stem)
-        return split_into_passages(document.blocks, title=title, url=address, keywords=document.keywords)
+        return passages_of(self._parse(page, links), page.name, address)
 
     def _parse(self, page: _Page, links: Links) -> Document:
         suffix = _suffix(page.name)
         if suffix in MARKDOWN:
             is_mdx = suffix == ".mdx" or self._source.generator in ("docusaurus", "mintlify")
-            return read_markdown(page.text, page.about, links, self._generator.anchors, is_mdx=is_mdx)
+            return read_markdown(page.text, page.fields, links, self._generator.anchors, is_mdx=is_mdx)
+        if suffix in MANUALS:
+            return read_manual(self._files.paths[page.name].read_bytes(), suffix, self._source)
         if suffix == ".rst":
             from inbounds_server.search.readers.rst import read_rst  # docutils is slow to import
 
@@ -226,4 +223,4 @@ def _suffix(name: str) -> str:
 
 
 def _is_wanted(name: str) -> bool:
-    return not name.startswith(".") and name not in ("node_modules", "__MACOSX")
+    return not name.startswith((".", "~$")) and name not in ("node_modules", "__MACOSX")

@@ -6,25 +6,29 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio.to_thread
 from pydantic import Field
 
 from inbounds_common.contract.tools import Arguments, Code, Failure, Json
 from inbounds_common.database import Database, NoStore, Row, Transaction, open_database, url_of
-from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.errors import InboundsError, StoreError, needs_extra
 from inbounds_common.health import Finding
+from inbounds_common.languages import language_of
 from inbounds_common.settings import Storage
 from inbounds_common.times import to_iso
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope
+from inbounds_server.search.ranking import LoadedShelf, Ranking
+from inbounds_server.search.results import page_results, search_results
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
 from inbounds_server.search.shelves import MIGRATIONS, Shelf, marks, shelves_of
+from inbounds_server.search.words import ANALYSER
 
 if TYPE_CHECKING:
     from inbounds_server.search.embeddings import Encoder, Vector
-    from inbounds_server.search.ranking import Layout
 
 log = logging.getLogger("inbounds.docs")
 
@@ -39,8 +43,16 @@ _NOT_INDEXED = (
 )
 _UNREADABLE = f"The documentation's index cannot be read. {_SYNC}, which rebuilds a damaged one."
 _WORDS_ONLY = (
-    f"Only words were matched, not meaning. {_SYNC}, and restart the server if [search] has changed."
+    "Only words were matched, not meaning. Unless a first sync is under way, an operator must run"
+    " `inbounds docs sync`, and restart the server if [search] has changed."
 )
+
+
+class _Question(NamedTuple):
+    query: str
+    limit: int
+    source: str | None
+    language: str
 
 
 class DocsIndex:
@@ -48,23 +60,24 @@ class DocsIndex:
         self, store: Database | Storage, sources: Sequence[DocsSource], search: SearchSettings = WORDS_ONLY
     ) -> None:
         """Given a `Storage`, it opens the index when first needed, so a damaged one stops nothing else."""
-        self._store, self._model = store, search.model
+        self._store, self._settings, self._model = store, search, search.model
         self._shelves = shelves_of(sources)
         self._db: Database | None = None
-        self._layouts: dict[str, Layout] = {}
+        self._loaded: dict[str, LoadedShelf] = {}
         self._encoder: Encoder | None = None
         self._load_model_at = 0.0
         self._opening, self._loading = threading.Lock(), threading.Lock()
 
-    async def search(self, scope: Scope, query: str, limit: int, source: str | None = None) -> Json | Failure:
-        """Everything past the first line knows only of the shelves that `scope` may see."""
+    async def search(
+        self, scope: Scope, query: str, limit: int, source: str | None = None, language: str = ""
+    ) -> Json | Failure:
+        """Search the shelves that `scope` may see. Nothing past the first line knows of any other."""
         shelves = [shelf for shelf in self._shelves if shelf.is_open_to(scope)]
         if not shelves:
             return Failure(Code.UNAVAILABLE, _NO_SOURCES, not_configured=True)
         try:
-            return await anyio.to_thread.run_sync(
-                self._search, shelves, query, limit, source, abandon_on_cancel=True
-            )
+            asked = _Question(query, limit, source, language)
+            return await anyio.to_thread.run_sync(self._search, shelves, asked, abandon_on_cancel=True)
         except NoStore:
             return Failure(Code.UNAVAILABLE, _NOT_INDEXED)
         except StoreError as error:
@@ -72,16 +85,14 @@ class DocsIndex:
             return Failure(Code.UNAVAILABLE, _UNREADABLE)
 
     def check(self) -> list[Finding]:
-        return _check_index(self._open, self._shelves, self._model)
+        return _check_index(self._open, self._shelves, self._settings)
 
     def load_model(self) -> "Encoder | None":
-        """Blocks. Without its model, search goes on by words."""
+        """Load the model if it is not loaded. Without it, search goes on by words."""
         with self._loading:
             if self._model and self._encoder is None and time.monotonic() >= self._load_model_at:
-                from inbounds_server.search.embeddings import Encoder
-
                 try:
-                    self._encoder = Encoder(self._model)
+                    self._encoder = load_encoder(self._model)
                 except InboundsError as error:
                     log.warning("Docs are searched by words only. %s", error)
                     self._load_model_at = time.monotonic() + _RETRY_MODEL_SECONDS
@@ -104,44 +115,35 @@ class DocsIndex:
                     raise
             return self._db
 
-    def _search(self, shelves: list[Shelf], query: str, limit: int, source: str | None) -> Json | Failure:
-        encoder = self.load_model()
+    def _search(self, shelves: list[Shelf], asked: _Question) -> Json | Failure:
+        encoder, query = self.load_model(), asked.query
         meaning = encoder.encode(query, is_query=True) if encoder and encoder.can_read(query) else None
         if self._db is not None and isinstance(self._store, Storage) and url_of(self._store, "docs") is None:
             with suppress(StoreError), self._open().reading() as tx:
-                return self._answer(tx, shelves, query, meaning, limit, source)
+                return self._answer(tx, shelves, asked, meaning)
             with self._opening:  # a rebuilt index is a new file
                 self.close()
         with self._open().reading() as tx:
-            return self._answer(tx, shelves, query, meaning, limit, source)
+            return self._answer(tx, shelves, asked, meaning)
 
     def _answer(
-        self,
-        tx: Transaction,
-        shelves: list[Shelf],
-        query: str,
-        meaning: "Vector | None",
-        limit: int,
-        source: str | None,
+        self, tx: Transaction, shelves: list[Shelf], asked: _Question, meaning: "Vector | None"
     ) -> Json | Failure:
-        from inbounds_server.search import ranking  # numpy would slow the server's start
-
         ids = [shelf.id for shelf in shelves]
         rows = {row["id"]: row for row in tx.all(f"select * from shelves where id in ({marks(ids)})", *ids)}
         for gone in set(ids) - rows.keys():
-            self._layouts.pop(gone, None)
+            self._loaded.pop(gone, None)
         if not rows:
             return Failure(Code.UNAVAILABLE, _NOT_INDEXED)
-        corpus = ranking.Corpus(
-            [(shelf, self._layout(tx, rows[shelf.id])) for shelf in shelves if shelf.id in rows]
-        )
-        has_vectors = all(shelf.vectors for shelf in corpus.layouts if shelf.page_numbers)
-        ranked = ranking.Ranking(tx, corpus, query, meaning if has_vectors else None)
-        found = (
-            ranking.one_page(tx, corpus, ranked, source)
-            if source
-            else ranking.best_of_each_page(tx, corpus, ranked, limit)
-        )
+        loaded = [self._load(tx, shelf, rows[shelf.id]) for shelf in shelves if shelf.id in rows]
+        has_vectors = all(shelf.vectors for shelf in loaded if shelf.pages)
+        ranked = Ranking(tx, loaded, asked.query, meaning if has_vectors else None)
+        if asked.source:
+            found = page_results(tx, ranked, asked.source, asked.limit)
+        else:
+            found = search_results(
+                tx, ranked, asked.limit, asked.language[:2].lower() or language_of(asked.query)
+            )
         contents = " ".join(rows[shelf]["digest"] or rows[shelf]["version"] for shelf in ids if shelf in rows)
         data = {
             "terms": [word.text for word in ranked.words],
@@ -153,22 +155,33 @@ class DocsIndex:
             return incomplete if data["results"] else Failure(Code.UNAVAILABLE, _NOT_INDEXED)
         return {"warning": _WORDS_ONLY, **data} if self._model and not has_vectors else data
 
-    def _layout(self, tx: Transaction, row: Row) -> "Layout":
-        from inbounds_server.search.ranking import Layout
-
+    def _load(self, tx: Transaction, shelf: Shelf, row: Row) -> LoadedShelf:
         # Vectors of another model mean nothing beside this one's.
         model = row["model"] if self._encoder and row["model"] == self._encoder.fingerprint else None
-        layout, version = self._layouts.get(row["id"]), f"{row['version']} {model}"
-        if layout is None or layout.version != version:
-            layout = self._layouts[row["id"]] = Layout.load(tx, row["id"], version, model)
-        return layout
+        loaded, version = self._loaded.get(shelf.id), f"{row['version']} {model}"
+        if loaded is None or loaded.version != version:
+            vectors = self._encoder.stored_vectors(tx, shelf.id) if self._encoder and model else None
+            loaded = self._loaded[shelf.id] = LoadedShelf(tx, shelf, version, vectors)
+        return loaded
+
+
+def has_model_libraries() -> bool:
+    return all(map(find_spec, ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")))
+
+
+def load_encoder(model: str) -> "Encoder":
+    if not has_model_libraries():
+        raise needs_extra("search", "[search] model")
+    from inbounds_server.search.embeddings import Encoder
+
+    return Encoder(model)
 
 
 @asynccontextmanager
 async def open_docs(
     storage: Storage, sources: Sequence[DocsSource], search: SearchSettings
 ) -> AsyncIterator[DocsIndex]:
-    """With its model loaded, so that no ticket's time goes into that."""
+    """Open the index and load its model, so that no ticket's time goes into that."""
     with closing(DocsIndex(storage, sources, search)) as index:
         if search.model and sources:
             await anyio.to_thread.run_sync(index.load_model, abandon_on_cancel=True)
@@ -186,11 +199,11 @@ _DATA = {"properties": {"results": {"type": "array", "items": _RESULT}}, "requir
 
 class SearchDocs(Arguments):
     """Search the documentation that this workspace may see, by keywords, a question or an exact error code.
-    Returns `results`, the best passage of each page (`source`, `title`, `url`, `text`, `audience`) with the
-    terms that matched; a hit does not mean that it answers the question.
-    With `source`, returns the passages of that one page, in order. Text whose audience is `staff`
-    must not reach the customer. Costs one attempt. Errors: INVALID_ARGUMENT, TIMEOUT, UNAVAILABLE, and the
-    grant's BUDGET_EXHAUSTED, DEADLINE_EXCEEDED and GRANT_CLOSED."""
+    Returns `results` (`source`, `title`, `url`, `text`, `audience`): up to three passages of the best page, then
+    part of one from each other page. A hit does not mean that it answers the question.
+    With `source`, returns the passages of that page that fit `query`, and `sections_left_out`. Text whose audience
+    is `staff` must not reach the customer. Costs one attempt. Errors: INVALID_ARGUMENT, TIMEOUT, UNAVAILABLE, and
+    the grant's BUDGET_EXHAUSTED, DEADLINE_EXCEEDED and GRANT_CLOSED."""
 
     tool = "search_docs"
     query: str = Field(
@@ -200,20 +213,27 @@ class SearchDocs(Arguments):
     source: str = Field(
         default="",
         max_length=1000,
-        description="A result's `source`, to read that page, or the part of a long one that fits `query`.",
+        description="A result's `source`, to read more of that page. For a section, put its name in `query`.",
+    )
+    language: str = Field(
+        default="",
+        max_length=12,
+        description="Prefer pages in this language, such as `de`. By default, that of `query`.",
     )
 
 
 def docs_tool(index: DocsIndex) -> Tool:
     return Tool(
-        SearchDocs, _DATA, lambda scope, asked: index.search(scope, asked.query, asked.limit, asked.source)
+        SearchDocs,
+        _DATA,
+        lambda scope, asked: index.search(scope, asked.query, asked.limit, asked.source, asked.language),
     )
 
 
-def _check_index(open_db: Callable[[], Database], shelves: list[Shelf], model: str | None) -> list[Finding]:
-    from inbounds_server.search.words import ANALYSER
-
-    subject = "docs index"
+def _check_index(
+    open_db: Callable[[], Database], shelves: list[Shelf], search: SearchSettings
+) -> list[Finding]:
+    subject, model = "docs index", search.model
     if not shelves:
         return [Finding(subject, "warning", "There are no sources.", "Add [[docs]] to the config.")]
     try:
@@ -227,11 +247,14 @@ def _check_index(open_db: Callable[[], Database], shelves: list[Shelf], model: s
     if missing := sorted({shelf.source.name for shelf in shelves if shelf.is_main and shelf.id not in rows}):
         return [Finding(subject, "fault", f"Not indexed as now configured: {', '.join(missing)}.", _RUN_SYNC)]
     synced = min(row["synced_at"] for row in rows.values())
-    detail = f"{pages:,} pages, synced at {to_iso(synced)}."
+    detail = f"{pages:,} pages, synced {_ago(now - synced)} ago, at {to_iso(synced)}."
     if rows.keys() - {shelf.id for shelf in shelves}:
         return [Finding(subject, "warning", f"{detail} It still stores a removed source.", _RUN_SYNC)]
     if any(row["analyser"] != ANALYSER for row in rows.values()):
         return [Finding(subject, "warning", f"{detail} Another version of inbounds made it.", _RUN_SYNC)]
+    if search.sync_minutes and now - synced > max(3 * 60 * search.sync_minutes, 600):
+        remedy = f"{_RUN_SYNC} `sync_minutes` acts only while `serve`, `desk` or `worker` runs."
+        return [Finding(subject, "warning", detail, remedy)]
     if not pages or now - synced > STALE_AFTER_DAYS * 86400:
         return [Finding(subject, "warning", detail, _RUN_SYNC)]
     return [
@@ -240,12 +263,17 @@ def _check_index(open_db: Callable[[], Database], shelves: list[Shelf], model: s
     ]
 
 
-def _check_model(model: str, indexed_with: set[str | None]) -> Finding:
-    from inbounds_server.search.embeddings import Encoder
+def _ago(seconds: float) -> str:
+    size, unit = (
+        (86400, "days") if seconds >= 2 * 86400 else (3600, "hours") if seconds >= 7200 else (60, "min")
+    )
+    return f"{max(seconds, 0) // size:.0f} {unit}"
 
+
+def _check_model(model: str, indexed_with: set[str | None]) -> Finding:
     try:
-        if indexed_with == {Encoder(model).fingerprint}:
-            return Finding("search model", "ok", f"Docs are also searched by meaning, with {model}.")
+        if indexed_with == {(encoder := load_encoder(model)).fingerprint}:
+            return Finding("search model", "ok", f"Docs are also searched by meaning, with {encoder.name}.")
     except InboundsError as error:
         return Finding("search model", "fault", str(error), "Until then, only words are matched.")
     return Finding(

@@ -11,9 +11,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from inbounds_common.text import normalize
 from inbounds_server.search.passages import followable
 from inbounds_server.search.readers.markdown import Anchors
-from inbounds_server.search.settings import FolderSource
-
-MARKDOWN = (".md", ".markdown", ".mdx")
+from inbounds_server.search.settings import MARKDOWN, FolderSource
 
 _LINK = re.compile(
     r"""(?:\]\(<?|\]: ++|href=["']?|:doc:`(?:[^`<]{0,200}<)?)(?!https?:)([^\s"'`()<>]{1,500})"""
@@ -36,11 +34,11 @@ def _usual_path(folder: str, stem: str, about: dict[str, str]) -> str:
 def _docusaurus_path(folder: str, stem: str, about: dict[str, str]) -> str:
     def plain(name: str) -> str:
         return (
-            name
-            if about.get("parse_number_prefixes", "").lower() == "false"
-            else _NUMBER_PREFIX.sub("", name)
+            name if about.get("parsenumberprefixes", "").lower() == "false" else _NUMBER_PREFIX.sub("", name)
         )
 
+    # Of several versions only the current one is indexed, and it is published with no number.
+    folder = re.sub(r"^(?:versioned_(docs)/)?version-\d[^/]*", r"\1", folder)
     opens_folder = stem.lower() in ("index", "readme", posixpath.basename(folder).lower())
     page = about.get("slug") or ("" if opens_folder else about.get("id") or plain(stem))
     return _joined("/".join(map(plain, folder.split("/"))), page)
@@ -124,6 +122,8 @@ class FolderLinks:
         path, mark, fragment = href.partition("#")
         if ":" in path or "//" in path or not path.isprintable():
             return followable(href)
+        if "{" in unquote(path):  # a template would have computed it
+            return ""
         if not path:
             return followable(f"{address}#{fragment}", relative=True) if fragment else ""
         target = self._from_root(path) if path[0] == "/" else self._beside(name, address, path)

@@ -1,9 +1,10 @@
 """Pages as sources list them, and how a page is split into the passages that are searched."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
 from inbounds_common.text import UNPRINTABLE, one_line
 
@@ -11,6 +12,7 @@ MAX_PASSAGE = 1500
 MAX_TITLE = 300
 MAX_ADDRESS = 500
 FENCE = "```"
+CODE = re.compile(r"(?s)```\n.*?\n```")  # in a passage, a fence always opens or closes code
 
 _ADDRESS = re.compile(
     r" \((?:(?:https?://|mailto:)[^\s()]++|[\w%/.~-]+\.(?:mdx?|rst|html?)(?:#[^\s()]*+)?)\)"
@@ -62,7 +64,8 @@ class Listing:
     name: str
     digest: str
     read: Callable[[], list[Passage]]
-    restricted: bool = False
+    restricted: str = ""  # why only staff may read it
+    memo: str = ""  # what its source wants to be told of it at the next sync
 
 
 @dataclass(frozen=True)
@@ -88,17 +91,27 @@ def followable(address: str, *, relative: bool = False) -> str:
     return _NOT_IN_AN_ADDRESS.sub(lambda sign: quote(sign[0], errors="replace"), address)
 
 
+def resolved(page: str, href: str) -> str:
+    """Return where a link on the page at this address leads, or "" if nobody could follow it."""
+    try:
+        return followable(urljoin(page, href.strip()))
+    except ValueError:
+        return ""
+
+
 def without_addresses(text: str) -> str:
     """A link's address is shown, but says little of what the passage is about."""
     return _ADDRESS.sub("", text)
 
 
-def split_into_passages(
-    blocks: Iterable[Block], *, title: str, url: str, keywords: str = ""
-) -> list[Passage]:
-    title, keywords = one_line(title)[:MAX_TITLE], one_line(keywords)[:MAX_PASSAGE]
+def passages_of(document: Document, name: str, url: str) -> list[Passage]:
+    """Split a page at its headings. One with no title takes it from its first heading, or from its name."""
+    first_heading = next((b.text for b in document.blocks[:3] if isinstance(b, Heading) and b.level == 1), "")
+    stem = re.sub(r"[-_]+", " ", posixpath.splitext(posixpath.basename(name))[0])
+    title = one_line(document.title or first_heading or stem)[:MAX_TITLE]
+    keywords = one_line(document.keywords)[:MAX_PASSAGE]
     passages: list[Passage] = []
-    for trail, body in _sections(blocks):
+    for trail, body in _sections(document.blocks):
         section = " > ".join(h.text[:MAX_TITLE] for h in trail if h.text != title)
         anchor = next((h.anchor for h in reversed(trail) if h.anchor and h.text != title), "")
         link = f"{url}#{anchor}" if anchor else url
@@ -122,7 +135,7 @@ def _sections(blocks: Iterable[Block]) -> Iterator[tuple[list[Heading], list[Cod
 
 def _packed(body: list[Code | str]) -> Iterator[str]:
     passage = ""
-    for piece in (piece for block in body for piece in _pieces(block)):
+    for piece in _with_examples(piece for block in body for piece in _pieces(block)):
         if passage and len(passage) + 2 + len(piece) > MAX_PASSAGE:
             yield passage
             passage = ""
@@ -131,14 +144,30 @@ def _packed(body: list[Code | str]) -> Iterator[str]:
         yield passage
 
 
+def parts_of(text: str) -> list[str]:
+    """Split a passage into the parts that can stand alone."""
+    return list(_with_examples(re.findall(rf"(?s){CODE.pattern[4:]}|[^\n]+", text)))
+
+
+def _with_examples(pieces: Iterable[str]) -> Iterator[str]:
+    """Join each paragraph to the code after it, and one that ends in a colon to whatever follows."""
+    part = ""
+    for piece in pieces:
+        introduces = not part.endswith(FENCE) if piece.startswith(FENCE) else part.endswith((":", "："))
+        if part and not (introduces and len(part) <= MAX_PASSAGE):
+            yield part
+            part = ""
+        part = f"{part}\n\n{piece}" if part else piece
+    if part:
+        yield part
+
+
 def _pieces(block: Code | str) -> Iterator[str]:
-    """A fence in a passage always opens or closes code, so that a quoter can rely on it."""
+    """Cut a long paragraph. Code stays whole, however long."""
     if isinstance(block, str):
         yield from (piece.strip() for piece in _cut(block.replace(FENCE, "'''"), MAX_PASSAGE))
-        return
-    code = UNPRINTABLE.sub("", block.text).replace(FENCE, "'''")
-    for piece in _cut(code, MAX_PASSAGE - 2 * len(FENCE + "\n")):
-        yield "\n".join((FENCE, piece.strip("\n").rstrip(), FENCE))
+    elif code := UNPRINTABLE.sub("", block.text).replace(FENCE, "'''").strip("\n").rstrip():
+        yield f"{FENCE}\n{code}\n{FENCE}"
 
 
 def _cut(text: str, size: int) -> Iterator[str]:

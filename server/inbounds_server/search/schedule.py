@@ -1,13 +1,12 @@
-"""Sync the docs at an interval, in one process at a time."""
+"""Keep the docs in sync while a server, desk or worker runs. They take turns, so one syncs in each interval."""
 
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-import anyio.to_thread
-from anyio import sleep
-
+from inbounds_common import metrics
 from inbounds_common.database import open_database
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
@@ -16,30 +15,42 @@ from inbounds_server.search.shelves import MIGRATIONS
 
 log = logging.getLogger("inbounds.docs")
 
+LOOK_EVERY_SECONDS = 60
 
-async def keep_synced(storage: Storage, sources: Sequence[DocsSource], search: SearchSettings) -> None:
-    """Runs until cancelled, or returns at once if no interval is set. A sync that fails is logged."""
-    if search.sync_minutes is None or not sources:
-        return
-    interval, stopped = 60 * search.sync_minutes, threading.Event()
 
-    def sync_if_due() -> None:
-        if _take_turn(storage, interval):
-            _sync(storage, sources, search, stopped, interval)
+@contextmanager
+def kept_fresh(storage: Storage, sources: Sequence[DocsSource], search: SearchSettings) -> Iterator[None]:
+    """While the block runs, sync every `sync_minutes` if that is set, and report the index's age as a metric."""
+    stopped, interval = threading.Event(), 60 * (search.sync_minutes or 0)
 
-    try:
-        while True:
+    def keep() -> None:
+        while sources and not stopped.is_set():
+            _report_age(storage)
             # A replica without the files leaves the turn to one that has them.
-            if all(source.path.is_dir() for source in sources if isinstance(source, FolderSource)):
+            has_files = all(source.path.is_dir() for source in sources if isinstance(source, FolderSource))
+            if interval and has_files and _take_turn(storage, interval):
                 try:
-                    await anyio.to_thread.run_sync(sync_if_due, abandon_on_cancel=True)
-                except Exception as error:  # the server goes on with the index that it has
+                    _sync(storage, sources, search, stopped, interval)
+                except Exception as error:  # searches go on with the index as it was
                     log.warning(
                         "Docs were not synced. %s", error, exc_info=not isinstance(error, InboundsError)
                     )
-            await sleep(min(interval / 4, 60))
+                _report_age(storage)
+            stopped.wait(min(interval / 4 or LOOK_EVERY_SECONDS, LOOK_EVERY_SECONDS))
+
+    keeper = threading.Thread(target=keep, name="docs sync", daemon=True)
+    keeper.start()
+    try:
+        yield
     finally:
         stopped.set()
+        keeper.join(timeout=1)  # a sync that is cut short changes nothing
+
+
+def _report_age(storage: Storage) -> None:
+    with suppress(StoreError), open_database(storage, "docs", create=False) as db, db.reading() as tx:
+        if (synced := tx.all("select min(synced_at) as oldest from shelves")[0]["oldest"]) is not None:
+            metrics.set_docs_age(tx.now() - synced)
 
 
 def _take_turn(storage: Storage, interval: float) -> bool:
@@ -71,10 +82,11 @@ def _sync(
     def keep_turn(doing: str, done: int, total: int | None) -> None:
         nonlocal renewed
         if stopped.is_set():
-            raise InboundsError("The server is stopping.")
+            raise InboundsError("This process is stopping.")
         if time.monotonic() - renewed > interval / 4:  # a first sync can outlast the interval
             renewed = time.monotonic()
             _take_turn(storage, 0)
+            _report_age(storage)
 
     report = sync_index(storage, sources, search, keep_turn)
     if report.rebuilt:

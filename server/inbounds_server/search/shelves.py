@@ -10,14 +10,16 @@ what was indexed under other rules, or from a source since removed, is never ope
 import hashlib
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Database, Transaction
 from inbounds_server.core.visibility import Scope, may_search
-from inbounds_server.search.settings import DocsSource, FolderSource
+from inbounds_server.search.passages import Passage
+from inbounds_server.search.settings import DocsSource, FolderSource, SiteSource
 
 # Raising this retires every shelf, so search answers nothing until the next sync. `words.ANALYSER` is for
 # changes under which the old shelves can still be read.
@@ -45,10 +47,10 @@ MIGRATIONS = [
         "create table vectors (shelf text, digest text, vector {bytes} not null, primary key (shelf, digest))",
         "create table turns (taken_at double precision not null)",  # when a server last began a sync
     ],
+    ["alter table pages add column memo text"],
 ]
 
-# An entry is a little-endian uint32: a passage's slot, then a byte for how often it has the term.
-ENTRY = "<u4"
+# An entry is a uint32: a passage's slot, then a byte for how often it has the term.
 COUNT_BITS = 8
 MAX_COUNT = 2**COUNT_BITS - 1
 
@@ -56,7 +58,7 @@ MAX_COUNT = 2**COUNT_BITS - 1
 @dataclass(frozen=True)
 class Shelf:
     id: str
-    source: DocsSource
+    source: DocsSource = field(compare=False)
     audience: Audience
 
     @property
@@ -81,13 +83,25 @@ def shelves_of(sources: Sequence[DocsSource]) -> list[Shelf]:
         without = (
             sorted(inside.get(Path(os.path.normpath(source.path)), ()))
             if isinstance(source, FolderSource)
-            else []
+            else sorted(s.name for s in sources if isinstance(source, SiteSource) and source.holds(s))
         )
         for audience in (source.audience, Audience.STAFF):
             rules = [FORMAT, source.kind, source.name, without, source.workspace, source.audience, audience]
             shelf_id = hashlib.sha256(json.dumps(rules).encode()).hexdigest()[:24]
             shelves.setdefault(shelf_id, Shelf(shelf_id, source, audience))
     return list(shelves.values())
+
+
+def unpacked(entries: bytes) -> dict[int, int]:
+    """Return how often a term is in each passage that has it, by slot."""
+    return {entry >> COUNT_BITS: entry & MAX_COUNT for entry in array("I", entries)}
+
+
+def stored_passages(tx: Transaction, shelf: str) -> Iterator[tuple[int, str, Passage]]:
+    """Yield each passage of a shelf, after its slot and its page."""
+    query = "select slot, page, title, section, url, text, keywords from passages where shelf = ?"
+    for row in tx.all(query, shelf):
+        yield row.pop("slot"), row.pop("page"), Passage(**row)
 
 
 def drop_shelf(tx: Transaction, shelf: str) -> None:

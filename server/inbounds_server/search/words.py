@@ -11,8 +11,8 @@ from inbounds_common.codes import is_error_code
 from inbounds_common.text import normalize
 
 # Terms made under another version may differ, so a sync then starts afresh. Raise the first number when
-# terms are made in a new way.
-ANALYSER = f"2 {Stemmer.version()} {unicodedata.unidata_version}"
+# terms or passages are made in a new way.
+ANALYSER = f"3 {Stemmer.version()} {unicodedata.unidata_version}"
 MAX_WORD = 100
 
 # Thai, kana, Han and Hangul are searched by character and by pair of characters.

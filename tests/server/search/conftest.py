@@ -38,9 +38,16 @@ class Library:
     def index(self):
         return DocsIndex(self.db, self.sources, self.settings)
 
-    def search(self, query, workspace="acme", audience="customer", limit=10, index=None, source=None):
+    def search(
+        self, query, workspace="acme", audience="customer", limit=10, index=None, source=None, language=""
+    ):
         return anyio.run(
-            (index or self.index()).search, Scope(workspace, Audience(audience)), query, limit, source
+            (index or self.index()).search,
+            Scope(workspace, Audience(audience)),
+            query,
+            limit,
+            source,
+            language,
         )
 
     def found(self, query, **options):

@@ -146,12 +146,10 @@ def test_a_long_section_is_split_and_nothing_is_lost(read, body):
     assert {text[-1] for text in texts} == {body.strip()[-1]}
 
 
-def test_long_code_is_fenced_in_every_passage(read):
-    texts = [passage.text for passage in read("a.md", "```\n" + "line of code\n" * 300 + "```")]
-    assert len(texts) > 1
-    assert all(
-        re.fullmatch(r"```\n(line of code\n)+```", text) and len(text) <= MAX_PASSAGE for text in texts
-    )
+def test_code_is_never_cut_nor_parted_from_the_sentence_that_introduces_it(read):
+    code = "```\n" + "line of code\n\n" * 300 + "end\n```"
+    texts = [passage.text for passage in read("a.md", f"{'Filler. ' * 180}\n\nRun this.\n\n{code}\n\nDone.")]
+    assert texts[1:] == [f"Run this.\n\n{code}", "Done."]
 
 
 @pytest.mark.parametrize("site", ["plausible", "triggerdev"])
@@ -182,3 +180,84 @@ def test_real_help_centres_leave_no_markup_in_their_prose(site):
 )
 def test_a_passage_says_what_the_rendered_page_does(read, markup, prose):
     assert [passage.text for passage in read("a.mdx", markup)] == [prose or markup]
+
+
+@pytest.mark.parametrize(
+    ("name", "construct"),
+    [
+        ("a.md", "{%- comment -%}\nunsaid\n\n```\nunsaid\n```\n{%- endcomment -%}"),
+        ("a.md", "{% if beta %}{% if a %}unsaid{% endif %} unsaid{% else %}unsaid{% endif %}"),
+        ("a.md", "{{< staffnote >}}unsaid{{< /staffnote >}}"),
+        ("a.md", '{% hint type="internal" %}unsaid{% endhint %}'),
+        ("a.md", "{{ if .Draft }}unsaid{{ end }}"),
+        ("a.md", "{{#beta}}unsaid{{/beta}}"),
+        ("a.md", "{# unsaid {{ a }} unsaid #}"),
+        ("a.md", "{{/* unsaid */}}"),
+        ("a.md", "<%# unsaid %>"),
+        ("a.md", "::::review\n:::note\nunsaid\n:::\nunsaid\n::::"),
+        ("a.md", "````{note}\n```{only} team\nunsaid\n```\n````"),
+        ("a.mdx", "<InternalNote>\n<Note>unsaid</Note>\n</InternalNote>"),
+        ("a.mdx", '<Remark text="unsaid words" />'),
+        ("a.mdx", "```mdx-code-block\n<Beta>\n```\nunsaid\n```mdx-code-block\n</Beta>\n```"),
+        ("a.rst", ".. review:: unsaid\n\n   unsaid\n\n   .. note:: unsaid"),
+        ("a.html", "<p>{% unless a %}unsaid{% endunless %}</p>"),
+        ("a.txt", "{% comment %}unsaid{% endcomment %}"),
+    ],
+)
+def test_text_inside_an_unknown_construct_is_withheld_and_counted(library, name, construct):
+    library.add("help", {name: f"Before.\n\n{construct}\n\nAfter."})
+    assert list(library.sync().sources[0].left_out.values()) == [1]
+    assert library.found("unsaid", audience="staff") == []
+    assert library.search("before")["results"][0]["text"].replace("{…}", "").split() == ["Before.", "After."]
+
+
+@pytest.mark.parametrize(
+    ("markup", "prose"),
+    [
+        ('{% tabs %}\n{% tab title="Mac" %}\nUse **brew**.\n{% endtab %}\n{% endtabs %}', "Mac\n\nUse brew."),
+        ('{{< callout type="info" >}}Mind it.{{< /callout >}}', "Mind it."),
+        ("Up to {{ site.most }} rows{% if pro %} a day{% endif %}.", "Up to {…} rows{…}."),
+        (
+            "Write `{{ a }}`:\n\n```\n{% if a %}\n```",
+            "Write {{ a }}:\n\n```\n{% if a %}\n```",
+        ),
+        ("Call {{ endpoint }} as {{ range }} or {{< param a >}}.", "Call {…} as {…} or {…}."),
+        ("::: a.module\n\nMore.\n\n<div style={{display: 'none'}}>unsaid</div>", "More."),
+        ("Write {% raw %}{{ name }}{% endraw %}.", "Write {{ name }}."),
+        ("{% highlight sh %}\n# run <it>\n{% endhighlight %}", "```\n# run <it>\n```"),
+        ("Shown.\n\n{% comment %}\nnever closed", "Shown."),
+        ("```{tip} Short\nMind it.\n```", "Short\n\nMind it."),
+        ('See [this]({{< relref "a.md" >}}).', "See this (a.md)."),
+        ('| A | B |\n|-|-|\n| <Icon icon="ban" /> | <Yes /> |', "A: ban; B: Yes"),
+        (
+            '| A | B |\n|-|-|\n| {{< icon "tick" >}} | <i class="fa-solid fa-xmark"></i> |',
+            "A: tick; B: xmark",
+        ),
+    ],
+)
+def test_a_known_construct_shows_its_text_and_never_its_tags(read, markup, prose):
+    assert [passage.text for passage in read("a.md", markup)] == [prose]
+
+
+def test_an_icon_in_a_table_is_read_by_its_name(read):
+    cells = (
+        '<svg aria-hidden="true" class="lucide lucide-x"></svg>',
+        '<img src="/i/tick.svg">',
+        "<svg></svg>",
+        "",
+    )
+    page = f"<table><tr><th>A<th>B<th>C<th>D<tr><td>{'<td>'.join(cells)}</table>"
+    assert read("a.html", page)[0].text == "A: x; B: tick; C: (an icon)"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<h1>T</h1><p>Own</p><ol class="comment-list"><li>unsaid</ol><div id="comments">unsaid</div>',
+        '<div class="sidebar">unsaid</div><div id="main-content"><p>Own</div><div>unsaid</div>',
+        "<main>unsaid<article><h1>T</h1><p>Own</article><article>unsaid</article></main>",
+        '<div class="content-sidebar"><main><p>Own</p><div class="article-comments">unsaid</div></main></div>',
+    ],
+)
+def test_menus_and_readers_comments_are_not_a_pages_text(read, page):
+    assert [passage.text for passage in read("a.html", page)] == ["Own"]

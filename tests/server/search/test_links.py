@@ -2,8 +2,7 @@
 
 import pytest
 
-from inbounds_server.search.revision import stored_passages
-from inbounds_server.search.shelves import shelves_of
+from inbounds_server.search.shelves import shelves_of, stored_passages
 
 SITE = "https://x.example/docs"
 
@@ -127,14 +126,14 @@ def test_includes_that_loop_or_multiply_stop(library):
 
 
 def test_every_file_that_is_no_page_is_counted(library):
-    files = ("a.md", "old/a.md", "b/old/c.md", "b/notes.txt", "_sources/a.rst.txt", "a.pdf", "b.PDF")
+    files = ("a.md", "old/a.md", "b/old/c.md", "b/notes.txt", "_sources/a.rst.txt", "a.png", "b.PNG")
     pages = dict.fromkeys(files, "export") | {
         "stub.md": "---\ntitle: Stub\n---\n",
         "d.md": "---\ndraft: yes\n---\n",
     }
     library.add("help", pages, exclude=["./old/", "**/*.txt"])
     [report] = library.sync().sources
-    assert (report.left_out, report.passed_over) == ({"excluded": 3, "marked as draft": 1}, {".pdf": 2})
+    assert (report.left_out, report.passed_over) == ({"excluded": 3, "marked as draft": 1}, {".png": 2})
     assert [(page.name, page.reason) for page in report.skipped] == [("stub.md", "it has no text")]
     assert library.found("export") == ["a.md", "b/old/c.md"]
 

@@ -122,3 +122,26 @@ def test_a_multilingual_model_finds_an_english_page_for_a_russian_question(libra
     index = library.index()
     assert library.found("Как вернуть деньги?", index=index)[0] == "refunds.md"
     assert library.found("如何邀请同事", index=index)[0] == "members.md"
+
+
+def test_search_by_words_works_while_a_first_sync_is_still_embedding(stored, by_meaning):
+    stored.settings = by_meaning
+    stored.add("help", PAGES)
+    running, meanwhile = stored.index(), []
+    stored.sync(
+        lambda doing, done, total: total and meanwhile.append(stored.search("payment", index=running))
+    )
+    assert meanwhile[0]["results"][0]["source"] == "refunds.md"
+    assert "Only words" in meanwhile[0]["warning"]
+    assert stored.found("money back", index=running)[0] == "refunds.md"
+
+
+def test_a_model_without_the_extra_says_how_to_install_it(library, monkeypatch):
+    monkeypatch.setattr("inbounds_server.search.index.find_spec", lambda name: None)
+    library.add("help", PAGES)
+    library.sync()
+    library.settings = SearchSettings(model=MINILM)
+    with pytest.raises(InboundsError, match=r"uv tool install .*\[search\]"):
+        library.sync()
+    assert library.found("payment") == ["refunds.md"]
+    assert library.index().check()[-1].level == "fault"

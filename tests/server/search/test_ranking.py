@@ -90,14 +90,6 @@ def test_chinese_words_in_another_order_are_not_counted_as_missing(library):
     assert (result["matched_terms"], result["coverage"]) == (["导出", "发票"], 1)
 
 
-def test_one_page_does_not_fill_the_results(library):
-    long = "## Setup\nExport once.\n## Roles\nExport needs a role.\n## More\nExport again."
-    library.add("help", {"long.md": long, "b.md": "Export.", "c.md": "Export."})
-    library.sync()
-    assert [r["url"] for r in library.search("export role")["results"]] == ["long.md#roles", "b.md", "c.md"]
-    assert library.found("export role", limit=2) == ["long.md", "b.md"]
-
-
 def test_pages_with_no_words_do_not_break_a_search(library):
     library.add("help", {"-.md": "…", "a.md": ""})
     library.sync()

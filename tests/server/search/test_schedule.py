@@ -1,4 +1,5 @@
-import anyio
+from contextlib import ExitStack
+
 import pytest
 
 from inbounds_common.contract.tools import Code
@@ -9,6 +10,7 @@ from inbounds_server.search import schedule
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.settings import SearchSettings
 from inbounds_server.search.sync import check_sources, sync_index
+from tests.support.processes import wait_for
 
 
 @pytest.mark.parametrize("cause", ["help has no pages now", r"no \[\[docs\]\]"])
@@ -57,38 +59,39 @@ def test_an_index_that_lost_a_table_is_rebuilt(stored, storage):
     assert sync_index(storage, stored.sources, stored.settings, print).passages == 1
 
 
-@pytest.mark.anyio
-async def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatch):
+def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatch):
     stored.add("help", {"a.md": "export"})
     elsewhere = [source.model_copy(update={"path": stored.root / "absent"}) for source in stored.sources]
-    sync, done = schedule._sync, []
+    sync, done, looks = schedule._sync, [], []
     monkeypatch.setattr(schedule, "_sync", lambda *arguments: done.append(sync(*arguments)))
-    sleep, looks = anyio.sleep, []
+    monkeypatch.setattr(schedule, "_report_age", looks.append)
+    monkeypatch.setattr(schedule, "LOOK_EVERY_SECONDS", 0.02)
 
-    async def look_again_soon(seconds):
-        looks.append(seconds)
-        await sleep(0.02)
-
-    async def until_settled(syncs):
-        with anyio.fail_after(30):
-            while len(done) < syncs:
-                await sleep(0.02)
-            looks.clear()
-            while len(looks) < 12:
-                await sleep(0.02)
+    def once_settled(syncs):
+        wait_for(lambda: len(done) >= syncs)
+        looks.clear()
+        wait_for(lambda: len(looks) >= 12)
         with stored.db.reading() as tx:
             return len(done), len(tx.all("select * from pages"))
 
-    monkeypatch.setattr(schedule, "sleep", look_again_soon)
-    async with anyio.create_task_group() as replicas:
+    with ExitStack() as replicas:
         for sources in (elsewhere, stored.sources, stored.sources):
-            replicas.start_soon(schedule.keep_synced, storage, sources, SearchSettings(sync_minutes=60))
-        assert await until_settled(1) == (1, 1)
+            replicas.enter_context(schedule.kept_fresh(storage, sources, SearchSettings(sync_minutes=60)))
+        assert once_settled(1) == (1, 1)
         stored.write({"help/b.md": "export"})
         with stored.db.writing("turn") as tx:
             tx.execute("update turns set taken_at = taken_at - 3600")
-        assert await until_settled(2) == (2, 2)
-        replicas.cancel_scope.cancel()
+        assert once_settled(2) == (2, 2)
+
+
+def test_doctor_gives_the_age_of_the_index_and_warns_once_syncs_are_missed(library):
+    library.add("help", {"a.md": "export"})
+    library.sync()
+    with library.db.writing() as tx:
+        tx.execute("update shelves set synced_at = synced_at - 5 * 3600")
+    assert [(f.level, "synced 5 hours ago" in f.detail) for f in library.index().check()] == [("ok", True)]
+    library.settings = SearchSettings(sync_minutes=60)
+    assert library.index().check()[0].level == "warning"
 
 
 @pytest.mark.parametrize("narrow", [{"workspace": "acme"}, {"audience": "staff"}])
@@ -112,11 +115,19 @@ def test_a_folder_that_is_both_private_and_public_is_an_error(library, narrow):
         ("acmeish", "a.md", None),
     ],
 )
-def test_doctor_says_who_sees_a_source_and_doubts_one_named_like_a_customer(library, folder, page, named):
+def test_doctor_says_who_sees_a_source_and_refuses_one_named_like_a_customer(library, folder, page, named):
     library.add(folder, {page: "export"})
     library.add(f"{folder}/globex", {"a.md": "export"}, workspace="globex")
     public, private, *doubts = check_sources(library.sources, ["acme"])
     assert "every workspace" in public.detail and "globex alone" in private.detail
-    assert [(doubt.level, f"on {named}," in doubt.detail) for doubt in doubts] == [("warning", True)] * bool(
+    assert [(doubt.level, f"on {named}," in doubt.detail) for doubt in doubts] == [("fault", True)] * bool(
         named
     )
+
+
+def test_a_page_that_only_shares_a_customers_name_can_be_declared_public(library):
+    library.add("help", {"integrations/slack.md": "export", "logos/slack.png": ""})
+    with pytest.raises(InboundsError, match=r'public_names = \["slack"\]'):
+        library.sync(workspaces=["slack"])
+    library.tables[0]["public_names"] = ["Slack"]
+    assert library.sync(workspaces=["slack"]).pages == 1

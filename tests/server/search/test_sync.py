@@ -128,7 +128,7 @@ def test_a_source_listed_twice_is_not_answered_twice(library):
 
 
 def test_a_folder_with_no_pages_is_a_warning(library):
-    library.add("help", {"guide.pdf": "export"})
+    library.add("help", {"guide.png": "export"})
     assert [finding.level for finding in check_sources(library.sources)] == ["warning"]
 
 

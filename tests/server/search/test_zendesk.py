@@ -1,7 +1,7 @@
 import pytest
 
 from inbounds_common.errors import InboundsError
-from inbounds_server.search import zendesk
+from inbounds_server.search import downloads
 from inbounds_server.search.sync import check_sources
 from tests.support.upstream import Response, Upstream
 from tests.support.zendesk_help import CLIENT_ID, CLIENT_SECRET, HelpCenter, article
@@ -14,7 +14,7 @@ def waits(monkeypatch):
     async def sleep(seconds):
         waits.append(seconds)
 
-    monkeypatch.setattr(zendesk, "sleep", sleep)
+    monkeypatch.setattr(downloads, "sleep", sleep)
     return waits
 
 

@@ -210,7 +210,7 @@ class Facts:
     @property
     def closest_pages(self) -> list[str]:
         search = self.searches.get(self.request.query)
-        return [hit["source"] for hit in search.data["results"][:2]] if search else []
+        return list(dict.fromkeys(hit["source"] for hit in search.data["results"]))[:2] if search else []
 
     @cached_property
     def lacks_job_id(self) -> bool:

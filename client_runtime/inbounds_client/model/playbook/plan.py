@@ -66,21 +66,23 @@ def _calls(facts: Facts, tools: Sequence[ToolSpec]) -> Iterator[Call]:
         yield from [Call(name=name) for name in plain if name not in (_STATUS, Draft.tool)][:_MAX_LOOKUPS]
     for job_id in facts.job_ids:
         yield Call(name=_JOB, arguments={"job_id": job_id})
-    yield from _searches(*facts.error_codes, *facts.error_messages, *facts.other_questions)
-    yield from _searches(*(job.telling_code or job.message for job in facts.guesses))
+    yield from _searches(request.language, *facts.error_codes, *facts.error_messages, *facts.other_questions)
+    yield from _searches(request.language, *(job.telling_code or job.message for job in facts.guesses))
     failed_at = next(filter(None, (job.ended_at for job in facts.failed_jobs)), None)
     status = Call(name=_STATUS, arguments={"around": to_iso(failed_at)} if failed_at else {})
     if request.concern or not facts.is_explained:
-        yield from _searches(request.query, request.hint_query)
+        yield from _searches(request.language, request.query, request.hint_query)
     yield status
     for page in facts.closest_pages if facts.is_bare_complaint and not facts.lacks_job_id else ():
         yield Call(name=_DOCS, arguments={"query": request.query, "source": page})
 
 
-def _searches(*queries: str) -> Iterator[Call]:
-    return (
-        Call(name=_DOCS, arguments={"query": query}) for query in queries if content(query) or query.isalnum()
-    )
+def _searches(language: str, *queries: str) -> Iterator[Call]:
+    # An error code does not show which translation of a page the customer needs.
+    wanted = {} if language in ("en", "other") else {"language": language}
+    for query in queries:
+        if content(query) or query.isalnum():
+            yield Call(name=_DOCS, arguments={"query": query, **wanted})
 
 
 def _is_due(call: Call, state: State) -> bool:

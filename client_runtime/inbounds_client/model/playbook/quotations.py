@@ -94,7 +94,8 @@ def about_words(search: Evidence, language: str) -> Quotation | None:
     if not hits or not _is_readable(hit := hits[0], language):
         return None
     asked, text, heading = content(question), hit["text"], _section(hit)
-    rivals = [other["score"] for other in hits[1:] if language_of(other["text"]) == language_of(text)]
+    others = (other for other in hits if other["source"] != hit["source"])
+    rivals = [other["score"] for other in others if language_of(other["text"]) == language_of(text)]
     lead = 1 - max(rivals, default=0) / hit["score"] if hit["score"] else 0
     in_heading = asked & content(heading)
     paragraphs = [block for block in blocks(text) if not is_code(block[0])]

@@ -1,33 +1,77 @@
 """A help page's HTML, without the site around it. Markdown and Zendesk articles come through here too."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import quote
 
-import webencodings
-
 from inbounds_common.html import text as html_text
-from inbounds_common.html.tags import HEADINGS, BadHtml, Element
+from inbounds_common.html.tags import HEADINGS, BadHtml, Element, read_tags
 from inbounds_common.text import one_line
+from inbounds_server.search.marks import Fields, field_name
 from inbounds_server.search.passages import MAX_TITLE, Block, Code, Document, Heading, Unreadable
 
 # From a link as the page has it to where it leads, or to "" if that is not known.
 Links = Callable[[str], str]
 
-_CHARSET = re.compile(rb"""<meta[^<>]{0,200}charset\s*=\s*["']?([\w:.-]{1,40})""", re.IGNORECASE)
-_CONTROLS = frozenset(("headerlink", "hash-link", "linenos", "viewcode-link"))
+_REFRESH = re.compile(r"""(?i)\s*+0\s*+;\s*+url=["']?([^"']++)""")
+_ABOUT_THE_FIRM = ("owner", "organization", "classification", "category")  # for search engines, and no marks
+_CONTROLS = frozenset(("headerlink", "hash-link", "header-anchor", "lang", "linenos", "viewcode-link"))
+# The classes and ids of what surrounds a page's own text. Some sites give a menu's to what holds the text too.
+_NAMED = r"(?!(?:has|no|with|is|not|show|hide)[-_])(?:[a-z]++[-_]++){0,2}(?:%s)(?:[-_]++(?:%s|\d++))?"
+_PART = "list|area|section|thread|container|wrapper|body|overview"
+_COMMENTS = re.compile(_NAMED % ("comments?|commentlist|disqus|giscus|pagesection|page-metadata", _PART))
+_MENUS = re.compile(
+    _NAMED
+    % ("(?:sphinx)?sidebar|navbar|breadcrumbs?|pagination|toc|footer|feedback|masthead|cookie-banner", _PART)
+)
 
 
-def charset_of(content: bytes) -> str:
-    """Return the charset that a page declares. Like a browser, this takes a claim of UTF-16 for a mistake."""
-    declared = _CHARSET.search(content, 0, 4096)
-    encoding = declared and webencodings.lookup(declared[1].decode())
-    return str(encoding.name) if encoding and not encoding.name.startswith("utf-") else "utf-8"
+@dataclass
+class Outline:
+    """What a page says about itself and about other pages."""
+
+    fields: Fields = field(default_factory=dict)
+    links: list[str] = field(default_factory=list)
+    canonical: str = ""
+    has_scripts: bool = False
+    has_headings: bool = False
+
+
+def outline_of(html: str) -> Outline:
+    outline = Outline(has_scripts="<script" in html)
+    with _within_limits():
+        for part in read_tags(html):
+            if isinstance(part, str) or part.ended:
+                continue
+            said = part.attributes
+            if part.tag == "a" and "href" in said:
+                outline.links.append(said["href"])
+            elif part.tag == "link" and said.get("rel", "").lower() == "canonical":
+                outline.canonical = said.get("href", "")
+            elif part.tag == "meta" and (target := _REFRESH.match(said.get("content", ""))):
+                outline.canonical = outline.canonical or target[1]
+            elif part.tag == "meta" and (name := field_name(said.get("name", ""))) not in _ABOUT_THE_FIRM:
+                outline.fields[name] = f"{outline.fields.get(name, '')} {said.get('content', '')}".strip()
+            outline.has_headings |= part.tag in HEADINGS
+    return outline
 
 
 def read_html(html: str, links: Links) -> Document:
-    page = _read(html, links, lambda element: _is_unseen(element) or _is_around_the_article(element))
-    article = page.blocks if page.main is None else page.main
+    page = _read(html, links, partial(_is_around_the_article, (_COMMENTS, _MENUS)))
+    if (
+        page.main is None
+        and not any(block.tag == "h1" for block in page.blocks)
+        and re.search("<(main|h1)", html)
+    ):
+        page = _read(html, links, partial(_is_around_the_article, (_COMMENTS,)))
+    article = page.main or page.blocks
+    titles = [number for number, block in enumerate(page.blocks) if block.tag == "h1"]
+    if len(titles) == 1 and (own := next((span for span in page.articles if titles[0] in span), None)):
+        inside = page.blocks[titles[0] : own.stop]
+        article = inside if len(inside) > 1 and len(own) <= len(article) else article
     title = next((block.text for block in (*article, *page.blocks) if block.tag == "h1"), page.title)
     keywords = " ".join(page.meta.get(name, "") for name in ("description", "keywords"))
     return Document(_as_blocks(article), title, keywords)
@@ -42,8 +86,14 @@ def _read(html: str, links: Links, hides: Callable[[Element], bool]) -> html_tex
         address = links(href) if href and words else ""
         return f" ({address})" if address and address.removeprefix("mailto:").rstrip("/") not in words else ""
 
-    try:
+    with _within_limits():
         return html_text.read_page(html, hides=hides, link=link)
+
+
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    try:
+        yield
     except BadHtml as error:
         raise Unreadable(f"i{str(error)[1:-1]}; split it") from None
 
@@ -64,12 +114,19 @@ def _is_unseen(element: Element) -> bool:
     )
 
 
-def _is_around_the_article(element: Element) -> bool:
-    return (
-        element.tag == "footer"
-        or (element.tag in ("header", "aside") and element.parent in ("", "html", "body"))
-        or element.attributes.get("role") in ("banner", "contentinfo")
-    )
+def _is_around_the_article(patterns: tuple[re.Pattern[str], ...], element: Element) -> bool:
+    tag, attributes = element.tag, element.attributes
+    if tag in ("footer", "dialog") or (tag in ("header", "aside") and element.parent in ("", "html", "body")):
+        return True
+    if _is_unseen(element) or attributes.get("role") in ("banner", "contentinfo", "search", "dialog"):
+        return True
+    if tag not in ("div", "section", "aside", "article", "ul", "ol", "li", "form") or not attributes:
+        return False
+    names = attributes.get("class", "").lower().split()
+    # A section of the page itself can be about comments, and then has that id.
+    if "section" not in names and (tag, element.parent) != ("section", "section"):
+        names.append(attributes.get("id", "").lower())
+    return any(pattern.fullmatch(name) for name in names for pattern in patterns)
 
 
 def _as_blocks(found: list[html_text.Block]) -> list[Block]:

@@ -26,7 +26,21 @@ _TEXTS = ("description", "caption", "text", "answer", "content", "alt", "tip")
 _NOT_SHOWN = re.compile(
     r"class(?:Name)?|sx|id|key|to|href|src|sources|url|allow|values|on[A-Z].*|.*(?:[sS]tyle|[iI]con).*"
 )
-_KEPT = ("id", "name", "hidden", "style", "href", "alt", "rowspan", "colspan", "role")
+_KEPT = (
+    "id",
+    "name",
+    "hidden",
+    "style",
+    "href",
+    "alt",
+    "rowspan",
+    "colspan",
+    "role",
+    "class",
+    "title",
+    "aria-label",
+    "src",
+)
 
 
 def attributes(tag: re.Match[str]) -> dict[str, str]:
@@ -39,7 +53,7 @@ def value_of(written: str, constants: dict[str, str]) -> str | None:
     if not written.startswith("{"):
         return unescape(written[1:-1] if written.startswith(("'", '"')) else written)
     inner = written[1:-1].strip()
-    literal = constants.get(inner, inner)
+    literal = constants.get(inner) or constants.get(inner.lower().replace("_", ""), inner)
     return _unquoted(literal) if _LITERAL.fullmatch(literal) else None
 
 
@@ -48,7 +62,12 @@ def as_html(tag: re.Match[str], constants: dict[str, str]) -> str:
     name = (tag["name"] or "").lower()
     if tag["end"]:
         return f"</{name}>"
-    values = {key.lower(): value_of(value, constants) or "" for key, value in attributes(tag).items()}
+    values = {
+        key.lower().replace("classname", "class"): value_of(value, constants) or ""
+        for key, value in attributes(tag).items()
+    }
+    if re.search(r"""display:\s*+["']none""", attributes(tag).get("style", "")):
+        values["hidden"] = ""
     kept = "".join(f' {key}="{escape(" ".join(values[key].split()))}"' for key in _KEPT if key in values)
     return f"<{name}{kept}{' /' if tag['empty'] else ''}>"
 

@@ -15,9 +15,11 @@ from urllib.parse import quote
 import pyromark
 import yaml
 
+from inbounds_server.search.marks import Fields, field_name
 from inbounds_server.search.passages import MAX_TITLE, Block, Document, Heading, Unreadable
 from inbounds_server.search.readers import jsx
 from inbounds_server.search.readers.html import Links, blocks_of
+from inbounds_server.search.readers.templates import INLINE_CODE
 
 # From a heading's text, and how many earlier headings came to the same anchor, to its own.
 Anchors = Callable[[str, int], str]
@@ -30,7 +32,8 @@ _OWN_ANCHOR = re.compile(r"[{: ]#([^\s}]++)")
 _FRONT_MATTER = re.compile(
     r"\s*+(---|\+\+\+)[ \t]*\n(.{0,20000}?)^(?:\1|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE
 )
-_FIELD = re.compile(r"""^[ \t]*+["']?(\w++)["']? *+[:=](.*(?:\n[ \t]*+- .*)*)""", re.MULTILINE)
+_FIELD = re.compile(r"""^[ \t]*+["']?([\w-]++)["']? *+[:=](.*(?:\n[ \t]*+- .*)*)""", re.MULTILINE)
+_GROUPS = ("params", "meta", "metadata", "extra", "build", "search", "seo")  # fields that hold more fields
 _PLAIN_YAML = re.compile(r"""(?:\w++: ++(?:\w[^\n#:]*+|"[^\n"'\\]*+")\n)++""")
 
 
@@ -43,10 +46,6 @@ _NOTE = re.compile(
     r"""(?::{3,}+|!!!|\?\?\?\+?|///|===[+!]*+(?=\ "))\ ?(?:\{[\w-]++\}|[\w-]*+)"""
     r"""(?:\[(.*)\]|\{.*\}|[\w\ -]*+"(.*)"\ *+$|[\ |]*+(.*))|\[![A-Za-z]++\]\ *+$|\([\w.-]++\)=$"""
 )
-_MYST_PROSE = re.compile(
-    r"mdx-code-block|\{(?:admonition|attention|caution|danger|error|hint|important|note|seealso|tip|warning"
-    r"|dropdown|tab-set|tab-item|card|grid|grid-item-card)\}(.*)"
-)
 _STATEMENT = re.compile(
     r"""import\s++(?:[\w\s{},*]{1,1000}\sfrom\s*+)?["'][^\n"']++["'][ \t]*+(?:;|$)"""
     r"|export\s++(?:default\s++(?:async\s|function\b|class\b|[(\[{]|\w++[ \t]*+(?:[;(]|$))"
@@ -56,7 +55,7 @@ _STATEMENT = re.compile(
 _BRACKET = re.compile(r"[({\[]|[)}\]]|\n(?=[ \t]*+\n|import\s|export\s)")
 _SPECIAL = re.compile(
     r"\\.|<[a-z][a-z0-9+.-]{1,30}:[^\s<>]*+>|<[\w.+-]++@[\w.-]++>|\]\(<[^<>\n]*+>"  # these stay as they are
-    r"|(?<!`)(`++)(?:[^\n]|\n(?![ \t]*+(?:[-*+>#|`\n]|\d++\.))){1,1000}?(?<!`)\1(?!`)|(?P<markup>[<{])"
+    rf"|{INLINE_CODE}|(?P<markup>[<{{])"
 )
 # MkDocs' attributes of a link or a paragraph, and the name of a MyST role.
 _UNSHOWN = re.compile(r"(?:(?<=\))|^)\{(?::| ?\.| ?[\w-]++=)[^{}\n]*+\}|\{[a-z:]++\}(?=`)", re.MULTILINE)
@@ -66,15 +65,20 @@ _NEED_NO_CLOSING = ("br", "hr", "wbr", "img", "p", "li", "dd", "dt", "tr", "td",
 _SWALLOWING = ("script", "style", "title", "textarea", "iframe", "select", "template", "noscript", "video")
 
 
-def front_matter(text: str) -> tuple[dict[str, str], str]:
-    """Its fields, with names in lower case, and the rest of the page."""
+def front_matter(text: str) -> tuple[Fields, str]:
+    """Return the fields above a page's text, and that text."""
     found = _FRONT_MATTER.match(text)
     if found is None:
         return {}, text
     fields = _parse(found[2], is_yaml=found[1] == "---")
     if fields is not None and not (fields and isinstance(fields, dict)):  # two rules with text between them
         return {}, text
-    return {key.lower(): _as_text(value) for key, value in (fields or {}).items()}, text[found.end() :]
+    flat = {field_name(key): _as_text(value) for key, value in (fields or {}).items()}
+    for group, inner in (fields or {}).items():
+        if isinstance(inner, dict) and field_name(group) in _GROUPS:
+            prefix = "search" if group == "search" else ""
+            flat = {prefix + field_name(key): _as_text(value) for key, value in inner.items()} | flat
+    return flat, text[found.end() :]
 
 
 def _parse(source: str, is_yaml: bool) -> Any:
@@ -93,8 +97,10 @@ def _parse(source: str, is_yaml: bool) -> Any:
 
 
 def _as_text(value: Any) -> str:
-    items = value if isinstance(value, list) else [value]
-    return " ".join(str(item)[:2000] for item in items[:100] if not isinstance(item, list | dict))
+    items = list(value) if isinstance(value, list | dict) else [value]
+    return " ".join(
+        "…" if isinstance(item, list | dict) else str(item)[:2000] for item in items[:100]
+    ).strip()
 
 
 def read_markdown(
@@ -131,12 +137,11 @@ class _Rewriter:
     def __init__(self, page: str, about: dict[str, str], is_mdx: bool) -> None:
         self._page, self._is_mdx = page + "\n", is_mdx
         self._closed = {name.lower() for name in re.findall(r"</([\w.-]*)", page)}
-        self._constants = {f"frontMatter.{key}": f"`{value}`" for key, value in about.items()}
+        self._constants = {f"frontmatter.{key}": f"`{value}`" for key, value in about.items()}
         self._out: list[str] = []
         self._room = 10 * len(page) + 1_000_000
         self._is_nested = False  # under a list item, a tag or a note, where indentation is only layout
         self._after_blank, self._after_item = True, False
-        self._prose_fences: list[str] = []
 
     def rewrite(self) -> str:
         at = 0
@@ -188,19 +193,12 @@ class _Rewriter:
         return code.end() - 1
 
     def _fence(self, fence: re.Match[str], indent: int) -> int:
-        marks, about = fence[1], fence[2].strip()
-        if prose := _MYST_PROSE.fullmatch(about):
-            self._prose_fences.append(marks)
-        if prose or (not about and self._prose_fences[-1:] == [marks] and self._prose_fences.pop()):
-            self._out.append(f"\n{escape(prose[1] or '') if prose else ''}\n\n")
-            self._after_blank = True
-            return fence.end()
+        marks = fence[1]
         closing = re.compile(rf"\n[ \t>]{{0,{indent + 3}}}+{marks[0]}{{{len(marks)},}}+[ \t]*+(?=\n)|\n\Z")
         found = closing.search(self._page, fence.end())
         assert found is not None
         code = self._page[fence.end() + 1 : found.start()]
-        if about != "{toctree}":
-            self._code(re.sub(rf"(?m)^[ \t>]{{0,{indent}}}", "", code) if indent else code)
+        self._code(re.sub(rf"(?m)^[ \t>]{{0,{indent}}}", "", code) if indent else code)
         return found.end()
 
     def _code(self, code: str) -> None:

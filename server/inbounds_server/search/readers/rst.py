@@ -31,9 +31,6 @@ _SETTINGS = {
 }
 _CODE = ("code", "code-block", "sourcecode", "doctest")
 _PICTURES = ("image", "figure")  # docutils' own can open the file
-_UNSEEN = re.compile(
-    r"auto\w+|toctree|index|highlight|todo|ifconfig|graphviz|tabularcolumns|test\w+|\w+author|(?:\w+:)?\w*module"
-)
 _LABELS = {
     "versionadded": "Added in version ",
     "versionchanged": "Changed in version ",
@@ -69,10 +66,6 @@ class _Plain(Directive):
         label = " ".join(line for line in lines if not re.match(r":[\w-]+:(?!`)", line))
         if name in _CODE:
             return [nodes.literal_block(text="\n".join(self.content))]
-        if _UNSEEN.fullmatch(name) or (
-            name == "only" and not re.fullmatch(r"(\w+ or )*html( or \w+)*|not latex", label)
-        ):
-            return []
         if name in (*_PICTURES, "only", "glossary"):
             label = " ".join(line.removeprefix(":alt:") for line in lines if line.startswith(":alt:"))
         holder = nodes.container()

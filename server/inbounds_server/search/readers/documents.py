@@ -1,0 +1,97 @@
+"""Read plain text, PDF and Word files."""
+
+import re
+import zipfile
+from io import BytesIO
+
+from inbounds_common.contract.tools import Audience
+from inbounds_common.text import one_line
+from inbounds_server.search.passages import Block, Document, Heading, Unreadable, followable
+from inbounds_server.search.readers.html import blocks_of
+from inbounds_server.search.settings import DocsSource
+
+MAX_MANUAL_BYTES = 50_000_000  # of the file, and of its text and layout once unpacked
+MAX_PDF_PAGES = 2000
+
+_UNDERLINED = re.compile(r"\s*+(.+)\n(={3,}|-{3,})[ \t]*(?:\n|$)")
+# These files have no front matter. A short line on the first page, or in the header, is how they are marked.
+_STAMP = re.compile(
+    r"(?m)^(?=.{0,80}$).*?((?i:\bconfidential[ \])]*+(?:$|[-–—|:])|(?:internal|staff)(?: use)? only|do not distribute"
+    r"|^[ \[(]*+internal[ \])]*+$)|\bCONFIDENTIAL\b)"
+)
+_HIDDEN_RUN = re.compile(rb"(?s)<w:r[ >](?:(?!</?w:r[ >]).)*?<w:vanish ?/>.*?(?:</w:r>|\Z)")
+
+
+def read_text(text: str) -> Document:
+    """Read paragraphs between blank lines, under headings that are underlined."""
+    blocks: list[Block] = []
+    for paragraph in re.split(r"\n\s*\n", text):
+        if heading := _UNDERLINED.match(paragraph):
+            blocks.append(Heading(1 if "=" in heading[2] else 2, one_line(heading[1])))
+            paragraph = paragraph[heading.end() :]
+        if line := one_line(paragraph):
+            blocks.append(line)
+    return Document(blocks)
+
+
+def read_manual(content: bytes, suffix: str, source: DocsSource) -> Document:
+    blocks, cover = _read_pdf(content) if suffix == ".pdf" else _read_docx(content)
+    if source.audience == Audience.CUSTOMER and (stamp := _STAMP.search(cover)):
+        raise Unreadable(f'it is marked "{stamp[1].strip()}"; move it to a source for staff')
+    return Document(blocks)
+
+
+def _read_pdf(content: bytes) -> tuple[list[Block], str]:
+    from inbounds_common.pdf import BadPdf, pdf_pages
+
+    try:
+        pages = pdf_pages(content, MAX_PDF_PAGES, MAX_MANUAL_BYTES)
+    except BadPdf as error:
+        raise Unreadable(str(error)) from None
+    blocks: list[Block] = []
+    for number, text in enumerate(pages, start=1):
+        # A PDF has lines and no paragraphs, so one is taken to end where a line ends with a sentence.
+        if paragraphs := list(filter(None, map(one_line, re.split(r"(?<=[.!?。]) *\n", text)))):
+            blocks += [Heading(2, f"Page {number}", f"page={number}"), *paragraphs]
+    if not blocks:
+        raise Unreadable("it has only pictures; run text recognition on it")
+    return blocks, pages[0]
+
+
+def _read_docx(content: bytes) -> tuple[list[Block], str]:
+    import mammoth
+
+    try:
+        visible, margins = _without_hidden_text(content)
+        html = mammoth.convert_to_html(
+            visible,
+            style_map="p[style-name='Title'] => h1:fresh",
+            convert_image=lambda image: [],
+            include_embedded_style_map=False,  # it could turn the reviewers' comments on
+        ).value
+    except Unreadable:
+        raise
+    except Exception:  # mammoth lets out whatever a damaged file causes
+        raise Unreadable("it is damaged, has a password, or is not a Word file") from None
+    # A table's first row names its columns, though few authors mark it so.
+    html = re.sub(r"<table><tr>.*?</tr>", lambda row: re.sub(r"<(/?)td", r"<\1th", row[0]), html)
+    blocks = blocks_of(html, followable)
+    return blocks, "\n".join(
+        [margins, *(block if isinstance(block, str) else block.text for block in blocks[:5])]
+    )
+
+
+def _without_hidden_text(content: bytes) -> tuple[BytesIO, str]:
+    """Return a copy of a Word file without what Word hides, and the text of its headers and footers."""
+    copy, margins = BytesIO(), b""
+    with zipfile.ZipFile(BytesIO(content)) as original, zipfile.ZipFile(copy, "w") as visible:
+        parts = [part for part in original.infolist() if part.filename.endswith((".xml", ".rels"))]
+        if sum(part.file_size for part in parts) > MAX_MANUAL_BYTES:
+            raise Unreadable("it is too large once unpacked")
+        for part in parts:
+            with original.open(part) as file:
+                xml = file.read(part.file_size)
+            visible.writestr(part.filename, _HIDDEN_RUN.sub(b"", xml) if b"<w:vanish" in xml else xml)
+            if part.filename.startswith(("word/header", "word/footer")):
+                margins += re.sub(rb"<[^<>]*+>", b"", xml.replace(b"</w:p>", b"\n"))
+    return copy, margins.decode(errors="replace")

@@ -1,0 +1,190 @@
+"""Take a site generator's template constructs out of a page, by one rule for every dialect.
+
+A construct shows the text inside it only if every word of its name is known to mean a frame, as in `hint` or
+`CodeGroup`. Any other might be a comment or a condition, so its text is withheld. Code stays as it is written.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from inbounds_server.search.readers import jsx
+
+MAX_DEPTH = 10
+UNKNOWN = "{…}"  # stands in a sentence, so that it does not pass for a whole one
+
+_FRAMES = frozenset(
+    """abstract accordion added admonition alert answer api aside attention attribute badge banner block body box
+    button callout caption card caution center changed check class code codeblock col collapse collapsible column
+    compound confval container content csv cta danger data deprecated describe description detail doctest dropdown
+    embed endpoint envvar epigraph error example exception expand expandable faq field figure file frame function
+    glossary grid group heading highlight hint icon image img important info item kbd line link list literal math
+    method notice note option pageinfo pane panel param parameter parsed procedure property question quote ref
+    removed request response row rubric section seealso set sidebar sourcecode step stepper success summary tab
+    tabpane table term text tile tip title tooltip topic tree update versionadded versionchanged
+    versionremoved video warn warning""".split()  # noqa: SIM905
+)
+_FOR_SOME_READERS = re.compile(
+    r"""(?i)(?:^|\s)(?:audience|hidden|if|when|roles?|visibility)(?:=|\s*+/?$)"""
+    r"""|(?:^\s*+|\s|\b(?:type|class|classname|style|variant)=)["']?(?:internal|private|staff)(?:["']|\s*+/?$)"""
+)
+_CODE = ("code", "code-block", "sourcecode", "doctest", "math", "highlight")
+_CONDITION = re.compile(r"if\w*|unless|for|each|range|with|case")
+
+_FENCED = (
+    r"^[ \t>]*+(?:(?:[-*+]|\d{1,9}[.)])[ \t]++)?(?P<fence>`{3,}+|~{3,}+)(?P<info>[^`\n]*+)\n"
+    r"(?P<inside>(?s:.*?))(?:^[ \t>]*+(?P=fence)[`~]*+[ \t]*+$|\Z)"
+)
+INLINE_CODE = (
+    r"(?<!`)(?P<ticks>`++)(?:[^\n]|\n(?![ \t]*+(?:[-*+>#|`\n]|\d++\.))){1,1000}?(?<!`)(?P=ticks)(?!`)"
+)
+_KEPT = (
+    rf"{INLINE_CODE}|<(?P<verbatim>pre|code|script|style)[\s>](?s:(?!<(?P=verbatim)[\s>]).)*?</(?P=verbatim)>"
+    r"|<!--(?s:.*?)(?:-->|\Z)|\{/\*(?s:.*?)(?:\*/\}|\Z)"  # the readers leave these comments out
+)
+_TEMPLATES = (
+    r"(?s:\{%-? *+raw *+-?%\}.*?(?:\{%-? *+endraw *+-?%\}|\Z)"
+    r"|(?P<comment>\{#(?![^{}#\n]*+\}).*?(?:#\}|\Z)|\{\{-? ?/\*.*?(?:\*/ ?-?\}\}|\Z)|\{\{!--.*?(?:--\}\}|\Z)"
+    r"|\{::comment\}.*?(?:\{:/\w*+\}|\Z)|(?<!\S)%%.*?%%)"
+    r"|(?P<tag>\{\{++(?:(?!\{\{|```).)*?\}\}++|\{%(?:(?!\{%|```).)*?%\}|<%(?:(?!<%|```).)*?%>))"
+)
+_MARKDOWN = re.compile(
+    rf"(?m)^[ \t>]*+(?P<colons>:::++)(?P<container>.*)|^(?P<remark>% .*)"
+    rf"|{_FENCED}|{_KEPT}|{_TEMPLATES}|{jsx.TAG.pattern}"
+)
+_MDX_BLOCK = re.compile(r"(?ms)^(`{3,}+)mdx-code-block *+\n(.*?)(?:^\1 *+$|\Z)")
+_BODY = r"(?:\n++(?P=margin)[ \t].*)*+"  # the lines that are indented under one
+_RST = re.compile(
+    rf"(?m)^(?P<margin>[ \t]*+)(?:\.\. (?:code(?:-block)?|sourcecode)::.*|(?!\.\. ).*::$){_BODY}"
+    rf"|^(?P<indent>[ \t]*+)\.\. ++(?P<directive>[\w:.-]+?) ?::(?P<arguments>.*)|{_KEPT}|{_TEMPLATES}"
+)
+_OTHER = re.compile(f"{_KEPT}|{_TEMPLATES}")
+_TAG = re.compile(r"(?s)[{<%#^~=\s-]*+(?P<end>/\s*+|end-?)?(?P<name>[\w.-]*+)(?P<arguments>.*?)[-~>%}]{2,5}$")
+_VALUE = re.compile(r"<%=|\{\{++(?![<%#^/]|-?\s*+(?:(?:if|range|with)\s++[^\s}|]|end[\s-]*+\}))")
+_LABEL = re.compile(r"""\b(?:aria-label|label|title|summary|caption|header|alt|icon|name)=["']([^"'\n]*+)""")
+_RAW = re.compile(r"\{%-? *+(?:end)?raw *+-?%\}")
+_LINE_END = re.compile(r"[ \t]*+(?:\n|\Z)")
+_QUOTED = re.compile(r"""["']([^"'\n]*+)""")
+
+
+@dataclass
+class _Construct:
+    name: str
+    arguments: str
+    end: int  # of its closing tag, if it has one
+    is_closing: bool = False
+    is_whole: bool = False  # its end is known
+
+    @property
+    def is_frame(self) -> bool:
+        if self.name == "only":
+            return bool(re.fullmatch(r"\s*+(?:(?:\w++ or )*html(?: or \w++)*|not latex)\s*+", self.arguments))
+        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]+", self.name)]
+        is_known = all(word in _FRAMES or word.removesuffix("s") in _FRAMES for word in words)
+        return bool(words) and is_known and not _FOR_SOME_READERS.search(self.arguments)
+
+
+def without_templates(page: str, kind: str, depth: int = 0) -> tuple[str, int]:
+    """Return the page, and how many constructs were withheld. `kind` is `markdown`, `rst` or any other."""
+    page = _MDX_BLOCK.sub(r"\2", page)
+    found = list({"markdown": _MARKDOWN, "rst": _RST}.get(kind, _OTHER).finditer(page))
+    out, at, withheld = [], 0, 0
+    for match, construct in zip(found, _constructs(page, found), strict=True):
+        start, groups = match.start(), match.groupdict()
+        if start < at:
+            continue
+        before = page[max(start - 500, 0) : start]
+        out.append(page[at:start])
+        at = match.end()
+        if construct is None:
+            withheld += bool(groups["comment"] or groups.get("remark"))
+            out.append("" if groups["comment"] or groups.get("remark") else _RAW.sub("", match[0]))
+        elif (shown := _shown(match, construct, before)) is None or depth > MAX_DEPTH:
+            at, withheld = construct.end, withheld + (not construct.is_closing)
+            if groups.get("directive"):
+                at = _end_of_indented(page, at, len(groups["indent"]))
+            is_alone = not before.rpartition("\n")[2].strip() and _LINE_END.match(page, at)
+            out.append("" if is_alone or construct.name == "comment" else UNKNOWN)
+        elif groups.get("fence") and construct.name not in _CODE:
+            inside, more = without_templates(groups["inside"], kind, depth + 1)
+            out.append(f"\n{shown}\n\n{inside}")
+            withheld += more
+        else:
+            out.append(shown)
+    return "".join([*out, page[at:]]), withheld
+
+
+def _shown(match: re.Match[str], construct: _Construct, before: str) -> str | None:
+    """Return what stands for a construct's own tag, or None if it is withheld with all that is inside it."""
+    arguments, is_component = construct.arguments, match[0][0] == "<" and not match["tag"]
+    label = _LABEL.search(arguments)
+    if match["tag"] and before.endswith("]("):  # a link's address
+        path = re.search(r"[\w./-]{1,300}\.md\b(?:#[\w-]++)?", arguments[:500])
+        return path[0] if path else ""
+    if not (construct.is_whole or construct.is_closing):
+        is_cell = "|" in before.rpartition("\n")[2] or before.rfind("<td") > before.rfind("</td")
+        is_icon = "icon" in construct.name.lower() or (is_component and match["empty"] and not arguments)
+        if is_cell and is_icon:  # a tick or a cross is all that the cell says
+            named = label or _QUOTED.search(arguments)
+            return named[1] if named else construct.name
+        if is_component and not any(jsx.shown_by(match, {})) and "{" not in arguments:
+            return match[0]  # it holds no text, or is text itself, as in List<String>
+        if match["tag"] and not label:  # it stands for a value
+            return None
+    if not construct.is_frame:
+        return None
+    if match["tag"]:
+        return "\n~~~~\n" if construct.name == "highlight" else f"\n\n{label[1]}\n\n" if label else " "
+    return arguments if match.groupdict().get("fence") and construct.name not in _CODE else match[0]
+
+
+def _end_of_indented(page: str, at: int, margin: int) -> int:
+    outdent = re.compile(rf"\n[ \t]{{0,{margin}}}\S").search(page, at)
+    return outdent.start() if outdent else len(page)
+
+
+def _constructs(page: str, found: list[re.Match[str]]) -> list[_Construct | None]:
+    """Parse each match, and join opening tags to their closing ones."""
+    constructs = list(map(_parse, found))
+    closed = {_key(name) for name in re.findall(r"[{<]%?[-<]?\s*+(?:/|end-?)([\w.-]++)[\s>%-]*+[}%]", page)}
+    opened: defaultdict[str, list[tuple[_Construct, bool]]] = defaultdict(list)
+    for match, construct in zip(found, constructs, strict=True):
+        if construct is None or construct.is_whole or re.search(r"/\s*+[>%}]++$", match[0][-9:]):
+            continue
+        is_tag = bool(match["tag"])
+        key = _key(construct.name) if is_tag else "<" + construct.name if match[0][0] == "<" else ":::"
+        if not construct.is_closing:
+            opened[key].append((construct, key == ":::" or (is_tag and key in {"if", "comment"} | closed)))
+        elif opened[key]:
+            first = opened[key].pop()[0]
+            first.end, first.is_whole = construct.end, True
+    for construct, needs_closing in (entry for entries in opened.values() for entry in entries):
+        if needs_closing:  # where it ends is not known, so nothing after it is safe
+            construct.end, construct.is_whole = len(page), True
+    return constructs
+
+
+def _key(name: str) -> str:
+    """Conditions and loops close in many ways: `endif`, `/each`, or a bare `end`."""
+    return "if" if not name or _CONDITION.fullmatch(name) else name
+
+
+def _parse(match: re.Match[str]) -> _Construct | None:
+    groups, end = match.groupdict(), match.end()
+    if groups["tag"] and _VALUE.match(groups["tag"]):
+        return _Construct("", "", end, is_whole=True)
+    if groups["tag"] and (tag := _TAG.match(groups["tag"])):
+        return _Construct(tag["name"] or ("" if tag["end"] else "?"), tag["arguments"], end, bool(tag["end"]))
+    if re.match(r"[A-Z].*[a-z]|FAQ", groups.get("name") or ""):  # a component: <BR> is HTML
+        return _Construct(groups["name"], groups["attributes"], end, bool(groups["end"]))
+    if groups.get("colons"):
+        name, arguments = re.findall(r"[\s{.]*+([\w-]*+)\}?(.*)", groups["container"])[0]
+        if not groups["container"].strip():
+            return _Construct("box", "", end, is_closing=True)
+        return _Construct(name, arguments, end, is_whole=arguments.startswith("."))  # as `::: a.module` is
+    if directive := re.match(r"\{([\w:-]++)\}(.*)", groups.get("info") or ""):
+        return _Construct(directive[1].rpartition(":")[2], directive[2], end, is_whole=True)
+    if groups.get("directive"):
+        name = groups["directive"]  # one of a domain, such as http:get, describes part of an API
+        return _Construct("api" if ":" in name else name, groups["arguments"], end, is_whole=True)
+    return None

@@ -1,0 +1,357 @@
+"""A published site, read as its visitors see it."""
+
+import hashlib
+import html
+import json
+import posixpath
+import re
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from protego import Protego
+
+from inbounds_common.errors import InboundsError
+from inbounds_common.html.text import declared_charset
+from inbounds_common.text import decode
+from inbounds_common.upstream.faults import SourceError
+from inbounds_common.upstream.web import Reply
+from inbounds_server.search import marks
+from inbounds_server.search.downloads import Downloader, open_downloader
+from inbounds_server.search.editions import other_versions
+from inbounds_server.search.links import GENERATORS
+from inbounds_server.search.passages import (
+    Document,
+    LeftOut,
+    Listed,
+    Listing,
+    Passage,
+    Skipped,
+    Unreadable,
+    passages_of,
+    resolved,
+)
+from inbounds_server.search.readers.documents import MAX_MANUAL_BYTES, read_manual, read_text
+from inbounds_server.search.readers.html import Outline, outline_of, read_html
+from inbounds_server.search.readers.markdown import front_matter, read_markdown
+from inbounds_server.search.readers.templates import without_templates
+from inbounds_server.search.settings import MANUALS, DocsSource, SiteSource, matcher
+
+MAX_ADDRESSES = 20_000
+MAX_TOTAL_BYTES = 2_000_000_000
+MAX_SITEMAPS = 200
+MAX_FAILURES = 10  # pages that do not answer, before the site counts as down
+MAX_CRAWL_DELAY = 30  # seconds
+AT_ONCE = 4
+
+_AGENT = "inbounds"
+_HEADERS = {"Accept": "text/html, */*;q=0.5", "Accept-Encoding": "gzip"}
+_SITEMAPS = ("sitemap.xml", "sitemap.xml.gz", "sitemap_index.xml", "sitemap-index.xml")
+_LOCATION = re.compile(r"<loc>\s*+(?:<!\[CDATA\[)?([^<\]\s]++)")
+_NO_PAGE = re.compile(
+    r"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|css|js|json|xml|ya?ml|zip|gz|tgz|mp[34]|webm|woff2?|csv|xlsx?|exe|dmg)$"
+    r"|(^|/)(_sources|_static|_modules|_print|cdn-cgi)/|(^|/)(genindex[\w-]*|py-modindex|search|404|print)\.html$"
+)
+
+
+@dataclass
+class _Visit:
+    """What is stored with a page, so that the next sync need not download it unless it has changed."""
+
+    url: str
+    digest: str
+    content: str  # the same for two addresses of one text
+    restricted: str
+    validators: dict[str, str]
+    links: list[str] | None  # kept only for a site that has no list of its pages
+
+
+def list_site(
+    source: SiteSource,
+    sources: Sequence[DocsSource],
+    memos: Mapping[str, str],
+    progress: Callable[[int, int], None],
+) -> Iterator[Listed]:
+    """List the site's pages. `memos` are those of the pages that the index already has."""
+    with open_downloader(MAX_MANUAL_BYTES, tries=3) as downloader:
+        yield from _Crawl(source, sources, memos, downloader).listed(progress)
+
+
+def check_site(source: SiteSource) -> None:
+    """Raise if the site does not answer."""
+    with open_downloader(MAX_MANUAL_BYTES, tries=1) as downloader:
+        _Crawl(source, [], {}, downloader)  # it begins with robots.txt
+
+
+class _Crawl:
+    def __init__(
+        self, source: SiteSource, sources: Sequence[DocsSource], memos: Mapping[str, str], web: Downloader
+    ) -> None:
+        self._source, self._web = source, web
+        self._root = urlsplit(f"{source.url}/")
+        self._excluded = matcher(source.exclude)
+        # A part of the site that is a source of its own is left to it, since it may have other readers.
+        self._foreign = tuple(f"{inner.name}/" for inner in sources if source.holds(inner))
+        self._before = {name: _Visit(**json.loads(memo)) for name, memo in memos.items()}
+        self._queue: deque[tuple[str, ...]] = deque()  # an address, then others to try if it has no page
+        self._seen: set[str] = set()
+        self._pages: dict[str, tuple[_Visit, list[Passage]]] = {}
+        self._others: list[Listed] = []
+        self._failures: list[SourceError] = []
+        self._hint = ""  # the likeliest reason, should there be no pages
+        self._bytes, self._follows_links = 0, False
+        self._robots = Protego.parse(self._file(urljoin(source.url, "/robots.txt")))
+
+    def listed(self, progress: Callable[[int, int], None]) -> Iterator[Listed]:
+        listed = self._from_sitemaps() or self._from_llms_txt()
+        replaced = other_versions(self._name(addresses[0]) or "" for addresses in listed)
+        for addresses in listed:
+            if self._name(addresses[0]) in replaced:
+                self._others.append(LeftOut("of another version"))
+            else:
+                self._add(*addresses)
+        self._visit_all(progress)
+        if not self._pages:
+            self._follows_links = True
+            self._add(f"{self._source.url}/", self._source.url)
+            self._visit_all(progress)
+        if self._failures and 2 * len(self._failures) >= len(self._pages):
+            raise self._fault(f"could not be read. {self._failures[0]}")
+        if not self._pages:
+            raise self._fault(f"has no pages that can be read. {self._hint or 'Check `url`.'}")
+        yield from self._others
+        replaced, contents = other_versions(self._pages), set()
+        for name in sorted(self._pages, key=lambda name: (len(name), name)):
+            visit, passages = self._pages[name]
+            if name in replaced or visit.content in contents:
+                yield LeftOut("of another version" if name in replaced else "copies of other pages")
+            else:
+                contents.add(visit.content)
+                yield Listing(name, visit.digest, passages.copy, visit.restricted, json.dumps(asdict(visit)))
+
+    def _from_sitemaps(self) -> list[tuple[str, ...]]:
+        usual = (url for name in _SITEMAPS for url in self._places_for(name))
+        read: set[str] = set()
+        for first in ([*self._robots.sitemaps], *([url] for url in usual)):
+            pages, waiting = [], deque(first)
+            while waiting:
+                if (url := self._on_site(waiting.popleft())) is None or url in read:
+                    continue
+                read.add(url)
+                if len(read) > MAX_SITEMAPS:
+                    raise self._fault(f"has over {MAX_SITEMAPS} sitemaps.")
+                xml = self._file(url)
+                found = [resolved(url, html.unescape(address)) for address in _LOCATION.findall(xml)]
+                if "<sitemapindex" in xml:
+                    waiting += found
+                else:
+                    pages += [address for address in found if self._name(address)]
+            if pages:
+                return [(address,) for address in pages]
+        return []
+
+    def _from_llms_txt(self) -> list[tuple[str, ...]]:
+        """It often links to a Markdown copy of each page. The page itself is the one to show a customer."""
+        for url in self._places_for("llms.txt"):
+            links = (resolved(url, link) for link in re.findall(r"\]\(([^\s()]++)", self._file(url)))
+            if pages := [(link.removesuffix(".md"), link) for link in links if self._name(link)]:
+                return [tuple(dict.fromkeys(addresses)) for addresses in pages]
+        return []
+
+    def _places_for(self, file: str) -> list[str]:
+        return list(dict.fromkeys((f"{self._source.url}/{file}", urljoin(self._source.url, f"/{file}"))))
+
+    def _file(self, url: str) -> str:
+        """Return the text of robots.txt, llms.txt or a sitemap, or "" if the site has no such file."""
+        try:
+            reply = self._web.get(url, _HEADERS)
+            for _ in range(5):
+                if not (target := self._on_site(_redirect(url, reply))):
+                    break
+                reply = self._web.get(url := target, _HEADERS)
+            content = self._counted(reply) if reply.status == 200 else b""
+            if content.startswith(b"\x1f\x8b"):
+                content = zlib.decompressobj(31).decompress(content, MAX_MANUAL_BYTES)
+        except (SourceError, zlib.error) as error:
+            raise self._fault(f"could not be read at {url}. {error}") from None
+        return decode(content, errors="replace")
+
+    def _on_site(self, address: str) -> str | None:
+        """Return the address as it is asked for, or None if it is on another site."""
+        try:
+            parts = urlsplit(address)
+        except ValueError:
+            return None
+        is_same = parts.netloc.lower() == self._root.netloc.lower() and parts.scheme in (
+            "http",
+            self._root.scheme,
+        )
+        path = quote(parts.path or "/", safe="/%:@!$&*+,;=", errors="replace")
+        return self._root._replace(path=path, query=parts.query).geturl() if is_same else None
+
+    def _name(self, address: str) -> str | None:
+        """Return a page's path under the source's address, or None if it is not under it."""
+        parts = urlsplit(self._on_site(address) or "")
+        path, root = unquote(parts.path), unquote(self._root.path)
+        if (
+            not path
+            or not f"{path}/".startswith(root)
+            or re.search(r"(^|/)\.\.?(/|$)|//|[\\\x00-\x1f]", path)
+        ):
+            return None
+        name = re.sub(r"(^|/)(index(\.html?)?)?$|\.html?$", "", path[len(root) :]) or "index"
+        return f"{name}?{parts.query}" if parts.query else name
+
+    def _add(self, *addresses: str) -> None:
+        url, name = self._on_site(addresses[0]), self._name(addresses[0])
+        if url is None or name is None or url in self._seen or name in self._pages or _NO_PAGE.search(url):
+            return
+        self._seen.add(url)
+        if len(self._seen) > MAX_ADDRESSES:
+            raise self._fault(f"has over {MAX_ADDRESSES:,} addresses. Give a longer `url`, or add `exclude`.")
+        if self._excluded(name) or self._excluded(unquote(url.removeprefix(self._root.geturl())) + "/"):
+            self._others.append(LeftOut("excluded"))
+        elif not self._robots.can_fetch(url, _AGENT):
+            self._others.append(LeftOut("forbidden by robots.txt"))
+            self._hint = f"Its robots.txt must allow the agent `{_AGENT}`."
+        elif not f"{self._source.url}/{name}/".startswith(self._foreign):
+            self._queue.append((url, *addresses[1:]))
+
+    def _visit_all(self, progress: Callable[[int, int], None]) -> None:
+        delay = min(self._robots.crawl_delay(_AGENT) or 0, MAX_CRAWL_DELAY)
+        while self._queue:
+            progress(len(self._seen) - len(self._queue), len(self._seen))
+            batch = [self._queue.popleft() for _ in range(min(1 if delay else AT_ONCE, len(self._queue)))]
+            if delay:
+                self._web.pause(delay)
+            replies = self._web.get_all([(url, _HEADERS | self._validators(url)) for url, *_ in batch])
+            for (url, *others), reply in zip(batch, replies, strict=True):
+                name = self._name(url) or ""
+                try:
+                    self._take(name, url, reply)
+                except Unreadable as error:
+                    if others:
+                        self._add(*others)
+                    else:
+                        self._others.append(Skipped(name, str(error)))
+
+    def _validators(self, url: str) -> dict[str, str]:
+        before = self._before.get(self._name(url) or "")
+        is_enough = before and before.url == url and (before.links is not None or not self._follows_links)
+        return before.validators if before and is_enough else {}
+
+    def _take(self, name: str, url: str, reply: Reply | SourceError) -> None:
+        if isinstance(reply, SourceError):
+            self._failures.append(reply)
+            if len(self._failures) >= MAX_FAILURES:
+                raise self._fault(f"could not be read. {reply}")
+            if name not in self._before:
+                raise Unreadable(f"it did not answer ({reply.cause.rstrip('.')})")
+            self._others.append(Skipped(name, "it did not answer, so its old text stays in the index"))
+        if isinstance(reply, SourceError) or (reply.status == 304 and name in self._before):
+            self._pages[name] = self._before[name], []
+            self._follow(self._before[name].links or [])
+        elif target := _redirect(url, reply):
+            if self._name(target) is None:
+                self._hint = (
+                    f"{url} redirects to {target.partition('?')[0]}. If the docs are there, set `url` to it."
+                )
+                raise Unreadable("it redirects to a page that is not under `url`")
+            self._add(target)
+        elif reply.status != 200:
+            self._hint = (
+                self._hint or f"{url} answered {reply.status}. Check `url`, and that it needs no sign-in."
+            )
+            raise Unreadable(f"it answered {reply.status}")
+        elif left_out := self._read(name, url, reply):
+            self._others.append(left_out)
+
+    def _read(self, name: str, url: str, reply: Reply) -> Listed | None:
+        """Keep a page, or return why it is left out."""
+        if reply.body is None:
+            raise Unreadable(f"it is larger than {MAX_MANUAL_BYTES // 10**6} MB")
+        self._counted(reply)
+        outline, parse = self._reader(url, reply)
+        robots = f"{outline.fields.get('robots', '')} {reply.headers.get('x-robots-tag', '')}".lower()
+        links = (
+            [] if "nofollow" in robots else [resolved(url, link).partition("?")[0] for link in outline.links]
+        )
+        links = list(dict.fromkeys(filter(None, (self._on_site(link) for link in links if self._name(link)))))
+        self._follow(links)
+        canonical = resolved(url, outline.canonical) if outline.canonical else url
+        if canonical and self._name(canonical) != name:
+            self._add(canonical)
+            self._hint = f"{url} says that its real address is {canonical}. If so, set `url` to that site."
+            return LeftOut("copies of other pages")
+        fields = outline.fields | {"robots": robots}
+        if refusal := marks.why_not_indexed(name, fields, self._source):
+            self._hint = "Its pages are marked `noindex`, or as private."
+            return refusal
+        passages = passages_of(document := parse(), name, url)
+        if outline.has_scripts and not outline.has_headings and sum(len(p.text) for p in passages) < 100:
+            self._hint = (
+                'It draws its text by script, which is not run. Index its files with kind = "folder".'
+            )
+            raise Unreadable("it draws its text by script, which is not run")
+        if not passages:
+            raise Unreadable("it has no text")
+        asking = {
+            "If-None-Match": reply.headers.get("etag"),
+            "If-Modified-Since": reply.headers.get("last-modified"),
+        }
+        visit = _Visit(
+            url,
+            digest=_digest(passages),
+            content=_digest([document.title, *(passage.text for passage in passages)]),
+            restricted=marks.why_for_staff(name, fields, self._source),
+            validators={key: value for key, value in asking.items() if value and value.isascii()},
+            links=links if self._follows_links else None,
+        )
+        self._pages[name] = visit, passages
+        return None
+
+    def _reader(self, url: str, reply: Reply) -> tuple[Outline, Callable[[], Document]]:
+        kind, content = reply.headers.get("content-type", "text/html").lower(), reply.body or b""
+        suffix = ".pdf" if "/pdf" in kind else posixpath.splitext(urlsplit(url).path)[1].lower()
+        if suffix in MANUALS and "html" not in kind.partition(".")[0]:
+            return Outline(), partial(read_manual, content, suffix, self._source)
+        text = decode(content, declared_charset(content, kind) or "utf-8", errors="replace")
+        links = partial(resolved, url)
+        if "html" in kind:
+            return outline_of(text), partial(read_html, text, links)
+        if suffix == ".md" or "markdown" in kind:
+            fields, text = front_matter(text)
+            text = without_templates(text, "markdown")[0]
+            return Outline(fields), partial(
+                read_markdown, text, fields, links, GENERATORS[None].anchors, is_mdx=False
+            )
+        if kind.startswith("text/plain"):
+            return Outline(), partial(read_text, text)
+        raise Unreadable("it is not HTML, Markdown, text, PDF or DOCX")
+
+    def _follow(self, links: list[str]) -> None:
+        for link in links if self._follows_links else ():
+            self._add(link)
+
+    def _counted(self, reply: Reply) -> bytes:
+        self._bytes += len(reply.body or b"")
+        if self._bytes > MAX_TOTAL_BYTES:
+            raise self._fault(
+                f"has over {MAX_TOTAL_BYTES / 10**9:g} GB. Give a longer `url`, or add `exclude`."
+            )
+        return reply.body or b""
+
+    def _fault(self, problem: str) -> InboundsError:
+        return InboundsError(f"The site {self._source.url} {problem}")
+
+
+def _redirect(url: str, reply: Reply) -> str:
+    is_redirect = 300 <= reply.status < 400 and "location" in reply.headers
+    return resolved(url, reply.headers["location"]) if is_redirect else ""
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(ascii(content).encode()).hexdigest()
