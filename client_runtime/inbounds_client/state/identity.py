@@ -12,6 +12,7 @@ from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Row, Transaction
 
 _SUBJECT_PREFIXES = re.compile(r"^(\s*(\w{1,6}(\[\d+\])?\s*[:：]|\[[^\]]{0,40}\]))+")  # Re:, AW:, [#17]
+_ORIGIN = re.compile(r"stdin|webhook|.*\.[a-z]\w{1,4}|.* (row|line|message|ticket|item) \d+", re.IGNORECASE)
 
 
 def digest(*parts: object) -> str:
@@ -97,6 +98,11 @@ class Identity:
         side_by_side = self.batch is not None and self.batch == earlier.batch and self.place != earlier.place
         owners = {(one.organization, one.candidates) for one in (self, earlier)}
         return _differ(self.sender, earlier.sender) or (side_by_side and len(owners) > 1)
+
+
+def ticket_id_in(reference: str | None) -> str | None:
+    """For a reference that came without its origin: None if it names a file, or a place in one."""
+    return None if not reference or _ORIGIN.fullmatch(reference) else reference
 
 
 def times_in_history(body: str, ticket: Ticket) -> int:

@@ -1,17 +1,13 @@
 """The ledger's tables."""
 
 import json
-import re
 from dataclasses import replace
 
-from inbounds_client.state.identity import Identity
+from inbounds_client.state.identity import Identity, ticket_id_in
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Row, Transaction
 from inbounds_common.database.database import Migrations
-
-# Earlier versions did not record whether a reference is a ticket's id or says where the ticket was read from.
-_ORIGIN = re.compile(r"stdin|webhook|.*\.[a-z]\w{1,4}|.* (row|line|message|ticket|item) \d+", re.IGNORECASE)
 
 
 def _drop_old_queues(tx: Transaction) -> None:
@@ -55,11 +51,11 @@ def _identify_stored_tickets(tx: Transaction) -> None:
 def _stored_identity(tx: Transaction, task: Row) -> Identity:
     ticket = Ticket.model_validate_json(task["ticket"])
     delivered = task["helpdesk_ticket"] is not None
-    has_own_id = delivered or not _ORIGIN.fullmatch(ticket.reference or "")
+    ticket_id = ticket.reference if delivered else ticket_id_in(ticket.reference)
     arrival = tx.one("select max(organization) as named from arrivals where task_id = ?", task["id"]) or {}
     candidates = json.loads(task["candidates"]) or list(filter(None, [task["workspace"]]))
     organization = None if delivered else arrival["named"]  # of a delivered one, only a digest was kept
-    identity = Identity.of(ticket, ticket.reference if has_own_id else None, organization, candidates)
+    identity = Identity.of(ticket, ticket_id, organization, candidates)
     return replace(identity, has_id=delivered)
 
 
@@ -204,6 +200,7 @@ MIGRATIONS: Migrations = [
         "alter table tasks add column retries integer not null default 0",
         "alter table tasks add column tokens bigint not null default 0",
         "create index tasks_that_wait on tasks (status, free_at) where waits_for is not null",
+        "create index tasks_that_are_current on tasks (thread, replaced_by)",
         "create index tasks_by_started_at on tasks (started_at)",
     ],
 ]

@@ -14,6 +14,7 @@ from inbounds_client.runtime.task import Ending, Task, packet_of
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Handoff, Reason
+from inbounds_client.state.identity import ticket_id_in
 from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import Setup, TaskRow
@@ -61,7 +62,7 @@ class Runtime(Investigator):
     ) -> Packet:
         """Investigate one ticket. Whatever the model and the sources do, the answer is a packet."""
         content = Ticket(body=ticket) if isinstance(ticket, str) else ticket
-        message = Message(content, [workspace], content.reference, is_pinned=True)
+        message = Message(content, [workspace], ticket_id_in(content.reference), is_pinned=True)
         arrival = await self.submit(message, self.setup(model, skills, profile), always=True, hold=True)
         return await self.work(arrival.task, None if isinstance(model, str) else model)
 

@@ -76,6 +76,8 @@ def submit(tx: Transaction, message: Message, setup: Setup, by: str | None = Non
     if known := _same_message(tx, message, identity):
         return Arrival(_catch_up(tx, known, message, identity, by), is_new=False)
     earlier = threads.same_ticket(tx, identity, message.helpdesk_ticket)
+    if earlier and _gathers_known_messages(tx, message, identity, earlier):
+        return Arrival(_catch_up(tx, earlier[0].task, message, identity, by), is_new=False)
     candidates = identity.candidates
     if not message.is_pinned and (placed := _placed_by_a_person(identity, earlier)):
         identity = replace(identity, candidates=placed.identity.candidates)
@@ -149,6 +151,20 @@ def _same_customer(new: Identity, known: Received) -> bool:
     if task.workspace is None:  # the row or the lookup has been corrected
         return len(new.candidates) == 1 and (not task.candidates or new.candidates[0] in task.candidates)
     return new.names_nobody and (is_same_row or new.has_sender_of(old) or task.helpdesk_ticket is not None)
+
+
+def _gathers_known_messages(
+    tx: Transaction, message: Message, identity: Identity, earlier: Sequence[Received]
+) -> bool:
+    """Whether it only gathers the ticket's last messages, as an export does with those that nobody answered."""
+    if identity.has_id or identity.repeats or earlier[0].task.workspace not in identity.candidates:
+        return False
+    words, gathered = message.ticket.body.split(), list[str]()
+    for task in dict.fromkeys(one.task for one in earlier):
+        gathered = ledger.ticket_of(tx, task, alone=True).body.split() + gathered
+        if len(gathered) >= len(words):
+            break
+    return bool(words) and gathered == words
 
 
 def _catch_up(

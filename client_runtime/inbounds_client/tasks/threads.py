@@ -55,11 +55,15 @@ def same_ticket(tx: Transaction, new: Identity, helpdesk_ticket: str | None) -> 
             return False
         if new.workspace and new.workspace in (task.workspace, old.workspace):
             return True
-        might_be_theirs = new.has_owner_of(old) or new.names_nobody or task.workspace == NO_CUSTOMER
-        return might_be_theirs and not new.is_from_someone_else(old)
+        if task.workspace == NO_CUSTOMER:  # strangers share it
+            return new.has_sender_of(old)
+        return (new.has_owner_of(old) or new.names_nobody) and not new.is_from_someone_else(old)
 
     found = received(tx, "conversation", new, helpdesk_ticket) if new.conversation else []
-    return [one for one in found if belongs(one.identity, one.task)]
+    found = [one for one in found if belongs(one.identity, one.task)]
+    owners = {one.task.workspace for one in found} - {None, NO_CUSTOMER}
+    is_ambiguous = new.names_nobody and len(owners) > 1 and not any(one.task.helpdesk_ticket for one in found)
+    return [] if is_ambiguous else found  # several customers have a ticket of this number
 
 
 def join(tx: Transaction, task: TaskRow, earlier: Sequence[Received], *, is_late: bool = False) -> TaskRow:

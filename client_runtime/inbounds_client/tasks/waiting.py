@@ -9,6 +9,7 @@ from inbounds_common.times import to_iso
 
 # The values of `TaskRow.waits_for`, besides the name of a tool whose source is down.
 MODEL, SERVER, WORKER, CEILING, REPEATED = "(model)", "(server)", "(worker)", "(ceiling)", "(repeated)"
+HOLD_UP_ALL = (MODEL, SERVER, CEILING)  # whatever a ticket is about
 
 _LONGEST_BURST = 60  # seconds. A task that waits longer is held back by a limit
 _DOWN = {
@@ -54,3 +55,10 @@ def why(tx: Transaction, task: TaskRow) -> Waiting | None:
             "limit", "the daily limit on tasks", f"It starts at {start} UTC, or start it in the desk."
         )
     return None
+
+
+def tell_those_behind(tx: Transaction, task: TaskRow, what: str | None) -> None:
+    """Say what the rest of this task's queue waits for, since a worker only ever looks at the first few."""
+    sql = """update tasks set waits_for = ? where status = 'queued' and workspace = ? and model = ?
+        and coalesce(waits_for, '') = ? and holder is null and coalesce(not_before, 0) <= ?"""
+    tx.execute(sql, what, task.workspace, task.setup.model, "" if what else task.waits_for, tx.now())

@@ -136,6 +136,8 @@ class _Worker:
             await self._wait(row, down)
         else:
             await runtime.work(row, model, by_worker=True)
+            if row.waits_for in waiting.HOLD_UP_ALL:
+                await runtime.db.write(lambda tx: waiting.tell_those_behind(tx, row, None))
 
     async def _what_is_down(self, row: TaskRow) -> str | None:
         if await self._outage.fault_of(row.setup.model):
@@ -149,9 +151,11 @@ class _Worker:
         def put_off(tx: Transaction) -> None:
             if ledger.find(tx, row.id).status == "queued":
                 ledger.wait_for(tx, row, what)
+            if what in waiting.HOLD_UP_ALL and row.waits_for != what:
+                waiting.tell_those_behind(tx, row, what)
             self._claims.put_off(tx, row.id, pauses * PAUSE_SECONDS)
 
-        await self._runtime.db.write(put_off, row.id)
+        await self._runtime.db.write(put_off)
         await anyio.sleep(PAUSE_SECONDS)  # in its slot, so that a long queue is not raced through
 
     async def _back_off(self, row: TaskRow) -> None:

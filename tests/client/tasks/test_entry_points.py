@@ -118,6 +118,14 @@ async def test_an_idle_worker_finishes_the_task_of_any_process_that_is_killed(tm
         assert [stored(runtime, task).deadline for task in before] == [task.deadline for task in before]
 
 
+@pytest.mark.anyio
+async def test_a_files_name_as_the_reference_makes_no_thread(tmp_path):
+    async with open_runtime(make_firm(tmp_path).config) as runtime:
+        for body in ("J-1 failed.", "Where is my invoice?"):
+            packet = await runtime.run(Ticket(body=body, reference="ticket.eml"), workspace="acme")
+    assert packet.ticket.history == ""
+
+
 def test_only_tasks_and_the_ledger_write_a_tasks_tables():
     tables = "tasks|tickets|events|packets|messages|arrivals|accepted_replies"
     writes = re.compile(rf'(update|insert into|delete from) ({tables})\b|insert\(\s*"({tables})"')

@@ -2,11 +2,13 @@
 
 import pytest
 
-from inbounds.api import ScriptedModel, Turn, call, open_runtime
+from inbounds.api import ScriptedModel, Ticket, Turn, call, open_runtime
 from inbounds_client.model import protocol
 from inbounds_client.runtime.task import Task
+from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.messages import Usage
+from inbounds_client.state.task_row import Setup
 from inbounds_client.tasks import execute, outages, spend, waiting, worker
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_common.errors import InboundsError
@@ -156,6 +158,18 @@ async def test_past_a_ceiling_no_process_starts_a_task_until_the_day_is_over(tmp
             assert "1,000 tokens" in finding.detail and ceiling in finding.remedy
             await runtime.db.write(lambda tx: tx.execute("update tasks set started_at = 0 where number = 1"))
             assert len(await settled(runtime)) == 3
+
+
+def test_a_whole_queue_says_what_its_first_task_waits_for(storage):
+    with ledger.open_ledger(storage) as db, db.writing() as tx:
+        setup = Setup("playbook", "triage", Profile())
+        first, *_ = [
+            ledger.add(tx, Ticket(body=TICKET), name, setup, "queued") for name in ("acme", "acme", "globex")
+        ]
+        waiting.tell_those_behind(tx, first, waiting.CEILING)
+        assert [task.waits_for for task in ledger.unfinished(tx)] == [waiting.CEILING, waiting.CEILING, None]
+        waiting.tell_those_behind(tx, ledger.find(tx, first.id), None)
+        assert not any(task.waits_for for task in ledger.unfinished(tx))
 
 
 def test_money_is_at_the_users_own_prices(tmp_path):

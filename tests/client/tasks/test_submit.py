@@ -9,6 +9,7 @@ from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
 from inbounds_client.tasks.submit import submit, together
+from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import InboundsError
 from inbounds_desk.tickets.incoming import Incoming
 from inbounds_desk.tickets.read import ReadOptions, parse_tickets
@@ -87,6 +88,20 @@ def test_an_id_continues_a_thread_only_on_the_same_topic(tx):
     send(tx, row("acme", id="1", subject="Invoice", body="Where is it?"))
     send(tx, row("acme", id="#1", subject="AW: Re: export", body="I meant J-2."))
     assert [ledger.find(tx, f"T-{n}").replaced_by for n in (1, 2, 3)] == ["T-3", None, None]
+
+
+def test_an_export_that_gathers_the_last_messages_is_already_here(tx):
+    for body in ("Hello.", "It failed.\n\nThanks"):
+        send(tx, row("acme", id="7", body=body))
+    assert send(tx, row("acme", id="7", body="Hello.\n\nIt failed.\n\nThanks")) == [("T-2", False)]
+    assert send(tx, row("acme", id="7", body="Thanks")) == [("T-3", True)]
+
+
+def test_a_number_that_several_customers_or_strangers_use_joins_nobodys_thread(tx):
+    send(tx, *(row(workspace, id="1") for workspace in ("acme", "globex")))
+    for body in ("Do you sell to schools?", "My key is 1234."):
+        send(tx, row(NO_CUSTOMER, id="1", body=body))
+    assert [(task.parent, task.replaced_by) for task in ledger.unfinished(tx)] == [(None, None)] * 4
 
 
 def test_an_older_export_replaces_nothing(tx):

@@ -199,6 +199,17 @@ def test_a_seats_draft_says_that_a_colleague_has_answered(ticket):
     assert "already accepted on T-1" in warnings()[0]
 
 
+def test_repeated_words_with_ids_of_their_own_are_new_messages(ticket):
+    def send(id, text):
+        with ticket.db.writing() as tx:
+            return submit(
+                tx, Message(Ticket(body=text), ["acme"], "7", "1", [id], helpdesk=HELPDESK), SETUP
+            ).is_new
+
+    texts = {"a": "It failed again.", "b": "Fixed, thanks!", "c": "It failed again."}
+    assert [send(id, texts[id]) for id in "abcac"] == [True, True, True, False, False]
+
+
 def test_a_failed_lookup_forgets_no_move(ticket):
     ticket.answered("First.", "acme")
     ticket.end(ticket.move("T-1", "globex").name)
