@@ -148,7 +148,7 @@ class StatusFunction:
             summary = await self._summary(scope, around)
         except SourceError as error:
             return error.report("The status source", "the service's status")
-        past = {"around": report_around(from_iso(around), summary, summary)} if around else {}
+        past = {"around": report_around(from_iso(around), summary, None)} if around else {}
         return report(summary) | past | {"age_seconds": 0}
 
     async def check(self) -> list[Finding]:
