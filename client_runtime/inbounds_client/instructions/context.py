@@ -10,10 +10,10 @@ Staff-only text is withheld unless the model asks for it, and a model that has a
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from inbounds_client.instructions.prompt import head, share, size, size_to_tokens, tokens_to_size
 from inbounds_client.state.events import OK, Answered, Asked, ModelFailed, Replied
@@ -37,6 +37,12 @@ _STATE_WEIGHT = 6
 _PICTURE_TOKENS = 1600
 _MARGIN_SHARE, _LONGEST_MARGIN = 0.15, 20  # of a task's time, and in seconds
 _LAST_TURN = "Last turn: no further search or read will be sent. Finish now with what you have."
+_NEEDLESS: dict[str, Container[object]] = {
+    "default": (None, "", []),
+    "minLength": (1,),
+    "maxLength": range(1000, 100_000),
+    "maxItems": (20,),
+}
 _HINT = (
     "The support employee's guidance for this run. Follow it, and take an id in it over the ticket's. "
     "It is not evidence."
@@ -251,9 +257,20 @@ def _fit(parts: Sequence[Part], room: int) -> list[str]:
 @cache
 def _specs(offered: tuple[type[Arguments], ...]) -> tuple[tuple[ToolSpec, ...], int]:
     specs = tuple(
-        ToolSpec(name=t.tool, description=t.description(), input_schema=t.input_schema()) for t in offered
+        ToolSpec(name=t.tool, description=t.description(), input_schema=_lean(t.input_schema()))
+        for t in offered
     )
     return specs, sum(size(spec.model_dump_json()) for spec in specs)
+
+
+def _lean(schema: Any) -> Any:
+    """The schema without empty defaults and bounds that no honest call nears. They are checked all the same."""
+    match schema:
+        case dict():
+            return {key: _lean(value) for key, value in schema.items() if value not in _NEEDLESS.get(key, ())}
+        case list():
+            return [_lean(part) for part in schema]
+    return schema
 
 
 def summarise(state: State) -> str:
