@@ -31,7 +31,9 @@ def print_packet(packet: Packet, as_json: bool = False) -> None:
 
 def _parts(packet: Packet) -> Iterable[RenderableType]:
     model = f"{packet.model} ({packet.model_note})" if packet.model_note else packet.model
-    yield _text(f"{packet.task_id}  {packet.workspace or '(no workspace)'}  {packet.ticket.subject}", "bold")
+    yield _text(
+        f"Task {packet.task_id}, workspace {packet.workspace or 'unknown'}. {packet.ticket.subject}", "bold"
+    )
     yield _text(f"Model: {model}", "dim")
     if packet.result is None:
         yield _text(f"Not finished: it is {packet.status}.", "yellow")

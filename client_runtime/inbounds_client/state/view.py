@@ -1,7 +1,7 @@
 """What a person is shown of a packet. The terminal, the desk and the notes only lay it out."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -62,6 +62,7 @@ def sections(packet: Packet) -> list[Section]:
     escalation = packet.escalation and f"To: {packet.escalation.to}\nWhy: {packet.escalation.why}"
     handoff = packet.reason and f"{packet.explanation}\n\n{packet.next_step}"
     unjudged = " (check that the reply says no more)" * any(c.support == "unchecked" for c in packet.claims)
+    ids = {evidence.id for evidence in packet.evidence}
     cited = {claim.evidence for claim in packet.claims}
     found = [e for e in packet.evidence if not packet.reply or (e.id in cited and e.kind != "pages")]
     return _filled(
@@ -76,8 +77,14 @@ def sections(packet: Packet) -> list[Section]:
             is_reply=True,
         ),
         Section("Suggested reply, not sent", packet.suggested_reply or "", tone="good", is_reply=True),
-        _list(f"Quotations, each found in its source{unjudged}", map(_quotation, packet.claims)),
-        _list("What is known", (f"{e.id} {finding(e)} (read {e.observed_at})" for e in found)),
+        _list(
+            f"Quotations, each found in its source{unjudged}",
+            (_quotation(claim, ids) for claim in packet.claims),
+        ),
+        _list(
+            "What is known",
+            (f"{e.id} {finding(e)} (read {e.observed_at[:19].replace('T', ' ')} UTC)" for e in found),
+        ),
         _list("What is not known", [*gaps(packet), *packet.open_questions]),
         _list("Hypotheses, not established", packet.hypotheses),
         _list("Worth reading", _reading(packet)),
@@ -171,11 +178,12 @@ def shorten(text: str, length: int) -> str:
     return line if len(line) <= length else f"{line[: length - 1]}…"
 
 
-def _quotation(claim: CheckedClaim) -> str:
+def _quotation(claim: CheckedClaim, ids: Container[str]) -> str:
     source = f"computed by `{claim.command}`" if claim.command else claim.url or claim.title
     if not claim.quote:
         return f"{source}: {shorten(claim.passage, 300)}"
-    return f"{claim.evidence} “{one_line(claim.quote)}” {source or ''}"
+    label = claim.evidence if claim.evidence in ids else ""  # the ticket and attachments go by their titles
+    return f"{label} “{one_line(claim.quote)}” {source or ''}"
 
 
 def _reading(packet: Packet) -> Iterator[str]:
