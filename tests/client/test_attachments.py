@@ -9,6 +9,7 @@ from PIL import Image
 
 from inbounds_client.state import attachments
 from inbounds_client.state.attachments import Files
+from inbounds_common.masking import mask
 from tests.support.documents import pdf
 
 LOG = b"09:01 the disk is full\n"
@@ -64,7 +65,7 @@ def test_packed_files_and_pdfs_are_read(content, name):
         (zipped({"app.log": b"a" * 200_000}), "unpack to over"),
         (zipped({"app.log": LOG}, zipfile.ZIP_BZIP2), "unusual way"),
         (zipped({f"{number}.log": LOG for number in range(500)}), "too many"),
-        (zipped({"b": zipped({"c": zipped({"d": LOG})})}), "neither text"),
+        (zipped({"b": zipped({"c": zipped({"d": gzip.compress(LOG)})})}), "neither text"),
         (zipped({"[Content_Types].xml": b"<Types/>"}), "office"),
         (pdf(""), "only pictures"),
         (b"%PDF-1.7 and no more", "PDF"),
@@ -94,3 +95,10 @@ def test_a_large_picture_is_shrunk_and_a_small_one_is_left_alone(form):
     small = drawn((300, 200), form)
     assert read(small).pictures == {"a": small}
     assert Image.open(BytesIO(read(drawn((9000, 90), form)).pictures["a"])).size == (2000, 20)
+
+
+def test_files_whose_names_are_masked_alike_stay_apart():
+    files = Files(mask=lambda text: mask(text, ["mail"])[0])
+    for name in ("from ann@acme.example", "from lee@acme.example"):
+        files.add(name, LOG)
+    assert len(files.texts) == 2 and "@" not in " ".join(files.texts)

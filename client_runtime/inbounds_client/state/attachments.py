@@ -5,7 +5,7 @@ import gzip
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import IO, cast
@@ -18,7 +18,7 @@ MAX_TEXT = 1_000_000  # characters of one file. Of a longer one, the beginning a
 MAX_ALL_TEXT = 10_000_000
 MAX_FILES = 100  # for one ticket, counting those inside archives
 MAX_UNPACKED = 50_000_000  # bytes, for one ticket
-MAX_NESTING = 2  # a .gz in a .zip, or a .tar in a .gz
+MAX_NESTING = 3  # a .gz in a .tar in a .gz
 MAX_PDFS, MAX_PDF_PAGES, MAX_PDF_BYTES = 10, 200, 5_000_000
 MAX_PICTURES = 4
 MAX_PICTURE_BYTES = 3_750_000  # providers take 5 MB, in base64
@@ -46,13 +46,14 @@ class Files:
     pictures: dict[str, bytes] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)  # why not, by name
     with_pictures: bool = False
+    mask: Callable[[str], str] = str  # for names and texts
     _seen: int = 0
     _pdfs: int = 0
     _unpacked: int = 0
 
     def add(self, name: str, content: bytes | IO[bytes], depth: int = 0) -> None:
         self._seen += 1
-        name = one_line(name)[:200]
+        name = self.mask(one_line(name)[:200])
         if name in self.texts or name in self.pictures or name in self.unread:  # as in one thread's mails
             name = f"{name} ({self._seen})"
         try:
@@ -81,9 +82,9 @@ class Files:
             self._pdfs += 1
             if self._pdfs > MAX_PDFS:
                 raise _Unreadable(f"only {MAX_PDFS} PDFs are read")
-            self.texts[name] = _trimmed(_pdf_text(content))
+            self.texts[name] = self.mask(_trimmed(_pdf_text(content)))
         else:
-            self.texts[name] = _trimmed(_plain_text(content))
+            self.texts[name] = self.mask(_trimmed(_plain_text(content)))
 
     def _unpack(self, stream: IO[bytes]) -> bytes:
         content = stream.read(max(0, MAX_UNPACKED - self._unpacked) + 1)

@@ -219,7 +219,7 @@ def _warnings(ending: CheckedDraft | Handoff | None, state: State, is_language_m
         yield from ending.warnings
     yield from state.ticket.warnings
     yield from (loaded.no_shell for loaded in state.skills.values() if loaded.no_shell)
-    if not state.turns:
+    if ending is None or not state.turns:
         return
     if secrets := state.visible.secrets:
         yield (
@@ -237,7 +237,8 @@ def _unseen(state: State, is_language_model: bool) -> dict[str, str]:
     unseen = dict(visible.unread)
     if state.pictures_refused:
         unseen |= dict.fromkeys(visible.pictures, "its provider refused pictures")
-    if is_language_model:  # the playbook searches every text without opening it
+    # The playbook searches every text without opening it, and a command may have read any.
+    if is_language_model and not _command_results(state):
         opened = {found.data["name"] for found in state.evidence.values() if found.kind == "attachment"}
         shut = (name for name in visible.texts if name not in opened and name not in visible.short_texts)
         unseen |= dict.fromkeys(shut, "it did not open the file")

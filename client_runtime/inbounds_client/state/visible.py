@@ -56,12 +56,9 @@ def visible_part(ticket: Ticket, started: Started | None) -> Visible:
         kinds.update(dict.fromkeys(found))
         return mask(shown, started.also_masked)[0] if started.also_masked else shown
 
-    files = Files(with_pictures=bool(started and started.pictures))
+    files = Files(with_pictures=bool(started and started.pictures), mask=hide)
     for file in ticket.attachments:
         files.add(file.name, file.content)
-    texts = {hide(name): hide(text) for name, text in files.texts.items()}
-    pictures = {hide(name): content for name, content in files.pictures.items()}
-    unread = {hide(name): why for name, why in files.unread.items()}
     theirs = {
         name: hide(getattr(ticket, name))
         for name in ("subject", "body", "history", "sender_name", "sender_address")
@@ -69,7 +66,7 @@ def visible_part(ticket: Ticket, started: Started | None) -> Visible:
     secrets = tuple(kinds)
     ours = {name: tuple(map(hide, getattr(ticket, name))) for name in ("notes", "earlier_findings")}
     shown = ticket.model_copy(update={**theirs, **ours, "hint": hide(ticket.hint)})
-    return Visible(shown, texts, pictures, unread, secrets)
+    return Visible(shown, files.texts, files.pictures, files.unread, secrets)
 
 
 def without_staff_text(evidence: Evidence) -> Json:
@@ -83,7 +80,7 @@ def without_staff_text(evidence: Evidence) -> Json:
         if is_for_customer(hit)
     ]
     # The other fields describe the pages found, such as by their headings.
-    is_public = all(hit["audience"] == Audience.CUSTOMER for hit in hits)
+    is_public = hits and all(hit["audience"] == Audience.CUSTOMER for hit in hits)
     about = evidence.data if is_public else {"warning": evidence.data.get("warning")}
     return {**_without_ranking(about), "results": results}
 
