@@ -42,7 +42,11 @@ def test_one_signal_drains_and_a_second_leaves_the_rest(firm):
         worker.send_signal(signal.SIGTERM)
         _, log = worker.communicate(timeout=30)
     assert statuses() == ["done", "running", "queued"]
-    assert "Finishing the tasks under way" in [json.loads(line)["message"] for line in log.splitlines()]
+    lines = [json.loads(line) for line in log.splitlines()]
+    assert "Finishing the tasks under way" in [line["message"] for line in lines]
+    [done] = [line for line in lines if line.get("event") == "task"]
+    assert (done["task_id"], done["workspace"], done["reason"]) == ("T-1", "acme", "model_handoff")
+    assert TICKET not in log
 
 
 def test_a_wrong_key_stops_it_before_it_costs_a_task(firm):

@@ -106,6 +106,8 @@ def test_two_versions_of_a_skill_are_compared_on_routing_tokens_and_time(firm):
             "forced.toml": claude_at(api, '[skills]\nload = ["jobs@2"]'),
         }
         write_files(firm.folder, files)
+        with (firm.folder / "inbounds.toml").open("a") as config:
+            config.write("\n[prices.default]\ninput = 2\noutput = 2\n")
         versions = inbounds(
             "eval", "case.toml", "--baseline=old.toml", "--candidate=new/setup.toml", "--json"
         )
@@ -118,6 +120,7 @@ def test_two_versions_of_a_skill_are_compared_on_routing_tokens_and_time(firm):
     [run] = versions["setups"][1]["runs"]
     assert run["packet"]["skills"][0]["version"] == 2
     assert 0 < old["tokens"] < new["tokens"] == sum(run["packet"]["usage"].values())
+    assert new["cost"] == pytest.approx(new["tokens"] * 2 / 1_000_000)
     assert 0 < new["first_token"] < new["seconds"]
 
     off, forced = others["setups"]

@@ -35,7 +35,7 @@ def test_a_runtime_killed_during_every_call_reaches_the_backend_six_times(tmp_pa
             with started(*arguments, cwd=tmp_path):
                 wait_for(lambda made=made: len(backend.requests) > made)
             deadlines.add(firm.rows("select deadline from tasks", store="runtime")[0]["deadline"])
-            arguments = ("resume",)
+            arguments = ("resume", "T-1")  # by name, so that it does not wait for the lease
         packet = inbounds_json("resume", cwd=tmp_path)
 
     assert (packet["reason"], packet["resumes"], len(backend.requests)) == ("budget", 6, 6)
