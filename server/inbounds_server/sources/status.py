@@ -100,7 +100,11 @@ class StatusPage:
         except SourceError as error:
             return [error.finding("status")]
         indicator = summary.document.status.indicator
-        findings = [Finding("status", "ok", f"The summary can be read. Its indicator is {indicator!r}.")]
+        findings = [
+            Finding(
+                "status", "ok", f"The status page can be read. It rates the current trouble as {indicator!r}."
+            )
+        ]
         if indicator == "unknown":
             findings.append(Finding("status", "warning", "The summary has no overall status.", _REMEDY))
         if self._settings.path and summary.age > STALE_FILE:
@@ -156,7 +160,9 @@ class StatusFunction:
             indicator = (await self._summary(Scope("0"), None)).status.indicator
         except SourceError as error:
             return [error.finding("status")]
-        return [Finding("status", "ok", f"The function answers. Its indicator is {indicator!r}.")]
+        return [
+            Finding("status", "ok", f"The function answers. It rates the current trouble as {indicator!r}.")
+        ]
 
     async def aclose(self) -> None:
         await self._source.aclose()
