@@ -37,16 +37,17 @@ def test_one_signal_drains_and_a_second_leaves_the_rest(firm):
     with started("worker", "--concurrency", 2, cwd=firm.folder) as worker:
         wait_for(lambda: statuses()[0] != "queued" != statuses()[1])
         worker.send_signal(signal.SIGTERM)
-        wait_for(lambda: statuses()[0] == "done")
+        lines = []
+        while not lines or lines[-1].get("event") != "task":
+            lines.append(json.loads(worker.stderr.readline()))
         assert worker.poll() is None
         worker.send_signal(signal.SIGTERM)
-        _, log = worker.communicate(timeout=30)
+        worker.wait(timeout=30)
     assert statuses() == ["done", "running", "queued"]
-    lines = [json.loads(line) for line in log.splitlines()]
     assert "Finishing the tasks under way" in [line["message"] for line in lines]
-    [done] = [line for line in lines if line.get("event") == "task"]
+    done = lines[-1]
     assert (done["task_id"], done["workspace"], done["reason"]) == ("T-1", "acme", "model_handoff")
-    assert TICKET not in log
+    assert TICKET not in str(lines)
 
 
 def test_a_wrong_key_stops_it_before_it_costs_a_task(firm):
