@@ -89,11 +89,11 @@ async def load(deployment):
     return calls / (time.perf_counter() - started), 1000 * (cpu() - before) / calls, psutil.cpu_percent()
 
 
-def older_checkout(stack):
+def older_checkout(stack, release=FIRST_RELEASE):
     if sys.argv[1:]:
         return Path(sys.argv[1]).absolute()
     folder = stack.enter_context(tempfile.TemporaryDirectory())
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, check=True, capture_output=True)
+    archive = subprocess.run(["git", "archive", release], cwd=ROOT, check=True, capture_output=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     return Path(folder)

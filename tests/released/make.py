@@ -54,7 +54,7 @@ def save_deployment(archive):
             migrate_desk(db)
             with db.writing() as tx:
                 reviews.record(
-                    tx, ledger.find(tx, "T-1"), "dana", reviews.Decision("accepted", "", "Edited.", 0)
+                    tx, ledger.find(tx, "T-1"), "dana", reviews.Decision("accepted", "", "Edited.")
                 )
         Path("reports.json").write_text(json.dumps({command: report(command) for command in REPORTS}))
         Path("checkpoint.json").write_text(invoke("audit", "checkpoint").stdout)

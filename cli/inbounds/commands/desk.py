@@ -25,7 +25,7 @@ Address = tuple[str, int]
 @config_option
 @click.pass_context
 def desk(context: click.Context, address: Address, as_json: bool) -> None:
-    """Serve the review page, work on queued tasks, and print a link that signs you in once."""
+    """Serve the review page, work on queued tasks, and on loopback print a link that signs you in once."""
     if context.invoked_subcommand is None:
         import anyio
 
@@ -87,9 +87,8 @@ def serve_sample_desk(config: Path, address: Address | None, as_json: bool = Fal
 
 
 async def _serve(config: "Config", address: Address, as_json: bool, is_demo: bool = False) -> None:
-    import logging
-
     from inbounds.api import open_runtime
+    from inbounds.connection import docs_kept_fresh
     from inbounds.demo.desk import add_sample_tickets, open_in_browser
     from inbounds.output.terminal import print_json, tell
     from inbounds_common import metrics
@@ -97,18 +96,19 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
     from inbounds_desk.web.app import listen_for_desk, serve_desk
     from inbounds_desk.web.context import Desk
     from inbounds_desk.web.logins import LINK_SECONDS
+    from inbounds_server.telemetry import log_as_json
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log_as_json([] if is_demo else ["inbounds_client", "inbounds_desk"])
     metrics.start()
     with listen_for_desk(*address, config.desk.url) as listener:
-        async with open_runtime(config) as runtime:
+        async with open_runtime(config) as runtime, docs_kept_fresh(config):
             operator, desk = await runtime.operator.me(), Desk(runtime, url_of(listener), is_demo)
             stop = stop_on_signal(
                 lambda: tell("Stopping when the running tasks are done. Ctrl+C again stops now.")
             )
             link = desk.new_link()
             how = f"This link signs you in as {operator.name}, once, within {LINK_SECONDS // 60} minutes:"
-            if is_demo:
+            if is_demo and link:
                 await add_sample_tickets(desk)
                 open_in_browser(link)
                 how = "Its data is temporary, and goes when it stops. This link signs you in until then:"
@@ -116,6 +116,7 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
                 print_json({"url": desk.url, "link": link})
             else:
                 tell(f"The desk is at {desk.url}. Ctrl+C stops it.")
-                tell(how)
-                click.echo(link)
+                tell(how if link else "People sign in with their work account or their operator key.")
+                if link:
+                    click.echo(link)
             await serve_desk(desk, listener, stop)

@@ -30,8 +30,10 @@ class OperatorApi:
         headers = {"Authorization": f"Bearer {key.strip()}"}
         self._http = new_client(url, seconds=10, base_url=f"{url}/operator", headers=headers)
 
-    async def me(self) -> OperatorInfo:
-        return OperatorInfo.model_validate(await self._ask("GET", "/me"))
+    async def me(self, seat: str | None = None) -> OperatorInfo:
+        """With `seat`, `has_seat` is about that person's seat and not the operator's own."""
+        path = f"/me?seat={quote(seat, safe='')}" if seat else "/me"
+        return OperatorInfo.model_validate(await self._ask("GET", path))
 
     async def open_grant(self, request: GrantRequest, task_id: str | None = None) -> GrantInfo:
         """With `task_id`, the clock starts now, and asking again gives the same grant with a fresh token."""

@@ -11,8 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inbounds_client.tasks import monitoring
@@ -25,7 +24,7 @@ from inbounds_common.serving import listen, web_server
 from inbounds_desk.helpdesks.helpdesk import PATHS, receive_webhook
 from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
 from inbounds_desk.web.pages import new, queue, seat, sign_in, task
-from inbounds_desk.web.rendering import render
+from inbounds_desk.web.rendering import MEDIA_TYPES, STATIC_DIGEST, STATIC_FILES, render
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +47,7 @@ _FORMS = {
     "review": task.review,
     "undo": task.undo,
     "edit": task.edit,
+    "copy": task.copy,
     "presence": task.attend,
     "workspace": task.assign,
     "start": task.start_now,
@@ -70,6 +70,15 @@ async def health(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
 
 
+async def static_file(request: Request) -> Response:
+    """Pages ask under a digest of all these files, so a browser may keep them for good."""
+    digest, _, name = request.path_params["path"].rpartition("/")
+    if name not in STATIC_FILES:
+        raise HTTPException(404)
+    headers = {"Cache-Control": "max-age=31536000, immutable"} if digest == STATIC_DIGEST else None
+    return Response(STATIC_FILES[name], headers=headers, media_type=MEDIA_TYPES[name.rpartition(".")[2]])
+
+
 async def webhook(kind: str, request: Request) -> Response:
     desk: Desk = request.app.state.desk
     return await receive_webhook(desk.helpdesk, kind, request)
@@ -83,6 +92,7 @@ ROUTES = [
     Route("/sign-in/callback", sign_in.from_provider),
     Route("/sign-out", sign_in.sign_out, methods=["POST"]),
     Route("/", queue.queue),
+    Route("/", queue.dismiss, methods=["POST"]),
     Route("/verdicts.jsonl", queue.export),
     Route("/report", queue.report),
     Route("/new", new.new_page),
@@ -103,7 +113,7 @@ def build_app(desk: Desk) -> ASGIApp:
         routes=[
             *ROUTES,
             metrics.route(measure=partial(monitoring.measure, desk.db)),
-            Mount("/static", StaticFiles(packages=[("inbounds_desk.web", "static")])),
+            Route("/static/{path:path}", static_file),
         ],
         exception_handlers=dict.fromkeys(
             (HTTPException, OperatorRefused, ServerLost, StoreError, ClientDisconnect), _error_page

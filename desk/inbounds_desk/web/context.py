@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from anyio.to_thread import run_sync
 from cachetools import TTLCache
@@ -14,11 +14,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from inbounds_client.state import ledger
 from inbounds_client.state.task_row import TaskRow
-from inbounds_client.tasks import pauses
+from inbounds_client.tasks import pauses, spend
 from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.seats import SeatInbox
+from inbounds_client.tools.operator_api import OperatorApi
+from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.grants import Act, GrantInfo, OperatorInfo
 from inbounds_common.database import Transaction
 from inbounds_desk.helpdesks.helpdesk import Helpdesk
@@ -27,21 +28,32 @@ from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_desk.web.listing import VIEWS, Place, whole_number
 from inbounds_desk.web.logins import Login, Logins
 from inbounds_desk.web.rendering import render
-from inbounds_desk.web.reviews import Verdict, review_of
-from inbounds_desk.web.store import may_see, migrate_desk
+from inbounds_desk.web.reviews import Review, Verdict, review_of
+from inbounds_desk.web.store import may_see, migrate_desk, task_where
 
-MOST_FILES = 100
+_MOST_PARTS = 5000  # of a form. A page's own limit is lower, so that it can answer with the typed text
 LARGEST_UPLOAD = 25_000_000
 _MOST_CACHED = 10_000
 _OWN_PAGE = re.compile(r"/(new|report|seat|tasks/T-[0-9]{1,18}(/trace)?)?(\?[\w%+=&.~-]{0,3000})?", re.ASCII)
+_NOTICES = ("judged", "said", "added", "dismissed")
+_SAID = {
+    "saved": "Your edit is saved. Only you see it, until you give a verdict.",
+    "used": "That text is now your edit",
+    "discarded": "Edit discarded",
+    "undone": "Undone",
+    "known": "Nothing was added: this ticket is already here as {task}.",
+}
 
 
 class Desk:
+    """What all requests share."""
+
     def __init__(self, runtime: Runtime, listening_url: str, is_demo: bool = False) -> None:
         settings = runtime.settings
         self.runtime = runtime
         self.db = runtime.db
         self.is_demo = is_demo
+        self._listening_url = listening_url
         self.url = settings.desk.url or listening_url
         self.is_https = self.url.startswith("https:")
         # Browsers share cookies between a host's ports, so two desks on loopback need two names.
@@ -64,13 +76,26 @@ class Desk:
         self.seats: TTLCache[str, tuple[GrantInfo, str]] = TTLCache(_MOST_CACHED, 3600)  # by login
         migrate_desk(runtime.db)
 
-    def new_link(self) -> str:
-        """The demo has no keys, so its link is the only way back in, and lasts."""
+    def why_stopped(self, tx: Transaction) -> list[str | None]:
+        """What holds up everybody's work, for the top of each page."""
+        is_over = spend.is_over_ceiling(tx, self.runtime.settings.limits, None)
+        ceiling = "The daily limit on tokens is used up. New tasks wait until the last 24 hours are under it."
+        return [pauses.why(tx, "tasks"), pauses.why(tx, "notes"), ceiling if is_over else None]
+
+    def new_link(self) -> str | None:
+        """Return a link that signs in as the desk's own operator, if only this machine can reach the desk."""
+        if not is_loopback(urlsplit(self.url).netloc) or not is_loopback(
+            urlsplit(self._listening_url).netloc
+        ):
+            return None
+        # The demo has no keys, so its link is the only way back in, and lasts.
         return f"{self.url}/sign-in?link={self.logins.new_link(lasting=self.is_demo)}"
 
 
 @dataclass(frozen=True)
 class Visit:
+    """One request by a person who is signed in."""
+
     desk: Desk
     request: Request
     login: Login
@@ -79,6 +104,10 @@ class Visit:
     @property
     def person(self) -> OperatorInfo:
         return self.login.person
+
+    @property
+    def api(self) -> OperatorApi:
+        return self.login.own_api or self.desk.runtime.operator
 
     @cached_property
     def place(self) -> Place:
@@ -90,6 +119,12 @@ class Visit:
     def field(self, name: str) -> str:
         return text_of(self.form, name)
 
+    def fields(self, name: str) -> list[str]:
+        return [value for value in self.form.getlist(name) if isinstance(value, str)]
+
+    def review(self, tx: Transaction) -> Review:
+        return review_of(tx, self.task(tx), self.person.name)
+
     def task(self, tx: Transaction) -> TaskRow:
         """The one that the address names. Another's task and a missing one are answered alike."""
         if task := self.find(tx, self.request.path_params["number"]):
@@ -97,9 +132,7 @@ class Visit:
         raise HTTPException(404, "Your workspaces have no such task.")
 
     def find(self, tx: Transaction, name: str | None) -> TaskRow | None:
-        number = whole_number(name and name.removeprefix("T-"))
-        row = number and tx.one("select * from tasks where number = ?", number)
-        task = ledger.task_row(row) if row else None
+        task = task_where(tx, "number", whole_number(name and name.removeprefix("T-")) or 0)
         return task if task and may_see(self.person, task.workspace, task.candidates) else None
 
     async def record(self, event: str, about: TaskRow | str | None, **detail: object) -> None:
@@ -114,18 +147,24 @@ class Visit:
         )
         # An open page refreshes itself, which is no new read. Anyone can claim that, so a record must be recent.
         key = self.person.name, act.model_dump_json()
-        if not (is_background(self.request) and self.desk.recorded.get(key)):
-            await (self.login.own_api or self.desk.runtime.operator).record(act)
+        if not (self.request.method == "GET" and is_background(self.request) and self.desk.recorded.get(key)):
+            await self.api.record(act)
             self.desk.recorded[key] = True
 
     def go_to(self, task: TaskRow | None, **query: object) -> Response:
         """To a task or to the queue, keeping the place."""
         return go_to(self.place.address(f"/tasks/{task.name}" if task else "/", **query))
 
+    def stay_at(self, task: TaskRow, **query: object) -> Response:
+        """To the same task, or to one that continues it. Its place in the list stays where it was."""
+        asked = int(self.request.path_params["number"])
+        return self.go_to(task, row=self.place.row or (asked if asked != task.number else None), **query)
+
     async def page(self, template: str, status: int = 200, **context: object) -> Response:
-        stopped = await self.desk.db.read(lambda tx: [pauses.why(tx, "tasks"), pauses.why(tx, "notes")])
+        stopped = await self.desk.db.read(self.desk.why_stopped)
         shared = {"login": self.login, "place": self.place, "is_demo": self.desk.is_demo, "stopped": stopped}
-        return await run_sync(lambda: render(template, status, **shared, **context))
+        address = page_behind(self.request, **dict.fromkeys(_NOTICES, ""))
+        return await run_sync(lambda: render(template, status, address=address, **shared, **context))
 
 
 def text_of(form: FormData, name: str) -> str:
@@ -142,14 +181,14 @@ def own_page(address: str) -> str:
 
 
 def is_background(request: Request) -> bool:
-    """Whether the page's script sent it by itself."""
+    """Whether the page's script sent it, and will itself deal with a login that has ended."""
     return "x-background" in request.headers
 
 
 def page_behind(request: Request, **more: str) -> str:
     """The address of the page that a request is for, or that its form is on."""
     path = request.url.path if request.method != "POST" else "/".join(request.url.path.split("/")[:3])
-    query = urlencode({**request.query_params, **more})
+    query = urlencode({name: value for name, value in {**request.query_params, **more}.items() if value})
     return own_page(f"{path}?{query}" if query else path)
 
 
@@ -165,7 +204,9 @@ def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request
         request.state.login = login
         if request.method != "POST":
             return await page(Visit(desk, request, login, FormData()))
-        async with request.form(max_files=MOST_FILES, max_fields=20, max_part_size=LARGEST_UPLOAD) as form:
+        async with request.form(
+            max_files=_MOST_PARTS, max_fields=_MOST_PARTS, max_part_size=LARGEST_UPLOAD
+        ) as form:
             if not hmac.compare_digest(
                 text_of(form, "csrf").encode(errors="replace"), login.csrf_token.encode()
             ):
@@ -181,21 +222,9 @@ def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request
 def _to_sign_in(request: Request, cookie: str) -> Response:
     if is_background(request):
         return Response(status_code=401)
-    if request.method == "POST" and request.url.path != "/sign-out":
-        query = {"next": page_behind(request, said="unsent"), "why": "unsent"}
-    else:
-        query = {"next": page_behind(request), "why": "ended" if cookie.partition(".")[2] else ""}
+    query = {"next": page_behind(request), "said": "ended" if cookie.partition(".")[2] else ""}
     given = urlencode({name: value for name, value in query.items() if value not in ("", "/")})
     return go_to(f"/sign-in?{given}" if given else "/sign-in")
-
-
-_SAID = {
-    "saved": "Your edit is saved. Only you see it, until you give a verdict.",
-    "discarded": "Edit discarded",
-    "undone": "Undone",
-    "known": "Nothing was added: this ticket is already here as {task}.",
-    "unsent": "Your login had ended, so what you sent was not stored. Send it again.",
-}
 
 
 @dataclass(frozen=True)
@@ -207,11 +236,15 @@ class Notice:
 
 
 def notice_of(tx: Transaction, visit: Visit, task: TaskRow | None = None) -> Notice | None:
+    """What to say of the step that led here. The address only picks the words, so a link cannot write any."""
     query = visit.request.query_params
-    if (judged := visit.find(tx, query.get("judged"))) and (verdict := review_of(tx, judged).standing):
+    if (judged := visit.find(tx, query.get("judged"))) and (
+        verdict := review_of(tx, judged, visit.person.name).standing
+    ):
         return Notice("judged", verdict.verdict, judged, verdict)
-    if added := whole_number(query.get("added")):
-        return Notice("added", f"{added} tickets added")
+    for kind in ("added", "dismissed"):
+        if count := whole_number(query.get(kind)):
+            return Notice(kind, f"{count} {'ticket' if count == 1 else 'tickets'} {kind}")
     if task and (kind := query.get("said", "")) in _SAID:
         return Notice(kind, _SAID[kind].format(task=task.name), task)
     return None

@@ -14,7 +14,8 @@ from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
-from inbounds_desk.web.reply import parts_of
+from inbounds_desk.web.reply import places_of_claims
+from inbounds_desk.web.reviews import as_typed
 from inbounds_desk.web.store import verdict_batches
 
 _CITED_WORDS = 6
@@ -41,7 +42,10 @@ def _line(row: Row) -> str:
         "result": packet.result,
         "handoff_reason": packet.reason,
         "reply": packet.reply,
-        "edited_reply": row["edited_reply"],
+        **({"suggested_reply": packet.suggested_reply} if packet.suggested_reply else {}),
+        "edited_reply": None
+        if row["edited_reply"] == as_typed(packet.suggested_reply or "")
+        else row["edited_reply"],
         "model": packet.model,
         "profile": packet.profile,
         "skills": [skill.model_dump() for skill in packet.skills],
@@ -89,7 +93,7 @@ def _expected(row: Row, packet: Packet) -> dict[str, object] | None:
     if not accepted:  # which part was wrong is not known, so only the same reply again is
         return {"result": "either", "never_says": [_phrase(packet.reply)]}
     reply = row["edited_reply"] or packet.reply
-    kept = [part.claim for part in parts_of(reply, packet.reply, packet.claims) if part.claim]
+    kept = places_of_claims(reply, packet.reply, packet.claims).values()
     removed = [_phrase(claim.text) for claim in packet.claims if claim.text.strip().rstrip(".") not in reply]
     return {
         "result": "draft",

@@ -7,11 +7,12 @@ from urllib.parse import urlencode
 
 from inbounds_client.state.ledger import task_row
 from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks.waiting import Waiting, why
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Row, Transaction
 from inbounds_desk.web import reviews
-from inbounds_desk.web.search import UNREVIEWED, matching
-from inbounds_desk.web.store import EVERYTHING, Condition, visible
+from inbounds_desk.web.search import matching
+from inbounds_desk.web.store import EVERYTHING, UNREVIEWED, Condition, visible
 
 PAGE = 50
 MOST_COUNTED = 999
@@ -19,13 +20,15 @@ MOST_COUNTED = 999
 
 @dataclass(frozen=True)
 class Place:
+    """A person's place in the queue. Every address and form of a task carries it."""
+
     view: str = "open"
     workspace: str = ""
     search: str = ""
     oldest_first: bool = False
     before: int | None = None  # a page lies before or after a task's number
     after: int | None = None
-    row: int | None = None  # the task that they come back from
+    row: int | None = None  # the task that they come back from, or whose place a rerun or a move has taken
 
     @classmethod
     def of(cls, query: Mapping[str, str]) -> Self:
@@ -77,7 +80,9 @@ _NEWEST = "replaced_by is null"  # of its thread, which the queue shows as one r
 VIEWS = {
     "open": View("Open", "Nothing is waiting.", _OPEN, _NEWEST),
     "drafts": View("Drafts", "No draft is waiting.", _OPEN, f"result = 'draft' and {_NEWEST}"),
-    "handoffs": View("Handoffs", "No handoff is waiting.", _OPEN, f"result = 'handoff' and {_NEWEST}"),
+    "handoffs": View(
+        "Handoffs", "No handoff is waiting.", _OPEN, f"result = 'handoff' and waits_for is null and {_NEWEST}"
+    ),
     "running": View("Running", "Nothing is running.", tasks="status in ('queued', 'running')"),
     "unassigned": View(
         "Needs a workspace", "Every ticket has its workspace.", _OPEN, "status = 'unassigned'"
@@ -92,13 +97,14 @@ VIEWS = {
 @dataclass(frozen=True)
 class Line:
     task: TaskRow
+    waiting: Waiting | None
     standing: str
     reviewer: str | None
     preview: str
     sender: str
     in_thread: int
     escalates: bool
-    doubted: bool  # some claim of its draft is marked as not supported
+    flagged: bool
     open_for: list[str]  # the colleagues who have it open
 
 
@@ -108,39 +114,48 @@ class Listing:
     newer: int | None  # the number after which the newer page begins, if there is one
     older: int | None
     counts: dict[str, int]  # each stops just past MOST_COUNTED. A search has none
+    elsewhere: int  # what a search that found nothing here would find with no other filter
     focus: int | None  # the row that they came back from, or the one that took its place
 
 
 def list_tasks(tx: Transaction, person: OperatorInfo, place: Place) -> Listing:
-    theirs = _theirs(tx, person, place)
-    wanted = _Selection(tx, _view(place), theirs, matching(tx, place.search))
+    theirs, found = _theirs(tx, person, place), matching(tx, place.search)
+    wanted = _Selection(tx, _view(place), theirs, found)
     rows, newer, older = _page(wanted, place)
-    if place.row and (
-        (newer and place.row > newer) or (older and place.row < older)
-    ):  # Next led off the page
+    if place.row and ((newer and place.row > newer) or (older and place.row < older)):  # on another page
         before, after = (None, place.row - 1) if place.oldest_first else (place.row + 1, None)
         rows, newer, older = _page(wanted, replace(place, before=before, after=after))
+    if not rows and (newer is not None or older is not None):  # past the end, so show the page at that end
+        rows, newer, older = _page(wanted, Place(oldest_first=newer is not None))
     rows.sort(key=lambda row: row["number"], reverse=not place.oldest_first)
     counted = {name: view for name, view in VIEWS.items() if view.counted and not place.search}
     counts = {name: _Selection(tx, view, theirs).count() for name, view in counted.items()}
     focus = _focus([row["number"] for row in rows], place)
-    return Listing(_lines(tx, person, rows), newer, older, counts, focus)
+    is_miss = place.search and not rows
+    elsewhere = _Selection(tx, View("", ""), visible(tx, person), found).count() if is_miss else 0
+    return Listing(_lines(tx, person, rows), newer, older, counts, elsewhere, focus)
 
 
 def neighbours(
     tx: Transaction, person: OperatorInfo, task: TaskRow, place: Place
 ) -> tuple[TaskRow | None, TaskRow | None]:
     """The previous and the next in the person's list, without those that a colleague has open."""
-    taken = list(reviews.colleagues(tx, person.name))
-    wanted = matching(tx, place.search)
-    if taken:
-        wanted &= Condition(f"tasks.id not in ({', '.join('?' * len(taken))})", taken)
+    taken = [task.id, *reviews.colleagues(tx, person.name)]
+    wanted = matching(tx, place.search) & Condition(f"tasks.id not in ({', '.join('?' * len(taken))})", taken)
     if place.view == "open":
-        wanted &= Condition("status not in ('queued', 'running')")
+        wanted &= Condition("status not in ('queued', 'running') and waits_for is null")
     selection = _Selection(tx, _view(place), _theirs(tx, person, place), wanted)
-    found = [selection.beyond(side, task.number, 1) for side in ("<>" if place.oldest_first else "><")]
+    found = [
+        selection.beyond(side, place.row or task.number, 1) for side in ("<>" if place.oldest_first else "><")
+    ]
     previous, following = (task_row(rows[0]) if rows else None for rows in found)
     return previous, following
+
+
+def after_verdict(around: tuple[TaskRow | None, TaskRow | None], place: Place) -> TaskRow | None:
+    """Which of a task's neighbours a verdict leads to."""
+    previous, following = around
+    return following or (previous if VIEWS[place.view].cards == _OPEN else None)
 
 
 def _view(place: Place) -> View:
@@ -176,23 +191,25 @@ def _lines(tx: Transaction, person: OperatorInfo, rows: list[Row]) -> list[Line]
         (select reviewer from desk_verdicts where task_id = tasks.id and undone_at is null
             order by number desc limit 1) as reviewer,
         (select count(*) from tasks other where other.thread = tasks.thread) as in_thread,
-        (select packet like ? from packets where task_id = tasks.id) as doubted,
+        (select packet like ? or packet like ? from packets where task_id = tasks.id) as flagged,
         (select packet like ? from packets where task_id = tasks.id) as escalates
         from tasks where number in ({", ".join(str(row["number"]) for row in rows) or "null"})""",
-        '%"support":"unsupported"%',
+        '%"flags":[{%',
+        '%"support":"unsupported"%',  # in a packet from before there were flags
         '%"escalation":{%',
     )
     more, open_for = {row["number"]: row for row in found}, reviews.colleagues(tx, person.name)
     return [
         Line(
-            task_row(row),
+            task := task_row(row),
+            why(tx, task),
             row["standing"],
             more[row["number"]]["reviewer"],
             row["preview"],
             row["sender"],
             more[row["number"]]["in_thread"],
             bool(more[row["number"]]["escalates"]),
-            bool(more[row["number"]]["doubted"]),
+            bool(more[row["number"]]["flagged"]),
             open_for.get(row["id"], []),
         )
         for row in rows

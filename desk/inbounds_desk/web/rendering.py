@@ -1,17 +1,19 @@
-"""Templates. Every value is escaped, and no template marks anything as safe."""
+"""Renders the templates. Every value is escaped; only the HTML made from a reply's Markdown is marked as safe."""
 
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from hashlib import sha256
 from http import HTTPStatus
-from urllib.parse import unquote
+from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 from inbounds_client.state import view
 from inbounds_client.state.events import OK
+from inbounds_client.state.handoffs import NEEDS_NO_ANSWER
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Attempt
 from inbounds_common.contract.grants import NO_CUSTOMER
@@ -20,9 +22,20 @@ from inbounds_common.drafts.evidence import passages
 from inbounds_common.drafts.highlights import excerpt
 from inbounds_common.drafts.mentions import script_of
 from inbounds_common.times import from_iso, to_iso
-from inbounds_desk.tickets.quotes import messages_of
+from inbounds_desk.tickets.quotes import messages_of, words_of
 from inbounds_desk.web import reply
 from inbounds_desk.web.listing import Place
+from inbounds_desk.web.report import money
+from inbounds_desk.web.reviews import LONGEST_REPLY
+
+# Our own table, since the one that Windows gives Python may call a script plain text.
+MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+STATIC_FILES = {
+    file.name: file.read_bytes()
+    for file in files("inbounds_desk.web").joinpath("static").iterdir()
+    if file.name.rpartition(".")[2] in MEDIA_TYPES
+}
+STATIC_DIGEST = sha256(b"".join(sorted(STATIC_FILES.values()))).hexdigest()[:12]
 
 
 def _web_address(url: str | None) -> str | None:
@@ -42,14 +55,10 @@ def _as_fields(text: str) -> str:
     return re.sub(r", (?=\w+: |$)", "\xa0 ·  ", text).replace(": ", ":\xa0")
 
 
-def _readable_links(text: str) -> str:
-    """Shows a link's encoded Russian or Chinese letters as letters, as an address bar does."""
-
-    def decoded(run: re.Match[str]) -> str:
-        letters = unquote(run[0])
-        return letters if letters.isalnum() else run[0]
-
-    return re.sub(r"(?:%[89A-F][0-9A-F])+", decoded, text)
+def _folded(text: str) -> list[str]:
+    """Cut a long text into its beginning, a middle to fold away, and its end, where the question often is."""
+    lines = re.findall(r"[^\n]{1,60}(?:[ \n]|\Z)|[^\n]{1,60}|\n", text)
+    return [text] if len(lines) <= 30 else ["".join(part) for part in (lines[:12], lines[12:-8], lines[-8:])]
 
 
 def _ticket_number(reference: str) -> str:
@@ -79,15 +88,26 @@ _TEMPLATES.filters.update(
     language=_language,
     passages=passages,
     phrase=lambda status: HTTPStatus(status).phrase,
-    readable_links=_readable_links,
+    folded=_folded,
+    words_of=words_of,
+    money=money,
     ticket_number=_ticket_number,
     web_address=_web_address,
 )
-_TEMPLATES.globals.update(action=view.action, changes=reply.changes, NO_CUSTOMER=NO_CUSTOMER, Place=Place)
+_TEMPLATES.globals.update(
+    action=view.action,
+    changes=reply.changes,
+    parts_of=reply.parts_of,
+    LONGEST_REPLY=LONGEST_REPLY,
+    NO_CUSTOMER=NO_CUSTOMER,
+    NEEDS_NO_ANSWER=NEEDS_NO_ANSWER,
+    Place=Place,
+    static=f"/static/{STATIC_DIGEST}",
+)
 
 
 def render(template: str, status: int = 200, **context: object) -> HTMLResponse:
-    absent = dict.fromkeys(("login", "problem", "notice", "task", "is_demo"))
+    absent = dict.fromkeys(("login", "problem", "notice", "task", "is_demo", "address"))
     page = _TEMPLATES.get_template(template).render({**absent, "place": Place(), "stopped": (), **context})
     return HTMLResponse(page.encode(errors="replace"), status)
 

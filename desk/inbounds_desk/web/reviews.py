@@ -1,73 +1,51 @@
-"""What people do with a task's result: their verdicts, their unsent edits, and who has it open."""
+"""What people do with a task's result: their verdicts, their unsent edits, and who has it open.
 
+Every save and every verdict names the version that its page showed, and replaces only that version. Text that
+it displaces is kept, and offered again. A verdict's words never change: a later one replaces it, or it is undone.
+"""
+
+import secrets
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from inbounds_client.runtime.task import packet_of
 from inbounds_client.state import ledger
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import TaskRow
+from inbounds_client.tasks import threads
 from inbounds_common.database import Transaction
+from inbounds_common.drafts.draft import Flag
 from inbounds_common.errors import InboundsError
 from inbounds_desk.web import search
 
-DISCARDED = -1  # as `seen`
+LONGEST_REASON = 2000
+LONGEST_REPLY = 100_000
+PRESENCE_SECONDS = 30
+PRESENCE_LOCK = "desk presence"
+ACCEPTED, REJECTED, DISMISSED = "accepted", "rejected", "dismissed"
+FLAGS_FIRST = "The reply has flags. First tick each one, or edit its sentence."
+DISCARDED = -1  # as an edit's `seen`
+
+
+@dataclass(frozen=True)
+class Version:
+    """What a page showed when it was loaded."""
+
+    seen: int = 0  # the revision of the verdicts
+    base: int = 0  # the number of the edit in its box, if there was one
+    known: int = 0  # the number of the person's newest edit
+    page: str = ""  # random, so that the page's own saves can be told from another tab's
 
 
 @dataclass(frozen=True)
 class Edit:
+    """A reply that a person typed and has not sent with a verdict. Nobody else sees it."""
+
+    number: int
+    page: str
     reply: str
-    reason: str
-    seen: int  # the revision of the verdicts that the person's page showed
-
-
-def as_typed(text: str) -> str:
-    """A browser changes line ends and NULs, which is no edit."""
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd").strip()
-
-
-def edit_of(tx: Transaction, task: TaskRow, person: str) -> Edit | None:
-    sql = "select reply, reason, seen from desk_edits where task_id = ? and person = ?"
-    row = tx.one(sql, task.id, person)
-    return None if row is None else Edit(**row)
-
-
-def keep(tx: Transaction, task: TaskRow, person: str, edit: Edit) -> None:
-    """Call it under the task's lock."""
-    drop(tx, task, person)
-    tx.insert("desk_edits", {"task_id": task.id, "person": person, **vars(edit)})
-
-
-def drop(tx: Transaction, task: TaskRow, person: str) -> None:
-    tx.execute("delete from desk_edits where task_id = ? and person = ?", task.id, person)
-
-
-LAPSE_SECONDS = 30
-
-
-def arrive(tx: Transaction, task: TaskRow, person: str) -> None:
-    now = tx.now()
-    tx.execute("delete from desk_presence where at < ?", now - LAPSE_SECONDS)
-    sql = "insert into desk_presence values (?, ?, ?) on conflict (task_id, person) do update set at = excluded.at"
-    tx.execute(sql, task.id, person, now)
-
-
-def leave(tx: Transaction, task: TaskRow, person: str) -> None:
-    tx.execute("delete from desk_presence where task_id = ? and person = ?", task.id, person)
-
-
-def colleagues(tx: Transaction, person: str) -> dict[str, list[str]]:
-    """Everybody else, by the id of the task that they have open."""
-    found = defaultdict(list)
-    sql = "select task_id, person from desk_presence where person != ? and at >= ? order by person"
-    for row in tx.all(sql, person, tx.now() - LAPSE_SECONDS):
-        found[row["task_id"]].append(row["person"])
-    return dict(found)
-
-
-LONGEST_REASON = 2000
-LONGEST_REPLY = 100_000
-ACCEPTED, REJECTED, DISMISSED = "accepted", "rejected", "dismissed"
+    seen: int
 
 
 @dataclass(frozen=True)
@@ -85,17 +63,21 @@ class Verdict:
 @dataclass(frozen=True)
 class Decision:
     verdict: str
-    reason: str
-    reply: str
-    seen: int  # the revision that the reviewer's page showed
+    reason: str = ""
+    reply: str = ""
+    version: Version = Version()
+    ticked: Collection[str] = ()  # the numbers of the flags that the reviewer has checked
 
 
 @dataclass(frozen=True)
 class Review:
-    """A task's result, and all that reviewers have said of it."""
+    """A task's result as one person sees it, with everybody's verdicts and that person's own edits."""
 
+    task: TaskRow
+    person: str
     packet: Packet
-    verdicts: list[Verdict]  # the newest first
+    verdicts: list[Verdict]  # both have the newest first
+    edits: list[Edit]
 
     @property
     def standing(self) -> Verdict | None:
@@ -111,99 +93,189 @@ class Review:
         return as_typed(self.packet.reply or self.packet.suggested_reply or "")
 
     @property
-    def reply(self) -> str:
+    def shared_reply(self) -> str:
+        """The reply as it stands for everybody."""
         return (self.standing and self.standing.edited_reply) or self.proposed
 
-    def has_shown(self, reply: str) -> bool:
-        return reply == self.proposed or any(reply == verdict.edited_reply for verdict in self.verdicts)
+    @property
+    def edit(self) -> Edit | None:
+        """The newest edit, unless it was discarded or a verdict has come since."""
+        if not self.edits or self.edits[0].seen == DISCARDED:
+            return None
+        return self.edits[0] if self.standing is None or self.edits[0].seen == self.revision else None
+
+    @property
+    def reply(self) -> str:
+        return self.edit.reply if self.edit else self.shared_reply
+
+    @property
+    def set_aside(self) -> list[str]:
+        """The person's texts that the page shows nowhere else."""
+        return [edit.reply for edit in self.edits if edit != self.edit and self.is_own(edit.reply)]
+
+    def is_own(self, reply: str) -> bool:
+        return reply not in ("", self.proposed, *(verdict.edited_reply for verdict in self.verdicts))
+
+    def version(self) -> Version:
+        """The version for a page that is loaded now."""
+        known = self.edits[0].number if self.edits else 0
+        return Version(self.revision, known if self.edit else 0, known, secrets.token_hex(8))
+
+    def conflict(self, version: Version) -> str:
+        """Say what has changed since a page was loaded, or nothing if it is up to date."""
+        if (standing := self.standing) and self.revision > version.seen:
+            return f"{standing.reviewer} {standing.verdict} {self.task.name} while you had it open."
+        if any(edit.number > version.known and edit.page != version.page for edit in self.edits):
+            return "You changed this reply in another tab. Both texts are kept."
+        return ""
+
+    @property
+    def flags(self) -> list[list[Flag]]:
+        """The draft's flags, by sentence. One tick answers all of a sentence's flags."""
+        by_sentence = defaultdict(list)
+        for flag in self.packet.flags:
+            by_sentence[flag.sentence].append(flag)
+        return list(by_sentence.values())
+
+    def has_open_flags(self, reply: str, ticked: Collection[str]) -> bool:
+        return any(str(n) not in ticked and flags[0].stands_in(reply) for n, flags in enumerate(self.flags))
 
 
-def review_of(tx: Transaction, task: TaskRow) -> Review:
-    rows = tx.all("select * from desk_verdicts where task_id = ? order by number desc", task.id)
-    return Review(packet_of(tx, task), [Verdict(**row) for row in rows])
+def as_typed(text: str) -> str:
+    """Undo what a browser does to line ends and NULs, which is no edit."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd").strip()
 
 
-def prepare(tx: Transaction, task: TaskRow, reviewer: str, decision: Decision) -> dict[str, object] | None:
-    """The row that `record` would store, or None for a form that was sent twice. It raises a refusal."""
-    review, reason, reply = review_of(tx, task), as_typed(decision.reason), as_typed(decision.reply)
-    edit = reply if reply and reply != as_typed(review.packet.reply or "") else None
-    new = {"verdict": decision.verdict, "reason": reason or None, "edited_reply": edit, "reviewer": reviewer}
-    standing = review.standing
-    if standing and new.items() <= vars(standing).items():
+def review_of(tx: Transaction, task: TaskRow, person: str) -> Review:
+    verdicts = tx.all("select * from desk_verdicts where task_id = ? order by number desc", task.id)
+    sql = "select number, page, reply, seen from desk_edits where task_id = ? and person = ? order by number desc"
+    edits = [Edit(**row) for row in tx.all(sql, task.id, person)]
+    return Review(task, person, packet_of(tx, task), [Verdict(**row) for row in verdicts], edits)
+
+
+def save(tx: Transaction, review: Review, reply: str, version: Version, seen: int) -> None:
+    """Store an edit in place of the version that it builds on. Hold the task's lock, as for every write here."""
+    _drop_edits(tx, review, reply, version)
+    edit = {"page": version.page, "reply": reply, "seen": seen}
+    tx.insert("desk_edits", {"task_id": review.task.id, "person": review.person, **edit})
+
+
+def put_in_box(tx: Transaction, review: Review, reply: str) -> None:
+    """Make this text the person's edit, and keep the one that it displaces."""
+    save(tx, review, reply, Version(page=secrets.token_hex(8)), review.revision)
+
+
+def _drop_edits(tx: Transaction, review: Review, reply: str, version: Version) -> None:
+    sql = "delete from desk_edits where task_id = ? and person = ? and (number = ? or page = ? or reply = ?)"
+    tx.execute(sql, review.task.id, review.person, version.base, version.page, reply)
+
+
+def prepare(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> dict[str, object] | None:
+    """Return the row that `record` would store, or None for a form that was sent twice. Raise a refusal."""
+    review = review_of(tx, ledger.find(tx, task.id), person)
+    edit = decision.reply if decision.reply not in ("", as_typed(review.packet.reply or "")) else None
+    new = {
+        "verdict": decision.verdict,
+        "reason": decision.reason or None,
+        "edited_reply": edit,
+        "reviewer": person,
+    }
+    if review.standing and new.items() <= vars(review.standing).items():
         return None
-    if problem := _problem(task, decision.verdict, reason, reply):
+    if problem := _problem(tx, review, decision):
         raise InboundsError(problem)
-    if standing and review.revision > decision.seen:
-        raise InboundsError(
-            f"{standing.reviewer} {standing.verdict} {task.name} while you had it open, so your verdict "
-            "was not stored. Give it again to replace theirs."
-        )
     return {"task_id": task.id, "at": tx.now(), **new}
 
 
-def record(tx: Transaction, task: TaskRow, reviewer: str, decision: Decision) -> None:
-    """Call it under the task's lock."""
-    if row := prepare(tx, task, reviewer, decision):
+def record(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> None:
+    if row := prepare(tx, task, person, decision):
         tx.insert("desk_verdicts", row)
-        if decision.verdict != DISMISSED:  # which takes no text with it
-            drop(tx, task, reviewer)
-        _settle(tx, task)
+        review = _settle(tx, task, person)
+        if decision.reply:
+            _drop_edits(tx, review, decision.reply, decision.version)
 
 
-def undoable(tx: Transaction, task: TaskRow, person: str, number: int) -> Verdict | None:
-    """Verdict `number`, or None if it is undone already. It raises a refusal."""
-    review = review_of(tx, task)
+def undoable(review: Review, number: int) -> Verdict | None:
+    """Return verdict `number`, or None if it is undone already. Raise a refusal."""
     if any(verdict.number == number and verdict.undone_at for verdict in review.verdicts):
         return None
     if (standing := review.standing) is None or standing.number != number:
         raise InboundsError("That verdict no longer stands, so there is nothing to undo.")
-    if standing.reviewer != person and standing.verdict != DISMISSED:
+    if standing.reviewer != review.person and standing.verdict != DISMISSED:
         raise InboundsError(f"Only {standing.reviewer} can undo their verdict. Give your own to replace it.")
     return standing
 
 
-def undo(tx: Transaction, task: TaskRow, person: str, number: int) -> None:
-    """Call it under the task's lock. What they wrote with the verdict is their unsent edit again."""
-    if verdict := undoable(tx, task, person, number):
+def undo(tx: Transaction, review: Review, number: int) -> None:
+    """Undo a verdict. Its text is the person's edit again, unless they have a newer one."""
+    if verdict := undoable(review, number):
         tx.execute("update desk_verdicts set undone_at = ? where number = ?", tx.now(), number)
-        review = _settle(tx, task)
-        if verdict.reviewer == person and (verdict.edited_reply or verdict.reason):
-            edit = Edit(verdict.edited_reply or review.reply, verdict.reason or "", review.revision)
-            keep(tx, task, person, edit)
+        undone = _settle(tx, review.task, review.person)
+        if reply := review.edit.reply if review.edit else verdict.edited_reply:
+            put_in_box(tx, undone, reply)
 
 
-def check_lengths(reason: str, reply: str) -> None:
-    if len(reason) > LONGEST_REASON or len(reply) > LONGEST_REPLY:
-        raise InboundsError(
-            f"A reason may have {LONGEST_REASON:,} characters, and a reply {LONGEST_REPLY:,}. Shorten it."
-        )
+def bring_back(tx: Transaction, review: Review) -> None:
+    """Undo the dismissal of a task that has no verdict, but came on a ticket that had been dismissed."""
+    _settle(tx, review.task, review.person)
 
 
-def _settle(tx: Transaction, task: TaskRow) -> Review:
-    """Passes the standing verdict on to the queue, and an accepted reply to the thread's next task."""
-    review = review_of(tx, task)
+def _settle(tx: Transaction, task: TaskRow, person: str) -> Review:
+    """Pass the standing verdict on to the queue, and an accepted reply to the thread's next task."""
+    review = review_of(tx, task, person)
     standing = review.standing
     accepted = standing and standing.verdict == ACCEPTED and (standing.edited_reply or review.packet.reply)
     ledger.accept_reply(tx, task, accepted or None)
     ledger.dismiss(tx, task, standing is not None and standing.verdict == DISMISSED)
-    search.restate(tx, task.number)
+    search.restate(tx, ledger.thread_of(tx, task))
     return review
 
 
-def _problem(task: TaskRow, verdict: str, reason: str, reply: str) -> str | None:
-    check_lengths(reason, reply)
-    if verdict == DISMISSED:
-        return None
-    if task.result is None:
-        return f"{task.name} is not finished, so there is nothing to judge yet."
-    if verdict not in (ACCEPTED, REJECTED):
+def _problem(tx: Transaction, review: Review, decision: Decision) -> str | None:
+    task, verdict = review.task, decision.verdict
+    if len(decision.reason) > LONGEST_REASON or len(decision.reply) > LONGEST_REPLY:
+        return f"A reason may have {LONGEST_REASON:,} characters, and a reply {LONGEST_REPLY:,}. Shorten it."
+    if verdict not in (ACCEPTED, REJECTED, DISMISSED):
         return "A verdict is accepted or rejected."
-    if verdict == REJECTED:
-        return None if reason else "Say why you reject it."
-    if task.replaced_by:
+    if verdict != DISMISSED and task.result is None:
+        return f"{task.name} is not finished, so there is nothing to judge yet."
+    if verdict == REJECTED and not decision.reason:
+        return "Say why you reject it."
+    if conflict := review.conflict(decision.version):
+        return f"{conflict} Your verdict was not stored. Should it still stand? Then give it again."
+    if verdict != ACCEPTED:
+        return None
+    if not threads.may_accept(tx, task):
         return f"A later task has taken the place of {task.name}, so it can no longer be accepted."
-    return (
-        "The reply is empty. Write one, or reject the draft."
-        if task.result == "draft" and not reply
-        else None
-    )
+    if task.result == "draft" and not decision.reply:
+        return "The reply is empty. Write one, or reject the draft."
+    return FLAGS_FIRST if review.has_open_flags(decision.reply, decision.ticked) else None
+
+
+def arrive(tx: Transaction, task: TaskRow, person: str, seconds: float = 0) -> None:
+    """Note that a person has a task open. It lapses soon, or soon after `seconds`, unless it is noted again."""
+    now = tx.now()
+    tx.execute("delete from desk_presence where at < ?", now - PRESENCE_SECONDS)
+    sql = "insert into desk_presence values (?, ?, ?) on conflict (task_id, person) do update set at = excluded.at"
+    tx.execute(sql, task.id, person, now + seconds)
+
+
+def move_seat(tx: Transaction, person: str, task: TaskRow | None, seconds: float) -> None:
+    """Show colleagues which task a person's seat is working on."""
+    seat = f"{person}'s seat"
+    tx.execute("delete from desk_presence where person = ?", seat)
+    if task:
+        arrive(tx, task, seat, seconds)
+
+
+def leave(tx: Transaction, task: TaskRow, person: str) -> None:
+    tx.execute("delete from desk_presence where task_id = ? and person = ?", task.id, person)
+
+
+def colleagues(tx: Transaction, person: str) -> dict[str, list[str]]:
+    """Everybody else, by the id of the task that they have open."""
+    found = defaultdict(list)
+    sql = "select task_id, person from desk_presence where person != ? and at >= ? order by person"
+    for row in tx.all(sql, person, tx.now() - PRESENCE_SECONDS):
+        found[row["task_id"]].append(row["person"])
+    return dict(found)

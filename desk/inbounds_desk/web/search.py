@@ -1,7 +1,7 @@
-"""Finding tickets by their words. A ticket and a search are cut into words alike, and punctuation only parts them.
+"""The queue's index: a card for each task, with its standing verdict and the words that find it.
 
-The index names the few tasks that hold a search's rare words, and their cards then decide. When every word
-is common the cards are read in order, which soon fills a page.
+Other processes add tasks and know nothing of cards, so the desk writes the missing ones before it lists.
+A search reads the cards of the few tasks that hold its rarest word or, if every word is common, all cards in order.
 """
 
 import re
@@ -13,9 +13,10 @@ from itertools import chain, zip_longest
 
 from pydantic_core import from_json
 
+from inbounds_client.state.task_row import TaskRow
 from inbounds_common.database import Database, Row, Transaction
 from inbounds_common.text import normalize, one_line
-from inbounds_desk.web.store import EVERYTHING, Condition
+from inbounds_desk.web.store import EVERYTHING, STANDING, Condition
 
 MOST_PHRASES = 10
 RARE = 1000  # tasks
@@ -23,12 +24,28 @@ _TERM_BYTES = 40
 _NOTHING = Condition("false")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # in Thai, Japanese and Chinese, each letter is a word
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|(?=\w)[{_UNSPACED}]")
+_NO_ACCENTS = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđı", "oldi")
 _PHRASE = re.compile(r'["“„«][^"“”«»]+["“”»]|\S+')
+
+SEARCHED_CHARACTERS = 200_000
+_SEARCHED = ("reference", "sender_name", "sender_address", "subject", "body", "history")
+_CATCHING_UP = threading.Lock()
+_BATCH = 500
+_TERMS_AT_ONCE = 400  # in one statement, since a statement for each is slow on PostgreSQL
+_BATCH_CHARACTERS = 500_000  # of stored tickets, so that no write holds up the tasks for long
+
+_WAITING = "status in ('queued', 'unassigned')"
+_PUT = f"""insert into desk_cards (number, task_id, standing, preview, sender, words, may_grow)
+    select number, id, {STANDING}, ?, ?, ?, ? from tasks where number = ? on conflict (number)
+    do update set preview = excluded.preview, words = excluded.words, may_grow = excluded.may_grow"""
+_RESTATE = f"""update desk_cards set standing = (select {STANDING} from tasks where id = desk_cards.task_id)
+    where number = ?"""
 
 
 def words_of(text: str) -> list[str]:
-    """Folded here, since SQLite knows the case of English letters only."""
-    return _WORD.findall(normalize("NFKC", text).casefold().replace("ё", "е"))
+    """Return a text's words, in lower case and without accents."""
+    bare = normalize("NFKD", text).casefold().translate(_NO_ACCENTS)
+    return _WORD.findall(normalize("NFC", bare))
 
 
 def terms_of(words: list[str]) -> Iterator[bytes]:
@@ -62,27 +79,6 @@ def _holders(tx: Transaction, term: bytes) -> list[str]:
     return [str(row["number"]) for row in tx.all(sql, term, term + b"\xff")]
 
 
-UNREVIEWED = "unreviewed"
-SEARCHED_CHARACTERS = 200_000
-_SEARCHED = ("reference", "sender_name", "sender_address", "subject", "body", "history")
-_CATCHING_UP = threading.Lock()
-_BATCH = 500
-_TERMS_AT_ONCE = 400  # in one statement, since a statement for each is slow on PostgreSQL
-_BATCH_CHARACTERS = 500_000  # of stored tickets, so that no write holds up the tasks for long
-
-# A task that a later one replaced waits for no verdict, and must not lie in the way of those that do.
-_STANDING = f"""coalesce(
-    (select verdict from desk_verdicts where task_id = tasks.id and undone_at is null order by number desc limit 1),
-    case when replaced_by is null then '{UNREVIEWED}' else 'replaced' end
-)"""
-_WAITING = "status in ('queued', 'unassigned')"
-_PUT = f"""insert into desk_cards (number, task_id, standing, preview, sender, words, may_grow)
-    select number, id, {_STANDING}, ?, ?, ?, ? from tasks where number = ? on conflict (number)
-    do update set preview = excluded.preview, words = excluded.words, may_grow = excluded.may_grow"""
-_RESTATE = f"""update desk_cards set standing = (select {_STANDING} from tasks where id = desk_cards.task_id)
-    where number = ?"""
-
-
 @dataclass(frozen=True)
 class _Card:
     number: int
@@ -95,7 +91,7 @@ class _Card:
 
 
 def catch_up(db: Database) -> None:
-    """Blocks. Pages that open together wait for one of them to do the work."""
+    """Write the missing cards. Pages that open together wait for one of them to do the work."""
     with db.reading() as tx:
         is_behind = bool(_due(tx))
     if is_behind:
@@ -119,10 +115,10 @@ def _write_due(db: Database) -> None:
             _write(db, batch)
 
 
-def restate(tx: Transaction, number: int) -> None:
-    """Call it when a task's verdicts change."""
+def restate(tx: Transaction, tasks: list[TaskRow]) -> None:
+    """Update these tasks' cards after a verdict."""
     tx.lock("desk cards")  # or a card that is being written could miss the verdict
-    tx.execute(_RESTATE, number)
+    tx.execute_many(_RESTATE, [(task.number,) for task in tasks])
 
 
 def _due(tx: Transaction) -> list[int]:

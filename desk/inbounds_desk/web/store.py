@@ -3,10 +3,23 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+from inbounds_client.state.ledger import task_row
+from inbounds_client.state.task_row import TaskRow
 from inbounds_common.contract.grants import EVERY_WORKSPACE, OperatorInfo
 from inbounds_common.database import Database, Row, Transaction
 
+UNREVIEWED = "unreviewed"
+# Where a task stands. One that another task replaced waits for no verdict, and nor does a rerun after the draft
+# before it was accepted.
+STANDING = f"""coalesce(
+    (select verdict from desk_verdicts where task_id = tasks.id and undone_at is null order by number desc limit 1),
+    case when dismissed = 1 then 'dismissed' when replaced_by is not null or exists (
+        select 1 from tasks other join desk_verdicts on task_id = other.id
+        where other.thread = tasks.thread and verdict = 'accepted' and undone_at is null and at > tasks.created_at
+    ) then 'replaced' else '{UNREVIEWED}' end
+)"""
 _BATCH = 200
 
 MIGRATIONS = [
@@ -76,6 +89,26 @@ MIGRATIONS = [
         "insert into arrivals (digest, task_id) select digest, task_id from desk_arrivals",
         "drop table desk_arrivals",
     ],
+    # A person may have several edits of one reply. An unsent reason becomes a text that is set aside.
+    [
+        "alter table desk_edits rename to desk_single_edits",
+        """create table desk_edits (
+            number {serial},
+            task_id text not null references tasks (id) on delete cascade,
+            person text not null,
+            page text not null,
+            reply text not null,
+            seen integer not null
+        )""",
+        "create index desk_edits_by_task on desk_edits (task_id, person)",
+        """insert into desk_edits (task_id, person, page, reply, seen)
+            select task_id, person, 'reason', reason, -1 from desk_single_edits where reason != ''""",
+        """insert into desk_edits (task_id, person, page, reply, seen)
+            select task_id, person, 'reply', reply, seen from desk_single_edits""",
+        "drop table desk_single_edits",
+        "delete from desk_cards",  # they are written again, without accents
+        "create index if not exists tasks_by_creation on tasks (created_at)",
+    ],
 ]
 
 
@@ -115,6 +148,11 @@ def narrowed(person: OperatorInfo, to: OperatorInfo) -> OperatorInfo:
     """With only the workspaces that both have."""
     shared = to.workspaces if person.covers(EVERY_WORKSPACE) else tuple(filter(to.covers, person.workspaces))
     return person.model_copy(update={"workspaces": shared})
+
+
+def task_where(tx: Transaction, column: Literal["number", "id"], value: int | str) -> TaskRow | None:
+    row = tx.one(f"select * from tasks where {column} = ?", value)
+    return task_row(row) if row else None
 
 
 def has_tasks(tx: Transaction, workspace: str) -> bool:
@@ -168,26 +206,20 @@ def verdict_batches(db: Database, person: OperatorInfo) -> Iterator[list[Row]]:
 
 
 def finished_since(db: Database, person: OperatorInfo, since: float) -> Iterator[Row]:
-    """Yield the finished tasks that were not dismissed, newest first, each with its standing verdict."""
-    below = 2**62
-    while True:
+    """Yield the finished tasks, newest first, each with its `packet`, its `standing` and whether it `is_edited`."""
+    with db.reading() as tx:
+        period = tx.all("select number, workspace from tasks where created_at >= ?", since)
+    numbers = sorted((row["number"] for row in period if may_see(person, row["workspace"], ())), reverse=True)
+    for first in range(0, len(numbers), _BATCH):
         with db.reading() as tx:
-            theirs = visible(tx, person)
             rows = tx.all(
-                f"""select tasks.number, subject, replaced_by, finished_at - started_at as seconds, packet,
-                    verdict, edited_reply is not null as is_edited
+                f"""select tasks.*, packet, {STANDING} as standing, edited_reply is not null as is_edited
                 from tasks join packets on packets.task_id = id left join desk_verdicts on desk_verdicts.number = (
                     select max(number) from desk_verdicts where task_id = tasks.id and undone_at is null
-                ) where tasks.number < ? and created_at >= ? and ({theirs.sql})
-                order by tasks.number desc limit {_BATCH}""",
-                below,
-                since,
-                *theirs.values,
+                ) where tasks.number in ({", ".join(map(str, numbers[first : first + _BATCH]))})
+                order by tasks.number desc"""
             )
-        if not rows:
-            return
-        yield from (row for row in rows if row["verdict"] != "dismissed")
-        below = rows[-1]["number"]
+        yield from rows
 
 
 def _one_of(column: str, values: Sequence[str]) -> str:

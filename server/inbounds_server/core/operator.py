@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass, replace
 
 from inbounds_common.contract import budget as rules
-from inbounds_common.contract.budget import Budget
+from inbounds_common.contract.budget import Budget, Standing
 from inbounds_common.contract.grants import (
     EVERY_WORKSPACE,
     NO_CUSTOMER,
@@ -144,8 +144,8 @@ class OperatorActions:
         name = self.operator.name
         if not self._covers(tx, request.workspace):
             return Refusal(403, f"The operator {name} may not open grants for this workspace.")
-        if request.seat not in (None, name):
-            return Refusal(403, f"The operator {name} may open grants only for the seat {name}.")
+        if request.seat not in (None, name) and (why := self._why_not_vouch(tx, request)):
+            return Refusal(403, why)
         if task_id is not None and (
             request.seat or grant.kind != "task" or grant.workspace != request.workspace
         ):
@@ -153,6 +153,22 @@ class OperatorActions:
                 409, "That id cannot name this grant: it belongs to another workspace or to a seat."
             )
         return past_maxima(self.settings.grants, grant.budget.attempts, grant.budget.seconds)
+
+    def _why_not_vouch(self, tx: Transaction, request: GrantRequest) -> str | None:
+        """A desk opens the seat of someone who signed in with no key. It may close only what it could anyway."""
+        name, seat = self.operator.name, request.requested_by
+        if seat is None or seat != request.seat:
+            return f"The operator {name} may open grants only for the seat {name}."
+        if keys.live(tx, "operator", seat):
+            return f"{seat} has an operator key, and only that key opens their seat. Sign in with it."
+        last = grants.latest(tx, "seat", seat)
+        if (
+            last
+            and not self.operator.covers(last.workspace)
+            and rules.as_of(last.budget, tx.now()).standing is Standing.OPEN
+        ):
+            return f"The seat {seat} is open on a workspace that {name} does not have. Wait until that ends."
+        return None
 
     def _new_grant(self, request: GrantRequest, task_id: str | None, actor: Actor, now: float) -> Grant:
         limits, for_seat = self.settings.limits, request.seat is not None

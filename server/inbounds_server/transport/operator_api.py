@@ -36,8 +36,9 @@ def operator_routes(service: Service) -> list[Route]:
 
     async def me(request: Request) -> JSONResponse:
         operator = operating(request).operator
+        seat = request.query_params.get("seat", operator.name).replace("\0", "")
         has_seat = bool(service.settings.oidc and service.settings.oidc.entitlements_claim) or bool(
-            await service.db.read(lambda tx: keys.live(tx, "seat", operator.name))
+            await service.db.read(lambda tx: keys.live(tx, "seat", seat))
         )
         return _answer(OperatorInfo(name=operator.name, workspaces=operator.workspaces, has_seat=has_seat))
 

@@ -94,14 +94,22 @@ def sign_in(page, key):
 
 
 def copied(page):
+    page.evaluate("document.querySelector('#toast b')?.remove()")
     page.keyboard.press("c")
     page.get_by_text("Copied").wait_for()
     return page.evaluate("navigator.clipboard.readText()")
 
 
+def write(page, text):
+    page.keyboard.press("e")
+    page.fill("#reply", text)
+    page.keyboard.press("Escape")
+    page.get_by_text("Saved", exact=True).wait_for()
+
+
 def read_it(page):
     """After a verdict, the next task takes none until it has been on the screen for a moment."""
-    page.wait_for_timeout(1250)
+    page.wait_for_timeout(750)
 
 
 def task_of(page):
@@ -147,7 +155,9 @@ class RunningDesk:
         return self.firm.rows(sql, actor, "desk.%")
 
     def run(self, ticket="J-1 failed.", workspace="acme", model=None, **options):
-        """Returns the finished task's name."""
+        """Returns the finished task's name. Each plain text comes from a sender of its own, so is a new ticket."""
+        if isinstance(ticket, str):
+            ticket = Ticket(body=ticket, sender_address=f"customer{self.count()}@example.com")
         run = partial(
             self.desk.runtime.run, ticket, workspace=workspace, model=model or drafting(), **options
         )

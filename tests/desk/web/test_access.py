@@ -1,3 +1,4 @@
+import mimetypes
 import time
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from inbounds_client.settings.desk import DeskSettings
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_desk.web import logins
 from inbounds_desk.web.app import ROUTES
-from tests.desk.web.support import Person, running_desk, texts
+from tests.desk.web.support import Person, html, running_desk, texts
 from tests.support.firm import make_firm
 
 OPEN_TO_ALL = ("/sign-in", "/webhooks/", "/health")
@@ -215,10 +216,10 @@ def test_the_desk_answers_only_to_its_own_names(stranger):
 def test_behind_a_proxy_the_public_name_works_and_the_cookie_is_secure(tmp_path):
     firm = make_firm(tmp_path, extra='[desk]\nurl = "https://Desk.example:443/"\nconcurrency = 0')
     with running_desk(firm) as desk, Person(desk.url) as proxy:
-        assert desk.desk.new_link().startswith("https://desk.example/sign-in?link=")
+        assert desk.desk.new_link() is None  # whoever reads its log would get round single sign-on
         headers = {"Host": "desk.example", "Origin": "https://desk.example"}
         response = proxy.post(
-            "/sign-in", data={"link": link_token(desk)}, headers=headers, follow_redirects=False
+            "/sign-in", data={"key": desk.key("ann", "acme")}, headers=headers, follow_redirects=False
         )
         assert proxy.post("/webhooks/zendesk").status_code == 404  # it has no secret
     assert response.headers["set-cookie"].startswith("__Host-")
@@ -254,3 +255,16 @@ def test_odd_addresses_get_an_answer_and_no_crash(ann):
         "after=99999",
     ):
         assert ann.get(f"/?{query}").status_code == 200
+
+
+def test_static_files_have_their_own_types_and_only_they_may_be_kept(ann, monkeypatch):
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")  # as some Windows machines have it
+    page = ann.get("/")
+    script = ann.get(html(page).css_first("script").attributes["src"])
+    assert script.headers["content-type"].startswith("text/javascript")
+    assert ("immutable" in script.headers["cache-control"], page.headers["cache-control"]) == (
+        True,
+        "no-store",
+    )
+    assert ann.get("/static/an-old-digest/desk.js").headers["cache-control"] == "no-store"
+    assert ann.get("/static/..%2Fapp.py").status_code == 404

@@ -35,10 +35,10 @@ def test_every_read_and_act_is_in_the_chain_under_the_persons_name(desk, judged)
             assert "zeppelin" in eve.get(path).text
         eve.follow_redirects = False
         eve.judge(task)
-        moved = eve.submit(f"/tasks/{task}/move", workspace="globex").headers["location"].rpartition("/")[2]
+        moved = eve.submit(f"/tasks/{task}/move", workspace="globex").next_request.url.path.rpartition("/")[2]
         desk.finished(moved)
         eve.submit(f"/tasks/{moved}/again")
-        added = eve.submit("/new", text="Mine.", workspace="acme").headers["location"].rpartition("/")[2]
+        added = eve.submit("/new", text="Mine.", workspace="acme").next_request.url.path.rpartition("/")[2]
     rows = [row for row in desk.acts("eve") if row["event"] != "desk.list"]
     read, own = desk.task(judged).id, desk.task(task).id
     assert [(row["event"], row["workspace"], row["grant_id"]) for row in rows] == [

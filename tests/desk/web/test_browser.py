@@ -15,6 +15,7 @@ from tests.desk.web.support import (
     press_and_leave,
     read_it,
     task_of,
+    write,
 )
 from tests.support.processes import wait_for
 
@@ -68,13 +69,6 @@ def test_a_review_from_the_keyboard_alone(page, desk, ann):
     assert page.text_content("ins") == " cares"
 
 
-def write(page, text):
-    page.keyboard.press("e")
-    page.fill("#reply", text)
-    page.keyboard.press("Escape")
-    page.locator("#saved", has_text="Saved").wait_for()
-
-
 def test_a_colleagues_correction_is_what_everyone_sees_and_copies(page, bobs_page, desk):
     task = desk.run()
     for reviewer, text in ((page, "We will refund 500 EUR."), (bobs_page, "We will refund 50 EUR.")):
@@ -117,26 +111,9 @@ def test_colleagues_see_each_other_and_a_verdict_as_it_happens(page, bobs_page, 
     assert page.inner_text(".presence") == "bob has it open"
     write(bobs_page, "Bob's words.")
     press_and_leave(bobs_page, "a")
-    page.locator(".part .said", has_text="Bob's words.").wait_for()
-    assert "by bob" in page.inner_text(".verdict")
+    page.locator(".verdict", has_text="by bob").wait_for()
+    assert "Bob's words." in page.text_content(".versions")
     wait_for(lambda: "bob has" not in page.request.get(f"/tasks/{shared}").text())
-
-
-def test_a_conflict_keeps_the_edit_and_leaves_an_address_that_works(page, desk, root):
-    task = desk.run()
-    page.goto(f"/tasks/{task}?workspace=acme")
-    write(page, "Ann's words.")
-    root.judge(task, reply="Root's words.")
-    page.locator(".verdict", has_text="by root").wait_for()
-    assert page.input_value("#reply") == "Ann's words."
-    press_and_leave(page, "a")
-    assert "while you had it open" in page.get_by_role("alert").inner_text()
-    assert page.url == f"{desk.url}/tasks/{task}?workspace=acme"
-    assert page.request.get(f"/tasks/{task}/review").url == f"{desk.url}/tasks/{task}"
-    page.reload()
-    assert copied(page) == "Ann's words."
-    press_and_leave(page, "a")
-    assert [line["edited_reply"] for line in root.verdicts(task)] == ["Root's words.", "Ann's words."]
 
 
 def test_a_discard_and_a_verdict_are_undone_and_a_second_press_accepts_nothing(page, desk, ann):
@@ -148,18 +125,15 @@ def test_a_discard_and_a_verdict_are_undone_and_a_second_press_accepts_nothing(p
     press_and_leave(page, "u")
     assert page.input_value("#reply") == "Second thoughts."
 
-    # The second press comes as soon as the next page can take it, however slow this machine is.
-    with page.context.new_page() as tab:
-        tab.goto(f"/tasks/{task}")
-        tab.add_init_script(
-            "onload = () => document.querySelector('[data-kind=judged]')"
-            " && document.body.dispatchEvent(new KeyboardEvent('keydown', {key: 'a', bubbles: true}))"
-        )
-        press_and_leave(tab, "a")
-        assert task_of(tab) == following
-        assert len(ann.verdicts(task)) == 1
-        press_and_leave(tab, "u")
-        assert (task_of(tab), tab.input_value("#reply")) == (task, "Second thoughts.")
+    # Both presses in one go, so that no machine is too slow to make them quick.
+    page.evaluate(
+        "document.addEventListener('shown', () => document.querySelector('[data-key=a]').click(), {once: true})"
+    )
+    press_and_leave(page, "a")
+    assert (task_of(page), len(ann.verdicts(task))) == (following, 1)
+    assert copied(page) == REPLY  # which leaves the offer to undo
+    press_and_leave(page, "u")
+    assert (task_of(page), page.input_value("#reply")) == (task, "Second thoughts.")
     assert ann.verdicts(task) == ann.verdicts(following) == []
     assert task in ann.get("/?view=drafts").text
 
@@ -172,7 +146,7 @@ def test_after_an_edit_surviving_claims_keep_their_quotations_and_new_text_is_ma
     assert page.locator("mark").all_inner_texts() == ["status:\xa0failed"]
     assert page.locator(".unchecked").all_inner_texts() == ["Exporting is free.", "We will fix it."]
 
-    first, last = (page.locator(".said .words").nth(n).bounding_box() for n in (0, -1))
+    first, last = (page.locator(".said .markdown").nth(n).bounding_box() for n in (0, -1))
     page.mouse.move(first["x"] + 1, first["y"] + 5)
     page.mouse.down()
     page.mouse.move(last["x"] + last["width"] - 1, last["y"] + last["height"] - 5)
@@ -194,17 +168,20 @@ def test_a_handoff_has_a_note_to_act_on_and_a_reply_box(page, desk, ann):
     assert "EXPORT_ROLE_REQUIRED" in page.inner_text(".known")
     assert page.inner_text(".unknown .origin").split()[:3] == ["Denied", "Job", "J-9"]
     assert "Someone with the right access must look." in page.inner_text(".handoff .callout")
-    task, note = task_of(page), copied(page)
+    page.get_by_role("button", name="Copy note").click()
+    page.get_by_text("Copied the staff note").wait_for()
+    task, note = task_of(page), page.evaluate("navigator.clipboard.readText()")
     packet = desk.finished(task)
     for unseen in ("GLOBEX_ONLY_CODE", packet.attempts[-1].message):  # the second is for the model
         assert unseen not in page.text_content("main")
-    assert note.startswith(f"Ticket 50020, {task} (acme)\n\nThe customer wrote:\n> J-1 failed, and so")
+    assert note.startswith(f"Ticket 50020, {task} (acme)\n\nThe customer wrote:\n\n> J-1 failed, and so")
     assert "What is known:\n- E1 Job J-1: " in note
     assert "What is not known:\n- Job J-9: denied" in note
     assert note.endswith(f"{desk.url}/tasks/{task}")
 
     assert page.input_value("#reply") == packet.suggested_reply
     write(page, "Which id do you see?")
+    assert copied(page) == "Which id do you see?"
     press_and_leave(page, "a")
     [line] = ann.verdicts(task)
     assert (line["handoff_reason"], line["edited_reply"]) == ("denied", "Which id do you see?")
@@ -234,7 +211,7 @@ def test_a_seat_is_explained_to_someone_without_one_and_its_code_outlives_a_relo
     page = bobs_page
     page.goto(f"/tasks/{desk.run()}")
     click_and_leave(page, "Open for my seat")
-    assert "`inbounds key create --seat bob`" in page.get_by_role("alert").inner_text()
+    assert "`inbounds connect claude-desktop --seat bob" in page.get_by_role("alert").inner_text()
     desk.firm.key("seat", name="bob")
     click_and_leave(page, "Open for my seat")
     line = copied(page)

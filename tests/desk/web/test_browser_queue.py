@@ -138,3 +138,35 @@ def test_the_report_draws_what_was_judged(bobs_page, desk, root):
     ]
     widths = [bar.bounding_box()["width"] for bar in bobs_page.locator("#drafts :is(.good, .bad) rect").all()]
     assert round(widths[1] / widths[0], 1) == 2
+
+
+def test_a_rerun_and_a_move_keep_the_tickets_place_in_the_list(bobs_page, desk):
+    page, asking = bobs_page, [call("submit_draft", questions=["When?"])]
+    own = [desk.run("Which role does exporting need?", "soylent", ScriptedModel(asking)) for _ in range(4)]
+    page.goto(f"/tasks/{own[0]}?workspace=soylent&order=oldest")
+    page.get_by_role("button", name="Run again").click()
+    click_and_leave(page, "Run again")
+    desk.finished(task_of(page))
+    page.reload()
+    page.keyboard.press("r")
+    page.keyboard.type("No better.")
+    press_and_leave(page, "Enter")
+    assert task_of(page) == own[1]
+    page.get_by_role("button", name="Move").click()
+    page.fill("#workspace", "acme")
+    click_and_leave(page, "Move")
+    press_and_leave(page, "q")
+    assert page.locator(".row:focus .name").inner_text() == own[2]
+
+
+def test_several_tasks_are_dismissed_at_once_but_never_anothers(bobs_page, desk, ann):
+    kept, *spam = (desk.hold(f"Cheap pills {n}", []) for n in range(3))
+    ann.submit("/", task=kept)
+    bobs_page.goto("/?view=unassigned&q=pills")
+    for key in "jxjx":
+        bobs_page.keyboard.press(key)
+    click_and_leave(bobs_page, "Dismiss the selected")
+    assert bobs_page.inner_text("#toast span") == "2 tickets dismissed"
+    assert bobs_page.locator(".row .name").all_inner_texts() == [kept]
+    click_and_leave(bobs_page, "Show", "link")
+    assert bobs_page.locator(".row .name").all_inner_texts() == spam[::-1]

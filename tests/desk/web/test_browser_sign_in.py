@@ -1,6 +1,5 @@
 """Getting in, in a real Chromium: by link, by key, and at a real provider through a real TLS proxy."""
 
-import json
 import re
 import shlex
 import socket
@@ -11,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from tests.desk.web.support import click_and_leave, press_and_leave, running_desk, sign_in, task_of
+from tests.desk.web.support import click_and_leave, press_and_leave, running_desk, sign_in
 from tests.support.browser import new_page
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm
@@ -53,43 +52,6 @@ def test_signing_in_by_link_and_with_the_hinted_command_until_the_person_is_revo
         assert (page.inner_text(".who"), page.evaluate("document.cookie")) == ("dana", "")
         invoke("key", "revoke", "--person", "dana", *config)
         page.get_by_text("Your login has ended").wait_for()  # the open queue finds out by itself
-
-
-def test_work_sent_after_the_login_ended_returns_to_its_author_alone(browser, desk):
-    task = desk.run()
-
-    def send_too_late(page):
-        page.goto(f"/tasks/{task}?order=oldest")
-        page.route("**/*", lambda r: r.abort() if "x-background" in r.request.headers else r.continue_())
-        with desk.desk.db.writing() as tx:
-            tx.execute("update desk_logins set expires_at = 0")
-        page.keyboard.press("e")
-        page.fill("#reply", "Late words.")
-        page.keyboard.press("Escape")
-        page.keyboard.press("r")
-        page.keyboard.insert_text("A late reason.")
-        press_and_leave(page, "Enter")
-        page.unroute_all()
-        assert "what you sent was not stored" in page.get_by_role("alert").inner_text()
-
-    with desk.page(browser, "eve", "acme") as page:
-        send_too_late(page)
-        sign_in(page, desk.key("max", "acme"))
-        assert task_of(page) == task
-        assert "Late" not in page.input_value("#reply") + page.evaluate("JSON.stringify(sessionStorage)")
-
-        send_too_late(page)
-        sign_in(page, desk.key("max", "acme"))
-        assert page.url == f"{desk.url}/tasks/{task}?order=oldest"
-        assert "Send it again" in page.get_by_role("alert").inner_text()
-        page.keyboard.press("r")
-        press_and_leave(page, "Enter")
-        [line] = map(json.loads, page.request.get("/verdicts.jsonl").text().splitlines())
-    assert (line["reviewer"], line["edited_reply"], line["reason"]) == (
-        "max",
-        "Late words.",
-        "A late reason.",
-    )
 
 
 def test_signing_in_from_a_second_tab_does_not_break_the_first(browser, desk):
@@ -170,6 +132,10 @@ def test_the_provider_gives_the_workspaces_that_the_desk_has_too_until_the_perso
         [cookie] = [cookie for cookie in page.context.cookies() if "inbounds" in cookie["name"]]
         assert (cookie["name"], cookie["secure"], cookie["httpOnly"]) == ("__Host-inbounds", True, True)
 
+        page.goto(f"/tasks/{task}")
+        desk.firm.key("seat", "acme", name="lee")
+        click_and_leave(page, "Open for my seat")
+        assert "ticket_code" in page.input_value("#line")
         page.goto(f"/tasks/{task}")
         press_and_leave(page, "a")
         assert {"desk.task", "desk.verdict"} <= {row["event"] for row in desk.acts("lee via desk")}

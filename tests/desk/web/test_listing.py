@@ -171,7 +171,7 @@ def test_purge_leaves_no_byte_of_a_tasks_card_terms_edits_or_presence(tmp_path, 
             add(db, words, workspace, standing="accepted", sender_name=f"{workspace}secret")
             with db.writing() as tx:
                 task = ledger.find(tx, str(number + 1))
-                reviews.keep(tx, task, "ann", reviews.Edit(f"{workspace}secret reply", "", 0))
+                reviews.put_in_box(tx, reviews.review_of(tx, task, "ann"), f"{workspace}secret reply")
                 reviews.arrive(tx, task, "ann")
         search.catch_up(db)
         invoke("purge", "--workspace", "acme", "--yes", "--config", str(tmp_path))
@@ -183,3 +183,21 @@ def test_purge_leaves_no_byte_of_a_tasks_card_terms_edits_or_presence(tmp_path, 
         stored = b"".join(file.read_bytes() for file in firm.config.storage.path.glob("runtime.db*"))
         assert b"w39globexsecret39" in stored
         assert b"acmesecret" not in stored.lower()
+
+
+def test_search_ignores_accents_and_counts_what_other_views_hold(db):
+    accented, plain = add(db, "Café Łódź, İzmir", standing="accepted"), add(db, "cafe", workspace="initech")
+    add(db, "Café Lodz", workspace="globex")
+    for typed in ("cafe", "CAFÉ", "cafe\u0301"):
+        assert numbers(db, ANN, view="all", search=typed) == [plain, accented]
+    missed = page(db, ANN, view="drafts", search="lodz izmir")
+    assert (missed.lines, missed.elsewhere, page(db, ANN, search="nowhere").elsewhere) == ([], 1, 0)
+
+
+@pytest.mark.parametrize("oldest_first", [False, True])
+def test_a_page_past_the_end_shows_the_tasks_at_that_end(db, monkeypatch, oldest_first):
+    monkeypatch.setattr(listing, "PAGE", 2)
+    own = [add(db) for _ in range(3)]
+    assert sorted(numbers(db, oldest_first=oldest_first, after=own[-1])) == own[1:]
+    assert sorted(numbers(db, oldest_first=oldest_first, before=own[0])) == own[:2]
+    assert sorted(numbers(db, oldest_first=oldest_first, row=99)) == own[1:]

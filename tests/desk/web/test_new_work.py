@@ -31,11 +31,6 @@ def test_a_pasted_ticket_is_investigated_in_the_workspace_picked(desk, ann):
     assert desk.task(task).requested_by == "ann"
 
 
-def test_no_message_names_the_file_that_pasted_text_is_read_as(desk, root):
-    assert texts(root.submit("/new", text="%PDF-1", workspace="acme"), "li bdi") == ["The pasted text"]
-    assert "pasted.txt" not in root.submit("/new", text="Only words.", workspace="acme").text
-
-
 def test_pasted_words_never_name_a_workspace(desk, root):
     export = json.dumps({"subject": "Hi", "description": "J-9 failed.", "organization_id": 2})
     assert desk.task(task_at(root.submit("/new", text=export))).status == "unassigned"
@@ -68,6 +63,8 @@ def test_an_upload_goes_by_the_lookup_and_says_what_it_left_out(desk, ann):
         ({"profile": "huge"}, "There is no profile"),
         ({"text": ""}, "Paste a ticket"),
         ({"files": {"files": ("in.csv", CSV)}}, "over 3 tickets"),
+        ({"files": {"files": ("a.txt", "Help.")}, "reference": "7"}, "A Ticket id names one ticket"),
+        ({"files": [("files", ("a.txt", "Help."))] * 101}, "over 100 files"),
     ],
 )
 def test_a_refused_form_adds_nothing_and_keeps_the_text(desk, ann, monkeypatch, fields, message):
@@ -111,3 +108,19 @@ def test_a_broken_lookup_is_named_and_a_ticket_with_no_owner_still_goes_in(tmp_p
         files = {"files": ("t.json", '{"description": "Help.", "organization_id": 1}')}
         assert "gone.csv cannot be read" in ann.submit("/new", files=files, workspace="acme").text
         assert desk.task(task_at(ann.submit("/new", text="Help.", workspace="acme"))).workspace == "acme"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["id,name\n1,Ann\n\nWhy does this not import?", '{"error": 500}\nWhat is this?', "%PDF-1 is all I see"],
+)
+def test_a_paste_is_one_ticket_of_text(desk, ann, text):
+    assert desk.finished(task_at(ann.submit("/new", text=text, workspace="acme"))).ticket.body == text
+
+
+def test_a_row_that_names_another_customer_is_never_filed_under_the_pick(desk, root):
+    rows = "id,workspace,subject,description\n91,acme,Mine,Hello\n92,globex,Theirs,Hello\n"
+    first = desk.count() + 1
+    answer = root.submit("/new", files={"files": ("in.csv", rows)}, workspace="acme")
+    assert [desk.task(f"T-{first + n}").workspace for n in range(2)] == ["acme", None]
+    assert "waits for a choice" in texts(answer, "[role=alert] li")[0]

@@ -3,6 +3,7 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markupsafe import Markup
 
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.highlights import CONTEXT, excerpt
@@ -58,11 +59,21 @@ def test_a_quotation_that_cannot_be_placed_is_shown_alone():
 
 
 def paired(reply, draft, *claims):
-    """Each part, with a claim in brackets and a person's words in braces."""
-    return [
-        "".join(f"[{s}]" if part.claim else f"{{{s}}}" if is_new else s for s, is_new in part.sentences)
-        for part in parts_of(reply, draft, [claim(text=text) for text in claims])
-    ]
+    """Each part's text, with a claim in brackets and a person's words in braces."""
+
+    def text_of(part):
+        text = Markup(re.sub(r'<span class="unchecked">(.*?)</span>', r"{\1}", part.html)).striptags()
+        return f"[{text}]" if part.claim else text
+
+    return list(map(text_of, parts_of(reply, draft, [claim(text=text) for text in claims])))
+
+
+def test_a_step_keeps_its_number_and_its_code_and_a_claim_inside_code_is_none():
+    draft = "Try:\n\n1. Sign in.\n2. Run this.\n\n   ```sh\n   echo '<b>'\n\n   It failed.\n   ```\n3. Wait."
+    before, step, after = parts_of(draft, draft, [claim(text="Run this."), claim(text="It failed.")])
+    assert (before.claim, step.claim.text, after.claim) == (None, "Run this.", None)
+    assert (step.html.startswith('<ol start="2">'), after.html.startswith('<ol start="3">')) == (True, True)
+    assert re.search(r"<pre>.*&lt;b&gt;.*It failed.*</pre>", step.html, re.DOTALL)
 
 
 def test_a_claim_is_not_mistaken_for_the_same_words_inside_the_greeting():
@@ -80,7 +91,7 @@ def test_a_claim_is_not_mistaken_for_the_same_words_inside_the_greeting():
             ["Hi.", "[J-4 failed.]", "{We pay.}", "[It is not due.]"],
         ),
         ("Hi.\nJ-4 failed. It is due.", ["Hi.", "[J-4 failed.]", "{It is due.}"]),
-        ("Hi.\nNo sign that J-4 failed.", ["Hi.\n{No sign that J-4 failed.}"]),
+        ("Hi.\nNo sign that J-4 failed.", ["Hi. {No sign that J-4 failed.}"]),
         ("J-4 failed twice.", ["{J-4 failed twice.}"]),
     ],
 )

@@ -8,7 +8,7 @@ from inbounds.api import ScriptedModel, Ticket, Turn, call
 from inbounds.evaluation.cases import read_cases
 from inbounds.evaluation.runs import grade
 from inbounds_client.state.messages import Usage
-from tests.desk.web.support import REPLY, texts
+from tests.desk.web.support import REPLY, running_desk, texts
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm
 
@@ -50,6 +50,7 @@ def test_the_report_counts_by_model_and_skill_and_lists_what_the_docs_lack(desk,
         {"model_handoff": 2},
         140,
     )
+    assert total["unedited_share"] == 1 / 3
     assert 0 < total["median_seconds"] <= total["longest_seconds"]
     assert report["by_model"] == {"python:scripted": total}
     assert {name: group["tasks"] for name, group in report["by_skill"].items()} == {
@@ -104,3 +105,38 @@ def test_a_case_passes_the_result_that_was_accepted_and_fails_those_that_were_no
     mended.write_text("says = 'mine'")
     assert invoke_json(*command)["written"] == []
     assert tomllib.loads(mended.read_text()) == {"says": "mine"}
+
+
+def test_a_replaced_draft_is_not_unreviewed_and_each_question_is_listed_until_a_rerun_answers_it(desk):
+    def run(body, model, reference=None):
+        return desk.run(Ticket(subject="Help", body=body, reference=reference), "hooli", model)
+
+    def asking():
+        return ScriptedModel([call("submit_draft", questions=["When?"])])
+
+    run("Is there SSO?", unsure(), "7")
+    run("Never mind that. Where is my invoice?", asking(), "7")
+    run("And my receipt?", asking(), "7")
+    run("Is there an API?", unsure())
+    run("Is there an app?", unsure())
+    run("Is there an app?", asking())
+    report = invoke_json("report", "--workspace", "hooli", "--config", desk.firm.folder)
+    assert (report["total"]["drafts"]["unreviewed"], report["total"]["replaced"]) == (2, 1)
+    assert [asked["text"] for asked in report["unanswered"]] == ["Is there an API?", "Is there SSO?"]
+
+
+def test_money_is_shown_for_each_ticket_and_customer_and_a_used_up_ceiling_is_announced(tmp_path):
+    firm = make_firm(
+        tmp_path, extra="[prices.default]\ninput = 10000\noutput = 60000\n[limits]\ntokens_per_day = 200"
+    )
+    with running_desk(firm) as desk, desk.person("root", "*") as root:
+        task = desk.run(Ticket(body="Is there SSO?"), model=unsure())  # 70 tokens in and 5 out cost 1.00
+        desk.run(Ticket(body="Is there SSO?"), model=unsure())
+        assert texts(root.get("/"), "#stopped p") == []
+        desk.run("Is there an app?", "globex", unsure())
+        assert "limit on tokens is used up" in texts(root.get("/"), "#stopped p")[0]
+        assert texts(root.get("/report"), "#money strong") == ["3.00"]
+        assert "Cost: 1.00." in root.get(f"/tasks/{task}").text
+    printed = invoke("report", "--config", tmp_path).stdout
+    assert "3.00, or 1.50 a ticket" in printed
+    assert "Workspace acme: 2 tasks\n  Cost      2.00, or 2.00 a ticket" in printed

@@ -29,11 +29,29 @@ def test_the_seats_line_works_in_a_host_until_the_next_ticket_is_opened(desk, an
     assert len(desk.firm.rows("select id from grants where kind = 'seat' and opened_by = 'ann'")) == 2
 
 
-def test_a_login_by_link_has_no_seat(desk, stranger):
+def test_a_login_by_link_is_told_how_to_get_a_seat(desk, stranger):
     stranger.sign_in(link=desk.desk.logins.new_link())
-    assert "your own key" in stranger.submit("/new", text="Hi.", workspace="acme", **{"for": "seat"}).text
-    assert "your own key" in stranger.submit(f"/tasks/{desk.run()}/seat").text
+    assert "inbounds connect claude-desktop --seat" in stranger.submit(f"/tasks/{desk.run()}/seat").text
     assert stranger.get("/seat").status_code == 404
+
+
+def test_a_seat_gets_the_ticket_masked_shows_to_colleagues_and_learns_of_a_denial(desk, root):
+    seat_key, task = (
+        desk.firm.key("seat", name="max")[1],
+        desk.run("J-1 failed. My card is 4242 4242 4242 4242."),
+    )
+
+    async def read_foreign_job(code):
+        async with mcp_client(desk.desk.runtime.operator.url, seat_key) as host:
+            await call(host, "read_job_status", job_id="J-9", ticket_code=code)
+
+    with desk.person("max", "acme") as person:
+        [line] = texts(person.submit(f"/tasks/{task}/seat"), "#line")
+        assert line.endswith("My card is [masked card number].")
+        assert "4242 4242" not in str(desk.firm.rows("select ticket_text from grants"))
+        assert texts(root.get(f"/tasks/{task}"), ".presence") == ["max's seat has it open"]
+        anyio.run(read_foreign_job, re.search(r"ticket_code (\S+)", line)[1])
+        assert texts(person.get("/seat"), "#progress strong") == ["A call was denied, which closed this code"]
 
 
 def test_a_seats_draft_joins_its_ticket_takes_a_verdict_and_runs_again_as_usual(desk):
@@ -59,6 +77,7 @@ def test_a_seats_draft_joins_its_ticket_takes_a_verdict_and_runs_again_as_usual(
     with desk.person("eve", "acme") as eve:
         first = desk.run()
         task = work_in_the_seat(eve.submit(f"/tasks/{first}/seat"))
+        assert texts(eve.get("/seat"), "#progress p") == [f"The draft has arrived Review {task}"]
         page = eve.get(f"/tasks/{task}")
         assert (texts(page, "mark"), texts(page, ".thread a")) == (["status: failed"], [first])
         assert "submit_draft" in eve.get(f"/tasks/{task}/trace").text

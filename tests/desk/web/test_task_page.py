@@ -2,6 +2,8 @@ import anyio
 import pytest
 
 from inbounds.api import Attachment, Fault, ScriptedModel, Ticket, call
+from inbounds_client.state import ledger
+from inbounds_client.tasks import waiting
 from inbounds_desk.web.rendering import _TEMPLATES
 from tests.desk.web.support import CLAIMS, drafting, html, running_desk, texts
 from tests.support.firm import make_firm
@@ -50,7 +52,6 @@ def test_what_is_unproven_or_for_staff_stands_apart_from_the_reply(desk, ann):
     for private in ("They pay late.", "bluebird"):
         assert private in staff
         assert private not in review
-    assert "staff-only" in texts(response, ".warnings")[0]
 
 
 def test_a_draft_says_which_check_failed(tmp_path):
@@ -151,7 +152,7 @@ def test_an_unsupported_claim_is_marked_with_the_reason(desk, ann):
         "Not supported",
         "It says otherwise.",
     ]
-    assert "Not supported" in texts(ann.get("/"), ".chip")
+    assert "Flagged" in texts(ann.get("/"), ".chip")
 
 
 def test_a_handoff_shows_the_sender_the_readers_warnings_and_what_to_read(desk, ann):
@@ -182,3 +183,29 @@ def test_a_lookups_rows_are_evidence(tmp_path):
     [quoted], [known] = texts(draft, ".claim blockquote"), texts(handoff, ".known .data")
     assert (texts(draft, "mark"), "J-2" in quoted, "J-1" in quoted) == (["status: succeeded"], True, False)
     assert ("J-1" in known, "J-2" in known, "J-9" in known) == (True, True, False)
+
+
+def test_a_long_ticket_keeps_its_last_words_in_sight_and_earlier_messages_show_their_own(desk, ann):
+    body = "J-1 failed.\n" + "A line of a log.\n" * 200 + "So what do I do?"
+    history = "\n\n".join(
+        f"On Mon, 9 Mar 2026 at 10:0{n}, Eve <eve@example.com> wrote:\n> Point {n}." for n in range(2)
+    )
+    page = ann.get(f"/tasks/{desk.run(Ticket(body=body, history=history))}")
+    assert texts(page, ".ticket > .words")[-1].endswith("So what do I do?")
+    assert " ".join(texts(page, ".ticket > .words, .middle .words")) == " ".join(body.split())
+    assert texts(page, ".history details summary") == ["Point 0.", "Point 1."]
+
+
+def test_a_task_that_will_be_tried_again_is_waiting_and_no_handoff(tmp_path):
+    firm = make_firm(tmp_path, extra="[desk]\nconcurrency = 0")
+    with running_desk(firm) as desk, desk.person("ann", "acme") as ann:
+        task = desk.run(model=ScriptedModel([call("hand_off", reason="No.")]))
+        assert texts(ann.get("/?view=handoffs"), ".row .chip") == ["Handoff"]
+        with desk.desk.db.writing() as tx:
+            ledger.wait_for(tx, desk.task(task), waiting.MODEL)
+        page = ann.get(f"/tasks/{task}")
+        assert texts(page, ".facts .chip, .waiting h2, .lead") == ["Waiting for the model"] * 2
+        assert [texts(ann.get(f"/?view={view}"), ".row .chip") for view in ("open", "handoffs")] == [
+            ["Waiting for the model"],
+            [],
+        ]

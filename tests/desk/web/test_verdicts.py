@@ -2,6 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from inbounds.api import Ticket
+from inbounds_client.settings.task import Profile
+from inbounds_client.state import ledger
+from inbounds_client.state.task_row import Setup
+from inbounds_desk.web import reviews, store
 from tests.desk.web.support import REPLY, html, running_desk, texts
 from tests.support.firm import make_firm
 
@@ -118,8 +123,47 @@ def test_an_edit_from_before_a_colleagues_verdict_is_set_aside_and_unedited_text
     assert texts(ann.judge(task), "#reply") == ["Root's words."]
 
 
-def test_a_stale_draft_cannot_be_accepted_from_an_old_tab(desk, ann):
+def test_after_a_rerun_the_earlier_draft_can_be_accepted_which_closes_the_ticket(desk, ann):
     task = desk.run()
-    ann.submit(f"/tasks/{task}/again")
-    assert "can no longer be accepted" in ann.judge(task).text
-    assert ann.verdicts(task) == []
+    rerun = desk.finished(ann.submit(f"/tasks/{task}/again").url.path.rpartition("/")[2]).task_id
+    assert rerun in texts(ann.get("/"), ".row .name")
+    assert "Accept A" in texts(ann.get(f"/tasks/{task}"), "#review button")
+    ann.judge(task)
+    assert len(ann.verdicts(task)) == 1
+    assert rerun not in texts(ann.get("/"), ".row .name")
+
+
+def test_a_message_on_a_dismissed_ticket_is_dismissed_too_until_it_is_brought_back(desk, root):
+    task = desk.hold("Buy now.", [])
+    with desk.desk.db.writing() as tx:
+        ledger.dismiss(tx, desk.task(task), True)
+    assert task in texts(root.get("/?view=dismissed"), ".row .name")
+    assert texts(root.get(f"/tasks/{task}"), ".verdict button") == ["Bring back"]
+    root.submit(f"/tasks/{task}/undo")
+    assert task in texts(root.get("/?view=unassigned"), ".row .name")
+
+
+def test_a_handoffs_untouched_suggestion_is_exported_as_no_edit(desk, ann):
+    task = desk.run("J-9 failed.", model="playbook")
+    suggested = desk.finished(task).suggested_reply
+    ann.judge(task, reply=suggested)
+    assert [(line["suggested_reply"], line["edited_reply"]) for line in ann.verdicts(task)] == [
+        (suggested, None)
+    ]
+
+
+def test_an_unsent_edit_and_its_reason_outlive_an_upgrade(storage):
+    with ledger.open_ledger(storage) as db:
+        db.migrate("desk", store.MIGRATIONS[:3])
+        with db.writing() as tx:
+            task = ledger.add(
+                tx, Ticket(body="Help."), "acme", Setup("playbook", "triage", Profile()), "queued"
+            )
+            tx.insert(
+                "desk_edits",
+                {"task_id": task.id, "person": "ann", "reply": "Mine.", "reason": "Curt.", "seen": 0},
+            )
+        store.migrate_desk(db)
+        with db.reading() as tx:
+            review = reviews.review_of(tx, task, "ann")
+    assert (review.reply, review.set_aside) == ("Mine.", ["Curt."])

@@ -85,6 +85,21 @@ def test_an_operator_opens_their_own_seat_only_and_that_closes_its_last_grant(be
     assert [bench.grant(info.id).budget.standing for info in (first, second)] == ["closed", "open"]
 
 
+@pytest.mark.guarantee("G6")
+def test_a_desk_opens_a_keyless_persons_seat_and_gains_no_power_by_it(bench):
+    acmes, everyones = bench.key("operator", "acme", name="desk"), bench.key("operator", "*", name="big-desk")
+    first = bench.ask(by=acmes, seat="lee", requested_by="lee")
+    assert (first.seat, first.opened_by) == ("lee", "lee via desk")
+    assert bench.ask("globex", by=acmes, seat="lee", requested_by="lee").status == 403
+    assert bench.ask(by=acmes, seat="lee", requested_by="max").status == 403
+    bench.key("operator", "acme", name="kim")
+    assert bench.ask(by=acmes, seat="kim", requested_by="kim").status == 403
+
+    foreign = bench.ask("globex", by=everyones, seat="lee", requested_by="lee")
+    assert bench.ask(by=acmes, seat="lee", requested_by="lee").status == 403
+    assert [bench.grant(info.id).budget.standing for info in (first, foreign)] == ["closed", "open"]
+
+
 @pytest.mark.guarantee("G2")
 def test_another_workspaces_grant_cannot_be_closed_or_told_from_a_missing_one(bench):
     acmes = bench.operating(bench.key("operator", "acme"))

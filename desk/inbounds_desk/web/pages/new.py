@@ -15,15 +15,14 @@ from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.contract.tools import check_label
 from inbounds_common.errors import InboundsError, StoreError
-from inbounds_desk.tickets.read import Incoming, Unreadable, parse_tickets
+from inbounds_desk.tickets.read import Incoming, Unreadable, parse_pasted, parse_tickets
 from inbounds_desk.web.context import LARGEST_UPLOAD, Visit, go_to, signed_in
 from inbounds_desk.web.pages.seat import open_seat
 from inbounds_desk.web.pages.task import UnknownWorkspace, choices, picked
 from inbounds_desk.web.store import may_see
 
 MOST_TICKETS = 1000
-_AS_FILE = "pasted.txt"  # the words of a text file can never name a workspace
-_PASTED = "The pasted text"
+MOST_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -73,13 +72,15 @@ async def _add(visit: Visit, items: list[_Placed | Unreadable], pick: str | None
     )
     remarks: list[tuple[str, str, str | None]] = []
     for (incoming, candidates), arrival in zip(placed, arrived, strict=True):
+        arrival.log("desk")
         task = arrival.task
         name = task.name if may_see(visit.person, task.workspace, task.candidates) else None
         if not arrival.is_new:
             remarks.append((incoming.origin, "already here as" if name else "already here", name))
         elif pick and candidates != [pick]:
+            went = "went there" if task.workspace else "waits for a choice"
             remarks.append(
-                (incoming.origin, f"it belongs to {' or '.join(candidates)}, so it went there as", name)
+                (incoming.origin, f"it belongs to {' or '.join(candidates)}, so it {went} as", name)
             )
     left_out = [item for item in items if isinstance(item, Unreadable)]
     added = sum(arrival.is_new for arrival in arrived)
@@ -104,38 +105,34 @@ async def _for_seat(visit: Visit, items: list[_Placed | Unreadable]) -> Response
 
 
 def _place_all(visit: Visit, pick: str | None) -> list[_Placed | Unreadable]:
-    """Blocks. Never empty."""
+    """Parse the submitted tickets, and find each one's possible workspaces."""
     options = visit.desk.read_options
-    text = visit.field("text").strip().encode(errors="replace")
+    text = visit.field("text").strip()
     if not text and not _uploads(visit):
         raise InboundsError("Paste a ticket, or choose a file.")
-    pasted = map(_as_pasted, parse_tickets(_AS_FILE, text, options)) if text else ()
+    if len(_uploads(visit)) > MOST_FILES:
+        raise InboundsError(f"That is over {MOST_FILES} files, so none was added. Send fewer at a time.")
+    pasted = [parse_pasted(text, options)] if text else []
     uploaded = (i for f in _uploads(visit) for i in parse_tickets(str(f.filename), f.file.read(), options))
     items = list(islice(chain(pasted, uploaded), MOST_TICKETS + 1))
     if len(items) > MOST_TICKETS:
         raise InboundsError(
             f"That is over {MOST_TICKETS:,} tickets, so none was added. `inbounds run --queue` takes any number."
         )
-    if len(items) == 1 and isinstance(items[0], Incoming) and (reference := _reference(visit)):
+    if (reference := _reference(visit)) and len(items) > 1:
+        raise InboundsError(
+            f"A Ticket id names one ticket, and there are {len(items)} here. Clear it, or send one."
+        )
+    if reference and isinstance(items[0], Incoming):
         items[0] = replace(items[0], ticket=items[0].ticket.model_copy(update={"reference": reference}))
     return [item if isinstance(item, Unreadable) else _place(visit, item, pick) for item in items]
-
-
-def _as_pasted(item: Incoming | Unreadable) -> Incoming | Unreadable:
-    """Without the name of the file that it was read as."""
-    origin = item.origin.replace(_AS_FILE, _PASTED)
-    if isinstance(item, Unreadable):
-        return Unreadable(origin, item.cause.replace(_AS_FILE, _PASTED))
-    if _AS_FILE in (item.ticket.reference or ""):
-        item = replace(item, ticket=item.ticket.model_copy(update={"reference": None}))
-    return replace(item, origin=origin)
 
 
 def _place(visit: Visit, item: Incoming, pick: str | None) -> _Placed | Unreadable:
     """The pick is for a ticket with no owner of its own, and for one whose owner has it among several."""
     candidates = [check_label(name) for name in visit.desk.lookup.candidates(item)]
     if pick and (candidates in ([], [NO_CUSTOMER]) or pick in candidates):
-        candidates = [pick]
+        candidates = visit.desk.lookup.candidates(item, pick)  # which holds a row that names another customer
     if not may_see(visit.person, None, candidates):
         cause = "It may belong to a workspace that is not yours." if candidates else "Pick its workspace."
         return Unreadable(item.origin, cause)
@@ -165,5 +162,6 @@ async def _form(
         once=visit.field("once") or secrets.token_urlsafe(),
         workspaces=await visit.desk.db.read(lambda tx: choices(tx, visit)),
         profiles={name: settings.profile(name) for name in ("triage", "deep", *settings.profiles)},
+        most_files=MOST_FILES,
         largest=LARGEST_UPLOAD,
     )

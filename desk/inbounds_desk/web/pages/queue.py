@@ -10,7 +10,9 @@ from inbounds_desk.web import search
 from inbounds_desk.web.context import Visit, is_background, notice_of, signed_in
 from inbounds_desk.web.export import json_lines
 from inbounds_desk.web.listing import MOST_COUNTED, VIEWS, Listing, list_tasks, whole_number
+from inbounds_desk.web.pages.task import give_verdict
 from inbounds_desk.web.report import build_report
+from inbounds_desk.web.reviews import DISMISSED, Decision, Review, review_of
 from inbounds_desk.web.store import judged_workspaces, may_see, narrowed, workspaces_of
 
 
@@ -39,6 +41,20 @@ async def queue(visit: Visit) -> Response:
 
 
 @signed_in
+async def dismiss(visit: Visit) -> Response:
+    """Dismiss the ticked tasks, except any that a colleague has judged meanwhile."""
+
+    def unjudged(tx: Transaction) -> list[Review]:
+        tasks = filter(None, (visit.find(tx, name) for name in dict.fromkeys(visit.fields("task"))))
+        return [review for task in tasks if not (review := review_of(tx, task, visit.person.name)).standing]
+
+    chosen = await visit.desk.db.read(unjudged)
+    for review in chosen:
+        await give_verdict(visit, review.task, Decision(DISMISSED, version=review.version()))
+    return visit.go_to(None, dismissed=len(chosen))
+
+
+@signed_in
 async def export(visit: Visit) -> Response:
     workspaces = await visit.desk.db.read(lambda tx: judged_workspaces(tx, visit.person))
     for workspace in workspaces:
@@ -59,7 +75,7 @@ async def report(visit: Visit) -> Response:
     scope = visit.person
     if workspace := visit.place.workspace:
         scope = narrowed(scope, OperatorInfo(name="", workspaces=(workspace,)))
-    found = await run_sync(build_report, visit.desk.db, scope, days * 86400)
+    found = await run_sync(build_report, visit.desk.db, visit.desk.runtime.settings, scope, days * 86400)
     # The questions are customers' words. The figures are nobody's in particular.
     for quoted in sorted({name for asked in found.unanswered for name in asked.workspaces}) or [""]:
         await visit.record("report", quoted or None, days=days)

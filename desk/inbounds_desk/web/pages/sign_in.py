@@ -19,16 +19,15 @@ log = logging.getLogger(__name__)
 MOST_FAILURES = 10  # in a minute, from one address
 COOKIE_SECONDS = 30 * 86400  # it outlives its login, so that the desk can say that the login has ended
 PENDING_SECONDS = 15 * 60
-_WHY = {
-    "ended": "Your login has ended. Sign in to go on where you were.",
-    "unsent": "Your login had ended, so what you sent was not stored. Sign in to go back and send it again.",
-}
+_ENDED = "Your login has ended. Sign in to go on where you were. This tab keeps what you typed."
 
 
 async def sign_in_page(request: Request) -> Response:
     """Opening a link does not use it up, since chat programs open links to preview them. Its form does."""
     query = request.query_params
-    return _form(request, 200, query.get("next", ""), _WHY.get(query.get("why", "")), query.get("link", ""))
+    return _form(
+        request, 200, query.get("next", ""), _ENDED if query.get("said") else None, query.get("link", "")
+    )
 
 
 async def sign_in(request: Request) -> Response:

@@ -1,7 +1,6 @@
 """One task's page, its trace and files, and the forms on it."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import wraps
@@ -10,23 +9,23 @@ from urllib.parse import quote
 from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from inbounds_client.runtime.trace import trace as entries_of
 from inbounds_client.state import ledger, view
 from inbounds_client.state.task_row import TaskRow
-from inbounds_client.tasks import threads
+from inbounds_client.tasks import spend, threads, waiting
 from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import EVERY_WORKSPACE, NO_CUSTOMER
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
+from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_desk.helpdesks import outbox
 from inbounds_desk.web import rendering, reviews, search
-from inbounds_desk.web.context import Visit, is_background, notice_of, signed_in
-from inbounds_desk.web.listing import neighbours, whole_number
-from inbounds_desk.web.reply import parts_of
-from inbounds_desk.web.reviews import Edit, as_typed
+from inbounds_desk.web.context import Visit, notice_of, signed_in
+from inbounds_desk.web.listing import after_verdict, neighbours, whole_number
+from inbounds_desk.web.reviews import Decision, Version, as_typed
 from inbounds_desk.web.store import has_tasks, workspaces_of
 
 
@@ -72,12 +71,18 @@ async def attachment(visit: Visit) -> Response:
 
 async def task_page(visit: Visit, problem: InboundsError | None = None) -> Response:
     def read(tx: Transaction) -> tuple[TaskRow, dict[str, object]]:
-        row, now = visit.task(tx), tx.now()
-        review = reviews.review_of(tx, row)
-        packet, link = review.packet, f"{visit.desk.url}/tasks/{row.name}"
+        review, now = visit.review(tx), tx.now()
+        row, packet = review.task, review.packet
+        link, around = f"{visit.desk.url}/tasks/{row.name}", neighbours(tx, visit.person, row, visit.place)
+        polled = visit.request.query_params  # an open page names its version, to learn of a conflict
         return row, {
-            **_reply(tx, visit, row, review),
+            "review": review,
+            "conflict": review.conflict(_version(polled)) if "page" in polled else "",
+            "following": after_verdict(around, visit.place),
             "packet": packet,
+            "waiting": waiting.why(tx, row),
+            "may_accept": threads.may_accept(tx, row),
+            "cost": spend.cost_of(visit.desk.runtime.settings, packet.model, packet.usage),
             "now": now,
             "posted": outbox.note_of(tx, row),
             "ticket": ledger.ticket_of(tx, row),
@@ -85,7 +90,7 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
             "seconds": rendering.seconds_used(packet, now),
             "staff": view.staff_passages(packet),
             "note": view.handoff_note(packet, link) if packet.reason else None,
-            "neighbours": neighbours(tx, visit.person, row, visit.place),
+            "neighbours": around,
             "open_for": reviews.colleagues(tx, visit.person.name).get(row.id, []),
             "thread": ledger.thread_of(tx, row),
             # A moved ticket's other task is in another workspace, which may not be theirs.
@@ -107,23 +112,6 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
         field=visit.field,
         **found,
     )
-
-
-def _reply(tx: Transaction, visit: Visit, row: TaskRow, review: reviews.Review) -> dict[str, object]:
-    edit = reviews.edit_of(tx, row, visit.person.name)
-    if len(visit.field("reply")) > reviews.LONGEST_REPLY:
-        edit = reviews.Edit(
-            visit.field("reply"), "", review.revision
-        )  # to be shortened, so it is shown unstored
-    current = edit if edit and edit.seen == review.revision else None
-    reply = current.reply if current else review.reply
-    return {
-        "review": review,
-        "reply": reply,
-        "reason": visit.field("reason") or (edit.reason if edit else ""),
-        "set_aside": edit.reply if edit and not current and not review.has_shown(edit.reply) else None,
-        "parts": parts_of(reply, review.proposed, review.packet.claims),
-    }
 
 
 def _download(name: str, content: bytes) -> Response:
@@ -193,47 +181,82 @@ def act(page: Callable[[Visit, TaskRow], Awaitable[Response]]) -> Callable[[Requ
 
 @act
 async def review(visit: Visit, row: TaskRow) -> Response:
-    db, person, typed = visit.desk.db, visit.person, _typed(visit)
-    decision = reviews.Decision(visit.field("verdict"), typed.reason, typed.reply, typed.seen)
+    db, version = visit.desk.db, _version(visit.form)
+    reason, reply = as_typed(visit.field("reason")), as_typed(visit.field("reply"))
+    decision = Decision(visit.field("verdict"), reason, reply, version, visit.fields("ticked"))
+
+    def keep_their_words(tx: Transaction) -> None:
+        if (review := visit.review(tx)).is_own(reply) or (
+            reply and review.edit and review.edit.reply == reply
+        ):
+            reviews.save(tx, review, reply, version, review.revision)
+
     try:
-        if await db.read(lambda tx: reviews.prepare(tx, row, person.name, decision)):
-            await visit.record("verdict", row, verdict=decision.verdict)
-            await db.write(lambda tx: reviews.record(tx, visit.task(tx), person.name, decision), row.id)
+        await give_verdict(visit, row, decision)
     except InboundsError:
-        with suppress(InboundsError):
-            await db.write(lambda tx: _keep_after_refusal(tx, visit, typed), row.id)
+        await db.write(keep_their_words, row.id)
         raise
     await run_sync(search.catch_up, db)
-    previous, following = await db.read(lambda tx: neighbours(tx, person, row, visit.place))
-    if visit.place.view in ("open", "drafts", "handoffs", "unassigned"):  # what lies behind is unjudged too
-        following = following or previous
-    return visit.go_to(following, judged=row.number, row=not following and row.number)
+    around = await db.read(lambda tx: neighbours(tx, visit.person, row, visit.place))
+    if following := after_verdict(around, visit.place):
+        return visit.go_to(following, judged=row.number)
+    return visit.go_to(None, judged=row.number, row=visit.place.row or row.number)
+
+
+async def give_verdict(visit: Visit, row: TaskRow, decision: Decision) -> None:
+    db, name = visit.desk.db, visit.person.name
+    if await db.read(lambda tx: reviews.prepare(tx, row, name, decision)):
+        await visit.record("verdict", row, verdict=decision.verdict)
+        await db.write(lambda tx: reviews.record(tx, row, name, decision), row.id)
 
 
 @act
 async def undo(visit: Visit, row: TaskRow) -> Response:
-    db, name, number = visit.desk.db, visit.person.name, whole_number(visit.field("number")) or 0
-    if verdict := await db.read(lambda tx: reviews.undoable(tx, row, name, number)):
+    db, number = visit.desk.db, whole_number(visit.field("number")) or 0
+    review = await db.read(visit.review)
+    if row.dismissed and not review.standing:
+        await visit.record("undo", row, verdict=reviews.DISMISSED)
+        await db.write(lambda tx: reviews.bring_back(tx, visit.review(tx)), row.id)
+    elif verdict := reviews.undoable(review, number):
         await visit.record("undo", row, verdict=verdict.verdict)
-        await db.write(lambda tx: reviews.undo(tx, visit.task(tx), name, number), row.id)
-    return visit.go_to(row, said="undone")
+        await db.write(lambda tx: reviews.undo(tx, visit.review(tx), number), row.id)
+    return visit.stay_at(row, said="undone")
 
 
 @act
 async def edit(visit: Visit, row: TaskRow) -> Response:
-    typed, discards = _typed(visit), bool(visit.field("discard"))
-    reviews.check_lengths(typed.reason, typed.reply)
-    kept = replace(typed, seen=reviews.DISCARDED) if discards else typed
-    await visit.desk.db.write(lambda tx: reviews.keep(tx, visit.task(tx), visit.person.name, kept), row.id)
-    if is_background(visit.request):
-        return Response(status_code=204)
-    return visit.go_to(row, said="discarded" if discards else "saved")
+    """Save the reply. `then` is empty while a person types, and otherwise `saved`, `discarded` or `used`."""
+    reply, version, then = as_typed(visit.field("reply")), _version(visit.form), visit.field("then")
+
+    def save(tx: Transaction) -> str:
+        review = visit.review(tx)
+        if then == "used":
+            reviews.put_in_box(tx, review, reply)
+        else:
+            reviews.save(
+                tx, review, reply, version, reviews.DISCARDED if then == "discarded" else version.seen
+            )
+        return review.conflict(version)
+
+    conflict = await visit.desk.db.write(save, row.id)
+    if conflict and then == "saved":
+        raise InboundsError(f"{conflict} See “Other versions”, below the reply.")
+    return visit.stay_at(row, said=then) if then else PlainTextResponse(conflict)
+
+
+@act
+async def copy(visit: Visit, row: TaskRow) -> Response:
+    """Return the reply that the page shows, as plain text and as HTML."""
+    reply = as_typed(visit.field("reply"))
+    if (await visit.desk.db.read(visit.review)).has_open_flags(reply, visit.fields("ticked")):
+        raise InboundsError(reviews.FLAGS_FIRST)
+    return JSONResponse(await run_sync(lambda: {"plain": as_plain(reply), "html": as_html(reply)}))
 
 
 @act
 async def attend(visit: Visit, row: TaskRow) -> Response:
     note = reviews.leave if visit.field("leaving") else reviews.arrive
-    await visit.desk.db.write(lambda tx: note(tx, visit.task(tx), visit.person.name), "desk presence")
+    await visit.desk.db.write(lambda tx: note(tx, visit.task(tx), visit.person.name), reviews.PRESENCE_LOCK)
     return Response(status_code=204)
 
 
@@ -243,14 +266,14 @@ async def assign(visit: Visit, row: TaskRow) -> Response:
     if row.workspace is None:
         await visit.record("assign", replace(row, workspace=workspace))
     await visit.desk.db.write(lambda tx: threads.assign(tx, visit.task(tx), workspace, visit.person.name))
-    return visit.go_to(row)
+    return visit.stay_at(row)
 
 
 @act
 async def start_now(visit: Visit, row: TaskRow) -> Response:
     await visit.record("start", row)
     await visit.desk.db.write(lambda tx: threads.start_now(tx, row, by=visit.person.name))
-    return visit.go_to(row)
+    return visit.stay_at(row)
 
 
 @act
@@ -275,20 +298,10 @@ async def _linked_task(visit: Visit, row: TaskRow, hint: str, workspace: str | N
     def again(tx: Transaction) -> TaskRow:
         return threads.again(tx, row, setup, by=visit.person.name, hint=hint, workspace=workspace)
 
-    return visit.go_to(await visit.desk.db.write(again))
+    return visit.stay_at(await visit.desk.db.write(again))
 
 
-def _typed(visit: Visit) -> Edit:
-    seen = min(whole_number(visit.field("seen")) or 0, 2**30)
-    return Edit(as_typed(visit.field("reply")), as_typed(visit.field("reason")), seen)
-
-
-def _keep_after_refusal(tx: Transaction, visit: Visit, typed: Edit) -> None:
-    """Their own words stay in the box. Words that they only saw give way to a colleague's."""
-    row = visit.task(tx)
-    review = reviews.review_of(tx, row)
-    reply = review.reply if review.has_shown(typed.reply) or not typed.reply else typed.reply
-    reviews.check_lengths("", reply)
-    reviews.keep(
-        tx, row, visit.person.name, Edit(reply, typed.reason[: reviews.LONGEST_REASON], review.revision)
-    )
+def _version(fields: Mapping[str, object]) -> Version:
+    seen, base, known, page = (str(fields.get(name, "")) for name in ("seen", "base", "known", "page"))
+    numbers = [min(whole_number(text) or 0, 2**31 - 1) for text in (seen, base, known)]
+    return Version(numbers[0], numbers[1], numbers[2], as_typed(page)[:50])

@@ -1,4 +1,6 @@
 // A key presses the element whose data-key it is.
+import { sending } from "./forms.js";
+import { all } from "./page.js";
 
 // On a layout with no Latin letters, such as Russian, a key goes by where it sits.
 function nameOf(event) {
@@ -7,15 +9,15 @@ function nameOf(event) {
 }
 
 function moveInQueue(step) {
-  const rows = [...document.querySelectorAll(".row")];
+  const rows = all(".row");
   rows[Math.max(0, rows.indexOf(document.activeElement) + step)]?.focus();
 }
 
-document.addEventListener("keydown", (event) => {
+document.addEventListener("keydown", async (event) => {
   if (event.isComposing || event.keyCode === 229) return; // the key belongs to an input method
-  const field = event.target.closest("input, select, textarea:not([readonly])");
+  const field = event.target.closest("input:not([type=checkbox]), select, textarea:not([readonly])");
   const command = event.ctrlKey || event.metaKey;
-  if (field) {
+  if (field?.checkVisibility()) { // a dialog's field keeps the focus for a moment after it closes
     if (event.key === "Escape" && !field.closest("dialog")) field.blur();
     if (event.key === "Enter" && (command || ("enterSends" in field.dataset && !event.shiftKey))) {
       event.preventDefault();
@@ -25,7 +27,9 @@ document.addEventListener("keydown", (event) => {
   }
   if (command || event.altKey || document.querySelector("dialog[open]")) return;
   const name = nameOf(event);
-  const target = [...document.querySelectorAll("[data-key]")].find((element) => element.dataset.key === name);
+  const find = () => all("[data-key]").find((element) => element.dataset.key === name);
+  if (!find() && sending) await sending; // Undo comes with the desk's answer
+  const target = find();
   if (target) {
     event.preventDefault();
     if (event.repeat) return; // a key held down must not accept one draft after another
@@ -34,5 +38,7 @@ document.addEventListener("keydown", (event) => {
     else target.click();
   } else if (name === "j" || name === "k") {
     moveInQueue(name === "j" ? 1 : -1);
+  } else if (name === "x") {
+    document.querySelector(".row:focus")?.previousElementSibling?.click();
   }
 });

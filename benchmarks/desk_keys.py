@@ -1,0 +1,69 @@
+"""From Accept until the next task takes a key, in Chromium on the demo's desk, beside an older checkout.
+
+python -m benchmarks.desk_keys [CHECKOUT]       By default the older one is the release before.
+"""
+
+import json
+import subprocess
+from contextlib import ExitStack
+from statistics import median
+
+from benchmarks.replicas import command_of, older_checkout
+from tests.support.browser import chromium, new_page
+from tests.support.needs import ROOT
+
+OLDER, ROUNDS = "5934d4d", 9
+# It notes when A is pressed, then presses E until another task opens its editor. It works across a reload.
+STOPWATCH = """
+const task = () => document.querySelector("#review")?.action;
+addEventListener("keydown", ({ key }) => {
+  if (key === "a") window.name = JSON.stringify([Date.now(), task()]);
+}, true);
+setInterval(() => {
+  if (!window.name || !task()) return;
+  const [began, judged] = JSON.parse(window.name);
+  if (task() === judged) return;
+  document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "e", bubbles: true }));
+  if (document.querySelector(".editing")) [window.took, window.name] = [Date.now() - began, ""];
+}, 1);
+"""
+
+
+def open_desk(stack, browser, checkout):
+    command = [*command_of(checkout), "demo", "--desk", "--json"]
+    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+    stack.callback(process.terminate)
+    printed = ""
+    while not printed.rstrip().endswith("}"):
+        printed += next(process.stdout)
+    desk = json.loads(printed)
+    page = stack.enter_context(new_page(browser, base_url=desk["url"]))
+    page.add_init_script(STOPWATCH)
+    page.goto(desk["link"], wait_until="commit")
+    page.locator(".row").first.wait_for()
+    return page
+
+
+def accept_and_undo(page):
+    page.goto("/?view=drafts")
+    with page.expect_navigation():
+        page.locator(".row").filter(has_not_text="Flagged").first.click()
+    page.wait_for_timeout(1500)  # as a person reads
+    page.keyboard.press("a")
+    took = page.wait_for_function("window.took").json_value()
+    with page.expect_navigation():
+        page.click("#toast button")
+    return took
+
+
+def main():
+    with ExitStack() as stack:
+        browser = stack.enter_context(chromium())
+        pages = [open_desk(stack, browser, checkout) for checkout in (older_checkout(stack, OLDER), ROOT)]
+        rounds = [list(map(accept_and_undo, pages)) for _ in range(ROUNDS)]
+    older, ours = map(median, zip(*rounds, strict=True))
+    print(f"Medians of {ROUNDS}: older {older} ms, ours {ours} ms, or {ours / older:.2f} of the time")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+// What the other scripts share. A page can be replaced without a reload, so every listener is on the document.
+const PATIENCE_MS = 8000;
+
+export const byId = (id) => document.getElementById(id);
+export const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+export const whenShown = (act) => document.addEventListener("shown", act);
+export const isAtWork = () => !!document.querySelector(".typed, dialog[open], :is(input, textarea):focus");
+
+export function on(type, selector, act) {
+  const listener = (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) act(element, event);
+  };
+  document.addEventListener(type, listener, true);
+}
+
+export function show(page) {
+  document.title = page.title;
+  document.body = page.body;
+  document.querySelector("noscript").remove();
+  scrollTo(0, 0);
+  document.querySelector("[autofocus]:not(dialog *)")?.focus();
+  document.dispatchEvent(new Event("shown"));
+}
+
+// Never throws. A request that fails has the status 503, and the page says so.
+export async function request(address, body, options) {
+  let status = 503;
+  let text = "";
+  try {
+    const response = await fetch(address, { method: body ? "POST" : "GET", body, headers: { "X-Background": "1" }, ...options });
+    text = await response.text();
+    status = response.status;
+  } catch {}
+  byId("lost").hidden = status < 500;
+  byId("signed-out").hidden = status !== 401;
+  return { status, text, page: () => new DOMParser().parseFromString(text, "text/html") };
+}
+
+// A request that the page makes by itself. It fails if it hangs, and a small one outlives the page.
+export const ask = (address, body) =>
+  request(address, body, { signal: AbortSignal.timeout(PATIENCE_MS), keepalive: body?.toString().length < 30_000 });
+
+let toastTimer;
+
+// An offer to undo stays beside the new words.
+export function toast(words) {
+  const box = byId("toast");
+  if (words) {
+    all(box.querySelector("button") ? "b" : "*", box).forEach((old) => old.remove());
+    box.append(Object.assign(document.createElement("b"), { textContent: words }));
+  }
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => box.replaceChildren(), box.querySelector("button") ? 15_000 : 5000);
+}
