@@ -70,6 +70,7 @@ def test_packed_files_and_pdfs_are_read(content, name):
         (pdf(""), "only pictures"),
         (b"%PDF-1.7 and no more", "PDF"),
         (drawn((3000, 10))[:60], "damaged"),
+        (drawn((3000, 10))[:33] + b"\0\0\0\1IDATx\0\0\0\0\0\0\0\1????", "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,12 +4,11 @@ import base64
 import gzip
 import re
 import tarfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import IO, cast
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import UNPRINTABLE, decode, one_line
@@ -31,7 +30,6 @@ _PICTURES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"(?s)RIFF....WEBP",
 }
-_DAMAGE = (OSError, EOFError, ValueError, NotImplementedError, zlib.error, BadZipFile, tarfile.TarError)
 
 
 class _Unreadable(Exception):
@@ -60,7 +58,7 @@ class Files:
             self._read(name, content, depth)
         except (_Unreadable, InboundsError) as why:
             self.unread[name] = str(why)
-        except _DAMAGE:
+        except Exception:  # each format's reader has its own ways to fail on a damaged file
             self.unread[name] = "it is damaged"
 
     def _read(self, name: str, source: bytes | IO[bytes], depth: int) -> None:
