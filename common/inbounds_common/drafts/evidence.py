@@ -20,7 +20,6 @@ _LINK = re.compile(r"\[([^][\n]{1,200})\]\([^()\s]{1,500}\)| \((?:https?://|mail
 _LETTER = "[0-9_a-zà-ɏа-ё]"
 
 COMMAND_TOOL, REREAD_TOOL = "run_command", "reread"
-SAW_STAFF_TEXT = "The model saw staff-only text. Check that none of it reaches the customer in other words."
 
 TICKET, SEARCHES = "ticket", "searches"  # a claim can cite these, though no call returned them
 _ALL_SEARCHES = "all searches"  # no tool can have this name

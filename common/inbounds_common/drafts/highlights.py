@@ -32,7 +32,7 @@ def locate(claim: CheckedClaim) -> tuple[str, list[Span]]:
                 return passage, spans
     # A record's fields may be quoted as JSON, and in any order.
     spans = sorted(span for field in _BETWEEN_FIELDS.split(unclosed) for span in _in_order([field], whole))
-    return (whole, spans) if spans else (quote, [(0, len(quote))])
+    return (whole, spans) if spans or not quote else (quote, [(0, len(quote))])
 
 
 def _stretches(passage: str, spans: list[Span]) -> Iterator[tuple[str, bool]]:

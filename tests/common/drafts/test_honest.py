@@ -297,7 +297,7 @@ def test_a_picture_is_cited_on_trust_so_it_is_flagged_and_vouches_for_no_link():
 def test_a_claim_may_say_that_the_searches_found_nothing():
     draft = check(("I found no page on this.", "searches", ""))
     assert clean(draft) and draft.claims[0].passage.startswith("“runs” found: Runs")
-    assert "Bluebird" not in draft.claims[0].passage
+    assert "Bluebird" not in draft.claims[0].passage and "found: Runs" in excerpt(draft.claims[0])[0][0]
 
 
 def test_a_staff_pages_words_for_the_customer_and_the_hint_may_go_into_a_reply():
