@@ -44,7 +44,7 @@ def sync(allow_empty: bool, as_json: bool) -> None:
             tell(f"Skipped {page.name} in {source.source}: {page.reason}.")
         for page in source.for_staff:
             tell(f"Only staff get {page.name} in {source.source}: {page.reason}.")
-        if counts := [*source.left_out.items(), *source.passed_over.items()]:
+        if counts := source.left_out.items():
             tell(f"Left out of {source.source}: {', '.join(f'{count:,} {what}' for what, count in counts)}.")
         if not source.pages:
             tell(f"{source.source} has no pages. In a folder, these are read: {', '.join(SUFFIXES)}.")

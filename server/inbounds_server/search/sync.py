@@ -48,8 +48,7 @@ class SourceReport:
     removed: int
     skipped: tuple[Skipped, ...]  # pages that are not in the index, and why
     for_staff: tuple[Skipped, ...]  # pages that customers do not get, and why
-    left_out: dict[str, int]  # how many files were passed over on purpose, by reason
-    passed_over: dict[str, int]  # how many files are of a kind that is not read, by suffix
+    left_out: dict[str, int]  # how much was passed over on purpose, by reason or by suffix
 
 
 @dataclass(frozen=True)
@@ -203,8 +202,7 @@ def _read_source(
         removed=len(before.keys() - after.keys()),
         skipped=tuple(skipped),
         for_staff=tuple(for_staff),
-        left_out=dict(Counter(reason for reason in left_out if not reason.startswith("."))),
-        passed_over=dict(Counter(reason for reason in left_out if reason.startswith("."))),
+        left_out=dict(Counter(left_out)),
     )
 
 

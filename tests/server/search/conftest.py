@@ -65,3 +65,14 @@ def stored(tmp_path, storage):
     """A library on each database."""
     with open_database(storage, "docs") as db:
         yield Library(tmp_path, db)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    waits = []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr("inbounds_server.search.downloads.sleep", sleep)
+    return waits

@@ -133,7 +133,7 @@ def test_every_file_that_is_no_page_is_counted(library):
     }
     library.add("help", pages, exclude=["./old/", "**/*.txt"])
     [report] = library.sync().sources
-    assert (report.left_out, report.passed_over) == ({"excluded": 3, "marked as draft": 1}, {".png": 2})
+    assert report.left_out == {"excluded": 3, "marked as draft": 1, ".png": 2}
     assert [(page.name, page.reason) for page in report.skipped] == [("stub.md", "it has no text")]
     assert library.found("export") == ["a.md", "b/old/c.md"]
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from inbounds_common.errors import InboundsError
-from inbounds_server.search import downloads, site
+from inbounds_server.search import site
 from inbounds_server.search.sync import check_sources
 from tests.support import needs
 from tests.support.documents import pdf
@@ -46,17 +46,6 @@ def page(words, *links, head=""):
 
 def sitemap(*paths, kind="urlset"):
     return f"<{kind}>{''.join(f'<url><loc>SITE{path}</loc></url>' for path in paths)}</{kind}>"
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    waits = []
-
-    async def sleep(seconds):
-        waits.append(seconds)
-
-    monkeypatch.setattr(downloads, "sleep", sleep)
-    return waits
 
 
 @pytest.fixture

@@ -1,21 +1,9 @@
 import pytest
 
 from inbounds_common.errors import InboundsError
-from inbounds_server.search import downloads
 from inbounds_server.search.sync import check_sources
 from tests.support.upstream import Response, Upstream
 from tests.support.zendesk_help import CLIENT_ID, CLIENT_SECRET, HelpCenter, article
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    waits = []
-
-    async def sleep(seconds):
-        waits.append(seconds)
-
-    monkeypatch.setattr(downloads, "sleep", sleep)
-    return waits
 
 
 @pytest.fixture
