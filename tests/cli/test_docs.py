@@ -95,7 +95,7 @@ def test_a_released_index_answers_before_any_sync_and_is_then_renewed(tmp_path, 
     assert after["results"][0]["url"] == before["results"][0]["url"] and after["index"] != before["index"]
 
 
-@pytest.mark.parametrize("command", ["worker"])
+@pytest.mark.parametrize("command", ["worker", "desk"])
 def test_a_process_that_holds_the_index_keeps_it_in_sync_and_reports_its_age(firm, command, monkeypatch):
     needs.module("opentelemetry.exporter.prometheus")
     monkeypatch.setenv("INBOUNDS_METRICS_TOKEN", "token")
