@@ -15,6 +15,7 @@ from inbounds.config import Config, load_config
 from inbounds.connection import reach_server
 from inbounds_client.model.protocol import Context, Model
 from inbounds_client.model.scripted import ScriptedModel, call
+from inbounds_client.state import trail
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.state.messages import Call, Fault, Turn
 from inbounds_client.state.packet import Packet
@@ -56,7 +57,8 @@ async def open_runtime(
             runtime = Runtime(settings, db, operator)
             try:
                 with runtime.claims.heartbeat():
-                    yield runtime
+                    async with trail.delivering(db, operator):
+                        yield runtime
             finally:
                 with anyio.CancelScope(shield=True):
                     await runtime.models.aclose()

@@ -107,8 +107,14 @@ class Storage(Section):
     """The most PostgreSQL connections that a process keeps to each store."""
 
 
+class Retention(Section):
+    days: float | None = Field(default=None, gt=0, le=36_500)
+    """A running server, desk or worker purges what is older than this, once a day. Without it, nothing is deleted."""
+
+
 class SharedSettings(Section):
     folder: ConfigPath = Field(default=Path(), validate_default=True, exclude=True)
     """What relative paths are relative to: the folder of the config file."""
     limits: Limits = Limits()
+    retention: Retention = Retention()
     storage: Storage = Field(default={}, validate_default=True)

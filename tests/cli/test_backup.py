@@ -8,6 +8,8 @@ from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import threads
+from inbounds_server.core import keys
 from inbounds_server.core.store import open_store
 from tests.server.audit.logs import World
 from tests.support.cli import invoke, invoke_json
@@ -50,7 +52,7 @@ def test_a_backup_taken_amid_calls_is_whole_and_verifies_against_its_checkpoint(
         assert world.call(host) == "ok"
     assert (tmp_path / saved["file"]).stat().st_mode & 0o077 == 0
     shutil.rmtree(".inbounds")
-    assert "work again" in invoke("restore", saved["file"]).stderr
+    assert "Keys turned off: 1" in invoke("restore", saved["file"]).stderr
     zipfile.Path(saved["file"]).root.extract("checkpoint.json")
     verdict = invoke_json("audit", "verify", "--checkpoint", "checkpoint.json")
     assert verdict["vouched_for"] == saved["checkpoint"]["seq"] >= 4
@@ -131,3 +133,59 @@ def test_it_overwrites_nothing_and_says_when_there_is_nothing_to_save(firm, tmp_
     (tmp_path / "inbounds.toml").write_text('[storage]\nurl = "${NEVER_READ}"')
     assert "pg_dump" in invoke("backup", "saved.zip", status=1).stderr
     assert not (tmp_path / ".inbounds").exists() and not (tmp_path / "saved.zip").exists()
+
+
+@pytest.mark.guarantee("G1")
+def test_when_nothing_knows_what_was_revoked_keys_stay_off_unless_asked_for(firm):
+    def works():
+        with open_store(firm.config.storage) as db, db.reading() as tx:
+            return keys.identify(tx, token) is not None
+
+    token = firm.key("workspace", "acme")[1]
+    invoke("backup", "saved.zip")
+    shutil.rmtree(".inbounds")
+    for _ in range(2):
+        assert invoke_json("restore", "saved.zip")["keys_turned_off"] == 1 and not works()
+    invoke("restore", "saved.zip", "--keep-keys")
+    assert works()
+    invoke("key", "revoke", token)
+    invoke("restore", "saved.zip", "--keep-keys")
+    assert not works()
+
+
+def test_a_key_that_was_rotated_after_the_backup_still_ends(firm):
+    key_id = firm.key("workspace", "acme")[0]
+    invoke("backup", "saved.zip")
+    invoke("key", "rotate", key_id)
+    invoke("restore", "saved.zip")
+    assert invoke_json("key", "list")[0]["expires_at"]
+
+
+@pytest.mark.parametrize("lost", [None, "server.db", "runtime.db"])
+def test_a_restore_purges_again_what_was_purged_after_the_backup(firm, tmp_path, lost):
+    def held():
+        everything = b"".join(file.read_bytes() for file in (tmp_path / ".inbounds").glob("*.db*"))
+        return [
+            word for word in ("acme-words", "globex-words", "assigned-words") if word.encode() in everything
+        ]
+
+    for workspace in ("acme", "globex"):
+        (tmp_path / "ticket.txt").write_text(f"J-1 failed. {workspace}-words")
+        invoke("run", "ticket.txt", "--workspace", workspace, status=None)
+        invoke("grant", "open", "--workspace", workspace, "--ticket", f"{workspace}-words")
+    with ledger.open_ledger(firm.config.storage) as db:
+        with db.writing() as tx:
+            setup = Setup("playbook", "triage", Profile())
+            later = ledger.add(tx, Ticket(body="assigned-words"), None, setup, "unassigned")
+        invoke("backup", "saved.zip")
+        with db.writing() as tx:
+            threads.assign(tx, later, "acme")
+    assert len(held()) == 3
+    invoke("purge", "--workspace", "acme", "--yes")
+    if lost:
+        (tmp_path / ".inbounds" / lost).unlink()
+    for _ in range(2):
+        assert invoke_json("restore", "saved.zip")["purges_repeated"] == 1
+        # Only the ledger knew whose the unassigned ticket became.
+        assert held() == ["globex-words", *["assigned-words"] * (lost == "runtime.db")]
+    assert [purge["workspace"] for purge in invoke_json("audit", "verify")["recent_purges"]] == ["acme"]

@@ -1,26 +1,33 @@
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from dataclasses import dataclass
+from unittest.mock import AsyncMock
 
 import pytest
 from click.testing import CliRunner
 
-from inbounds.admin import purge as command
+from inbounds.admin.retention import apply_retention
 from inbounds.main import main
 from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import retention
+from inbounds_client.tasks.seats import SeatInbox
+from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_client.tools.sandbox.work import WorkFolders
-from inbounds_common.database import Database
+from inbounds_common.contract.grants import GrantRequest, PurgeRequest
+from inbounds_common.database import Database, sqlite
 from inbounds_server.core.store import open_store
 from tests.hosts.support import command_json
 from tests.server.audit.logs import World, rechained
-from tests.support.firm import Firm, make_firm
+from tests.support.cli import COMMAND, invoke
+from tests.support.firm import Firm, call, make_firm, mcp_client
 
 DAY = 86400
 SETUP = Setup("playbook", "triage", Profile())
@@ -98,7 +105,7 @@ def test_a_real_run_leaves_no_text_in_any_file_once_purged(on_sqlite, tmp_path):
     assert command_json(tmp_path, "audit", "verify", "--checkpoint", tmp_path / "head.json")["erased"] > 0
 
 
-def test_stray_copies_go_with_a_rewrite_which_a_large_file_gets_only_when_asked(on_sqlite, monkeypatch):
+def test_stray_copies_go_with_a_rewrite_and_without_one_the_purge_fails(on_sqlite):
     on_sqlite.task("globex", "kept words")
     on_sqlite.world.open("acme")
     # SQLite leaves such copies when it moves rows between pages, but not at will. These are in free pages.
@@ -106,16 +113,15 @@ def test_stray_copies_go_with_a_rewrite_which_a_large_file_gets_only_when_asked(
         tx.all("pragma secure_delete = off")
         tx.execute("create table moved as select ? as text", "stray words " * 20_000)
         tx.execute("drop table moved")
-    monkeypatch.setattr(command, "QUICK_TO_REWRITE", 0)
-    assert "--vacuum" in on_sqlite.purge("--workspace", "acme", "--yes").stderr
-    assert on_sqlite.holds("stray words") == ["runtime.db"]
-    assert on_sqlite.purge("--workspace", "acme", "--yes", "--vacuum").stderr == ""
+    assert "Old copies" in on_sqlite.purge("--workspace", "acme", "--yes", "--no-vacuum", status=1).stderr
+    assert on_sqlite.holds("stray words")
+    assert on_sqlite.purge("--workspace", "acme", "--yes").stderr == ""
     assert (on_sqlite.holds("stray words"), on_sqlite.holds("kept words")) == ([], ["runtime.db"])
 
 
 def test_a_reader_that_keeps_old_pages_is_reported(on_sqlite, tmp_path, monkeypatch):
     on_sqlite.task("acme", "old words")
-    monkeypatch.setattr(command, "PATIENCE", 0.2)
+    monkeypatch.setattr(sqlite, "READERS_WAIT", 0.2)
     with closing(sqlite3.connect(tmp_path / ".inbounds/runtime.db")) as backup:
         backup.execute("begin").execute("select * from tasks").fetchall()
         assert "runtime.db-wal" in on_sqlite.purge("--workspace", "acme", "--yes", status=1).stderr
@@ -161,7 +167,7 @@ def test_a_task_claimed_during_the_purge_is_left(on_sqlite):
             ledger.claim(tx, task_id)
 
     on_sqlite.task("acme", "queued", status="queued")
-    assert retention.purge(on_sqlite.runtime, claim, workspace="acme", before=None) == retention.Deleted(
+    assert retention.purge(on_sqlite.runtime, claim, PurgeRequest(workspace="acme")) == retention.Deleted(
         0, 0, 1
     )
 
@@ -195,14 +201,96 @@ def test_nothing_goes_without_consent_and_a_clear_choice(on_sqlite, arguments):
     assert (on_sqlite.subjects(), on_sqlite.world.rows()) == ({"kept"}, rows)
 
 
-def test_with_a_remote_server_only_the_runtime_is_purged_and_it_says_so(on_sqlite, tmp_path):
+def test_a_remote_server_that_cannot_be_purged_is_named(on_sqlite, tmp_path):
     on_sqlite.task("acme", "x")
     on_sqlite.world.open()
-    (tmp_path / "inbounds.toml").write_text('[server]\nurl = "http://127.0.0.1:1"')
-    done = on_sqlite.purge("--workspace", "acme", "--yes", "--json")
-    assert "runtime's side only" in done.stderr
+    with on_sqlite.firm.serving() as server:
+        key = on_sqlite.firm.key("operator", "acme")[1]
+        (tmp_path / "inbounds.toml").write_text(f'[server]\nurl = "{server.url}"')
+        purge = ("purge", "--workspace", "acme", "--yes", "--json", "--config", tmp_path)
+        done = invoke(*purge, env={"INBOUNDS_OPERATOR_KEY": key}, status=1)
+    assert "The server still holds" in done.stderr and "every workspace" in done.stderr
     assert (json.loads(done.stdout)["server"], on_sqlite.subjects()) == (None, set())
-    assert [row["ticket"] for row in on_sqlite.world.rows()] == ["T-1"]
+    assert on_sqlite.world.rows()[0]["ticket"] == "T-1"
+
+
+@pytest.mark.anyio
+async def test_one_command_purges_both_sides_and_a_seats_task_does_not_come_back(on_sqlite, tmp_path):
+    world, key = on_sqlite.world, on_sqlite.firm.key("operator", "*", name="dana")[1]
+    seat_key = on_sqlite.firm.key("seat", name="dana")[1]
+    with on_sqlite.firm.serving() as server:
+        (remote := tmp_path / "remote.toml").write_text(f'[server]\nurl = "{server.url}"')
+        async with OperatorApi(server.url, key) as api, mcp_client(server.url, seat_key) as seat:
+            for workspace in ("acme", "globex"):
+                terms = {"workspace": workspace, "ticket": "1", "ticket_text": f"{workspace}-words"}
+                grant = await api.open_grant(GrantRequest(seat="dana", **terms))
+                await call(seat, "read_job_status", job_id="J-404", ticket_code=grant.ticket_code)
+            await SeatInbox(on_sqlite.runtime).collect(api)
+            fetched = await api.seat_work(0)
+            assert {name.partition(".")[0] for name in on_sqlite.holds("acme-words")} == {"server", "runtime"}
+
+            invoke(
+                "purge",
+                "--workspace",
+                "acme",
+                "--yes",
+                "--config",
+                remote,
+                env={"INBOUNDS_OPERATOR_KEY": key},
+            )
+
+            api.seat_work = AsyncMock(return_value=fetched)  # as a desk that had fetched it just before
+            await SeatInbox(on_sqlite.runtime).collect(api)
+    assert on_sqlite.holds("acme-words") == [] and on_sqlite.holds("globex-words")
+    assert on_sqlite.firm.rows("select workspace from tasks", store="runtime") == [{"workspace": "globex"}]
+    assert world.problems() == []
+
+
+def test_an_unassigned_ticket_that_may_be_the_workspaces_is_named(on_sqlite):
+    with on_sqlite.runtime.writing() as tx:
+        for candidates in (["acme", "globex"], ["globex", "initech"], []):
+            ledger.add(tx, Ticket(body="words"), None, SETUP, "unassigned", candidates)
+    said = on_sqlite.purge("--workspace", "acme", "--yes", status=1).stderr
+    assert "may be acme's: T-1." in said and "were kept: T-3." in said and "T-2" not in said
+
+
+def test_the_files_that_a_move_to_postgresql_left_are_named(tmp_path, postgres_url):
+    firm = make_firm(tmp_path)
+    firm.key("workspace", "acme")
+    with (tmp_path / "inbounds.toml").open("a") as config:
+        config.write(f'\n[storage]\nurl = "{postgres_url}"\n')
+    invoke("storage", "copy", "--config", tmp_path)
+    purge = ("purge", "--workspace", "acme", "--yes", "--config", tmp_path)
+    assert "server.db holds an older copy" in invoke(*purge, status=1).stderr
+    shutil.rmtree(tmp_path / ".inbounds")
+    invoke(*purge)
+
+
+def test_retention_deletes_what_is_too_old_on_both_sides_and_writes_nothing_otherwise(either):
+    either.task("acme", "old", age=31 * DAY)
+    either.task("acme", "new", age=29 * DAY)
+    either.world.open(ticket_text="old words")
+    either.world.sql("update grants set opened_at = opened_at - ?", 31 * DAY)
+    for _ in range(2):
+        apply_retention(either.firm.config, 30)
+    assert either.subjects() == {"new"} and either.firm.rows("select ticket_text from grants") == [
+        {"ticket_text": None}
+    ]
+    assert [row["who"] for row in either.world.rows() if row["event"] == "purge"] == ["retention"]
+
+
+@pytest.mark.parametrize("command", ["serve", "worker"])
+def test_a_running_process_applies_retention_by_itself(on_sqlite, tmp_path, command):
+    on_sqlite.task("acme", "old", age=31 * DAY)
+    on_sqlite.task("acme", "new")
+    with (tmp_path / "inbounds.toml").open("a") as config:
+        config.write("\n[retention]\ndays = 30\n")
+    give_up_at = time.monotonic() + 60
+    with subprocess.Popen([*COMMAND, command, "--http", "127.0.0.1:0"], cwd=tmp_path) as process:
+        while "old" in on_sqlite.subjects() and time.monotonic() < give_up_at:
+            time.sleep(0.05)
+        process.kill()
+    assert on_sqlite.subjects() == {"new"}
 
 
 def test_a_workspace_that_is_not_known_is_named_and_a_purged_one_is_still_known(either):

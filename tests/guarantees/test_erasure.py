@@ -1,5 +1,7 @@
-"""Words are planted wherever a customer's can be kept. After a purge, no byte of the data folder holds them."""
+"""Words are planted wherever a customer's can be kept. After a purge, no byte of the stores' files holds them."""
 
+import ast
+import re
 import subprocess
 import sys
 
@@ -9,11 +11,13 @@ from inbounds.api import ScriptedModel, call
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
 from inbounds_common.database import open_database
+from inbounds_common.settings import Storage
 from inbounds_server.core.store import open_store
 from tests.desk.web.support import REPLY, drafting, running_desk
 from tests.server.audit.logs import World
 from tests.support.cli import invoke
 from tests.support.firm import make_firm
+from tests.support.needs import ROOT, module
 from tests.support.skill_files import add_skill
 
 PLACES = (
@@ -37,6 +41,11 @@ import pathlib, sys
 everything = b"".join(file.read_bytes() for file in pathlib.Path(sys.argv[1]).rglob("*") if file.is_file())
 print(*(word for word in sys.argv[2:] if word.encode() in everything))
 """
+
+
+POSTGRES_FILES = """select pg_read_binary_file(folder || name, 0, 100000000, true)
+    from (select 'base/' || oid || '/' as folder from pg_database where datname = current_database()) as ours,
+    pg_ls_dir(folder) as name"""
 
 
 def words_of(workspace):
@@ -79,24 +88,112 @@ def plant(desk, workspace):
         tx.insert("vectors", {**shelf, "digest": "", "vector": words["vector"].encode()})
 
 
+def found_in(storage, words):
+    """Those of the words that the real files hold."""
+    if not storage.url:
+        command = [sys.executable, "-S", "-c", FIND, storage.path, *words]
+        return subprocess.check_output(command, text=True).split()
+    with module("psycopg").connect(storage.url, autocommit=True) as db:
+        db.execute("analyze")  # as the database does by itself in time, which copies sample values
+        db.execute("checkpoint")
+        everything = b"".join(content or b"" for (content,) in db.execute(POSTGRES_FILES))
+    return [word for word in words if word.encode() in everything]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="an open store cannot be read there")
-def test_a_purged_workspace_leaves_no_byte_in_any_store(tmp_path):
+def test_a_purged_workspace_leaves_no_byte_in_any_store(tmp_path, storage):
     workspaces = ("acme", "umbrella")
     for workspace in workspaces:
         (tmp_path / workspace).mkdir()
         (tmp_path / workspace / "contract.md").write_text(f"# Contract\n\n{words_of(workspace)['page']}")
-    firm = make_firm(tmp_path, extra="".join(map(PRIVATE_DOCS.format, workspaces)))
-
-    def found(workspace):
-        command = [sys.executable, "-S", "-c", FIND, tmp_path / ".inbounds", *words_of(workspace).values()]
-        return subprocess.check_output(command, text=True).split()
+    firm = make_firm(tmp_path, storage=storage, extra="".join(map(PRIVATE_DOCS.format, workspaces)))
+    theirs, others = (list(words_of(workspace).values()) for workspace in workspaces)
 
     with running_desk(firm) as desk:
         for workspace in workspaces:
             plant(desk, workspace)
-        assert found("acme") == list(words_of("acme").values())
+        assert found_in(storage, theirs) == theirs
         invoke("purge", "--workspace", "acme", "--yes", "--config", tmp_path)
-        assert found("acme") == []
+        assert found_in(storage, theirs + others) == others
         assert len(firm.rows("select 1 from grants where workspace = 'initech' and ticket is not null")) == 1
-        assert found("umbrella") == list(words_of("umbrella").values())
     invoke("audit", "verify", "--config", tmp_path)
+
+
+def test_a_transaction_that_still_sees_the_old_rows_fails_the_purge(tmp_path, postgres_url, monkeypatch):
+    monkeypatch.setattr("inbounds_common.database.postgres.READERS_WAIT", 0)
+    firm = make_firm(tmp_path, storage=Storage(url=postgres_url))
+    firm.key("workspace", "acme")
+    with open_store(firm.config.storage) as db, db.reading() as tx:
+        tx.all("select 1")
+        refused = invoke("purge", "--workspace", "acme", "--yes", "--config", tmp_path, status=1)
+    assert "A long transaction keeps old rows" in refused.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open store cannot be read there")
+def test_a_purge_by_age_takes_the_old_message_out_of_the_threads_next_task(tmp_path):
+    firm, words = make_firm(tmp_path), ["firstzq", "quotedzq", "secondzq"]
+    with running_desk(firm) as desk:
+        desk.run(Ticket(subject="Export", body="J-1 failed. firstzq", reference="4711"), "acme", drafting())
+        follow_up = Ticket(
+            subject="Re: Export", body="J-1 again. secondzq", history="quotedzq", reference="4711"
+        )
+        name = desk.run(follow_up, "acme", drafting())
+        with desk.person("ann", "acme") as person:
+            person.get("/?q=quotedzq").raise_for_status()
+        assert "firstzq" in invoke("trace", name, "--config", tmp_path).stdout
+        with desk.desk.db.writing() as tx:
+            tx.execute("update tasks set created_at = 0 where number = 1")
+        assert found_in(firm.config.storage, words) == words
+        invoke("purge", "--older-than", "30", "--yes", "--config", tmp_path)
+        assert found_in(firm.config.storage, words) == ["secondzq"]
+        with desk.person("bob", "acme") as person:
+            assert "secondzq" in person.get("/?q=secondzq").text + person.get(f"/tasks/{name}").text
+    for command in (["show", name], ["trace", name], ["audit", "verify"]):
+        invoke(*command, "--config", tmp_path)
+
+
+# The tables that do not go with a task's row. Before you add one, make sure that purge reaches it, and plant a word.
+PURGED_BY_NAME = {
+    "tasks",
+    "audit",
+    "audit_waiting",
+    "grants",
+    "kept_calls",
+    "sandbox_approvals",
+    "sandbox_work",
+}
+PURGED_BY_NAME |= {"skill_versions", "skill_defaults", "skill_files"}
+PURGED_BY_NAME |= {"shelves", "pages", "passages", "postings", "vectors"}
+NO_CUSTOMERS_TEXT = {
+    "migrations",
+    "keys",
+    "leavers",
+    "purges",
+    "trail",
+    "turns",
+    "pauses",
+    "inbox",
+    "desk_logins",
+}
+NO_CUSTOMERS_TEXT |= {"sandbox_environments", "sandbox_denials"}
+
+
+def test_every_table_goes_with_its_task_or_is_accounted_for():
+    made = {}
+    for path in ROOT.glob("*/inbounds*/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            sql = node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+            if table := re.match(r"create table (?:if not exists )?(\w+)", sql):
+                made[table[1]] = re.findall(r"references (\w+) \(\w+\) on delete cascade", sql)
+            elif table := re.match(r"drop table (\w+)$", sql):
+                made[f"dropped {table[1]}"] = []
+
+    def goes_with_its_task(table):
+        return any(parent == "tasks" or goes_with_its_task(parent) for parent in made[table])
+
+    live = {table for table in made if " " not in table and f"dropped {table}" not in made}
+    loose = {table for table in live if not goes_with_its_task(table)}
+    assert {"tickets", "desk_terms"} <= live - loose
+    assert (
+        loose - PURGED_BY_NAME - NO_CUSTOMERS_TEXT - {"holders", "erased"} == set()
+    )  # an old one, and verify's

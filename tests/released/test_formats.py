@@ -26,7 +26,9 @@ def test_a_saved_deployment_reports_the_same_verifies_and_goes_on(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     # Without today's bundled skills, which a start would add to the stored ones as newer versions.
     monkeypatch.setattr(prepare_registry, "__defaults__", (tmp_path / "no-skills",))
-    for command, expected in json.loads(Path("reports.json").read_text()).items():
+    reports = json.loads(Path("reports.json").read_text())
+    # The log comes first, since reading the tasks adds rows to it.
+    for command, expected in sorted(reports.items(), key=lambda report: not report[0].startswith("audit")):
         assert expected and within(expected, report(command)) == expected, command
     assert invoke_json("resume")["result"] == "draft"
     invoke("audit", "verify", "--checkpoint", "checkpoint.json")

@@ -13,22 +13,34 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from inbounds.admin.purge import purge
+from inbounds.admin.trail import record_read
+from inbounds.config import Config
 from inbounds_client.state.ledger import open_ledger
-from inbounds_client.tasks import restoring as runtime_side
-from inbounds_common.database import NoStore, Store, sqlite_path, url_of
+from inbounds_client.tasks import restoring, retention
+from inbounds_common.contract.grants import EVERY_WORKSPACE, PurgeRequest
+from inbounds_common.database import (
+    REPLACED,
+    UNFINISHED,
+    NoStore,
+    Store,
+    Transaction,
+    make_private,
+    sqlite_path,
+    url_of,
+)
 from inbounds_common.database.sqlite import Sqlite
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
 from inbounds_common.times import from_iso, to_iso
-from inbounds_server.audit import restore as server_side
 from inbounds_server.audit.export import Checkpoint, take_checkpoint
 from inbounds_server.audit.query import all_rows
+from inbounds_server.audit.restore import Replaced, make_safe
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
 
 MANIFEST, CHECKPOINT = "manifest.json", "checkpoint.json"
-REPLACED, UNFINISHED = "replaced-", ".unfinished-"  # how the names of our folders begin
 
 
 class Manifest(BaseModel):
@@ -43,12 +55,15 @@ class Restoration(BaseModel):
     taken_at: str
     stores: list[Store]
     keys_revoked_again: int | None = None  # None if the store that was replaced could not tell
+    keys_turned_off: int = 0  # because nothing could tell which had been revoked
+    purges_repeated: int = 0
     tasks_ended: int = 0
     next_task: str | None = None
     replaced: Path | None = None
 
 
-def back_up(storage: Storage, target: Path) -> tuple[Path, Manifest]:
+def back_up(config: Config, target: Path) -> tuple[Path, Manifest]:
+    storage = config.storage
     in_files = [store for store in get_args(Store) if not url_of(storage, store)]
     if not in_files:
         raise InboundsError("This deployment's data is in PostgreSQL. Back it up with pg_dump.")
@@ -59,6 +74,7 @@ def back_up(storage: Storage, target: Path) -> tuple[Path, Manifest]:
         target /= f"inbounds-{_for_a_name(manifest.taken_at)}.zip"
     if target.exists():
         raise InboundsError(f"{target} exists already. Give another name, or a folder.")
+    record_read(config, "backup", EVERY_WORKSPACE)
     with _staging(target.parent) as copy:
         _snapshot(storage, stores, copy)
         if "server" in stores:
@@ -78,8 +94,9 @@ def back_up(storage: Storage, target: Path) -> tuple[Path, Manifest]:
     return target, manifest
 
 
-def restore_from(storage: Storage, source: Path, who: str) -> Restoration:
-    """Nothing in place is touched until the backup has been checked and made safe."""
+def restore_from(config: Config, source: Path, who: str, *, keep_keys: bool) -> Restoration:
+    """Put a backup in place. Nothing there is touched until the backup has been checked and made safe."""
+    make_private((storage := config.storage).path)
     with _staging(storage.path) as copy:
         manifest = _unpack(source, copy)
         for store in manifest.stores:
@@ -93,11 +110,17 @@ def restore_from(storage: Storage, source: Path, who: str) -> Restoration:
                 f"{source} was changed after it was made: its audit log fails at row {bad_row}."
             )
         done = Restoration(taken_at=manifest.taken_at, stores=manifest.stores)
-        if "server" in manifest.stores:
-            done.keys_revoked_again = _prepare_server(storage, copy, manifest, who)
-        if "runtime" in manifest.stores:
-            tasks = _prepare_runtime(storage, copy, manifest)
-            done.tasks_ended, done.next_task = tasks.ended, tasks.next_task
+        purges = (
+            _prepare_server(storage, copy, manifest, done, who, keep_keys) if "server" in done.stores else []
+        )
+        purges += _prepare_runtime(storage, copy, manifest, done) if "runtime" in done.stores else []
+        # Both stores record a purge, and it is applied once.
+        since = {
+            (p.asked_at, p.workspace, p.grant): p for p in purges if p.asked_at >= from_iso(done.taken_at)
+        }
+        for request in since.values():
+            purge(config.model_copy(update={"storage": copy}), who, request, remote_too=False)
+        done.purges_repeated = len({request.asked_at for request in since.values()})
         aside = storage.path / f"{REPLACED}{_for_a_name(to_iso(time.time()))}"
         for path in (sqlite_path(storage, store) for store in manifest.stores):
             # Its log goes too, or SQLite would apply that to the backup.
@@ -179,32 +202,41 @@ def _require_unused(path: Path) -> None:
             ) from None
 
 
-def _prepare_server(storage: Storage, copy: Storage, manifest: Manifest, who: str) -> int | None:
-    replaced, went_on = server_side.Replaced(), False
-    with (
-        suppress(StoreError),
-        Sqlite(sqlite_path(storage, "server"), create=False) as old,
-        old.reading() as tx,
-    ):
-        replaced = server_side.Replaced.read(tx)
-        if seen := manifest.checkpoint:
-            went_on = bool(tx.one("select 1 from audit where seq = ? and hash = ?", seen.seq, seen.hash))
+def _prepare_server(
+    storage: Storage, copy: Storage, manifest: Manifest, done: Restoration, who: str, keep_keys: bool
+) -> list[PurgeRequest]:
+    """Returns the purges that the replaced store knew of."""
+    replaced = Replaced()
+    with suppress(StoreError), _as_it_is(storage, "server") as old:
+        replaced = Replaced.read(old, manifest.checkpoint)
     with open_store(copy) as db, db.writing() as tx:
         about = manifest.model_dump(mode="json", include={"taken_at", "checkpoint"})
-        revoked = server_side.make_safe(tx, Actor(who, "local"), replaced, about)
-    return revoked if went_on else None
+        again, done.keys_turned_off = make_safe(tx, Actor(who, "local"), replaced, about, keep_keys=keep_keys)
+    done.keys_revoked_again = again if replaced.knows_all else None
+    return replaced.purges
 
 
-def _prepare_runtime(storage: Storage, copy: Storage, manifest: Manifest) -> runtime_side.Restored:
-    used_up_to, went_on = 0, False
+def _prepare_runtime(
+    storage: Storage, copy: Storage, manifest: Manifest, done: Restoration
+) -> list[PurgeRequest]:
+    """Returns the purges that the replaced store knew of."""
+    used_up_to, went_on, purges = 0, False, []
     with open_ledger(copy) as db, db.writing() as tx:
-        newest = runtime_side.newest_task(tx)
-        with (
-            suppress(StoreError),
-            Sqlite(sqlite_path(storage, "runtime"), create=False) as old,
-            old.reading() as was,
-        ):
-            used_up_to = runtime_side.last_number(was)
-            went_on = bool(was.one("select 1 from tasks where id = ?", newest))
+        newest = restoring.newest_task(tx)
+        with suppress(StoreError), _as_it_is(storage, "runtime") as old:
+            used_up_to, purges = restoring.last_number(old), retention.recorded_purges(old)
+            went_on = bool(old.one("select 1 from tasks where id = ?", newest))
+        went_on = went_on or any(newest in tasks for _, tasks in purges)
         age = time.time() - from_iso(manifest.taken_at)
-        return runtime_side.make_safe(tx, used_up_to=used_up_to, is_certain=went_on, age=age)
+        restored = restoring.make_safe(tx, used_up_to=used_up_to, is_certain=went_on, age=age)
+        for request, tasks in purges:
+            restoring.refile(tx, tasks, request.workspace)
+    done.tasks_ended, done.next_task = restored.ended, restored.next_task
+    return [request for request, _ in purges]
+
+
+@contextmanager
+def _as_it_is(storage: Storage, store: Store) -> Iterator[Transaction]:
+    """Read a file without migrating it."""
+    with Sqlite(sqlite_path(storage, store), create=False) as db, db.reading() as tx:
+        yield tx

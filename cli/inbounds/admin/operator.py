@@ -8,7 +8,7 @@ from anyio.from_thread import start_blocking_portal
 
 from inbounds.config import Config
 from inbounds.options import local_user
-from inbounds_common.contract.grants import EVERY_WORKSPACE, GrantInfo, GrantRequest
+from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, GrantInfo, GrantRequest, OperatorInfo
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_server.core import keys
@@ -29,17 +29,21 @@ def operate(
     seat: str | None = None,
     create: bool = False,
 ) -> T:
-    async def act() -> T:
-        if config.server is None:
-            with open_store(config.storage, create=create) as db:
-                return await action(LocalOperator(db, config, seat))
-        from inbounds.connection import reach_server  # its HTTP client is slow to import
+    if config.server is not None:
+        return ask_server(config, action)
+    with open_store(config.storage, create=create) as db, start_blocking_portal() as portal:
+        return portal.call(action, LocalOperator(db, config, seat))
 
+
+def ask_server(config: Config, action: Callable[["OperatorApi"], Awaitable[T]]) -> T:
+    from inbounds.connection import reach_server  # its HTTP client is slow to import
+
+    async def ask() -> T:
         async with reach_server(config) as api:
             return await action(api)
 
     with start_blocking_portal() as portal:  # the caller may have an event loop of its own
-        return portal.call(act)
+        return portal.call(ask)
 
 
 class LocalOperator:
@@ -47,6 +51,14 @@ class LocalOperator:
 
     def __init__(self, db: Database, config: Config, seat: str | None) -> None:
         self._db, self._config, self._seat = db, config, seat
+
+    async def me(self) -> OperatorInfo:
+        with self._db.reading() as tx:
+            operator = self._operator(tx)
+        return OperatorInfo(name=operator.name, workspaces=operator.workspaces)
+
+    async def record(self, *acts: Act) -> None:
+        self._act(lambda actions, tx: actions.record(tx, *acts))
 
     async def open_grant(self, request: GrantRequest) -> GrantInfo:
         return self._act(lambda actions, tx: actions.open(tx, request))

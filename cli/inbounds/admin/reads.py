@@ -15,8 +15,8 @@ from inbounds_server.audit.query import Filter, newest
 from inbounds_server.core import grants
 from inbounds_server.core.audit_log import Actor, digest, record
 
-READS = """(event in ('call.settle', 'skill.read', 'audit.read')
-    or substr(event, 1, 5) = 'desk.' or substr(event, 1, 8) = 'sandbox.')"""
+READS = """(event in ('call.settle', 'skill.read', 'audit.read', 'task.read') or substr(event, 1, 5) = 'desk.'
+    or substr(event, 1, 8) in ('sandbox.', 'command.'))"""
 _SHOWN = (
     "seq",
     "at",
@@ -93,7 +93,7 @@ def who_read(db: Database, storage: Storage, matching: Filter, limit: int) -> li
     if shown := sum(read["result"] is not None for read in found):  # which makes this a read too
         with db.writing() as tx:
             actor = Actor(local_user(), "local")
-            record(tx, "audit.read", actor, tx.now(), workspace=matching.workspace, detail={"results": shown})
+            record(tx, "audit.read", actor, tx.now(), workspace=matching.data_of, detail={"results": shown})
     return found
 
 

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, TypeVar
 
 import click
 
-from inbounds.options import config_option, current_config, json_option
+from inbounds.options import config_option, config_path, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def log(limit: int, as_json: bool, **wanted: str | None) -> None:
 
 
 @audit.command()
-@click.option("--workspace", required=True)
+@click.option("--workspace", "data_of", required=True)
 @click.option("--who", metavar="NAME", help="A person, or a workspace key's id.")
 @click.option("--ticket")
 @click.option("--since", metavar="TIME", callback=_time, help="A date, an ISO time, or an age such as 7d.")
@@ -107,9 +107,11 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
     Each result that is still held is checked against its digest in the log. Exits 1 if one differs.
     """
     from inbounds.admin.reads import in_words, who_read
+    from inbounds.admin.trail import deliver_waiting
     from inbounds_server.audit.query import Filter
 
     with _store() as db:
+        deliver_waiting(current_config())
         found = who_read(db, current_config().storage, Filter(**wanted), limit + 1)
     if as_json:
         print_json(found[-limit:])
@@ -163,9 +165,11 @@ def export(after: int | None) -> None:
 @config_option
 def checkpoint() -> None:
     """Print the head of the chain. Keep it where the server's operators cannot write."""
+    from inbounds.admin.trail import deliver_waiting
     from inbounds_server.audit.export import take_checkpoint
 
     with _store() as db:
+        deliver_waiting(current_config())
         print_json(take_checkpoint(db))
 
 
@@ -177,7 +181,8 @@ def checkpoint() -> None:
 @json_option
 @config_option
 def verify(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool) -> None:
-    """Check the chain and replay the budget rules. Exits 1 and names the first bad row if they fail."""
+    """Check the chain, the budget rules, and the stored packets and verdicts. Exits 1 and names what fails."""
+    from inbounds.admin.digests import StoredDigests
     from inbounds_server.audit.export import read_checkpoints, read_export
     from inbounds_server.audit.query import all_rows
     from inbounds_server.audit.verify import verify as verify_rows
@@ -185,13 +190,16 @@ def verify(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool
     checkpoints = [checkpoint for file in kept for checkpoint in read_checkpoints(file)]
     with ExitStack() as stack:
         rows = read_export(export_file) if export_file else all_rows(stack.enter_context(_store()))
-        verdict = verify_rows(_with_progress(rows), checkpoints)
+        stored = StoredDigests(current_config().storage if config_path().exists() else None)
+        verdict = verify_rows(stored.compared_with(_with_progress(rows)), checkpoints)
+    changed = stored.changed(log_is_whole=export_file is None)
+    is_ok = not (verdict.problems or changed)
     if as_json:
         first_bad_row = verdict.problems[0].row if verdict.problems else None
-        print_json({"ok": not verdict.problems, "first_bad_row": first_bad_row, **asdict(verdict)})
+        print_json({"ok": is_ok, "first_bad_row": first_bad_row, **asdict(verdict), "changed": changed})
     else:
-        click.echo(plain("\n".join(_in_words(verdict))))
-    if verdict.problems:
+        click.echo(plain("\n".join(_in_words(verdict, changed))))
+    if not is_ok:
         raise click.exceptions.Exit(1)
 
 
@@ -202,10 +210,14 @@ def _with_progress(rows: Iterable[T]) -> Iterator[T]:
         yield row
 
 
-def _in_words(verdict: "Verdict") -> Iterator[str]:
+def _in_words(verdict: "Verdict", changed: list[str]) -> Iterator[str]:
     if verdict.problems:
         yield f"FAILED. The first bad row is {verdict.problems[0].row}."
         yield from (f"Row {problem.row}: {problem.message}" for problem in verdict.problems)
+    if changed:
+        yield "FAILED. The runtime's store differs from the log."
+        yield from changed
+    if verdict.problems or changed:
         return
     yield f"OK. Rows: {verdict.rows:,}. Grants replayed: {verdict.grants:,}. Rows purged: {verdict.erased:,}."
     if verdict.vouched_for:

@@ -19,7 +19,7 @@ def backup(target: Path, as_json: bool) -> None:
     """
     from inbounds.admin.backup import back_up
 
-    path, manifest = back_up(current_config().storage, target)
+    path, manifest = back_up(current_config(), target)
     if as_json:
         print_json({"file": str(path), **manifest.model_dump(mode="json")})
     else:
@@ -32,27 +32,36 @@ def backup(target: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--keep-keys", is_flag=True, help="Keep the backup's keys, although nothing shows which were revoked."
+)
 @json_option
 @config_option
-def restore(source: Path, as_json: bool) -> None:
+def restore(source: Path, keep_keys: bool, as_json: bool) -> None:
     """Put the backup SOURCE in place of the SQLite stores. Stop everything that uses them first.
 
     Its open grants are closed, its unfinished tasks are handed off, and no task number is given out again.
+    Later revocations and purges are applied again. If the replaced store cannot tell of them, all keys are revoked.
     The files that it replaces are moved aside, not deleted.
     """
     from inbounds.admin.backup import restore_from
 
-    done = restore_from(current_config().storage, source, local_user())
+    done = restore_from(current_config(), source, local_user(), keep_keys=keep_keys)
     if as_json:
         print_json(done.model_dump(mode="json"))
         return
     click.echo(f"Restored the backup of {done.taken_at}.")
     if done.next_task:
         click.echo(f"Unfinished tasks handed off: {done.tasks_ended:,}. The next task is {done.next_task}.")
+    click.echo(f"Purges applied again: {done.purges_repeated:,}.")
     if done.keys_revoked_again is not None:
         click.echo(f"Keys revoked again: {done.keys_revoked_again:,}.")
     elif "server" in done.stores:
-        tell("Keys and people that were revoked after the backup work again. Revoke them before you serve.")
-    tell("Anything that was purged after the backup is back. Purge it again.")
+        tell("The replaced store is lost or is another's, so nothing shows what was revoked or purged since.")
+        tell("Repeat any revocations and purges before you serve.")
+    if done.keys_turned_off:
+        tell(
+            f"Keys turned off: {done.keys_turned_off:,}. Create new ones, or restore again with --keep-keys."
+        )
     if done.replaced:
         tell(f"The files that it replaced are in {done.replaced}. Delete them when you no longer need them.")

@@ -2,8 +2,6 @@
 
 import sys
 import time
-from contextlib import ExitStack
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
@@ -32,7 +30,9 @@ def _cutoff(ctx: click.Context, option: click.Parameter, text: str | None) -> fl
     "--older-than", "before", metavar="DAYS", callback=_cutoff, help="Only what is older than this."
 )
 @click.option("--workspace", help="Only this workspace's.")
-@click.option("--vacuum", is_flag=True, help="Rewrite even a SQLite file over 100 MB. Calls wait meanwhile.")
+@click.option(
+    "--vacuum/--no-vacuum", default=True, help="Rewrite the stores' files, as calls wait. Default: yes."
+)
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @json_option
 @config_option
@@ -41,55 +41,51 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
 
     With --workspace alone, its private skills and indexed private pages go too.
     The audit log keeps who did what and when, and still verifies.
+    It exits 1 and names what is left, if anything is. With [server], it needs an operator key for '*'.
     """
-    from inbounds.admin.backup import REPLACED, UNFINISHED
-    from inbounds.admin.purge import Erasure, scrub
+    from inbounds.admin import purge as both_sides
+    from inbounds_common.contract.grants import PurgeRequest
     from inbounds_common.contract.tools import check_label
-    from inbounds_common.database.sqlite import Sqlite
-    from inbounds_server.core.audit_log import Actor
 
     if before is None and workspace is None:
         raise click.UsageError("Give --older-than, --workspace or both.")
     if workspace is not None:
         check_label(workspace)
-    config = current_config()
-    with ExitStack() as stack:
-        erasure = Erasure(stack, config, workspace, before)
-        files = [db for db in erasure.stores if isinstance(db, Sqlite)]
-        if config.server:
-            tell(
-                f"This purges the runtime's side only. Run it on {config.server.url} too, for the audit log."
-            )
-        if unknown := erasure.unknown_workspace():
-            # A ledger forgets a purged workspace altogether, so this may be a second try at a rewrite.
-            undone = [
-                why for db in files if config.server and yes and (why := scrub(db, whatever_its_size=vacuum))
-            ]
-            raise click.ClickException(plain("\n".join([unknown, *undone])))
-        if not yes:
-            _confirm(erasure.preview())
-        removed = erasure.erase(Actor(local_user(), "local"))
-        undone = [why for db in files if (why := scrub(db, whatever_its_size=vacuum))]
-    if removed.runtime.left_running:
-        undone.append(
-            f"Tasks still running were left: {removed.runtime.left_running}. Purge again when they end."
+    config, who = current_config(), local_user()
+    preview = both_sides.purge(config, who, PurgeRequest(workspace=workspace, before=before, preview=True))
+    if workspace and (unknown := both_sides.unknown_workspace(workspace, preview)):
+        raise click.ClickException(plain("\n".join([unknown, *preview.left])))
+    if not yes:
+        _confirm(preview)
+    removed = both_sides.purge(config, who, PurgeRequest(workspace=workspace, before=before, rewrite=vacuum))
+    if not vacuum:
+        removed.left.append(
+            "Old copies may be left inside the stores' files. Purge again without --no-vacuum."
         )
-    for prefix in (REPLACED, UNFINISHED):
-        undone += [
-            f"{old} holds older copies of the stores. Delete it."
-            for old in config.storage.path.glob(f"{prefix}*")
-        ]
-    if removed.pages:
+    if as_json:
+        print_json(_as_json(removed))
+    else:
+        click.echo(f"Removed {_in_words(removed)}.")
+    if removed.server and removed.server.pages:
         tell(
             "The next sync indexes those pages again, unless you remove their [[docs]] table from the config."
         )
-    if as_json:
-        report = asdict(removed)
-        print_json({**report, "kept_calls": (report["server"] or {}).pop("kept_calls", 0), "undone": undone})
-    else:
-        click.echo(f"Removed {_in_words(removed)}.")
-    if undone:
-        raise click.ClickException(plain("\n".join(undone)))
+    if removed.unplaced:
+        tell(f"Nothing shows whose these tickets are, so they were kept: {', '.join(removed.unplaced)}.")
+    if config.storage.url or config.storage.runtime_url:
+        tell("PostgreSQL's write-ahead log, its archives and your backups are beyond a purge.")
+    if removed.left:
+        raise click.ClickException(plain("\n".join(removed.left)))
+
+
+def _as_json(removed: "Removed") -> dict[str, object]:
+    server = removed.server
+    return {
+        "runtime": vars(removed.runtime),
+        "server": server and {"audit_rows": server.audit_rows, "grants": server.grants},
+        **{name: getattr(server, name, 0) for name in ("skills", "pages", "kept_calls")},
+        "undone": removed.left,
+    }
 
 
 def _confirm(removed: "Removed") -> None:
@@ -100,18 +96,15 @@ def _confirm(removed: "Removed") -> None:
 
 
 def _in_words(removed: "Removed") -> str:
-    tasks, erased = (
-        f"{_some(removed.runtime.tasks, 'task')} ({removed.runtime.unfinished:,} unfinished)",
-        removed.server,
-    )
-    others = {
-        "kept result": erased.kept_calls if erased else 0,
-        "private skill": removed.skills,
-        "private page": removed.pages,
-    }
-    parts = [tasks, *(_some(count, noun) for noun, count in others.items() if count)]
-    if erased:
-        rows = f"{_some(erased.audit_rows, 'audit row')} and {_some(erased.grants, 'grant')}"
+    parts = [f"{_some(removed.runtime.tasks, 'task')} ({removed.runtime.unfinished:,} unfinished)"]
+    if server := removed.server:
+        others = {
+            "kept result": server.kept_calls,
+            "private skill": server.skills,
+            "private page": server.pages,
+        }
+        parts += [_some(count, noun) for noun, count in others.items() if count]
+        rows = f"{_some(server.audit_rows, 'audit row')} and {_some(server.grants, 'grant')}"
         parts.append(f"and the tickets and arguments of {rows}")
     return ", ".join(parts)
 

@@ -47,13 +47,14 @@ def serve(address: tuple[str, int] | None, workers: int) -> None:
             sys.exit(_serve_with_workers(config_path(), listener, workers))
 
 
-def _serve(path: Path, listener: socket.socket | None) -> None:
+def _serve(path: Path, listener: socket.socket | None, *, is_worker: bool = False) -> None:
     gc.disable()  # imports make many objects and little garbage, and a host is waiting
     try:
         import anyio
 
         config = _server_config(path)
 
+        from inbounds.admin.retention import start_retention
         from inbounds_server.telemetry import exporting_traces, log_as_json
         from inbounds_server.transport.serve import serve_stdio
 
@@ -63,6 +64,8 @@ def _serve(path: Path, listener: socket.socket | None) -> None:
         gc.enable()
 
     log_as_json()
+    if not is_worker:
+        start_retention(config)
     with exporting_traces():
         if listener is None:
             anyio.run(serve_stdio, config, secret("INBOUNDS_TOKEN") or "")
@@ -77,6 +80,7 @@ def _serve(path: Path, listener: socket.socket | None) -> None:
 def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:
     import anyio
 
+    from inbounds.admin.retention import start_retention
     from inbounds_server.service import open_service
     from inbounds_server.telemetry import log_as_json
     from inbounds_server.transport.identity import authenticator_for
@@ -89,7 +93,8 @@ def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:
 
     anyio.run(try_once)
     log_as_json()
-    return run_workers(count, partial(_serve, path, listener))
+    start_retention(_server_config(path))
+    return run_workers(count, partial(_serve, path, listener, is_worker=True))
 
 
 def _server_config(path: Path) -> "Config":

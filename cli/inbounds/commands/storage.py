@@ -27,5 +27,5 @@ def copy(as_json: bool) -> None:
         return
     rows = [(store, name, f"{count:,}") for store, tables in copied.items() for name, count in tables.items()]
     print_table(["store", "table", "rows"], rows)
-    tell("Copied. The SQLite files still hold customers' data, and `purge` no longer reaches them.")
+    tell("Copied. The SQLite files still hold customers' data, so `purge` fails until they are gone.")
     tell("Delete them once `inbounds audit verify` and `inbounds doctor` pass.")

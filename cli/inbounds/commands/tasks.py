@@ -1,5 +1,7 @@
 """`inbounds tasks`, `show` and `trace`: the commands that only read tasks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 @config_option
 def tasks(workspace: str | None, limit: int, as_json: bool, **filters: Any) -> None:
     """List tasks, the newest first."""
+    from inbounds.admin.trail import reading_tasks
     from inbounds.output.terminal import print_json, print_table, tell
     from inbounds_client.state import ledger
     from inbounds_client.tasks import waiting
@@ -28,14 +31,15 @@ def tasks(workspace: str | None, limit: int, as_json: bool, **filters: Any) -> N
 
     only = only_of(filters)
     try:
-        with ledger.open_ledger(current_config().storage, create=False) as db, db.reading() as tx:
-            rows = ledger.newest(tx, limit + 1, workspace, only)
+        listing = reading_tasks(
+            current_config(), "tasks", lambda tx: ledger.newest(tx, limit, workspace, only)
+        )
+        with listing as (db, rows), db.reading() as tx:
+            if len(rows) == limit and len(ledger.newest(tx, limit + 1, workspace, only)) > limit:
+                tell(f"Only the newest {limit} are listed. Raise --limit for more.")
             waits = {row.id: why.what for row in rows if row.workspace and (why := waiting.why(tx, row))}
     except NoStore:
         rows = []
-    if len(rows) > limit:
-        tell(f"Only the newest {limit} are listed. Raise --limit for more.")
-    rows = rows[:limit]
     if as_json:
         copied: tuple[str, ...] = (
             "workspace",
@@ -91,12 +95,11 @@ def show(task: str, save: str | None, as_json: bool) -> None:
 
     from inbounds.output.packets import print_packet
     from inbounds_client.runtime.task import packet_of
-    from inbounds_client.state import ledger
 
     config = current_config()
-    with _open_for(task) as db:
+    with _reading("show", task) as (db, row):
         with db.reading() as tx:
-            packet = packet_of(tx, ledger.find(tx, task))
+            packet = packet_of(tx, row)
         print_packet(packet, as_json)
         if save:
             from inbounds.output.packets import save_artifacts
@@ -122,10 +125,8 @@ def trace(task: str, brief: bool, as_json: bool) -> None:
 
     from inbounds.output.terminal import plain, print_json, stdout
     from inbounds_client.runtime.trace import trace as entries_of
-    from inbounds_client.state import ledger
 
-    with _open_for(task) as db, db.reading() as tx:
-        row = ledger.find(tx, task)
+    with _reading("trace", task) as (db, row), db.reading() as tx:
         entries = list(entries_of(tx, row))
     if as_json:
         timeline = [
@@ -151,11 +152,14 @@ def _result(row: "TaskRow") -> str:
     return f"handoff: {row.reason}" if row.reason else row.result or row.status
 
 
-def _open_for(task: str) -> "Database":
-    from inbounds_client.state.ledger import open_ledger
+@contextmanager
+def _reading(command: str, task: str) -> Iterator[tuple["Database", "TaskRow"]]:
+    from inbounds.admin.trail import reading_tasks
+    from inbounds_client.state import ledger
     from inbounds_common.database import NoStore
 
     try:
-        return open_ledger(current_config().storage, create=False)
+        with reading_tasks(current_config(), command, lambda tx: [ledger.find(tx, task)]) as (db, [row]):
+            yield db, row
     except NoStore as error:
         raise NoStore(f"There is no task {task}. {error}") from None

@@ -40,6 +40,7 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
 
     import anyio
 
+    from inbounds.admin.retention import start_retention
     from inbounds.api import open_runtime
     from inbounds.connection import docs_kept_fresh
     from inbounds_client.tasks.monitoring import serve_endpoint
@@ -52,6 +53,7 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
     async with open_runtime(config) as runtime, docs_kept_fresh(config):
         # A wrong model or key stops it now, before it costs a task. A server that is down may come back.
         runtime.setup()
+        start_retention(config)
         with suppress(ServerLost):
             await runtime.operator.me()
         log.info("Working on up to %d tasks at a time", concurrency)

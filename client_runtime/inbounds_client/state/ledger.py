@@ -9,12 +9,14 @@ import uuid
 from collections.abc import Callable, Sequence
 
 from inbounds_client.settings.task import Profile
+from inbounds_client.state import trail
 from inbounds_client.state.events import EVENTS, Event
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.tables import MIGRATIONS
 from inbounds_client.state.task_row import Only, Setup, Status, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract import budget as rules
+from inbounds_common.contract.grants import Act
 from inbounds_common.database import Database, Row, Transaction, open_database
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
@@ -72,8 +74,15 @@ def link(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
     thread = parent.thread if task.workspace == parent.workspace else task.id
     if thread != parent.thread:
         cancel_notes(tx, parent)
+        for earlier in thread_of(tx, parent):
+            note_owner(tx, earlier, task.workspace)
     tx.execute("update tasks set parent = ?, thread = ? where id = ?", parent.name, thread, task.id)
     return find(tx, task.id)
+
+
+def note_owner(tx: Transaction, task: TaskRow, workspace: str | None) -> None:
+    """Tell the audit log whose ticket this turned out to be, so that earlier reads of it are attributed."""
+    trail.note(tx, Act(event="task.assign", workspace=workspace, ticket=task.name, grant_id=task.id))
 
 
 def mark_replaced(tx: Transaction, task: TaskRow, *, by: TaskRow) -> None:
@@ -245,7 +254,8 @@ def task_row(row: Row) -> TaskRow:
 def _store_packet(tx: Transaction, task: TaskRow, packet: Packet, at: float) -> None:
     sql = "update tasks set status = 'done', finished_at = ?, result = ?, reason = ? where id = ?"
     tx.execute(sql, at, packet.result, packet.reason, task.id)
-    tx.insert("packets", {"task_id": task.id, "packet": packet.model_dump_json()})
+    tx.insert("packets", {"task_id": task.id, "packet": (stored := packet.model_dump_json())})
+    trail.note(tx, trail.packet_act(task.id, task.workspace, stored))
 
 
 def _insert_events(tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed]) -> None:

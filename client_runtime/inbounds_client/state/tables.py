@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from inbounds_client.state import trail
 from inbounds_client.state.identity import Identity, ticket_id_in
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.grants import NO_CUSTOMER
@@ -202,5 +203,24 @@ MIGRATIONS: Migrations = [
         "create index tasks_that_wait on tasks (status, free_at) where waits_for is not null",
         "create index tasks_that_are_current on tasks (thread, replaced_by)",
         "create index tasks_by_started_at on tasks (started_at)",
+    ],
+    [
+        # Reports that the audit log does not have yet.
+        """create table trail (
+            number {serial},
+            workspace text,
+            at double precision not null,
+            act text not null,
+            due double precision not null default 0
+        )""",
+        # `tasks` and `misfiled` are lists of ids.
+        """create table purges (
+            workspace text,
+            cutoff double precision,
+            asked_at double precision not null,
+            tasks text not null,
+            misfiled text not null
+        )""",
+        lambda tx: trail.note(tx, *trail.packet_acts(tx)),
     ],
 ]

@@ -12,7 +12,7 @@ from inbounds_client.model.protocol import Model
 from inbounds_client.runtime.investigator import Connect, Investigator
 from inbounds_client.runtime.task import Ending, Task, packet_of
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.state import ledger
+from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.identity import ticket_id_in
 from inbounds_client.state.ledger import Superseded
@@ -71,7 +71,13 @@ class Runtime(Investigator):
         return await self.work(await self.db.read(lambda tx: ledger.find(tx, task)), model, force=True)
 
     async def packet(self, task: str) -> Packet:
-        return await self.db.read(lambda tx: packet_of(tx, ledger.find(tx, task)))
+        """Return a stored task's packet, and record that it was read."""
+
+        def read(tx: Transaction) -> Packet:
+            trail.note(tx, *trail.acts_about("task.read", [row := ledger.find(tx, task)]))
+            return packet_of(tx, row)
+
+        return await self.db.write(read, "trail")
 
     def setup(
         self, model: Model | str | None = None, skills: Sequence[str] = (), profile: str = "triage"
@@ -140,7 +146,7 @@ class Runtime(Investigator):
                 model = await self.model_for(row)  # before the claim, since it can be slow or fail
             task = await Task.claim(self.db, row.id, first=hold)
             if isinstance(task, Packet):
-                return task
+                return await self.packet(row.id)
             ending = await self.pursue(task, model)
             while _lost_server(ending) and (by_worker or task.state.started):
                 await task.record()

@@ -1,16 +1,25 @@
 """Deleting tasks, finished or not. Every table that holds a task's data follows its row by cascade.
 
 A task that may be running at this moment is left, since its sandbox could save files after the purge.
-If it is one whose ticket was moved, the tasks that lead to it are left too, so that the next purge finds it.
+So are the tasks that the next purge needs in order to find it: those of its thread, or from before a move.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic, sleep
 
-from inbounds_common.database import Database, Row
+from pydantic_core import to_json
+
+from inbounds_client.state import ledger
+from inbounds_client.state.events import Asked
+from inbounds_client.state.messages import UserMessage
+from inbounds_client.tasks.threads import LOCK
+from inbounds_common.contract.grants import PurgeRequest
+from inbounds_common.database import Database, Row, Transaction
 
 BATCH = 50
+_PURGED_PROMPT = "(This prompt quoted earlier messages, which were purged.)"
 _RUNNING = "(status = 'running' and coalesce(deadline, 0) > ?)"
 _PARENT = "cast(substr(head.parent, 3) as bigint)"  # the number in its name
 # Only a thread's first task can have a parent in another thread. `link` is the one in this workspace.
@@ -34,18 +43,19 @@ class _Choice:
     chosen: str  # a condition, with its values
     values: list[object]
     kept: list[str]
+    by_age: bool
 
     @property
     def left(self) -> str:
         """A condition, whose values are the time and `kept`."""
-        return f"({_RUNNING} or {_among(self.kept)})"
+        running = f"thread in (select thread from tasks where {_RUNNING})" if self.by_age else _RUNNING
+        return f"({running} or {_among(self.kept)})"
 
 
-def purge(
-    db: Database, discard_work: Callable[[str], None], *, workspace: str | None, before: float | None
-) -> Deleted:
-    """Blocks. If it is cut short, running it again does the rest."""
-    choice = _choose(db, workspace, before)
+def purge(db: Database, discard_work: Callable[[str], None], request: PurgeRequest) -> Deleted:
+    """Delete the tasks that the request names. If it is cut short, running it again does the rest."""
+    choice = _choose(db, request)
+    _remember(db, request, choice)
     tasks = unfinished = last = 0
     while True:
         with db.reading() as tx:
@@ -53,7 +63,7 @@ def purge(
                 f"{choice.chosen} and not {choice.left}",
                 [*choice.values, tx.now(), *choice.kept],
             )
-            search = f"select number, id from tasks where number > ? and {idle} order by number limit {BATCH}"
+            search = f"select number, id, thread from tasks where number > ? and {idle} order by number limit {BATCH}"
             found = tx.all(search, last, *idle_values)
         if not found:
             return Deleted(tasks, unfinished, _count(db, choice).left_running)
@@ -68,24 +78,94 @@ def purge(
             not_done = tx.execute(f"{delete} and status != 'done'", *numbers, *idle_values)
             tasks += not_done + tx.execute(delete, *numbers, *idle_values)
             unfinished += not_done
+            for thread in {task["thread"] for task in found}:
+                _forget_history(tx, thread, choice)
         sleep(monotonic() - locked_at)  # leaves running tasks their turn
 
 
-def preview(db: Database, *, workspace: str | None, before: float | None) -> Deleted:
-    return _count(db, _choose(db, workspace, before))
+def preview(db: Database, request: PurgeRequest) -> Deleted:
+    return _count(db, _choose(db, request))
+
+
+def was_purged(tx: Transaction, workspace: str | None, at: float) -> bool:
+    """Whether a purge has covered what this workspace had at that time, so that it must not be fetched again."""
+    sql = "select 1 from purges where coalesce(workspace, ?) = ? and coalesce(cutoff, asked_at) > ? limit 1"
+    return tx.one(sql, workspace or "", workspace or "", at) is not None
+
+
+def recorded_purges(tx: Transaction) -> list[tuple[PurgeRequest, list[str]]]:
+    """Each with the tasks that it took for its workspace's."""
+    return [
+        (
+            PurgeRequest(workspace=r["workspace"], before=r["cutoff"], asked_at=r["asked_at"]),
+            json.loads(r["tasks"]),
+        )
+        for r in (tx.all("select * from purges") if "purges" in tx.tables() else [])
+    ]
+
+
+def unassigned(db: Database, request: PurgeRequest) -> tuple[list[str], list[str]]:
+    """The names of the tasks that might belong to the request's workspace, and of those with no candidate at all."""
+    if request.workspace is None:
+        return [], []
+    with db.reading() as tx:
+        rows = tx.all("select * from tasks where workspace is null order by number")
+    tasks = [
+        ledger.task_row(row) for row in rows if request.before is None or row["created_at"] < request.before
+    ]
+    possible = [task.name for task in tasks if request.workspace in task.candidates]
+    return possible, [task.name for task in tasks if not task.candidates]
 
 
 def misfiled(db: Database, workspace: str) -> list[str]:
-    """The threads' tasks that ran one of its tickets under another workspace, before the ticket was moved."""
-    return list(dict.fromkeys(task["id"] for task in _moved_here(db, workspace)))
+    """The tasks that ran one of its tickets under another workspace before a move, even if they were purged."""
+    with db.reading() as tx:
+        earlier = tx.all("select misfiled from purges where workspace = ?", workspace)
+    moved = {task["id"] for task in _moved_here(db, workspace)}
+    return sorted(moved.union(*(json.loads(row["misfiled"]) for row in earlier)))
 
 
 def known_workspaces(db: Database) -> set[str]:
     with db.reading() as tx:
-        return {
-            row["workspace"]
-            for row in tx.all("select distinct workspace from tasks where workspace is not null")
-        }
+        named = tx.all("select workspace from tasks union select workspace from purges")
+        guessed = tx.all("select distinct candidates from tasks where workspace is null")
+    known = {row["workspace"] for row in named if row["workspace"]}
+    return known.union(*(json.loads(row["candidates"]) for row in guessed))
+
+
+def _remember(db: Database, request: PurgeRequest, choice: _Choice) -> None:
+    """A backup may hold these tasks from before they were assigned or moved, so a restore needs their ids."""
+    tasks, moved = [], []
+    if request.workspace:
+        with db.reading() as tx:
+            rows = tx.all(f"select id, workspace from tasks where {choice.chosen}", *choice.values)
+        tasks = [row["id"] for row in rows]
+        moved = [row["id"] for row in rows if row["workspace"] != request.workspace]
+    terms = {"workspace": request.workspace, "cutoff": request.before, "asked_at": request.asked_at}
+    with db.writing(LOCK) as tx:  # so that a seat's task is either stored before this, or sees it
+        tx.insert("purges", {**terms, "tasks": json.dumps(tasks), "misfiled": json.dumps(moved)})
+
+
+def _forget_history(tx: Transaction, thread: str, choice: _Choice) -> None:
+    """Take the earlier messages out of the thread's later tasks, and out of the prompts that quoted them."""
+    later = f"select id from tasks where thread = ? and not ({choice.chosen})"
+    for task_id in (row["id"] for row in tx.all(later, thread, *choice.values)):
+        task = ledger.find(tx, task_id)
+        ticket = ledger.ticket_of(tx, task, alone=True).model_copy(update={"history": ""})
+        sql = "update tickets set ticket = ?, earlier = null where task_id = ?"
+        tx.execute(sql, ticket.model_dump_json(), task_id)
+        for row in tx.all("select packet from packets where task_id = ?", task_id):
+            packet = json.loads(row["packet"])
+            packet["ticket"] |= {"history": "", "earlier_findings": []}
+            tx.execute("update packets set packet = ? where task_id = ?", to_json(packet).decode(), task_id)
+        for seq, (_, event) in enumerate(ledger.events_of(tx, task)):
+            if isinstance(event, Asked) and event.fresh:
+                blank = event.model_copy(
+                    update={"message": UserMessage(text=_PURGED_PROMPT)}
+                ).model_dump_json()
+                tx.execute("update events set event = ? where task_id = ? and seq = ?", blank, task_id, seq)
+        if "desk_cards" in tx.tables():  # the desk makes its search card again
+            tx.execute("delete from desk_cards where task_id = ?", task_id)
 
 
 def _moved_here(db: Database, workspace: str) -> list[Row]:
@@ -93,15 +173,19 @@ def _moved_here(db: Database, workspace: str) -> list[Row]:
         return tx.all(_MOVED_HERE, workspace, tx.now(), workspace)
 
 
-def _choose(db: Database, workspace: str | None, before: float | None) -> _Choice:
+def _choose(db: Database, request: PurgeRequest) -> _Choice:
+    workspace, before = request.workspace, request.before
     condition, values = ("true", []) if before is None else ("created_at < ?", [before])
     if workspace is None:
-        return _Choice(condition, [*values], [])
+        return _Choice(condition, [*values], [], by_age=True)
     moved = _moved_here(db, workspace)
     earlier, links = [task["id"] for task in moved], {task["link"] for task in moved if task["running"]}
     kept = [*links, *(task["id"] for task in moved if task["link"] in links)]
     return _Choice(
-        f"{condition} and (workspace = ? or {_among(earlier)})", [*values, workspace, *earlier], kept
+        f"{condition} and (workspace = ? or {_among(earlier)})",
+        [*values, workspace, *earlier],
+        kept,
+        before is not None,
     )
 
 

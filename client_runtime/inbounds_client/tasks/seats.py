@@ -24,6 +24,7 @@ from inbounds_client.state.packet import build_packet
 from inbounds_client.state.proposals import LoadSkill
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.threads import LOCK, SEAT
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.budget import Standing
@@ -94,6 +95,8 @@ def _endings(work: SeatWork) -> list[tuple[Sequence[KeptCall], Ending]]:
 
 def _unstored(work: SeatWork, tx: Transaction) -> list[tuple[str, Sequence[KeptCall], Ending]]:
     """The first task has its grant's id, as any other does."""
+    if was_purged(tx, work.grant.workspace, from_iso(work.calls[0].started_at)):
+        return []
     grant = uuid.UUID(work.grant.id)
     tasks = [
         (str(uuid.uuid5(grant, str(n)) if n else grant), *ending) for n, ending in enumerate(_endings(work))

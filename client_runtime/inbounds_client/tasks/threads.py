@@ -86,6 +86,7 @@ def assign(tx: Transaction, task: TaskRow, workspace: str, by: str | None = None
         where id = ? and status = 'unassigned'"""
     if not tx.execute(sql, check_label(workspace), by, task.id):
         raise InboundsError(f"{task.name} has a workspace already, and a task's workspace never changes.")
+    ledger.note_owner(tx, task, workspace)
     tx.execute("update tasks set replaced_by = null where replaced_by = ?", task.name)  # it was only a guess
     task = ledger.find(tx, task.id)
     if not (row := tx.one("select * from messages where task_id = ? order by serial desc limit 1", task.id)):

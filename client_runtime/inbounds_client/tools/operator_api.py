@@ -6,7 +6,16 @@ from urllib.parse import quote
 import httpx
 
 from inbounds_common.addresses import is_loopback
-from inbounds_common.contract.grants import Act, GrantInfo, GrantRequest, OperatorInfo, SeatWork
+from inbounds_common.contract.grants import (
+    MAX_ACTS,
+    Act,
+    GrantInfo,
+    GrantRequest,
+    OperatorInfo,
+    Purged,
+    PurgeRequest,
+    SeatWork,
+)
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client
 
@@ -48,9 +57,13 @@ class OperatorApi:
     async def list_grants(self) -> list[GrantInfo]:
         return [GrantInfo.model_validate(grant) for grant in await self._ask("GET", "/grants")]
 
-    async def record(self, act: Act) -> None:
-        """On return it is in the audit log. Call it before showing or doing what it describes."""
-        await self._ask("POST", "/acts", act.model_dump(mode="json", exclude_defaults=True))
+    async def record(self, *acts: Act) -> None:
+        """On return they are in the audit log. Call it before showing or doing what they describe."""
+        for first in range(0, len(acts), MAX_ACTS):
+            batch = acts[first : first + MAX_ACTS]
+            await self._ask(
+                "POST", "/acts", [act.model_dump(mode="json", exclude_defaults=True) for act in batch]
+            )
 
     async def seat_work(self, after: float) -> list[SeatWork]:
         """By `updated_at`, at most MAX_SEAT_WORK. A commit can come late, so ask again with some overlap."""
@@ -63,9 +76,13 @@ class OperatorApi:
         left: float | None = (await self._ask("GET", f"/leavers?name={quote(person, safe='')}"))["left_at"]
         return left
 
-    async def _ask(self, method: str, path: str, body: object = None) -> Any:
+    async def purge(self, request: PurgeRequest) -> Purged:
+        """Waits for up to an hour, since the server rewrites its stores."""
+        return Purged.model_validate(await self._ask("POST", "/purges", request.model_dump(), timeout=3600))
+
+    async def _ask(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         try:
-            response = await self._http.request(method, path, json=body)
+            response = await self._http.request(method, path, json=body, **options)
         except httpx.HTTPError as error:
             raise ServerLost(f"Cannot reach the server at {self.url} ({type(error).__name__}).") from None
         if "json" in response.headers.get("content-type", ""):

@@ -1,8 +1,9 @@
 """The messages of the operator API, which opens and closes grants, and records what people do, outside MCP."""
 
-from typing import Any
+import time
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.tools import Audience, Json, Label, ToolResult, storable
@@ -13,6 +14,8 @@ EVERY_WORKSPACE = "*"
 NO_CUSTOMER = "(no customer)"
 MAX_TICKET_TEXT = 40_000  # characters
 MAX_SEAT_WORK = 100  # grants in one answer
+MAX_ACTS = 100  # in one request
+Time = Annotated[float, Field(ge=0, lt=1e11)]  # seconds since the epoch
 
 
 class OperatorInfo(BaseModel):
@@ -89,13 +92,49 @@ class Act(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     # Never one of the server's own events, which the replay of the rules believes.
-    event: str = Field(pattern=r"^(desk|sandbox|task)\.[a-z_.]{1,40}$")
+    event: str = Field(pattern=r"^(command|desk|sandbox|task)\.[a-z_.]{1,40}$")
     workspace: Label | None = None
     ticket: Label | None = None
     grant_id: Label | None = None  # a task's UUID
     arguments: Any = None  # may hold a customer's words: a purge erases it
     detail: Json = Field(default_factory=dict)  # kept for ever, so only ids, numbers and digests
     person: Label | None = None  # whom the operator vouches for, if the act is not its own
+
+
+class PurgeRequest(BaseModel):
+    """Names what matches all of `workspace`, `before` and `grant` that are given."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    workspace: Label | None = None
+    before: Time | None = None
+    grant: Label | None = None
+    asked_at: Time = Field(default_factory=time.time)  # tells a restore whether its backup is older
+    preview: bool = False
+    rewrite: bool = True  # whether to rewrite the stores' files, so that no old copy stays inside
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if self.workspace is None and self.before is None and self.grant is None:
+            raise ValueError("give a workspace, a time or a grant")
+        return self
+
+    @property
+    def whole_workspace(self) -> str | None:
+        """Private skills and pages have no age that matters, so they go only with all of their workspace."""
+        return self.workspace if self.before is None and self.grant is None else None
+
+
+class Purged(BaseModel):
+    """What a purge removed from the server, or would."""
+
+    audit_rows: int = 0
+    grants: int = 0
+    kept_calls: int = 0
+    skills: int = 0
+    pages: int = 0
+    left: list[str] = []  # what may still hold the text, in a sentence each
+    known_workspaces: set[str] = set()
 
 
 def paste_line(grant: GrantInfo) -> str:

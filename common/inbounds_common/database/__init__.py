@@ -3,7 +3,7 @@
 import stat
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from inbounds_common.database.database import Database, NoStore, Row, Transaction
 from inbounds_common.errors import InboundsError
@@ -29,6 +29,7 @@ Store = Literal["server", "docs", "runtime"]
 # How long a writer may fall silent before PostgreSQL takes it for frozen, and frees its locks.
 # A docs sync computes between its statements, and only another sync waits for it.
 _SILENCE_SECONDS = {"server": 2, "runtime": 2, "docs": 300}
+REPLACED, UNFINISHED = "replaced-", ".unfinished-"  # how the names of a restore's folders begin
 
 
 def url_of(storage: Storage, store: Store) -> str | None:
@@ -61,6 +62,14 @@ def make_private(folder: Path) -> None:
             ignore.touch(mode=0o600)
             ignore.write_text("# Customers' data.\n*\n", encoding="utf-8")
         folder.chmod(0o700)
+
+
+def stray_copies(storage: Storage) -> list[str]:
+    """Name the copies of stores that a restore or a move to PostgreSQL left in the data folder."""
+    found = [folder for prefix in (REPLACED, UNFINISHED) for folder in storage.path.glob(f"{prefix}*")]
+    moved = [sqlite_path(storage, store) for store in get_args(Store) if url_of(storage, store)]
+    found += [file for path in moved for file in (path, Path(f"{path}-wal")) if file.exists()]
+    return [f"{path} holds an older copy of the data. Delete it." for path in found]
 
 
 def open_postgres(storage: Storage, store: Store, *, create: bool = True) -> "Postgres":

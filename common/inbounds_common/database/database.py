@@ -115,6 +115,10 @@ class Database(ABC):
         """A consistent snapshot, which holds up no writer."""
 
     @abstractmethod
+    def rewrite(self) -> str | None:
+        """Rewrite the files, so that nothing that was deleted stays inside. Returns why not, if that failed."""
+
+    @abstractmethod
     def faults(self) -> AbstractContextManager[None]:
         """Turns the driver's errors into `StoreError`."""
 

@@ -34,6 +34,13 @@ _STATEMENTS_AT_ONCE = 500
 _SLOWEST_BYTES_A_SECOND = 2_000_000
 _LOCKS_REMEMBERED, _READS_REMEMBERED = 10_000, 6
 _CLOCK = "select date_part('epoch', clock_timestamp()) as now"
+READERS_WAIT = 10  # seconds for which a rewrite waits for those who still see the old rows
+_TEXT_COLUMNS = """select quote_ident(table_name) as name,
+    string_agg(format('alter %I type %s', column_name, data_type), ', ') as restated
+    from information_schema.columns where table_schema = $1 and data_type in ('text', 'bytea') group by table_name"""
+_IS_HELD_BACK = """select pg_snapshot_xmin(pg_current_snapshot()) < $1::text::xid8 or exists (
+    select from pg_stat_activity where (datname = current_database() or datname is null)
+    and backend_type is distinct from 'autovacuum worker' and age(backend_xmin) > age($1::text::xid8::xid)) as held"""
 
 Query = tuple[str, ...]  # a select, and the keys that it looks up
 
@@ -224,6 +231,22 @@ class Postgres(Database):
             cause = error.diag.message_primary or str(error).partition("\n")[0]
             raise StoreError(f"PostgreSQL failed: {cause}") from error
 
+    def rewrite(self) -> str | None:
+        try:
+            with self.faults(), self._pool.lend(lambda connection: connection) as connection:
+                if not _older_transactions_end(connection):
+                    return f"A long transaction keeps old rows in the schema {self.schema}. Purge again when it ends."
+                for table in connection.execute(_TEXT_COLUMNS, [self.schema]).fetchall():
+                    # The planner's statistics hold sample values. Restating a column's type drops them.
+                    connection.execute(f"alter table {table['name']} {table['restated']}")
+                    connection.execute(f"vacuum (full, analyze) {table['name']}")
+                connection.execute(
+                    "vacuum full pg_catalog.pg_statistic"
+                )  # skipped unless we own the database
+        except StoreError as error:
+            return f"Old copies may be left in the schema {self.schema}. {error}"
+        return None
+
     def close(self) -> None:
         self._pool.close()
 
@@ -270,3 +293,14 @@ class Postgres(Database):
             raise NoStore(f"the PostgreSQL schema {self.schema}")
         with self.writing("migrations") as tx:
             tx.execute(f"create schema if not exists {self.schema}")
+
+
+def _older_transactions_end(connection: Connection) -> bool:
+    """Wait for them, since a vacuum keeps every deleted row that one of them could still see."""
+    [now] = connection.execute("select pg_current_xact_id()::text as id").fetchall()
+    give_up_at = time.monotonic() + READERS_WAIT
+    while connection.execute(_IS_HELD_BACK, [now["id"]]).fetchall()[0]["held"]:
+        if time.monotonic() > give_up_at:
+            return False
+        time.sleep(0.1)
+    return True

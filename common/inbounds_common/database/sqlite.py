@@ -20,6 +20,7 @@ from inbounds_common.errors import StoreError
 
 # secure_delete: what `purge` removes must not stay behind in free pages.
 _PRAGMAS = ("journal_mode = wal", "synchronous = full", "foreign_keys = on", "secure_delete = on")
+READERS_WAIT = 10  # seconds for which a rewrite waits for those who still read the old rows
 LARGEST_GROUP = 32  # other processes wait while a group runs
 # Python runs one thread at a time, and sqlite3 offers the turn to others at every column that it reads. So a group
 # ends sooner if the event loop stands still for it. The loop does not wait for that group's sync to disk, but the
@@ -137,6 +138,22 @@ class Sqlite(Database):
             yield
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"Cannot use {self.path}: {error}") from error
+
+    def rewrite(self) -> str | None:
+        # `secure_delete` misses the copies left when a row moved between pages, and the log holds whole old pages.
+        try:
+            with closing(sqlite3.connect(self.path, timeout=0.1, isolation_level=None)) as file:
+                with self.writers_lock():
+                    file.execute("vacuum")
+                give_up_at = time.monotonic() + READERS_WAIT
+                while time.monotonic() < give_up_at:
+                    with self.writers_lock():
+                        if not file.execute("pragma wal_checkpoint(truncate)").fetchone()[0]:
+                            return None
+                    time.sleep(0.1)
+        except (sqlite3.Error, OSError) as error:
+            return f"Old copies may be left in {self.path} ({error}). Purge again once that is fixed."
+        return f"A long read keeps old pages in {self._log_path}. Purge again when it ends."
 
     def close(self) -> None:
         self._is_closed = True

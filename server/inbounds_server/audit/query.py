@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from inbounds_common.contract.grants import EVERY_WORKSPACE
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Database, Row, Transaction
 from inbounds_server.audit.sealing import catch_up
@@ -15,6 +16,9 @@ PAGE = 1000
 _SELECT = f"select {', '.join(COLUMNS)} from audit"
 # Both names in `dana via desk`, and the user in `local:dana`, which is how a command is recorded.
 _NAMES = f"'{VIA}' || replace(who, 'local:', '') || '{VIA}'"
+
+_DATA_OF = f"""(workspace in (?, '{EVERY_WORKSPACE}') or event not in ('call.settle', 'skill.read')
+    and grant_id in (select grant_id from audit where workspace = ?))"""
 
 
 def all_rows(db: Database, after: int | None = None) -> Iterator[Row]:
@@ -46,6 +50,9 @@ class Filter:
     since: str | None = None
     until: str | None = None
     workspace_or_none: str | None = None
+    data_of: str | None = (
+        None  # a workspace, also in rows about all workspaces or about a task that became its own
+    )
 
     def to_sql(self) -> tuple[str, list[str]]:
         conditions = {
@@ -54,6 +61,7 @@ class Filter:
             # As whole words, since a task's grant has both the task's name and the help desk's id.
             "replace(' ' || ticket || ' ', ' ' || ? || ' ', '') != ' ' || ticket || ' '": self.ticket,
             "(workspace = ? or workspace is null)": self.workspace_or_none,
+            _DATA_OF: self.data_of,
             "grant_id = ?": self.grant,
             "lower(?) in (lower(outcome), decision)": self.outcome,
             "at >= ?": self.since,

@@ -5,11 +5,13 @@ opened afresh, or its workspace key from being renewed early.
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic, sleep
 
+from inbounds_common.contract.grants import PurgeRequest
 from inbounds_common.database import Database, Transaction
-from inbounds_common.times import to_iso
+from inbounds_common.times import from_iso, to_iso
 from inbounds_server.audit.query import Filter
 from inbounds_server.audit.sealing import catch_up
 from inbounds_server.core import grants
@@ -26,24 +28,19 @@ class Erased:
     kept_calls: int = 0
 
 
-def purge(
-    db: Database, actor: Actor, *, workspace: str | None, before: float | None, grant: str | None = None
-) -> Erased:
-    """Blocks. If it is cut short, the log still verifies, and running it again does the rest."""
-    chosen = _chosen(workspace, before, grant)
+def purge(db: Database, actor: Actor, request: PurgeRequest) -> Erased:
+    """Erase what the request names. If it is cut short, the log still verifies, and a second run does the rest."""
+    chosen = _chosen(request)
     with db.writing() as tx:
         _close_live_grants(tx, actor, chosen["kept_calls"])
         # An older version kept the arguments of refusals with no workspace. They could be anyone's, so they go too.
-        detail = {"before": None if before is None else to_iso(before), "no_workspace": True}
-        own_row = record(tx, "purge", actor, tx.now(), workspace=workspace, grant_id=grant, detail=detail)
+        detail = {"before": _until(request), "no_workspace": True, "asked_at": request.asked_at}
+        own_row = record(
+            tx, "purge", actor, tx.now(), workspace=request.workspace, grant_id=request.grant, detail=detail
+        )
     # Grants go first, since each new row about a grant copies its ticket.
-    blanked = _erase(
-        db,
-        "grants",
-        "number",
-        "update grants set ticket = null, ticket_text = null, ticket_sender = null",
-        chosen["grants"],
-    )
+    blank = "update grants set ticket = null, ticket_text = null, ticket_sender = null"
+    blanked = _erase(db, "grants", "number", blank, chosen["grants"])
     kept = _erase(db, "kept_calls", "number", "delete from kept_calls", chosen["kept_calls"])
     condition, values = chosen["audit"]
     blank = "update audit set ticket = null, arguments = null, salt = null"
@@ -52,38 +49,50 @@ def purge(
     )
 
 
-def preview(db: Database, *, workspace: str | None, before: float | None) -> Erased:
+def recorded_purges(tx: Transaction) -> Iterator[PurgeRequest]:
+    for row in tx.all("select at, workspace, grant_id, detail from audit where event = 'purge'"):
+        terms = json.loads(row["detail"])
+        yield PurgeRequest(
+            workspace=row["workspace"],
+            before=terms["before"] and from_iso(terms["before"]),
+            grant=row["grant_id"],
+            asked_at=terms.get("asked_at") or from_iso(row["at"]),
+        )
+
+
+def preview(db: Database, request: PurgeRequest) -> Erased:
     catch_up(db)
     with db.reading() as tx:
         counts = [
             tx.all(f"select count(*) as n from {table} where {condition}", *values)[0]["n"]
-            for table, (condition, values) in _chosen(workspace, before).items()
+            for table, (condition, values) in _chosen(request).items()
         ]
     return Erased(*counts)
 
 
-def known_workspaces(db: Database) -> set[str]:
+def known_workspaces(db: Database, wanted: str | None) -> set[str]:
+    """Those with a grant or a key. The log is slow to search, so only `wanted` is looked for there."""
     with db.reading() as tx:
-        with_grants = {row["workspace"] for row in tx.all("select distinct workspace from grants")}
+        named = tx.all("select distinct workspace from grants")
+        named += tx.all("select workspace from audit where workspace = ? limit 1", wanted) if wanted else []
         keys = tx.all("select distinct workspaces from keys where kind != 'grant'")
-    return with_grants.union(*(json.loads(key["workspaces"]) for key in keys))
+    return {row["workspace"] for row in named}.union(*(json.loads(key["workspaces"]) for key in keys))
 
 
-def is_in_the_log(db: Database, workspace: str) -> bool:
-    catch_up(db)
-    with db.reading() as tx:
-        return tx.one("select 1 from audit where workspace = ? limit 1", workspace) is not None
+def _until(request: PurgeRequest) -> str | None:
+    return None if request.before is None else to_iso(request.before)
 
 
-def _chosen(workspace: str | None, before: float | None, grant: str | None = None) -> dict[str, Condition]:
+def _chosen(request: PurgeRequest) -> dict[str, Condition]:
+    workspace, before, grant = request.workspace, request.before, request.grant
+
     def of_table(time_column: str, grant_column: str) -> Condition:
         conditions = {"workspace = ?": workspace, f"{time_column} < ?": before, f"{grant_column} = ?": grant}
         given = {sql: value for sql, value in conditions.items() if value is not None}
         return " and ".join(given) or "true", [*given.values()]
 
     # Verification reads a purge row with this same filter.
-    until = None if before is None else to_iso(before)
-    rows, values = Filter(workspace_or_none=workspace, until=until, grant=grant).to_sql()
+    rows, values = Filter(workspace_or_none=workspace, until=_until(request), grant=grant).to_sql()
     opened, opened_values = of_table("opened_at", "id")
     return {
         "audit": (f"{rows} and (ticket is not null or arguments is not null)", [*values]),

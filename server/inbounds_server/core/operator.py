@@ -93,15 +93,20 @@ class OperatorActions:
             )
         return describe(grants.close(tx, self._actor, grant, "closed by an operator"), tx.now())
 
-    def record(self, tx: Transaction, act: Act) -> Refusal | None:
-        if keys.still_valid(tx, self.operator) is None or (
-            act.workspace and not self.operator.covers(act.workspace)
-        ):
+    def record(self, tx: Transaction, *acts: Act) -> Refusal | None:
+        """Record all of them or none. Any operator may report a read of every workspace."""
+        named = {act.workspace for act in acts if act.workspace} - {EVERY_WORKSPACE}
+        if keys.still_valid(tx, self.operator) is None or not all(map(self.operator.covers, named)):
             return Refusal(403, f"The operator {self.operator.name} has no access to this workspace.")
-        about = act.model_dump(exclude={"event", "person"})
-        if (grant := act.grant_id and grants.by_id(tx, act.grant_id)) and grant.workspace == act.workspace:
-            about["ticket"] = act.ticket or grant.ticket
-        record(tx, act.event, self._acting_for(act.person), tx.now(), **about)
+        for act in acts:
+            about = act.model_dump(exclude={"event", "person"})
+            if (
+                grant := act.grant_id and grants.by_id(tx, act.grant_id)
+            ) and grant.workspace == act.workspace:
+                about["ticket"] = act.ticket or grant.ticket
+            if act.workspace == EVERY_WORKSPACE:  # no workspace's purge would reach them
+                about["ticket"] = about["arguments"] = None
+            record(tx, act.event, self._acting_for(act.person), tx.now(), **about)
         return None
 
     def seat_work(self, tx: Transaction, after: float, limit: int) -> list[SeatWork]:

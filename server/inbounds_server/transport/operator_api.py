@@ -1,24 +1,36 @@
 """The operator API: JSON over HTTP at /operator, outside MCP, for operators alone."""
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
+from anyio.to_thread import run_sync
 from cachetools import LRUCache
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, RootModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from inbounds_common.contract.grants import MAX_SEAT_WORK, Act, GrantRequest, OperatorInfo
+from inbounds_common.contract.grants import (
+    EVERY_WORKSPACE,
+    MAX_ACTS,
+    MAX_SEAT_WORK,
+    Act,
+    GrantRequest,
+    OperatorInfo,
+    PurgeRequest,
+)
 from inbounds_common.database import Transaction
 from inbounds_common.errors import explain
 from inbounds_server.core import keys, locks
+from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Operator
 from inbounds_server.core.operator import OperatorActions, Refusal
 from inbounds_server.core.throttle import Throttle
+from inbounds_server.purge import purge_server
 from inbounds_server.service import Service
 
 Message = TypeVar("Message", bound=BaseModel)
+_Acts = RootModel[Annotated[list[Act], Field(max_length=MAX_ACTS)] | Act]
 
 
 def operator_routes(service: Service) -> list[Route]:
@@ -47,14 +59,15 @@ def operator_routes(service: Service) -> list[Route]:
         name = request.query_params.get("name", "").replace("\0", "")
         return JSONResponse({"left_at": await service.db.read(lambda tx: keys.left_at(tx, name))})
 
-    async def record(operator: OperatorActions, act: Act) -> None:
+    async def record(operator: OperatorActions, *acts: Act) -> None:
         if refusal := await service.db.write(
-            lambda tx: operator.record(tx, act), locks.of_caller(operator.operator)
+            lambda tx: operator.record(tx, *acts), locks.of_caller(operator.operator)
         ):
             raise HTTPException(refusal.status, refusal.message)
 
     async def record_act(request: Request) -> JSONResponse:
-        await record(operating(request), await body_of(request, Act))
+        operator, acts = operating(request), (await body_of(request, _Acts)).root
+        await record(operator, *(acts if isinstance(acts, list) else [acts]))
         return JSONResponse({"recorded": True})
 
     async def seat_work(request: Request) -> JSONResponse:
@@ -97,8 +110,16 @@ def operator_routes(service: Service) -> list[Route]:
         grants = await service.db.read(operator.newest)
         return JSONResponse([grant.model_dump(mode="json") for grant in grants])
 
+    async def purge(request: Request) -> JSONResponse:
+        operator = operating(request).operator
+        if not operator.covers(EVERY_WORKSPACE):  # or each employee could erase what they had asked for
+            raise HTTPException(403, "Only an operator of every workspace ('*') may purge.")
+        wanted, actor = await body_of(request, PurgeRequest), Actor(operator.name, "http")
+        return _answer(await run_sync(purge_server, service.settings, actor, wanted))
+
     return [
         Route("/me", me),
+        Route("/purges", purge, methods=["POST"]),
         Route("/leavers", leaver),
         Route("/acts", record_act, methods=["POST"]),
         Route("/seat-work", seat_work),

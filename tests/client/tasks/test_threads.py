@@ -15,7 +15,7 @@ from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import retention, seats, threads, waiting
 from inbounds_client.tasks.claims import Claims
 from inbounds_client.tasks.submit import Message, submit
-from inbounds_common.contract.grants import NO_CUSTOMER, GrantInfo, KeptCall, SeatWork
+from inbounds_common.contract.grants import NO_CUSTOMER, GrantInfo, KeptCall, PurgeRequest, SeatWork
 from inbounds_common.contract.tools import ToolResult
 from inbounds_common.times import to_iso
 from inbounds_desk.web import store
@@ -67,7 +67,7 @@ class Ticket7:
         return self[grant.id]
 
     def purge(self, workspace):
-        return retention.purge(self.db, lambda task_id: None, workspace=workspace, before=None)
+        return retention.purge(self.db, lambda task_id: None, PurgeRequest(workspace=workspace))
 
     def rows(self, sql):
         with self.db.reading() as tx:
@@ -224,7 +224,9 @@ def test_a_purge_keeps_the_way_to_a_misfiled_task_that_still_runs(ticket):
         ledger.add(tx, Ticket(body="Another ticket."), "globex", SETUP, "queued")
     ticket.move(ticket.move("T-1", "initech").name, "globex")
     expected = retention.Deleted(tasks=1, unfinished=1, left_running=3)
-    assert retention.preview(ticket.db, workspace="globex", before=None) == expected == ticket.purge("globex")
+    assert (
+        retention.preview(ticket.db, PurgeRequest(workspace="globex")) == expected == ticket.purge("globex")
+    )
     ticket.end("T-1")
     assert ticket.purge("globex") == retention.Deleted(tasks=3, unfinished=1, left_running=0)
 

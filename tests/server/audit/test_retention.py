@@ -2,6 +2,7 @@ import uuid
 
 import pytest
 
+from inbounds_common.contract.grants import PurgeRequest
 from inbounds_server.audit import query as reading
 from inbounds_server.audit import retention
 from inbounds_server.audit.export import Checkpoint, take_checkpoint
@@ -18,7 +19,7 @@ def small_batches(monkeypatch):
 
 
 def purge(world, workspace=None, before=None):
-    return retention.purge(world.db, ADMIN, workspace=workspace, before=before)
+    return retention.purge(world.db, ADMIN, PurgeRequest(workspace=workspace, before=before))
 
 
 def erased(world):
@@ -34,7 +35,7 @@ def tickets(world):
 def test_purging_a_workspace_leaves_the_others_and_the_chain(world):
     two_tickets(world)
     kept = Checkpoint(**take_checkpoint(world.db))
-    assert retention.preview(world.db, workspace="acme", before=None) == Erased(5, 1)
+    assert retention.preview(world.db, PurgeRequest(workspace="acme")) == Erased(5, 1)
     assert erased(world) == []
     assert purge(world, "acme") == Erased(5, 1)
     assert (erased(world), tickets(world)) == ([1, 2, 3, 4, 5], [None, "globex ticket Ж"])

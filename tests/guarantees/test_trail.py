@@ -1,0 +1,129 @@
+"""The audit log knows every reader of the runtime's store, and vouches for its packets."""
+
+import asyncio
+
+import pytest
+
+from inbounds.api import open_runtime
+from inbounds_client.runtime.task import end_without_running
+from inbounds_client.settings.task import Profile
+from inbounds_client.state import ledger, trail
+from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.task_row import Setup
+from inbounds_client.state.ticket import Ticket
+from inbounds_client.tasks import threads
+from inbounds_common.database import open_database
+from tests.support.cli import invoke, invoke_json
+from tests.support.firm import make_firm
+
+SETUP = Setup("playbook", "triage", Profile())
+
+
+@pytest.fixture
+def firm(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ticket.txt").write_text("Export J-1 failed.")
+    made = make_firm(tmp_path)
+    invoke("run", "ticket.txt", "--workspace", "acme")
+    return made
+
+
+def readers(workspace):
+    found = invoke_json("audit", "reads", "--workspace", workspace, "--config", "inbounds.toml")
+    return [
+        (read["event"], read["who"])
+        for read in found
+        if read["event"] not in ("call.settle", "skill.read", "audit.read")
+    ]
+
+
+def edit(firm, sql):
+    with open_database(firm.config.storage, "runtime") as db, db.writing() as tx:
+        assert tx.execute(sql)
+
+
+def test_each_command_that_shows_a_workspaces_data_leaves_a_row(firm):
+    commands = {
+        "show T-1": "command.show",
+        "trace T-1": "command.trace",
+        "tasks": "command.tasks",
+        "resume T-1": "task.read",
+        "backup saved.zip": "command.backup",
+    }
+    assert readers("acme") == []
+    for command in commands:
+        invoke(*command.split())
+    assert {event for event, _ in readers("acme")} == set(commands.values())
+    assert all(who.startswith("local") for _, who in readers("acme"))
+    assert [event for event, _ in readers("globex")] == ["command.backup"]
+
+
+def test_a_program_that_fetches_a_packet_leaves_a_row(firm):
+    async def fetch():
+        async with open_runtime() as runtime:
+            await runtime.packet("T-1")
+
+    asyncio.run(fetch())
+    assert firm.rows("select workspace from audit where event = 'task.read'") == [{"workspace": "acme"}]
+
+
+def test_a_ticket_that_was_read_before_it_was_assigned_or_moved_is_attributed_afterwards(firm):
+    with ledger.open_ledger(firm.config.storage) as db:
+        with db.writing() as tx:
+            task = ledger.add(tx, Ticket(body="Help"), None, SETUP, "unassigned")
+        invoke("tasks", "--status", "unassigned")
+        invoke("show", "T-1")
+        assert readers("globex") == readers("initech") == []
+        with db.writing() as tx:
+            threads.assign(tx, task, "globex")
+            threads.again(tx, ledger.find(tx, "T-1"), SETUP, by="ann", workspace="initech")
+    assert [event for event, _ in readers("globex")] == ["command.tasks"]
+    assert [read["event"] for read in invoke_json("audit", "reads", "--workspace", "initech")] == [
+        "command.show"
+    ]
+
+
+def test_a_read_while_the_server_is_down_reaches_the_log_later_under_the_readers_name(firm, tmp_path):
+    remote, env = (
+        tmp_path / "remote.toml",
+        {"INBOUNDS_OPERATOR_KEY": firm.key("operator", "acme", name="desk")[1]},
+    )
+    with firm.serving() as server:
+        remote.write_text(f'[server]\nurl = "{server.url}"')
+    invoke("show", "T-1", "--config", remote, env=env)
+    with firm.serving() as server:
+        remote.write_text(f'[server]\nurl = "{server.url}"')
+        invoke("trace", "T-1", "--config", remote, env=env)
+    rows = firm.rows("select event, who from audit where event like 'command.%' order by seq")
+    assert [row["event"] for row in rows] == ["command.show", "command.trace"]
+    assert all(row["who"].startswith("local") and row["who"].endswith(" via desk") for row in rows)
+
+
+@pytest.mark.guarantee("G9")
+@pytest.mark.parametrize("change", ["replace(packet, 'editor', 'owner')", "'not a packet'"])
+def test_an_edited_packet_fails_verification_here_and_against_an_export(firm, tmp_path, change):
+    (tmp_path / "log.jsonl").write_text(invoke("audit", "export").stdout)
+    for more in ([], ["--file", "log.jsonl"]):
+        invoke("audit", "verify", *more)
+    edit(firm, f"update packets set packet = {change}")
+    for more in ([], ["--file", "log.jsonl"]):
+        assert "T-1: its packet was changed" in invoke("audit", "verify", *more, status=1).stdout
+
+
+def test_a_second_digest_does_not_replace_the_first(firm):
+    edit(firm, "update packets set packet = replace(packet, 'editor', 'owner')")
+    with ledger.open_ledger(firm.config.storage) as db, db.writing() as tx:
+        trail.note(tx, *trail.packet_acts(tx))
+    invoke("audit", "checkpoint")
+    assert len(firm.rows("select 1 from audit where event = 'task.packet'")) == 2
+    invoke("audit", "verify", status=1)
+
+
+def test_a_packet_passes_while_its_digest_waits_and_fails_if_it_has_none(firm):
+    with ledger.open_ledger(firm.config.storage) as db, db.writing() as tx:
+        end_without_running(tx, ledger.add(tx, Ticket(body="Help"), "acme", SETUP, "queued"), Reason.DEADLINE)
+    invoke("audit", "verify")
+    edit(firm, "delete from trail")
+    assert invoke_json("audit", "verify", status=1)["changed"] == [
+        "T-2: its packet was never recorded in this log."
+    ]
