@@ -279,7 +279,7 @@ def test_retention_deletes_what_is_too_old_on_both_sides_and_writes_nothing_othe
     assert [row["who"] for row in either.world.rows() if row["event"] == "purge"] == ["retention"]
 
 
-@pytest.mark.parametrize("command", ["serve", "worker"])
+@pytest.mark.parametrize("command", ["serve", "desk", "worker"])
 def test_a_running_process_applies_retention_by_itself(on_sqlite, tmp_path, command):
     on_sqlite.task("acme", "old", age=31 * DAY)
     on_sqlite.task("acme", "new")

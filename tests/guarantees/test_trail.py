@@ -13,8 +13,10 @@ from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
 from inbounds_common.database import open_database
+from tests.desk.web.support import REPLY, running_desk
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm
+from tests.support.needs import ROOT
 
 SETUP = Setup("playbook", "triage", Profile())
 
@@ -48,6 +50,10 @@ def test_each_command_that_shows_a_workspaces_data_leaves_a_row(firm):
         "trace T-1": "command.trace",
         "tasks": "command.tasks",
         "resume T-1": "task.read",
+        "report": "command.report",
+        "desk export --workspace acme": "command.desk_export",
+        "desk cases cases --workspace acme": "command.desk_cases",
+        "docs search export --workspace acme": "command.docs_search",
         "backup saved.zip": "command.backup",
     }
     assert readers("acme") == []
@@ -55,7 +61,7 @@ def test_each_command_that_shows_a_workspaces_data_leaves_a_row(firm):
         invoke(*command.split())
     assert {event for event, _ in readers("acme")} == set(commands.values())
     assert all(who.startswith("local") for _, who in readers("acme"))
-    assert [event for event, _ in readers("globex")] == ["command.backup"]
+    assert [event for event, _ in readers("globex")] == ["command.report", "command.backup"]
 
 
 def test_a_program_that_fetches_a_packet_leaves_a_row(firm):
@@ -127,3 +133,25 @@ def test_a_packet_passes_while_its_digest_waits_and_fails_if_it_has_none(firm):
     assert invoke_json("audit", "verify", status=1)["changed"] == [
         "T-2: its packet was never recorded in this log."
     ]
+
+
+@pytest.mark.guarantee("G9")
+def test_the_desk_records_sign_ins_and_queue_pages_by_workspace_and_vouches_for_verdicts(firm):
+    with running_desk(firm) as desk, desk.person("ann", "acme") as person:
+        person.get("/").raise_for_status()
+        person.judge("T-1", "rejected", reply=REPLY, reason="Too curt.")
+    assert {("desk.sign_in", "ann"), ("desk.list", "ann")} <= set(readers("acme")) and readers("globex") == []
+    assert len(firm.rows("select 1 from audit where event = 'task.verdict'")) == 1
+    invoke("audit", "verify")
+    edit(firm, "update desk_verdicts set verdict = 'accepted'")
+    assert "T-1: its verdict was changed" in invoke("audit", "verify", status=1).stdout
+
+
+def test_only_the_listed_commands_open_the_ledger_without_recording_a_read():
+    commands = (ROOT / "cli/inbounds/commands").glob("*.py")
+    # `notes` shows no ticket's text, and the others get their packets from `Runtime`, which records them.
+    assert {path.stem for path in commands if b"open_ledger" in path.read_bytes()} <= {
+        "again",
+        "notes",
+        "resume",
+    }

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from inbounds_client.state import ledger, trail
 from inbounds_common.contract.grants import Act
-from inbounds_common.database import NoStore, Row
+from inbounds_common.database import NoStore, Row, Transaction
 from inbounds_common.settings import Storage
+from inbounds_desk.web.store import migrate_desk, verdict_acts
 from inbounds_server.audit.export import BadLine
 
 Key = tuple[str, str | None, object]  # the event, the task's id and the version
@@ -23,10 +25,15 @@ class StoredDigests:
         self._names: dict[str | None, str] = {}
         if storage is None:
             return
-        with suppress(NoStore), ledger.open_ledger(storage, create=False) as db, db.reading() as tx:
-            self._stored = _by_key(trail.packet_acts(tx))
-            self._waiting = _by_key(trail.waiting(tx))
-            self._names = {row["id"]: f"T-{row['number']}" for row in tx.all("select id, number from tasks")}
+        with suppress(NoStore), ledger.open_ledger(storage, create=False) as db:
+            migrate_desk(db)
+            with db.reading() as tx:
+                self._read(tx)
+
+    def _read(self, tx: Transaction) -> None:
+        self._stored = _by_key(chain(trail.packet_acts(tx), verdict_acts(tx)))
+        self._waiting = _by_key(trail.waiting(tx))
+        self._names = {row["id"]: f"T-{row['number']}" for row in tx.all("select id, number from tasks")}
 
     def compared_with(self, rows: Iterable[Row | BadLine]) -> Iterator[Row | BadLine]:
         """Pass the log's rows on. The first digest of each thing counts, so a later row cannot replace it."""

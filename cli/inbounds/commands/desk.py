@@ -40,7 +40,7 @@ def export(workspace: str | None) -> None:
     """Print every verdict as JSON Lines, with the edit, the reviewer, the model and the skills' versions."""
     from inbounds_desk.web.export import json_lines
 
-    with open_reviews(workspace, create=True) as (db, person):
+    with open_reviews("desk_export", workspace, create=True) as (db, person):
         for lines in json_lines(db, person):
             click.echo(lines, nl=False)
 
@@ -55,7 +55,7 @@ def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
     from inbounds.output.terminal import print_json, tell
     from inbounds_desk.web.export import write_cases
 
-    with open_reviews(workspace) as (db, person):
+    with open_reviews("desk_cases", workspace) as (db, person):
         written, kept = write_cases(db, person, folder)
     if as_json:
         print_json({"written": list(map(str, written)), "kept": list(map(str, kept))})
@@ -65,15 +65,17 @@ def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
 
 
 @contextmanager
-def open_reviews(workspace: str | None, create: bool = False) -> Iterator[tuple["Database", "OperatorInfo"]]:
+def open_reviews(
+    command: str, workspace: str | None, create: bool = False
+) -> Iterator[tuple["Database", "OperatorInfo"]]:
     """The runtime's store, and whoever runs the command, as a person with that workspace or with all."""
-    from inbounds_client.state.ledger import open_ledger
+    from inbounds.admin.trail import reading_tasks
     from inbounds_common.contract.grants import EVERY_WORKSPACE, OperatorInfo
     from inbounds_common.contract.tools import check_label
     from inbounds_desk.web.store import migrate_desk
 
     wanted = EVERY_WORKSPACE if workspace is None else check_label(workspace)
-    with open_ledger(current_config().storage, create=create) as db:
+    with reading_tasks(current_config(), command, wanted, create=create) as (db, _):
         migrate_desk(db)
         yield db, OperatorInfo(name=local_user(), workspaces=(wanted,))
 
@@ -87,6 +89,7 @@ def serve_sample_desk(config: Path, address: Address | None, as_json: bool = Fal
 
 
 async def _serve(config: "Config", address: Address, as_json: bool, is_demo: bool = False) -> None:
+    from inbounds.admin.retention import start_retention
     from inbounds.api import open_runtime
     from inbounds.connection import docs_kept_fresh
     from inbounds.demo.desk import add_sample_tickets, open_in_browser
@@ -103,6 +106,7 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
     with listen_for_desk(*address, config.desk.url) as listener:
         async with open_runtime(config) as runtime, docs_kept_fresh(config):
             operator, desk = await runtime.operator.me(), Desk(runtime, url_of(listener), is_demo)
+            start_retention(config)
             stop = stop_on_signal(
                 lambda: tell("Stopping when the running tasks are done. Ctrl+C again stops now.")
             )

@@ -115,6 +115,7 @@ def search(
     import anyio
     from rich.padding import Padding
 
+    from inbounds.admin.trail import record_read
     from inbounds.output.terminal import plain, print_json, stdout
     from inbounds_common.contract.tools import Audience, Failure
     from inbounds_common.errors import InboundsError
@@ -124,6 +125,7 @@ def search(
     call = SearchDocs(query=" ".join(query), limit=limit, source=source)
     config = current_config()
     config.require_local("docs search")
+    record_read(config, "docs_search", workspace, {"query": call.query, "audience": audience})
     with closing(DocsIndex(config.storage, config.docs, config.search)) as index:
         scope = Scope(workspace, Audience(audience))
         data = anyio.run(index.search, scope, call.query, call.limit, call.source)

@@ -23,7 +23,7 @@ def report(since: float, workspace: str | None, as_json: bool) -> None:
     from inbounds_common.text import one_line
     from inbounds_desk.web.report import build_report
 
-    with open_reviews(workspace) as (db, person):
+    with open_reviews("report", workspace) as (db, person):
         found = build_report(db, current_config(), person, since)
     if as_json:
         print_json(found.model_dump(mode="json"))

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from inbounds_client.state import trail
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.tasks import pauses, spend
 from inbounds_client.tasks.execute import Runtime
@@ -135,20 +136,16 @@ class Visit:
         task = task_where(tx, "number", whole_number(name and name.removeprefix("T-")) or 0)
         return task if task and may_see(self.person, task.workspace, task.candidates) else None
 
-    async def record(self, event: str, about: TaskRow | str | None, **detail: object) -> None:
-        """Puts what they are about to see or do in the audit log, or raises. `about` may be a workspace."""
-        act = Act(
-            event=f"desk.{event}",
-            workspace=about.workspace if isinstance(about, TaskRow) else about,
-            ticket=about.name if isinstance(about, TaskRow) else None,
-            grant_id=about.id if isinstance(about, TaskRow) else None,
-            detail=detail,
-            person=self.person.name if self.login.vouched_for else None,
-        )
+    async def record(self, event: str, *about: TaskRow | str | None, **detail: object) -> None:
+        """Put what they are about to see or do in the audit log, or raise. It is `about` tasks or workspaces."""
+        event, person = f"desk.{event}", self.person.name if self.login.vouched_for else None
+        acts = trail.acts_about(event, (one for one in about if isinstance(one, TaskRow)), person, **detail)
+        workspaces = (one for one in about if not isinstance(one, TaskRow))
+        acts += [Act(event=event, workspace=one, person=person, detail=detail) for one in workspaces]
         # An open page refreshes itself, which is no new read. Anyone can claim that, so a record must be recent.
-        key = self.person.name, act.model_dump_json()
+        key = self.person.name, "".join(act.model_dump_json() for act in acts)
         if not (self.request.method == "GET" and is_background(self.request) and self.desk.recorded.get(key)):
-            await self.api.record(act)
+            await self.api.record(*acts)
             self.desk.recorded[key] = True
 
     def go_to(self, task: TaskRow | None, **query: object) -> Response:

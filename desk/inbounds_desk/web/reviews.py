@@ -6,11 +6,12 @@ it displaces is kept, and offered again. A verdict's words never change: a later
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from inbounds_client.runtime.task import packet_of
-from inbounds_client.state import ledger
+from inbounds_client.state import ledger, trail
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.tasks import threads
@@ -18,6 +19,7 @@ from inbounds_common.database import Transaction
 from inbounds_common.drafts.draft import Flag
 from inbounds_common.errors import InboundsError
 from inbounds_desk.web import search
+from inbounds_desk.web.store import verdict_acts
 
 LONGEST_REASON = 2000
 LONGEST_REPLY = 100_000
@@ -189,7 +191,8 @@ def prepare(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> 
 
 def record(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> None:
     if row := prepare(tx, task, person, decision):
-        tx.insert("desk_verdicts", row)
+        with _vouched_for(tx, task):
+            tx.insert("desk_verdicts", row)
         review = _settle(tx, task, person)
         if decision.reply:
             _drop_edits(tx, review, decision.reply, decision.version)
@@ -209,7 +212,8 @@ def undoable(review: Review, number: int) -> Verdict | None:
 def undo(tx: Transaction, review: Review, number: int) -> None:
     """Undo a verdict. Its text is the person's edit again, unless they have a newer one."""
     if verdict := undoable(review, number):
-        tx.execute("update desk_verdicts set undone_at = ? where number = ?", tx.now(), number)
+        with _vouched_for(tx, review.task):
+            tx.execute("update desk_verdicts set undone_at = ? where number = ?", tx.now(), number)
         undone = _settle(tx, review.task, review.person)
         if reply := review.edit.reply if review.edit else verdict.edited_reply:
             put_in_box(tx, undone, reply)
@@ -218,6 +222,14 @@ def undo(tx: Transaction, review: Review, number: int) -> None:
 def bring_back(tx: Transaction, review: Review) -> None:
     """Undo the dismissal of a task that has no verdict, but came on a ticket that had been dismissed."""
     _settle(tx, review.task, review.person)
+
+
+@contextmanager
+def _vouched_for(tx: Transaction, task: TaskRow) -> Iterator[None]:
+    """Report to the audit log the digest of each verdict that the block writes."""
+    before = verdict_acts(tx, task.id)
+    yield
+    trail.note(tx, *(act for act in verdict_acts(tx, task.id) if act not in before))
 
 
 def _settle(tx: Transaction, task: TaskRow, person: str) -> Review:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from inbounds_client.state import trail
 from inbounds_client.state.ledger import task_row
 from inbounds_client.state.task_row import TaskRow
-from inbounds_common.contract.grants import EVERY_WORKSPACE, OperatorInfo
+from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, OperatorInfo
 from inbounds_common.database import Database, Row, Transaction
+from inbounds_common.database.database import Migrations
 
 UNREVIEWED = "unreviewed"
 # Where a task stands. One that another task replaced waits for no verdict, and nor does a rerun after the draft
@@ -22,7 +24,22 @@ STANDING = f"""coalesce(
 )"""
 _BATCH = 200
 
-MIGRATIONS = [
+
+def verdict_acts(tx: Transaction, task: str | None = None) -> list[Act]:
+    """The audit rows that vouch for a task's verdicts, the oldest first, or for all verdicts."""
+    sql = f"""select task_id, workspace, verdict, given.reason, edited_reply, reviewer, at, undone_at
+        from desk_verdicts given join tasks on id = task_id {"where id = ?" if task else ""} order by given.number"""
+    return [
+        trail.digest_act("task.verdict", row["task_id"], row.pop("workspace"), _version(row), row)
+        for row in tx.all(sql, *filter(None, [task]))
+    ]
+
+
+def _version(verdict: Row) -> str:
+    return f"{verdict['reviewer']} {verdict['at']} {verdict['undone_at']}"
+
+
+MIGRATIONS: Migrations = [
     [
         """create table desk_logins (
             digest text primary key,
@@ -109,6 +126,7 @@ MIGRATIONS = [
         "delete from desk_cards",  # they are written again, without accents
         "create index if not exists tasks_by_creation on tasks (created_at)",
     ],
+    [lambda tx: trail.note(tx, *verdict_acts(tx))],
 ]
 
 

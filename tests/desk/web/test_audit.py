@@ -42,9 +42,10 @@ def test_every_read_and_act_is_in_the_chain_under_the_persons_name(desk, judged)
     rows = [row for row in desk.acts("eve") if row["event"] != "desk.list"]
     read, own = desk.task(judged).id, desk.task(task).id
     assert [(row["event"], row["workspace"], row["grant_id"]) for row in rows] == [
+        *(("desk.sign_in", workspace, None) for workspace in ("acme", "globex")),
         *((f"desk.{what}", "acme", read) for what in ("task", "trace", "attachment")),
         ("desk.export", "acme", None),
-        ("desk.report", "acme", None),
+        *(("desk.report", workspace, None) for workspace in ("acme", "globex")),
         ("desk.verdict", "acme", own),
         ("desk.move", "acme", own),
         ("desk.again", "globex", desk.task(moved).id),

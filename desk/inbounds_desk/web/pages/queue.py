@@ -33,8 +33,9 @@ async def queue(visit: Visit) -> Response:
         await visit.desk.seat_work.collect(visit.login.own_api)
     await run_sync(search.catch_up, visit.desk.db)
     listing, more = await visit.desk.db.read(read)
-    if listing.lines:  # each row shows a subject and the first words
-        await visit.record("list", None, tasks=[line.task.name for line in listing.lines])
+    await visit.record(
+        "list", *(line.task for line in listing.lines)
+    )  # each shows a subject and the first words
     return await visit.page(
         "queue.html", 200, listing=listing, views=VIEWS, most_counted=MOST_COUNTED, **more
     )
@@ -57,8 +58,7 @@ async def dismiss(visit: Visit) -> Response:
 @signed_in
 async def export(visit: Visit) -> Response:
     workspaces = await visit.desk.db.read(lambda tx: judged_workspaces(tx, visit.person))
-    for workspace in workspaces:
-        await visit.record("export", workspace)
+    await visit.record("export", *workspaces)
     return StreamingResponse(
         json_lines(visit.desk.db, OperatorInfo(name=visit.person.name, workspaces=tuple(workspaces))),
         media_type="application/jsonl",
@@ -76,8 +76,6 @@ async def report(visit: Visit) -> Response:
     if workspace := visit.place.workspace:
         scope = narrowed(scope, OperatorInfo(name="", workspaces=(workspace,)))
     found = await run_sync(build_report, visit.desk.db, visit.desk.runtime.settings, scope, days * 86400)
-    # The questions are customers' words. The figures are nobody's in particular.
-    for quoted in sorted({name for asked in found.unanswered for name in asked.workspaces}) or [""]:
-        await visit.record("report", quoted or None, days=days)
+    await visit.record("report", *scope.workspaces, days=days)
     workspaces = await visit.desk.db.read(lambda tx: workspaces_of(tx, visit.person))
     return await visit.page("report.html", report=found, days=days, periods=PERIODS, workspaces=workspaces)

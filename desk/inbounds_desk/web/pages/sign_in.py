@@ -4,6 +4,7 @@ import logging
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Awaitable, Callable
 
+from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -117,6 +118,8 @@ async def _attempt(request: Request, credential: Callable[[], Awaitable[str]], w
     failures.remove(attempt)
     response = go_to(own_page(wanted))
     cookie = await desk.logins.begin(proof, request.cookies.get(desk.cookie_name, ""))
+    if login := await desk.logins.find(cookie):
+        await Visit(desk, request, login, FormData()).record("sign_in", *login.person.workspaces)
     _set_cookie(response, desk, "", cookie, COOKIE_SECONDS)
     return response
 
