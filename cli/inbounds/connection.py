@@ -1,6 +1,5 @@
 """Reaching a server: the one in `[server]`, or one started on loopback for this command alone."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
@@ -8,11 +7,12 @@ from inbounds.config import Config
 from inbounds.options import local_user
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.errors import InboundsError
+from inbounds_common.settings import secret
 
 
 @asynccontextmanager
 async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
-    key = os.environ.get("INBOUNDS_OPERATOR_KEY")
+    key = secret("INBOUNDS_OPERATOR_KEY")
     with ExitStack() as stack:
         if config.server is None:
             from inbounds_server.transport.serve import local_server

@@ -13,6 +13,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from inbounds_common.errors import needs_extra
+from inbounds_common.settings import secret
+
 TOKEN_VARIABLE = "INBOUNDS_METRICS_TOKEN"
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -92,7 +95,7 @@ def route(
                 return PlainTextResponse(why, 401, {"WWW-Authenticate": "Bearer"})
             await admit(request)
         if (write := start()) is None:
-            return PlainTextResponse("Metrics need the extra `inbounds[otel]`.", 501)
+            return PlainTextResponse(str(needs_extra("otel", "/metrics")), 501)
         if measure:
             await measure()
         return Response(write(), media_type="text/plain; version=0.0.4")
@@ -101,7 +104,7 @@ def route(
 
 
 def _has_token(request: Request) -> bool:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    token = secret(TOKEN_VARIABLE) or ""
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     matches = hmac.compare_digest(os.fsencode(token), given.strip().encode("latin-1"))
     return bool(token) and scheme.lower() == "bearer" and matches

@@ -61,7 +61,7 @@ ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 
 def secret(name: str) -> str | None:
     """The environment variable `name`, or else the text of the file that `name_FILE` points to."""
-    if value := os.environ.get(name):
+    if value := os.environ.get(name, "").strip():
         return value
     if not (path := os.environ.get(f"{name}_FILE")):
         return None

@@ -1,6 +1,5 @@
 """Acting as an operator from a command: over the operator API with [server], and otherwise on the store."""
 
-import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,6 +10,7 @@ from inbounds.options import local_user
 from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, GrantInfo, GrantRequest, OperatorInfo
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError
+from inbounds_common.settings import secret
 from inbounds_server.core import keys
 from inbounds_server.core.callers import Operator
 from inbounds_server.core.operator import OperatorActions, Refusal
@@ -77,7 +77,7 @@ class LocalOperator:
         return answer
 
     def _operator(self, tx: Transaction) -> Operator:
-        if key := os.environ.get("INBOUNDS_OPERATOR_KEY", "").strip():
+        if key := secret("INBOUNDS_OPERATOR_KEY"):
             if isinstance(operator := keys.identify(tx, key), Operator):
                 return operator
             raise InboundsError("INBOUNDS_OPERATOR_KEY is unknown, revoked, or not an operator's key.")

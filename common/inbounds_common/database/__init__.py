@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from inbounds_common.database.database import Database, NoStore, Row, Transaction
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import InboundsError, needs_extra
 from inbounds_common.settings import Storage, reveal
 
 if TYPE_CHECKING:
@@ -79,5 +79,5 @@ def open_postgres(storage: Storage, store: Store, *, create: bool = True) -> "Po
     try:
         from inbounds_common.database.postgres import Postgres
     except ImportError:
-        raise InboundsError("[storage] url needs the `postgres` extra. Install inbounds with it.") from None
+        raise needs_extra("postgres", "[storage] url") from None
     return Postgres(url, f"inbounds_{store}", storage.connections, _SILENCE_SECONDS[store], create=create)

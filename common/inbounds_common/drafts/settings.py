@@ -29,7 +29,7 @@ class DraftSettings(Section):
     judge: Literal["none"] | ClaudeName | ModelName | None = Field(default=None, union_mode="left_to_right")
     """Who reads each draft for statements that its evidence does not back. By default, the language model that
     wrote it. Or `none`, a Claude model, or the hub id or folder of an entailment model, which needs
-    `inbounds[models]`."""
+    the extra `models`."""
     contacts: dict[str, str] = Field(default_factory=dict)
     """Who takes which kind of handoff: `{ billing = "Dana", default = "the shift lead" }`. A key is a topic
     (`security`, `data_loss`, `billing`, `engineering`, `person`), a handoff's reason, or `default`."""
