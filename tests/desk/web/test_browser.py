@@ -204,7 +204,7 @@ def test_a_denied_task_runs_again_with_the_right_id_under_the_persons_name(page,
     assert (page.locator(f"#{denied}").count(), "2 tasks" in page.inner_text(f"#{again}")) == (0, True)
     page.goto(f"/tasks/{denied}")
     assert f"{again} has taken its place" in page.inner_text(".stale")
-    assert page.get_by_role("button", name="Accept").count() == 0
+    assert "This ticket was run again" in page.inner_text(".stale")
 
 
 def test_a_seat_is_explained_to_someone_without_one_and_its_code_outlives_a_reload(bobs_page, desk):
