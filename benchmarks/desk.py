@@ -36,6 +36,7 @@ PAGES = {
     "search, one old hit": ("all", "/?q=J-000020"),
     "search, one old hit, 3 words": ("all", "/?q=failed+since+J-000020"),
     "a task": ("all", "/tasks/T-1"),
+    "the report on 200 tasks": ("all", "/report"),
 }
 
 
@@ -56,6 +57,7 @@ def fill(desk: RunningDesk, size: int) -> None:
                 "thread": str(number),
                 "workspace": f"w{chance.randrange(WORKSPACES)}",
                 "subject": ticket.subject,
+                "created_at": real["created_at"] - (0 if number > size - 200 else 60 * 86400),
                 "result": "handoff" if number % 10 == 0 else "draft",
             }
             tasks.append(list((real | changed).values()))
@@ -63,6 +65,9 @@ def fill(desk: RunningDesk, size: int) -> None:
         with desk.desk.db.writing() as tx:
             tx.execute_many(insert, tasks)
             tx.execute_many("insert into tickets (task_id, ticket) values (?, ?)", tickets)
+    with desk.desk.db.writing() as tx:
+        copy = "insert into packets (task_id, packet) select id, packet from tasks, packets where number > ?"
+        tx.execute(copy, size - 200)
 
 
 def measure(desks: dict[int, RunningDesk], people: dict) -> None:
