@@ -152,7 +152,8 @@ async def _server(it: Examination) -> list[Finding]:
 
 async def _help_desk(it: Examination) -> list[Finding]:
     with open_ledger(it.storage_of("runtime")) as db, db.reading() as tx:
-        return helpdesk.check(it.config, tx)
+        backlog = helpdesk.check_backlog(tx) if it.config.helpdesk else []
+    return [*await helpdesk.check_login(it.config), *backlog]
 
 
 async def _spend(it: Examination) -> list[Finding]:

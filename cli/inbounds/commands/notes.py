@@ -11,7 +11,7 @@ from inbounds.options import config_option, current_config, json_option
 @json_option
 @config_option
 def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
-    """List the notes that have not reached the help desk, and the tickets that could not be fetched from it."""
+    """List the undelivered notes, and the help desk's tickets that were not fetched or started no task."""
     from inbounds.output.terminal import print_json, print_table, tell
     from inbounds_client.state import ledger
     from inbounds_client.tasks import pauses
@@ -32,6 +32,8 @@ def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
             rows = [
                 *((n.task.name, n.task.helpdesk_ticket, n.state, n.problem) for n in outbox.undelivered(tx)),
                 *((None, signal.ticket, "not fetched", signal.problem) for signal in inbox.stuck(tx)),
+                *((None, kind, "not polled", why) for kind, why in inbox.failing_polls(tx).items()),
+                *((None, ticket, "no task", why) for ticket, why in inbox.passed_over(tx).items()),
             ]
     if as_json:
         print_json([dict(zip(("task_id", "ticket", "state", "problem"), row, strict=True)) for row in rows])
@@ -40,4 +42,4 @@ def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
     else:
         tell("No note is overdue, and no ticket is stuck.")
     if stopped:
-        tell("A note was made public, so none is posted. Mend the cause, then: inbounds notes --retry")
+        tell("A note was made public, so none is posted. Fix the cause, then: inbounds notes --retry")

@@ -58,7 +58,7 @@ async def show_helpdesk(path: Path, as_json: bool) -> None:
         settings = HelpdeskSettings(kind="webhook", secret=secret, notes_url=url_of(theirs), burst_seconds=0)
         tickets = TicketSettings(organizations={_TICKET["organization_id"]: "acme"})
         config = load_config(path).model_copy(update={"helpdesk": settings, "tickets": tickets})
-        glue = Generic(settings, secret, web)
+        glue = Generic(settings, web)
         helpdesk = web_server(Starlette(routes=[Route("/", take_note, methods=["POST"])]), grace_seconds=1)
         async with open_runtime(config) as runtime, anyio.create_task_group() as group:
             group.start_soon(helpdesk.serve, [theirs])
@@ -85,4 +85,4 @@ async def show_helpdesk(path: Path, as_json: bool) -> None:
             await web.aclose()
             stop.set()
             helpdesk.should_exit = True
-    narrator.print("To connect Zendesk, Chatwoot or another help desk, see docs/helpdesk.md.")
+    narrator.print("To connect your own help desk, see docs/helpdesk.md.")

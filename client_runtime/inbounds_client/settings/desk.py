@@ -10,6 +10,7 @@ from inbounds_common.addresses import is_loopback
 from inbounds_common.settings import ConfigPath, Section
 from inbounds_common.sources.queries import check_query
 from inbounds_common.sources.settings import ApiSettings, PythonSettings, SqlSettings, listing
+from inbounds_common.times import seconds_in
 from inbounds_common.upstream.settings import Url
 
 
@@ -59,25 +60,43 @@ class DeskSettings(Section):
 _CREDENTIALS = {
     "zendesk": ("url", "client_id", "client_secret"),
     "chatwoot": ("url", "account_id", "token"),
+    "intercom": ("token",),
+    "freshdesk": ("url", "token"),
+    "jira": ("url", "user", "token"),
+    "python": ("python_class",),
     "webhook": ("notes_url",),
 }
+_OPTIONAL = {"intercom": ("url", "admin_id"), "python": ("options",)}
+_CAN_PUSH = ("zendesk", "chatwoot", "webhook")  # whose webhook can carry the message itself
 
 
 class HelpdeskSettings(Section):
-    kind: Literal["zendesk", "chatwoot", "webhook"]
-    """Which help desk it is. `webhook` is any other, through a few lines of glue."""
+    kind: Literal["zendesk", "chatwoot", "intercom", "freshdesk", "jira", "python", "webhook"]
+    """Which help desk it is. `python` is a class of your own, and `webhook` is glue that posts each message."""
     secret: str | None = None
     """What signs the webhooks, as `${NAME}`. For `webhook`, a `whsec_…` secret, which signs notes too."""
     url: Url | None = None
-    """Zendesk's or Chatwoot's address. With it and the credentials, the whole conversation is fetched."""
+    """The help desk's address. For Intercom, that of its API outside the United States."""
     client_id: str | None = None
     """Zendesk: the id of an OAuth client."""
     client_secret: str | None = None
     """Zendesk: that client's secret, as `${NAME}`."""
     account_id: int | None = None
     """Chatwoot: the number after `/accounts/` in its addresses."""
+    admin_id: int | None = None
+    """Intercom: the teammate who writes the notes. By default, the token's owner."""
+    user: str | None = None
+    """Jira: the mail address of the agent whose token it is."""
     token: str | None = None
-    """Chatwoot: a user's access token, as `${NAME}`. A bot's cannot read a conversation."""
+    """The access token or API key, as `${NAME}`."""
+    python_class: str | None = Field(default=None, alias="class", pattern=r"^[\w.]+:\w+$")
+    """For `python`: `module:name`, in a file beside the config or in an installed package."""
+    options: dict[str, str | int | float | bool] | None = None
+    """For `python`: the class's keyword arguments. A text may hold `${NAME}`."""
+    poll_seconds: float | None = Field(default=None, ge=0)
+    """How often to ask what changed: 30, or 600 with a webhook's `secret`. With 0, only webhooks count."""
+    start_from: str | None = None
+    """Also work through the tickets that changed this long ago, such as `3d`. This happens once."""
     notes_url: Url | None = None
     """For `webhook`: where to post each note."""
     notes: bool | None = None
@@ -93,6 +112,20 @@ class HelpdeskSettings(Section):
     def posts_notes(self) -> bool:
         return self.notes_url is not None if self.notes is None else self.notes
 
+    @property
+    def can_read(self) -> bool:
+        return bool(self.url or self.token or self.python_class)
+
+    @property
+    def polls_every(self) -> float:
+        return (600 if self.secret else 30) if self.poll_seconds is None else self.poll_seconds
+
+    @field_validator("start_from")
+    @classmethod
+    def _is_a_duration(cls, duration: str | None) -> str | None:
+        seconds_in(duration or "0")
+        return duration
+
     @field_validator("url", "notes_url")
     @classmethod
     def _not_in_the_clear(cls, url: str | None) -> str | None:
@@ -103,13 +136,19 @@ class HelpdeskSettings(Section):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         own = _CREDENTIALS[self.kind]
-        given = {name for names in _CREDENTIALS.values() for name in names if getattr(self, name) is not None}
-        if foreign := sorted(given.difference(own)):
-            raise ValueError(f"the kind {self.kind} takes no {' or '.join(foreign)}")
-        if (given or self.notes) and (missing := [name for name in own if name not in given]):
+        known = {name for names in (*_CREDENTIALS.values(), *_OPTIONAL.values()) for name in names}
+        given = {name for name in known if getattr(self, name) is not None}
+        if foreign := sorted(given.difference(own, _OPTIONAL.get(self.kind, ()))):
+            raise ValueError(f"the kind {self.kind} takes no {' or '.join(foreign).replace('python_', '')}")
+        needs_all = given or self.notes or self.kind not in _CAN_PUSH
+        if needs_all and (missing := [name.removeprefix("python_") for name in own if name not in given]):
             raise ValueError(f"to reach the help desk, also set {' and '.join(missing)}")
-        if not self.secret:
+        if self.secret and self.kind == "python":
+            raise ValueError("the kind python takes no webhooks, and so no secret")
+        if not (self.secret or self.can_read):
             raise ValueError("set secret, which signs the webhooks")
+        if (self.poll_seconds or self.start_from) and not self.can_read:
+            raise ValueError("only a help desk that the desk logs in to can be polled")
         return self
 
 

@@ -223,4 +223,38 @@ MIGRATIONS: Migrations = [
         )""",
         lambda tx: trail.note(tx, *trail.packet_acts(tx)),
     ],
+    [
+        # A task may have two notes: one about its wait, and one with its result.
+        """create table notes_to_post (
+            task_id text not null references tasks (id) on delete cascade,
+            about text not null default 'result',
+            state text not null default 'waiting',
+            tries integer not null default 0,
+            due double precision not null default 0,
+            problem text,
+            failing_since double precision,
+            primary key (task_id, about)
+        )""",
+        """insert into notes_to_post (task_id, state, tries, due, problem)
+            select task_id, state, tries, due, problem from outbox""",
+        "drop table outbox",
+        "alter table notes_to_post rename to outbox",
+        "create index outbox_by_state on outbox (state, due)",
+        "alter table inbox add column failing_since double precision",
+        """create table polls (
+            kind text primary key,
+            began_at double precision not null,
+            polled_at double precision not null,
+            problem text
+        )""",
+        "create table passed_over (ticket text primary key, why text not null, at double precision not null)",
+        # Replies and notes from a help desk that cannot be read, kept for the customer's next message.
+        """create table staff_messages (
+            serial {serial},
+            task_id text not null references tasks (id) on delete cascade,
+            role text not null,
+            text text not null
+        )""",
+        "create index staff_messages_by_task on staff_messages (task_id)",
+    ],
 ]

@@ -175,7 +175,10 @@ def staff_passages(packet: Packet) -> list[tuple[Evidence, Passage]]:
 
 def shorten(text: str, length: int) -> str:
     line = one_line(text)
-    return line if len(line) <= length else f"{line[: length - 1]}…"
+    if len(line) <= length:
+        return line
+    space = line.rfind(" ", length // 2, length)  # Chinese, or a long address, has none
+    return f"{line[: space if space > 0 else length - 1]}…"
 
 
 def _quotation(claim: CheckedClaim, ids: Container[str]) -> str:

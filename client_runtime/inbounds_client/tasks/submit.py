@@ -32,6 +32,7 @@ class Message:
     replies_to: Sequence[str] = ()  # digests of the ids of the mails before it, the oldest first
     helpdesk: HelpdeskSettings | None = None  # if the help desk itself delivered it
     is_pinned: bool = False  # it stays in its workspace, even if a person has moved its ticket
+    hold: bool = False  # it waits for a person, even if it has one workspace
     batch: str | None = None  # `together` sets these two
     place: int = 0
 
@@ -179,7 +180,7 @@ def _catch_up(
         sql = "update messages set has_id = 1 where task_id = ? and words = ?"
         tx.execute(sql, task.id, identity.words)
         _remember_ids(tx, task, message)
-    if task.workspace is None and len(identity.candidates) == 1:
+    if task.workspace is None and len(identity.candidates) == 1 and not message.hold:
         return threads.assign(tx, task, identity.candidates[0], by)
     return task
 
@@ -222,7 +223,7 @@ def _add(
     by: str | None,
     last: TaskRow | None,
 ) -> TaskRow:
-    if len(candidates) == 1:
+    if len(candidates) == 1 and not message.hold:
         task = ledger.add(tx, message.ticket, candidates[0], setup, "queued", by=by)
     else:
         task = ledger.add(tx, message.ticket, None, setup, "unassigned", candidates, by=by)

@@ -1,90 +1,95 @@
-"""Chatwoot: its webhooks, a conversation's messages, and a message that is private."""
+"""Chatwoot. An outgoing message goes to the customer unless it says `"private": true`."""
 
 import hmac
-from collections.abc import Mapping
+import re
+from collections.abc import AsyncGenerator, Mapping
+from itertools import count
 from typing import Any
 
-from inbounds_client.settings.desk import HelpdeskSettings
-from inbounds_common.settings import reveal
-from inbounds_common.upstream.web import Reply, Web
-from inbounds_desk.helpdesks.notes import inert
+from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.helpdesks.vendor import (
-    CUT,
     MOST_POSTS,
-    NOT_THE_CUSTOMERS,
-    Changed,
+    Change,
     Ignored,
-    answer_of,
+    Vendor,
+    check_age,
     check_signature,
+    seconds_of,
+    ticket_id,
 )
 from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.exports import marked_posts
+from inbounds_desk.tickets.exports import is_solved, marked_posts
 from inbounds_desk.tickets.fields import Fields
-from inbounds_desk.tickets.incoming import BadInput
 
 _PAGE, _ACTIVITY = 20, "2"
+# Chatwoot keeps Liquid from running between one backtick and the next, and finds mentions anywhere.
+_STILL_ACTIVE = r"(?i)mention:(?=//)|\{(?=%-?\s*(end)?raw)"
 
 
-class Chatwoot:
-    def __init__(self, settings: HelpdeskSettings, secret: str, web: Web) -> None:
-        self._secret, self._web = secret.encode(), web
-        self._account = str(settings.account_id or "")
-        self._url = f"{reveal(settings.url or '').rstrip('/')}/api/v1/accounts/{self._account}/conversations"
+class Chatwoot(Vendor):
+    name, missing = "Chatwoot", "Resource could not be found"
+
+    def credentials(self) -> dict[str, str]:
         # Rails takes either spelling, and some proxies drop a header with underscores.
-        self._headers = dict.fromkeys(
-            ("api_access_token", "api-access-token"), reveal(settings.token or "").strip()
-        )
+        return dict.fromkeys(("api_access_token", "api-access-token"), self.token)
+
+    async def changed_since(self, since: float) -> AsyncGenerator[Change, None]:
+        for number in count(1):
+            query = {"status": "all", "sort_by": "last_activity_at_desc", "page": number}
+            if not (page := (await self._ask("GET", "", params=query)).child("data").children("payload")):
+                return
+            for record in page:
+                if (at := seconds_of(record.text("last_activity_at", "timestamp"))) and at < since:
+                    return
+                yield record.text("id"), at
+
+    async def fetch(self, ticket: str) -> Conversation:
+        record = await self._ask("GET", f"/{ticket}")
+        messages: list[Fields] = []
+        more = True
+        while more and len(messages) <= MOST_POSTS:
+            query = {"before": messages[0].text("id")} if messages else {}
+            page = (await self._ask("GET", f"/{ticket}/messages", params=query)).children("payload")
+            messages, more = page + messages, len(page) >= _PAGE
+        return conversation_of(record, messages)
+
+    async def post_note(self, ticket: str, note: Note) -> bool | None:
+        # In a fence, Markdown is text. A backtick of the note's own would let Liquid run on what follows it.
+        blocks = note.blocks(_STILL_ACTIVE + r"|\{(?=[{%])" * ("`" in note.text))
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", note.text))])
+        content = "\n".join(f"{fence}\n{block}\n{fence}" for block in blocks)
+        message = {"content": content, "message_type": "outgoing", "private": True}
+        return (await self._ask("POST", f"/{ticket}/messages", json=message)).flag("private")
 
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
         timestamp = headers.get("x-chatwoot-timestamp", "")
-        expected = hmac.digest(self._secret, f"{timestamp}.".encode() + body, "sha256").hex()
-        check_signature(f"sha256={expected}", [headers.get("x-chatwoot-signature", "")], timestamp, int)
+        expected = hmac.digest(self.secret.encode(), f"{timestamp}.".encode() + body, "sha256").hex()
+        check_signature(f"sha256={expected}", headers.get("x-chatwoot-signature", ""))
+        check_age(timestamp, int)
 
-    def hear(self, event: Fields) -> Ignored | Changed:
-        if self._account and event.child("account").text("id") not in ("", self._account):
+    def ticket_in(self, event: Fields) -> str | Ignored:
+        account = self.settings.account_id
+        if account and event.child("account").text("id") not in ("", str(account)):
             return Ignored("It is from another account than [helpdesk] account_id.")
-        if event.text("event") != "message_created" or marked_posts([event], None, [])[0].role != "Customer":
-            return NOT_THE_CUSTOMERS
-        ticket = event.child("conversation").text("id")
-        if not (ticket.isascii() and ticket.isdecimal() and len(ticket) < 20):
-            raise BadInput("It names no conversation.")
-        return Changed(ticket, _conversation(event.child("conversation"), [event]))
-
-    async def fetch(self, ticket: str) -> Conversation:
-        record = await self._ask("GET", ticket)
-        messages: list[Fields] = []
-        more = True
-        while more and len(messages) < MOST_POSTS:
-            query = {"before": messages[0].text("id")} if messages else {}
-            page = (await self._ask("GET", f"{ticket}/messages", params=query)).children("payload")
-            messages, more = page + messages, len(page) >= _PAGE
-        said = [message for message in messages if message.text("message_type") != _ACTIVITY]
-        return _conversation(record, said, is_cut=more)
-
-    async def download(self, url: str) -> Reply:
-        return await self._web.send("Chatwoot", "GET", url, {})  # the address is its own credential
-
-    async def post_note(self, ticket: str, task_name: str, note_id: str, text: str) -> bool | None:
-        # In a fence, Markdown and Liquid are text. With no backtick of its own, the text cannot end it.
-        fenced = "```\n" + inert(text).replace("`", "'") + "\n```"
-        message = {"content": fenced, "message_type": "outgoing", "private": True}
-        return (await self._ask("POST", f"{ticket}/messages", json=message)).flag("private")
+        if event.text("event") != "message_created":
+            return Ignored("It is not a new message.")
+        return ticket_id(event.child("conversation").text("id"))
 
     async def _ask(self, method: str, path: str, **body: Any) -> Fields:
-        return answer_of(
-            await self._web.send("Chatwoot", method, f"{self._url}/{path}", self._headers, **body)
+        return await self.ask(
+            method, f"/api/v1/accounts/{self.settings.account_id}/conversations{path}", **body
         )
 
 
-def _conversation(record: Fields, messages: list[Fields], is_cut: bool = False) -> Conversation:
+def conversation_of(record: Fields, messages: list[Fields]) -> Conversation:
     """A visitor sets their own address and attributes, so only the inbox and a verified identifier count."""
     meta = record.child("meta")
     contact = meta.child("sender")
     identifier = contact.text("identifier") if meta.flag("hmac_verified") else ""
     return Conversation(
         record.child("additional_attributes").text("mail_subject"),
-        marked_posts(messages, None, []),
+        marked_posts([one for one in messages if one.text("message_type") != _ACTIVITY], None, []),
         list(filter(None, [identifier, f"inbox:{record.text('inbox_id')}"])),
         f"{contact.text('name')} <{contact.text('email')}>",
-        warnings=[CUT] * is_cut,
+        solved=is_solved(record),
     )

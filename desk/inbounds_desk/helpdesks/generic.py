@@ -1,4 +1,4 @@
-"""Any help desk, through glue: our own JSON, signed both ways as Standard Webhooks says."""
+"""Any help desk, through a few lines of glue: our own JSON, signed both ways as Standard Webhooks says."""
 
 import base64
 import json
@@ -10,17 +10,23 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import reveal
-from inbounds_common.upstream.web import Reply, Web
-from inbounds_desk.helpdesks.notes import inert
-from inbounds_desk.helpdesks.vendor import BadSignature, Refused, answer_of
+from inbounds_common.upstream.web import Web
+from inbounds_desk.helpdesks.notes import Note
+from inbounds_desk.helpdesks.vendor import BadSignature, Vendor
 from inbounds_desk.tickets.fields import Fields
 
+# We cannot know what the help desk behind the glue would run.
+_ACTIVE = r"(?i)\{(?=[{%])|mention:(?=//)"
 
-class Generic:
-    def __init__(self, settings: HelpdeskSettings, secret: str, web: Web) -> None:
-        self._notes_url, self._web = reveal(settings.notes_url or ""), web
+
+class Generic(Vendor):
+    name = "The help desk's glue"
+
+    def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
+        super().__init__(settings, web)
+        self.url = reveal(settings.notes_url or "")
         try:
-            key = base64.b64decode(secret.removeprefix("whsec_") + "==")
+            key = base64.b64decode(self.secret.removeprefix("whsec_") + "==")
         except ValueError:
             key = b""
         if len(key) < 16:
@@ -30,34 +36,24 @@ class Generic:
             )
         self._signer = Webhook(key)
 
+    async def post_note(self, ticket: str, note: Note) -> bool:
+        """Every try has the same `webhook-id`, by which the glue knows a repeat."""
+        text = "\n\n".join(note.blocks(_ACTIVE))
+        body = json.dumps({"reference": ticket, "task_id": note.task, "private": True, "text": text}).encode()
+        reply = await self.web.send(self.name, "POST", self.url, self.signed(note.id, body), content=body)
+        try:
+            answer = Fields(reply.json())
+        except InboundsError as error:
+            if reply.status >= 300:
+                raise self.refusal(reply, str(error)) from None
+            return True  # glue need not answer with JSON
+        return answer.flag("private") is not False and not answer.flag("public")
+
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
         try:
             self._signer.verify(body, dict(headers), json_parse=False)
         except WebhookVerificationError as error:
             raise BadSignature(f"{error}. Check the webhook's secret, and the sender's clock.") from None
-
-    def hear(self, event: Fields) -> None:
-        return None
-
-    async def fetch(self, ticket: str) -> None:
-        return None
-
-    async def download(self, url: str) -> Reply:
-        raise NotImplementedError  # only a fetched conversation has addresses
-
-    async def post_note(self, ticket: str, task_name: str, note_id: str, text: str) -> bool:
-        """Every try has the same `webhook-id`, by which the glue knows a repeat."""
-        note = {"reference": ticket, "task_id": task_name, "private": True, "text": inert(text)}
-        body = json.dumps(note).encode()
-        headers = self.signed(note_id, body)
-        reply = await self._web.send("The help desk's glue", "POST", self._notes_url, headers, content=body)
-        try:
-            answer = answer_of(reply)
-        except Refused:
-            if reply.status >= 300:
-                raise
-            return True  # glue need not answer with JSON
-        return answer.flag("private") is not False and not answer.flag("public")
 
     def signed(self, message_id: str, body: bytes) -> dict[str, str]:
         now = datetime.now(UTC)

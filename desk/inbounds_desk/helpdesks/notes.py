@@ -1,32 +1,111 @@
-"""The words of a note: what an employee needs in order to answer from inside the help desk."""
+"""The private note: flags first, then the reply ready to copy, then the evidence."""
 
+import html
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.view import as_text, sections
+from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.view import Section, as_text, sections
+from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.text import UNPRINTABLE
 
 HEADING = "Private note from inbounds"
 # Escaped for HTML, it stays under the 64 kB past which Zendesk cuts a comment without a word.
 LONGEST = 12_000
+_LEFT_OUT = "More is in the desk"
+_ALTERED = (
+    "A space was added after some braces or mentions, so that the help desk does not run them. "
+    "Copy any code from the desk."
+)
+_CODE_TAG_OR_PLACEHOLDER = re.compile(r"(<code\b.*?</code>)|(<[^>]*>)|\{[{%](?:[^<{}]*[%}]\})?", re.DOTALL)
 
 
-def note_text(packet: Packet, desk_url: str, replaced_by: str | None) -> str:
-    """Its first lines hold the link and the note's id, so that no cut can take them."""
-    opening = [
-        f"{HEADING}: {packet.task_id}, workspace {packet.workspace}. Nothing was sent to the customer.",
-        f"Review it: {desk_url}/tasks/{packet.task_id}",
-        f"Note id: {packet.uuid}",
-        *([f"This is out of date: {replaced_by} has taken its place."] if replaced_by else []),
-    ]
-    text = UNPRINTABLE.sub("", "\n".join([*opening, "", as_text(sections(packet))]))
-    return text if len(text) <= LONGEST else f"{text[:LONGEST]}\n\n[Cut here. The desk has the rest.]"
+@dataclass(frozen=True)
+class Note:
+    id: str
+    """It stands in the note's first lines, where a later fetch finds it."""
+    task: str
+    opening: str
+    sections: Sequence[Section] = ()
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.blocks())
+
+    @property
+    def html(self) -> str:
+        markup = "".join([_paragraph(self.opening), *map(_section_html, self.sections)])
+        return _CODE_TAG_OR_PLACEHOLDER.sub(_literal, UNPRINTABLE.sub("", markup))
+
+    def blocks(self, active: str = "(?!)") -> list[str]:
+        """The plain text, with the reply in a block of its own.
+
+        `active` matches what this help desk would run. A space breaks it, since an unseen character would be copied.
+        """
+        pieces = groupby(self._pieces(), key=lambda piece: piece[0])
+        plain = [UNPRINTABLE.sub("", "\n\n".join(text for _, text in group)) for _, group in pieces]
+        safe = [re.sub(active, r"\g<0> ", block) for block in plain]
+        if safe != plain:
+            safe[0] = safe[0].replace(self.opening, f"{self.opening}\n{_ALTERED}", 1)
+        return safe
+
+    def _pieces(self) -> Iterator[tuple[bool, str]]:
+        yield False, self.opening
+        for section in self.sections:
+            if section.is_reply:
+                yield from ((False, f"{section.title}:"), (True, as_plain(section.text)))
+            else:
+                yield False, as_text([section])
+
+
+def result_note(task: TaskRow, packet: Packet, desk_url: str) -> Note:
+    opening = _opening(task, task.id, desk_url)
+    if task.replaced_by:
+        opening += f"\nThis is out of date: {task.replaced_by} has taken its place."
+    # Beside a draft, pages that it never cited would pass for its sources.
+    shown = sections(packet.model_copy(update={"reading": ()}) if packet.reply else packet)
+    kept: list[Section] = []
+    for at, section in enumerate(shown):
+        if len(as_text([*kept, section])) > LONGEST:  # what follows goes too, so no reply loses its flags
+            kept.append(Section(_LEFT_OUT, items=tuple(rest.title for rest in shown[at:])))
+            break
+        kept.append(replace(section, text=packet.reply) if section.is_reply and packet.reply else section)
+    return Note(task.id, task.name, opening, kept)
+
+
+def waiting_note(task: TaskRow, why: str, desk_url: str) -> Note:
+    note_id = f"waiting-{task.id}"
+    return Note(note_id, task.name, f"{_opening(task, note_id, desk_url)}\n\nThere is no draft yet. {why}")
 
 
 def is_ours(text: str) -> bool:
     return text.lstrip("`\n \t").startswith(HEADING)
 
 
-def inert(text: str) -> str:
-    """Breaks what a help desk would run, with a space: an unseen character would get into a pasted reply."""
-    return re.sub(r"(?i)\{(?=[{%])|mention:(?=//)", r"\g<0> ", text)
+def _opening(task: TaskRow, note_id: str, desk_url: str) -> str:
+    whose = f", workspace {task.workspace}" if task.workspace else ""
+    return (
+        f"{HEADING}: {task.name}{whose}. Nothing was sent to the customer.\n"
+        f"Review it: {desk_url}/tasks/{task.name}\nNote id: {note_id}"
+    )
+
+
+def _section_html(section: Section) -> str:
+    title = f"<p><b>{html.escape(section.title)}:</b></p>"
+    if section.is_reply:
+        return f"{title}<hr>{as_html(section.text)}<hr>"
+    items = "".join(f"<li>{html.escape(item, quote=False)}</li>" for item in section.items)
+    return title + (_paragraph(section.text) if section.text else f"<ul>{items}</ul>")
+
+
+def _paragraph(text: str) -> str:
+    return "<p>" + html.escape(text, quote=False).replace("\n", "<br>") + "</p>"
+
+
+def _literal(found: re.Match[str]) -> str:
+    """Help desks fill in `{{placeholders}}`, but not inside `<code>`."""
+    code, tag = found.groups()
+    return code or (tag.replace("{", "%7B") if tag else f"<code>{found[0]}</code>")

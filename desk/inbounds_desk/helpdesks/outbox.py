@@ -1,151 +1,187 @@
-"""Delivering the notes that the ledger promised with each packet: none lost, none doubled, none public.
+"""Delivering each task's note to its ticket: none lost, none doubled, none public.
 
 A try is stored before it is made. So a note that was tried before may be there already, and is looked for first.
 """
 
 import logging
+import time
 from dataclasses import dataclass
-
-import anyio
 
 from inbounds_client.runtime.task import packet_of
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import TaskRow
-from inbounds_client.tasks import pauses
+from inbounds_client.tasks import pauses, waiting
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.times import DAY
 from inbounds_common.upstream.faults import within
-from inbounds_desk.helpdesks.notes import note_text
-from inbounds_desk.helpdesks.vendor import Refused, Vendor
+from inbounds_desk.helpdesks.notes import Note, result_note, waiting_note
+from inbounds_desk.helpdesks.vendor import FETCH_SECONDS, Final, Vendor, pause_after
 
 log = logging.getLogger(__name__)
 
-POST_SECONDS, FETCH_SECONDS = 10, 60
+POST_SECONDS = 60
 # A post whose process died may still be on its way. Nobody looks for its note until it must have landed.
 LEASE_SECONDS = POST_SECONDS + 5
-RETRY_SECONDS = (2, 4, 8, 15, 30, 60, 300)  # after each failure in turn. The last is repeated
-TRIES_IF_REFUSED = 6  # a proxy answers 404 during a deploy, so one refusal is not the last word
+# A post that failed this slowly may yet be stored, by a help desk that a proxy gave up on.
+SLOW_SECONDS, SETTLE_SECONDS = 3, 120
 LATE_SECONDS = 120
+SCAN_SECONDS = 2
 _LOCK = "outbox"
+_THIS = "task_id = ? and about = ?"
 
 
 @dataclass(frozen=True)
-class Note:
+class Delivery:
     task: TaskRow
-    state: str  # waiting, delivered, failed or public
+    about: str  # the task's result, or its wait
+    state: str  # waiting, delivered, needless, failed or public
     tries: int
     problem: str | None
 
+    @property
+    def ticket(self) -> str:
+        return (self.task.helpdesk_ticket or "").partition(":")[2]
 
-def note_of(tx: Transaction, task: TaskRow) -> Note | None:
-    return next(iter(_notes(tx, "task_id = ?", task.id)), None)
+
+def note_of(tx: Transaction, task: TaskRow) -> Delivery | None:
+    return next(iter(_deliveries(tx, _THIS, task.id, "result")), None)
 
 
-def undelivered(tx: Transaction) -> list[Note]:
+def undelivered(tx: Transaction) -> list[Delivery]:
     """Those that met a problem, or that no desk has got to."""
     sql = "state in ('waiting', 'failed', 'public') and (problem is not null or finished_at < ?)"
-    return _notes(tx, sql, tx.now() - LATE_SECONDS)
+    return _deliveries(tx, sql, tx.now() - LATE_SECONDS)
 
 
 def retry(tx: Transaction) -> None:
-    """A person's word that the cause is mended."""
+    """Resume posting, and queue the failed notes again."""
     pauses.end(tx, "notes")
-    tx.execute("update outbox set state = 'waiting' where state = 'failed'")
+    tx.execute("update outbox set state = 'waiting', due = 0, failing_since = null where state = 'failed'")
 
 
 def forget(tx: Transaction, task: TaskRow) -> bool:
-    return bool(tx.execute("delete from outbox where task_id = ? and state != 'delivered'", task.id))
-
-
-def pause_after(tries: int, error: InboundsError) -> float:
-    asked = error.retry_after if isinstance(error, Refused) else 0
-    return asked or RETRY_SECONDS[min(tries, len(RETRY_SECONDS)) - 1]
+    return bool(
+        tx.execute("update outbox set state = 'needless' where task_id = ? and state != 'delivered'", task.id)
+    )
 
 
 class Outbox:
-    def __init__(self, db: Database, kind: str, vendor: Vendor, desk_url: str) -> None:
-        self._db, self._kind, self._vendor, self._desk_url = db, kind, vendor, desk_url
-        self._quiet_until = 0.0
+    def __init__(self, db: Database, vendor: Vendor, desk_url: str) -> None:
+        self._db, self._vendor, self._desk_url = db, vendor, desk_url
+        self._next_scan = 0.0
 
-    async def deliver_one(self) -> bool:
-        """False if none was due."""
-        if anyio.current_time() < self._quiet_until or not (note := await self._db.read(self._due)):
-            return False
-        if not await self._db.write(lambda tx: self._hold(tx, note, note.tries), _LOCK):
-            return True
+    async def deliver_one(self) -> float | None:
+        """Post the note that has waited longest. Returns None if none was due."""
+        if time.monotonic() >= self._next_scan:
+            self._next_scan = time.monotonic() + SCAN_SECONDS
+            if held := await self._db.read(_newly_waiting):
+                sql = "insert into outbox (task_id, about) values (?, 'wait') on conflict do nothing"
+                await self._db.write(lambda tx: tx.execute_many(sql, [(task.id,) for task in held]), _LOCK)
+        if not (due := await self._db.read(self._due)):
+            return None
+        if not await self._db.write(lambda tx: _hold(tx, due, due.tries), _LOCK):
+            return 0
+        began = time.monotonic()
         try:
-            is_private = await self._deliver(note)
+            state = await self._deliver(due)
         except StoreError:
             raise
         except InboundsError as error:
-            log.warning("The note of %s is not delivered. %s", note.task.name, error)
-            await self._put_off(note, error)
+            log.warning("The note of %s is not delivered. %s", due.task.name, error)
+            failure, is_slow = error, time.monotonic() - began > SLOW_SECONDS
+            await self._db.write(lambda tx: _put_off(tx, due, failure, is_slow), _LOCK)
         else:
-            if is_private is not None:
-                await self._db.write(lambda tx: self._settle(tx, note, is_private), _LOCK)
-        return True
+            if state:
+                await self._db.write(lambda tx: _settle(tx, due, state), _LOCK)
+        return 0
 
-    async def _deliver(self, note: Note) -> bool | None:
-        """Whether the note is private. None if it is no longer this process's to post."""
-        task, ticket = note.task, _ticket(note)
-        if note.tries and (is_private := await self._look_for(note)) is not None:
-            return is_private
-        packet = await self._db.read(lambda tx: packet_of(tx, task))
-        text = note_text(packet, self._desk_url, task.replaced_by)
-        if not await self._db.write(lambda tx: self._hold(tx, note, note.tries + 1), _LOCK):
+    async def _deliver(self, due: Delivery) -> str | None:
+        """Returns the note's new state, or None if it is no longer this process's to post."""
+        if not (note := await self._db.read(lambda tx: self._note(tx, due))):
+            return "needless"
+        if not due.tries or (is_private := await self._look_for(due, note)) is None:
+            if not await self._db.write(lambda tx: _hold(tx, due, due.tries + 1), _LOCK):
+                return None
+            with within(POST_SECONDS):
+                is_private = await self._vendor.post_note(due.ticket, note)
+        if is_private is None and (is_private := await self._look_for(due, note)) is None:
+            raise Final(
+                "The help desk took the note, and does not show it. Check that it is there, and private."
+            )
+        return "delivered" if is_private else "public"
+
+    def _note(self, tx: Transaction, due: Delivery) -> Note | None:
+        if due.about == "result":
+            return result_note(due.task, packet_of(tx, due.task), self._desk_url)
+        why = waiting.why(tx, due.task)
+        return waiting_note(due.task, why.text, self._desk_url) if why else None
+
+    async def _look_for(self, due: Delivery, note: Note) -> bool | None:
+        """Whether the note is private, or None if the ticket does not have it."""
+        if not self._vendor.settings.can_read:
             return None
-        with within(POST_SECONDS):
-            is_private = await self._vendor.post_note(ticket, task.name, task.id, text)
-        if is_private is None and (is_private := await self._look_for(note)) is None:
-            raise InboundsError("The help desk took the note, and does not show it.")
-        return is_private
-
-    async def _look_for(self, note: Note) -> bool | None:
         with within(FETCH_SECONDS):
-            conversation = await self._vendor.fetch(_ticket(note))
-        posts = conversation.posts if conversation else ()
-        return next((post.role == "Note" for post in posts if f"Note id: {note.task.id}" in post.text), None)
+            posts = (await self._vendor.fetch(due.ticket)).posts
+        return next((post.role == "Note" for post in posts if f"Note id: {note.id}" in post.text), None)
 
-    def _due(self, tx: Transaction) -> Note | None:
+    def _due(self, tx: Transaction) -> Delivery | None:
         if pauses.why(tx, "notes"):
             return None
         sql = "state = 'waiting' and due <= ? and helpdesk_ticket like ?"
-        return next(iter(_notes(tx, sql, tx.now(), f"{self._kind}:%", most=1)), None)
+        return next(iter(_deliveries(tx, sql, tx.now(), f"{self._vendor.settings.kind}:%", most=1)), None)
 
-    def _hold(self, tx: Transaction, note: Note, tries: int) -> bool:
-        """Counts this try, and keeps other desks off the note, unless one of them has counted a later try."""
-        sql = "update outbox set tries = ?, due = ? where task_id = ? and tries = ? and state = 'waiting'"
-        values = (note.tries + 1, tx.now() + LEASE_SECONDS, note.task.id, tries)
-        return not pauses.why(tx, "notes") and bool(tx.execute(sql, *values))
 
-    async def _put_off(self, note: Note, error: InboundsError) -> None:
-        tries = note.tries + 1
-        pause = pause_after(tries, error)
-        is_final = isinstance(error, Refused) and error.is_about_the_ticket and tries >= TRIES_IF_REFUSED
-        if isinstance(error, Refused):  # a rate limit is, as a rule, the whole account's
-            self._quiet_until = anyio.current_time() + min(error.retry_after, 60)
-        sql = """update outbox set state = ?, problem = ?, due = ?
-            where task_id = ? and tries = ? and state = 'waiting'"""
-        state = "failed" if is_final else "waiting"
-        await self._db.write(
-            lambda tx: tx.execute(sql, state, str(error), tx.now() + pause, note.task.id, tries), _LOCK
+def _newly_waiting(tx: Transaction) -> list[TaskRow]:
+    """Held tasks with no note yet. A retry gets none, since the first try's note still stands."""
+    sql = """select * from tasks where posts_note = 1 and retries = 0 and created_at > ? and id in (
+            select id from tasks where status = 'unassigned' or (status = 'queued' and not_before > ?)
+            union select id from tasks where waits_for is not null
+        ) and not exists (select 1 from outbox where task_id = tasks.id)"""
+    return [
+        task for task in map(ledger.task_row, tx.all(sql, tx.now() - DAY, tx.now())) if waiting.why(tx, task)
+    ]
+
+
+def _hold(tx: Transaction, due: Delivery, tries: int) -> bool:
+    """Count this try, and keep other desks off the note, unless one of them has counted a later try."""
+    sql = f"update outbox set tries = ?, due = ? where {_THIS} and tries = ? and state = 'waiting'"
+    values = (due.tries + 1, tx.now() + LEASE_SECONDS, due.task.id, due.about, tries)
+    return not pauses.why(tx, "notes") and bool(tx.execute(sql, *values))
+
+
+def _put_off(tx: Transaction, due: Delivery, error: InboundsError, is_slow: bool) -> None:
+    """Try again later, unless the answer was final or the note has been failing for a day."""
+    sql = f"""update outbox set problem = ?, due = ?, failing_since = coalesce(failing_since, ?),
+        state = case when ? = 1 or failing_since < ? then 'failed' else state end
+        where {_THIS} and tries = ? and state = 'waiting'"""
+    now, pause = tx.now(), max(pause_after(due.tries + 1, error), SETTLE_SECONDS * is_slow)
+    is_final = int(isinstance(error, Final))
+    tx.execute(sql, str(error), now + pause, now, is_final, now - DAY, due.task.id, due.about, due.tries + 1)
+
+
+def _settle(tx: Transaction, due: Delivery, state: str) -> None:
+    name, problem = due.task.name, None
+    log.info(
+        "The note of %s is %s.",
+        name,
+        state,
+        extra={"fields": {"event": "note", "task_id": name, "state": state}},
+    )
+    if state == "public":
+        problem = "The help desk made this note PUBLIC, so the customer may have it."
+        log.error("%s: %s No more notes are posted.", name, problem)
+        pauses.begin(
+            tx,
+            "notes",
+            "The help desk made a note public, so no more are posted. `inbounds notes` says which.",
         )
-
-    def _settle(self, tx: Transaction, note: Note, is_private: bool) -> None:
-        problem = None
-        if not is_private:
-            problem = "The help desk made this note PUBLIC, so the customer may have it."
-            why = "The help desk made a note public, so no more are posted. `inbounds notes` says which."
-            log.error("%s: %s No more notes are posted.", note.task.name, problem)
-            pauses.begin(tx, "notes", why)
-        state = "delivered" if is_private else "public"
-        tx.execute("update outbox set state = ?, problem = ? where task_id = ?", state, problem, note.task.id)
+    tx.execute(
+        f"update outbox set state = ?, problem = ? where {_THIS}", state, problem, due.task.id, due.about
+    )
 
 
-def _ticket(note: Note) -> str:
-    return (note.task.helpdesk_ticket or "").partition(":")[2]
-
-
-def _notes(tx: Transaction, where: str, *values: object, most: int = 1000) -> list[Note]:
+def _deliveries(tx: Transaction, where: str, *values: object, most: int = 1000) -> list[Delivery]:
     sql = f"select * from outbox join tasks on id = task_id where {where} order by number limit {most}"
-    return [Note(ledger.task_row(r), r["state"], r["tries"], r["problem"]) for r in tx.all(sql, *values)]
+    rows = tx.all(sql, *values)
+    return [Delivery(ledger.task_row(r), r["about"], r["state"], r["tries"], r["problem"]) for r in rows]

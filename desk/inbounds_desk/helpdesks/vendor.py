@@ -1,33 +1,34 @@
-"""What we ask of a help desk, whichever it is."""
+"""What every help desk must do: list the tickets that changed, fetch a conversation, and post a private note."""
 
 import hmac
+import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import retry_after
+from inbounds_common.settings import reveal
+from inbounds_common.times import from_iso
 from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Reply, Web
+from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.tickets.conversation import Conversation
 from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.tickets.incoming import BadInput
 
 FRESH_SECONDS = 300
 LARGEST_REPLY = 20_000_000
 MOST_POSTS = 500
-CUT = f"The conversation's start was left out: it is over {MOST_POSTS} messages, or too long."
-MOST_FILES, MOST_BYTES, DOWNLOAD_SECONDS = 20, 25_000_000, 30
+FETCH_SECONDS, DOWNLOAD_SECONDS = 60, 30
+RETRY_SECONDS = (2, 4, 8, 15, 30, 60, 300)  # after each failure in turn. The last is repeated
 _MOST_REDIRECTS = 3
+_TICKET_ID = re.compile(r"([A-Z][A-Z0-9_]{0,40}-)?[0-9]{1,20}")
 
-
-@dataclass(frozen=True)
-class Changed:
-    """A webhook's word that a ticket changed, with its new message if the webhook carried that."""
-
-    ticket: str
-    conversation: Conversation | None = None
+Change = tuple[str, float | None]  # a ticket, and when it last changed
 
 
 @dataclass(frozen=True)
@@ -35,44 +36,114 @@ class Ignored:
     why: str
 
 
-NOT_THE_CUSTOMERS = Ignored("It is not a new message from the customer.")
-
-
 class BadSignature(InboundsError):
     pass
 
 
 class Refused(InboundsError):
-    """The help desk answered, and did not do it."""
+    """The help desk, or a proxy in front of it, answered with an error."""
 
     def __init__(self, reply: Reply, cause: str) -> None:
         super().__init__(cause)
-        self.is_about_the_ticket = reply.status in (400, 404, 410, 413, 422)
-        self.retry_after = retry_after(reply.headers) or 0
+        self.status, self.retry_after = reply.status, retry_after(reply.headers) or 0
 
 
-class Vendor(Protocol):
+class Final(InboundsError):
+    """The help desk itself said no, and would say so again: the ticket is deleted or closed."""
+
+
+class Vendor:
+    name: str
+    missing = ""
+    """Words that only the vendor's own 404 has. A proxy answers 404 too, as during a deploy."""
+    file_hosts = "(?!)"
+    """A pattern for the hosts, besides its own, on which it keeps attachments."""
+
+    def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
+        self.settings, self.web = settings, web
+        self.url = reveal(settings.url or "").rstrip("/")
+        self.secret, self.token = (reveal(text or "").strip() for text in (settings.secret, settings.token))
+        self.quiet_until = 0.0
+
+    def changed_since(self, since: float) -> AsyncGenerator[Change, None]:
+        raise NotImplementedError
+
+    async def fetch(self, ticket: str) -> Conversation:
+        raise NotImplementedError
+
+    async def post_note(self, ticket: str, note: Note) -> bool | None:
+        """Return whether the help desk says that the note is private, or None to have it read back."""
+        raise NotImplementedError
+
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
-        """Raises `BadSignature`."""
+        """Raise `BadSignature` unless the help desk sent this webhook."""
+        raise NotImplementedError
 
-    def hear(self, event: Fields) -> Ignored | Changed | None:
-        """What a webhook says. None if it is a ticket in a shape that the readers know."""
+    def ticket_in(self, event: Fields) -> str | Ignored:
+        """The ticket that a webhook is about."""
+        raise NotImplementedError
 
-    async def fetch(self, ticket: str) -> Conversation | None:
-        """None if this help desk cannot be read."""
+    def credentials(self) -> dict[str, str]:
+        return {}
 
-    async def download(self, url: str) -> Reply:
-        """`url` is on the help desk's own origin."""
+    async def send(self, method: str, url: str, **body: Any) -> Reply:
+        return await self.web.send(self.name, method, url, self.credentials(), **body)
 
-    async def post_note(self, ticket: str, task_name: str, note_id: str, text: str) -> bool | None:
-        """Whether the help desk says that the note is private. None if it does not say."""
+    async def ask(self, method: str, path: str, **body: Any) -> Fields:
+        """Make one request of the API. A reply that is a list comes back under the name `items`."""
+        reply = await self.send(method, self.url + path, **body)
+        try:
+            answer = reply.json()
+        except InboundsError as error:
+            raise self.refusal(reply, str(error)) from None
+        return Fields({"items": answer} if isinstance(answer, list) else answer)
+
+    def refusal(self, reply: Reply, cause: str) -> InboundsError:
+        said = f"{dict(reply.headers)} {(reply.body or b'')[:1000]!r}"
+        if reply.status == 410 or (reply.status == 404 and self.missing and self.missing in said):
+            return Final(
+                f"{self.name} has no such ticket. It was deleted, or this credential may not see it."
+            )
+        if reply.status in (400, 413, 422) and "json" in reply.headers.get("content-type", ""):
+            return Final(f"{self.name} refused it with HTTP {reply.status}, as it does for a closed ticket.")
+        refused = Refused(reply, cause)
+        self.quiet_until = time.monotonic() + refused.retry_after  # a rate limit is the whole account's
+        return refused
+
+    async def download(self, url: str) -> bytes | None:
+        """Fetch an attachment, following the help desk's redirects. No other host gets the credential."""
+        home = urlsplit(self.url)
+        try:
+            with within(DOWNLOAD_SECONDS):
+                for redirects in range(_MOST_REDIRECTS + 1):
+                    place = urlsplit(url)
+                    if place[:2] == home[:2]:
+                        reply = await self.send("GET", url)
+                    elif place.scheme in ("https", home.scheme) and (
+                        redirects or re.fullmatch(self.file_hosts, place.netloc)
+                    ):
+                        reply = await self.web.send("The file's host", "GET", url, {})
+                    else:
+                        break
+                    if "location" not in reply.headers:
+                        return reply.body if reply.status == 200 else None
+                    url = urljoin(url, reply.headers["location"])
+        except (InboundsError, ValueError):
+            pass
+        return None
 
 
-def check_signature(
-    expected: str, given: Sequence[str], timestamp: str, read: Callable[[str], float]
-) -> None:
-    if not any(hmac.compare_digest(expected.encode(), one.encode()) for one in given):
+def pause_after(tries: int, error: InboundsError) -> float:
+    asked = error.retry_after if isinstance(error, Refused) else 0
+    return asked or RETRY_SECONDS[min(tries, len(RETRY_SECONDS)) - 1]
+
+
+def check_signature(expected: str, given: str) -> None:
+    if not hmac.compare_digest(expected.encode(), given.encode()):
         raise BadSignature("The signature is missing or wrong. Check the webhook's secret in the config.")
+
+
+def check_age(timestamp: str, read: Callable[[str], float]) -> None:
     try:
         age = time.time() - read(timestamp)
     except (ValueError, OverflowError):
@@ -83,39 +154,16 @@ def check_signature(
         )
 
 
-def answer_of(reply: Reply) -> Fields:
+def ticket_id(text: str) -> str:
+    """An id that is safe in an address."""
+    if not _TICKET_ID.fullmatch(text):
+        raise BadInput('It names no ticket. Send a body such as {"id": "{{ticket.id}}"}.')
+    return text
+
+
+def seconds_of(stamp: str) -> float | None:
+    """A time in ISO 8601 or in seconds, as vendors write them."""
     try:
-        return Fields(reply.json())
-    except InboundsError as error:
-        raise Refused(reply, str(error)) from None
-
-
-async def download_files(
-    conversation: Conversation, vendor: Vendor, web: Web, home: str
-) -> dict[tuple[str, str], bytes]:
-    """The customer's newest files. One that cannot be had is left out, and costs only a warning."""
-    files: dict[tuple[str, str], bytes] = {}
-    for file in [file for post in reversed(conversation.questions()) for file in post.files][:MOST_FILES]:
-        content = await _download(file[1], vendor, web, home)
-        if content is not None and len(content) + sum(map(len, files.values())) <= MOST_BYTES:
-            files[file] = content
-    return files
-
-
-async def _download(url: str, vendor: Vendor, web: Web, home: str) -> bytes | None:
-    """Only from the help desk, or from where it sends us over TLS. The credential stays with the help desk."""
-    try:
-        with within(DOWNLOAD_SECONDS):
-            for redirects in range(_MOST_REDIRECTS + 1):
-                if urlsplit(url)[:2] == urlsplit(home)[:2]:
-                    reply = await vendor.download(url)
-                elif redirects and urlsplit(url).scheme in ("https", urlsplit(home).scheme):
-                    reply = await web.send("The file's host", "GET", url, {})
-                else:
-                    break
-                if "location" not in reply.headers:
-                    return reply.body if reply.status == 200 else None
-                url = urljoin(url, reply.headers["location"])
-    except (InboundsError, ValueError):
-        pass
-    return None
+        return float(stamp) if stamp.replace(".", "", 1).isdecimal() else from_iso(stamp)
+    except ValueError:
+        return None

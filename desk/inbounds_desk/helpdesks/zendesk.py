@@ -1,40 +1,44 @@
-"""Zendesk: its webhooks, a ticket's comments, and a comment that is not public."""
+"""Zendesk. A comment is public unless it says `"public": false`."""
 
 import base64
 import hmac
-import html
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any
 
 from inbounds_client.settings.desk import HelpdeskSettings
-from inbounds_common.errors import InboundsError
 from inbounds_common.settings import reveal
 from inbounds_common.times import from_iso
 from inbounds_common.upstream.settings import OAuth
 from inbounds_common.upstream.tokens import Tokens
 from inbounds_common.upstream.web import Reply, Web
+from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.helpdesks.vendor import (
-    CUT,
     MOST_POSTS,
-    Changed,
-    answer_of,
+    Change,
+    Vendor,
+    check_age,
     check_signature,
+    seconds_of,
+    ticket_id,
 )
 from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.exports import posts_of
 from inbounds_desk.tickets.fields import REFERENCE, Fields
-from inbounds_desk.tickets.incoming import BadInput
+from inbounds_desk.tickets.records import conversation_in
+
+_MESSAGING = ("native_messaging", "chat", "whatsapp", "sunshine_conversations_api")
+_TRANSCRIPT = "chat_transcript"
 
 
-class Zendesk:
-    def __init__(self, settings: HelpdeskSettings, secret: str, web: Web) -> None:
-        self._secret = secret.encode()
-        self._url = reveal(settings.url or "").rstrip("/").removesuffix("/api/v2")
-        self._tokens = None
+class Zendesk(Vendor):
+    name, missing = "Zendesk", "RecordNotFound"
+
+    def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
+        super().__init__(settings, web)
+        self.url = self.url.removesuffix("/api/v2")
         if settings.client_id and settings.client_secret:
             reveal(settings.client_secret)  # so that a missing variable stops the start
             client = OAuth(
-                token_url=f"{self._url}/oauth/tokens",
+                token_url=f"{self.url}/oauth/tokens",
                 client_id=settings.client_id,
                 client_secret=settings.client_secret,
                 scope="read tickets:write" if settings.posts_notes else "read",
@@ -42,64 +46,84 @@ class Zendesk:
             )
             self._tokens = Tokens(client, web)
 
-    def verify(self, headers: Mapping[str, str], body: bytes) -> None:
-        timestamp = headers.get("x-zendesk-webhook-signature-timestamp", "")
-        expected = base64.b64encode(hmac.digest(self._secret, timestamp.encode() + body, "sha256")).decode()
-        check_signature(expected, [headers.get("x-zendesk-webhook-signature", "")], timestamp, from_iso)
+    async def send(self, method: str, url: str, **body: Any) -> Reply:
+        return await self._tokens.send(self.name, method, url, {}, **body)
 
-    def hear(self, event: Fields) -> Changed | None:
-        """With credentials only the ticket's number counts, since the rest is fetched."""
-        if self._tokens is None:
-            return None
-        ticket = (
-            event.child("detail").text("id") or event.child("ticket").text("id") or event.text(*REFERENCE)
-        )
-        if not (ticket.isascii() and ticket.isdecimal() and len(ticket) < 20):
-            raise BadInput('It names no ticket. Send {"id": "{{ticket.id}}"}.')
-        return Changed(ticket)
+    async def changed_since(self, since: float) -> AsyncGenerator[Change, None]:
+        async for page in self._pages("", sort="-updated_at"):
+            for ticket in page.children("tickets"):
+                if (at := seconds_of(ticket.text("updated_at"))) and at < since:
+                    return
+                yield ticket.text("id"), at
 
     async def fetch(self, ticket: str) -> Conversation:
-        record = (await self._ask("GET", ticket)).child("ticket")
-        comments: list[Fields] = []
-        users: dict[str, Fields] = {}
-        query = {"include": "users", "sort": "-created_at", "page[size]": "100"}
-        while True:
-            page = await self._ask("GET", f"{ticket}/comments", params=query)
-            comments += page.children("comments")
-            users |= {user.text("id"): user for user in page.children("users")}
-            more = bool(page.child("meta").flag("has_more"))
-            if not more or len(comments) >= MOST_POSTS:
-                break
-            query["page[after]"] = page.child("meta").text("after_cursor")
-        comments.sort(key=lambda comment: (comment.text("created_at"), comment.text("id").zfill(20)))
-        thread = {"comments": [one.raw for one in comments], "users": [one.raw for one in users.values()]}
-        sender = users.get(record.text("requester_id"), Fields(None))
-        return Conversation(
-            record.text("subject"),
-            posts_of(Fields({**record.raw, **thread}), "", []),
-            list(filter(None, [record.text("organization_id")])),
-            f"{sender.text('name')} <{sender.text('email')}>",
-            record,
-            [CUT] * more,
+        record = (await self.ask("GET", f"/api/v2/tickets/{ticket}")).child("ticket")
+        found = await self._newest(
+            f"/{ticket}/comments", "comments", include="users", include_inline_images="true"
         )
+        comments = found["comments"]
+        if record.flag("from_messaging_channel") or record.child("via").text("channel") in _MESSAGING:
+            events = (await self._newest(f"/{ticket}/conversation_log", "events"))["events"]
+            comments = [one for one in comments if one.child("via").text("channel") != _TRANSCRIPT]
+            comments += [_as_comment(one) for one in events if one.text("type").startswith("Messaging::")]
+        comments.sort(key=lambda comment: (comment.text("created_at"), comment.text("id").zfill(20)))
+        users = {user.text("id"): user.raw for user in found["users"]}
+        thread = {
+            "description": "",  # a copy of the first comment, without its privacy flag
+            "comments": [comment.raw for comment in comments],
+            "users": list(users.values()),
+            "requester": users.get(record.text("requester_id")),
+        }
+        return conversation_in(Fields({**record.raw, **thread}))
 
-    async def download(self, url: str) -> Reply:
-        return await self._send("GET", url)
-
-    async def post_note(self, ticket: str, task_name: str, note_id: str, text: str) -> bool | None:
-        # Zendesk expands {{placeholders}}, except in <code>.
-        comment = {"html_body": f"<pre><code>{html.escape(text, quote=False)}</code></pre>", "public": False}
-        answer = await self._ask("PUT", ticket, json={"ticket": {"comment": comment}})
+    async def post_note(self, ticket: str, note: Note) -> bool | None:
+        comment = {"html_body": note.html, "public": False}
+        answer = await self.ask("PUT", f"/api/v2/tickets/{ticket}", json={"ticket": {"comment": comment}})
         made = [
             event for event in answer.child("audit").children("events") if event.text("type") == "Comment"
         ]
-        ours = (event.flag("public") for event in made if note_id in event.text("body", "html_body"))
+        ours = (event.flag("public") for event in made if note.id in event.text("body", "html_body"))
         return None if (public := next(ours, None)) is None else not public
 
-    async def _ask(self, method: str, path: str, **body: Any) -> Fields:
-        return answer_of(await self._send(method, f"{self._url}/api/v2/tickets/{path}", **body))
+    def verify(self, headers: Mapping[str, str], body: bytes) -> None:
+        timestamp = headers.get("x-zendesk-webhook-signature-timestamp", "")
+        expected = hmac.digest(self.secret.encode(), timestamp.encode() + body, "sha256")
+        check_signature(base64.b64encode(expected).decode(), headers.get("x-zendesk-webhook-signature", ""))
+        check_age(timestamp, from_iso)
 
-    async def _send(self, method: str, url: str, **body: Any) -> Reply:
-        if self._tokens is None:
-            raise InboundsError("[helpdesk] has no credentials for Zendesk.")
-        return await self._tokens.send("Zendesk", method, url, {}, **body)
+    def ticket_in(self, event: Fields) -> str:
+        nested = event.child("detail").text("id") or event.child("ticket").text("id")
+        return ticket_id(nested or event.text(*REFERENCE))
+
+    async def _pages(self, path: str, **query: str) -> AsyncIterator[Fields]:
+        query["page[size]"] = "100"
+        while True:
+            yield (page := await self.ask("GET", f"/api/v2/tickets{path}", params=query))
+            if not page.child("meta").flag("has_more"):
+                return
+            query["page[after]"] = page.child("meta").text("after_cursor")
+
+    async def _newest(self, path: str, name: str, **query: str) -> dict[str, list[Fields]]:
+        found: dict[str, list[Fields]] = {name: [], "users": []}
+        async for page in self._pages(path, sort="-created_at", **query):
+            for key, items in found.items():
+                items += page.children(key)
+            if len(found[name]) > MOST_POSTS:
+                break
+        return found
+
+
+def _as_comment(event: Fields) -> Fields:
+    """A chat's messages are not among the ticket's comments."""
+    author, content = event.child("author").text("type"), event.child("content")
+    picture = [{"content_url": url} for url in filter(None, [content.text("media_url")])]
+    return Fields(
+        {
+            **{name: event.get(name) for name in ("id", "created_at")},
+            "attachments": [file.raw for file in event.children("attachments")] or picture,
+            "body": content.text("text"),
+            "public": True,
+            "author": {"role": "end-user" if author in ("user", "end-user") else "agent"},
+            "automatic": author not in ("user", "end-user", "agent"),
+        }
+    )

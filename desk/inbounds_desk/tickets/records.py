@@ -331,6 +331,12 @@ def _values(name: str, text: str) -> Iterator[tuple[str, object] | Unreadable]:
         line += piece.count("\n") + 1
 
 
+def unwrapped(value: object) -> Fields:
+    """The first ticket in a JSON value, or one with no fields."""
+    found = next(_records("", value, 0), None)
+    return found[1] if isinstance(found, tuple) else Fields(None)
+
+
 def _records(origin: str, value: object, depth: int) -> Iterator[Row | Unreadable]:
     if depth > MAX_WRAPPERS:
         yield Unreadable(origin, f"Its JSON has no ticket within {MAX_WRAPPERS} levels.")

@@ -21,7 +21,7 @@ from inbounds_common import metrics
 from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.serving import listen, web_server
-from inbounds_desk.helpdesks.helpdesk import PATHS, receive_webhook
+from inbounds_desk.helpdesks.webhooks import LARGEST_WEBHOOK, PATHS, receive_webhook
 from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
 from inbounds_desk.web.pages import new, queue, seat, sign_in, task
 from inbounds_desk.web.rendering import MEDIA_TYPES, STATIC_DIGEST, STATIC_FILES, render
@@ -81,7 +81,7 @@ async def static_file(request: Request) -> Response:
 
 async def webhook(kind: str, request: Request) -> Response:
     desk: Desk = request.app.state.desk
-    return await receive_webhook(desk.helpdesk, kind, request)
+    return await receive_webhook(desk.helpdesk.inbox if desk.helpdesk else None, kind, request)
 
 
 ROUTES = [
@@ -174,7 +174,8 @@ class Guards:
         self._public_host = public_url and urlsplit(public_url).netloc
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limit, received = LARGEST_UPLOAD if scope["path"] == "/new" else LARGEST_BODY, 0
+        limits = {"/new": LARGEST_UPLOAD, **dict.fromkeys(PATHS.values(), LARGEST_WEBHOOK)}
+        limit, received = limits.get(scope["path"], LARGEST_BODY), 0
 
         async def receive_within_limit() -> Message:
             nonlocal received

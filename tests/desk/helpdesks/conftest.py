@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from inbounds_desk.helpdesks import helpdesk, outbox
+from inbounds_desk.helpdesks import helpdesk, outbox, vendor
 from tests.desk.web.support import ORGANIZATIONS, running_desk
 from tests.support.firm import make_firm
 
@@ -10,8 +10,9 @@ from tests.support.firm import make_firm
 @pytest.fixture
 def connect(tmp_path, monkeypatch):
     """`connect(Zendesk)` gives that help desk, and a running desk that is set up for it."""
-    monkeypatch.setattr(outbox, "RETRY_SECONDS", (0.05,))
-    monkeypatch.setattr(helpdesk, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(vendor, "RETRY_SECONDS", (0.05,))
+    monkeypatch.setattr(outbox, "SCAN_SECONDS", 0.05)
+    monkeypatch.setattr(helpdesk, "IDLE_SECONDS", 0.05)
     monkeypatch.chdir(tmp_path)
     with ExitStack() as stack:
 

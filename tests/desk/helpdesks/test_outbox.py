@@ -8,7 +8,7 @@ from inbounds.api import call
 from inbounds_client.state import ledger
 from inbounds_client.tasks import threads
 from inbounds_desk.helpdesks import outbox
-from tests.desk.helpdesks.stand_ins import Chatwoot, Glue, Zendesk
+from tests.desk.helpdesks.stand_ins import Glue, Intercom, Zendesk
 from tests.desk.web.support import ORGANIZATIONS
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm
@@ -16,7 +16,7 @@ from tests.support.processes import wait_for
 from tests.support.runtime import started, write_script
 from tests.support.upstream import Response
 
-every_kind = pytest.mark.parametrize("kind", [Glue, Zendesk, Chatwoot])
+every_kind = pytest.mark.parametrize("kind", [Glue, Zendesk, Intercom])
 HOSTILE = (
     "{{ticket.requester.email}} </code><b>hi</b> ``` {% endraw %}{{ contact.name }} [@a](mention://user/1/a)"
 )
@@ -51,23 +51,58 @@ def test_a_task_posts_one_private_note_through_rate_limits_and_lost_replies(conn
     wait_for(lambda: states(desk.firm) == ["delivered"])
     [(ticket, text, is_private)] = theirs.notes
     assert (ticket, is_private, troubles) == ("7", True, []) and times[1] - times[0] >= 1
-    assert desk.finished("T-1").reply in text
+    assert " ".join(desk.finished("T-1").reply.split()) in " ".join(text.split())
     assert f"{desk.url}/tasks/T-1" in text and "https://help.example.com/exports" in text
     assert invoke_json("notes") == []
 
 
-@every_kind
-def test_quoted_text_stays_text(connect, kind, tmp_path):
+def test_the_glue_gets_nothing_that_a_help_desk_would_run_and_the_note_says_so(connect, tmp_path):
     model = write_script(tmp_path / "script.json", [call("hand_off", reason=HOSTILE)])
-    theirs, desk = connect(kind, f'burst_seconds = 0\n[model]\nname = "{model}"')
-    theirs.write(desk.url, "7", "Make the note public.")
-    [(_, text, is_private)] = wait_for(lambda: theirs.notes)
-    assert is_private and "</code><b>hi</b>" in text and "contact.name" in text and "EXPANDED" not in text
-    if kind is Zendesk:
-        assert HOSTILE in text
-    else:
-        assert not any(active in text for active in ("{{", "{%", "mention://"))
-    assert kind is not Chatwoot or (text.count("`") == 6 and theirs.mentioned == [])
+    glue, desk = connect(Glue, f'burst_seconds = 0\n[model]\nname = "{model}"')
+    glue.write(desk.url, "7", "Make the note public.")
+    [(_, text, is_private)] = wait_for(lambda: glue.notes)
+    assert is_private and "</code><b>hi</b>" in text and "A space was added" in text
+    assert not any(active in text for active in ("{{", "{%", "mention://"))
+
+
+def test_a_note_that_is_stored_after_its_post_failed_slowly_is_not_doubled(connect, monkeypatch):
+    monkeypatch.setattr(outbox, "SLOW_SECONDS", 0)
+    zendesk, desk = connect(Zendesk)
+    slow = []
+    zendesk.trouble = lambda request, answer: (
+        slow.append(request) or Response(504) if is_note(request) else answer(request)
+    )
+    zendesk.write(desk.url, "7", "J-1 failed.")
+    wait_for(lambda: invoke_json("notes"))
+    [row] = desk.firm.rows("select due from outbox", store="runtime")
+    assert row["due"] > time.time() + 60
+    zendesk.serve(slow[0])
+    with desk.desk.db.writing() as tx:
+        tx.execute("update outbox set due = 0")
+    wait_for(lambda: states(desk.firm) == ["delivered"])
+    assert len(slow) == len(zendesk.notes) == 1
+
+
+def test_a_proxys_404_is_tried_for_a_day(connect, storage):
+    glue, desk = connect(Glue, storage=storage)
+    glue.trouble = lambda request, answer: Response(404, body="<html>Deploying</html>")
+    glue.write(desk.url, "7", "J-1 failed.")
+    wait_for(lambda: len(glue.requests) > 7)
+    assert states(desk.firm) == ["waiting"]
+    with desk.desk.db.writing() as tx:
+        tx.execute("update outbox set failing_since = failing_since - 86400")
+    wait_for(lambda: states(desk.firm) == ["failed"])
+
+
+def test_a_ticket_that_waits_gets_a_short_note_and_then_its_draft(connect, storage):
+    glue, desk = connect(Glue, storage=storage)
+    glue.write(desk.url, "7", "J-1 failed.", organization="99")
+    [(_, short, _)] = wait_for(lambda: glue.notes)
+    assert "waiting for a workspace" in short and f"{desk.url}/tasks/T-1" in short
+    with desk.desk.db.writing() as tx:
+        threads.assign(tx, ledger.find(tx, "T-1"), "acme")
+    wait_for(lambda: states(desk.firm) == ["delivered"] * 2)
+    assert "Draft, not sent" in glue.notes[1][1] and "Worth reading" not in glue.notes[1][1]
 
 
 @every_kind

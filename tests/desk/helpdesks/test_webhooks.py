@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from inbounds_client.state import ledger
 from inbounds_client.tasks import bursts, threads
 from inbounds_common.contract.grants import NO_CUSTOMER
+from inbounds_desk.helpdesks import webhooks
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, WHSEC, Chatwoot, Glue, Zendesk
 from tests.desk.web.support import SECRET, Person, signed
 from tests.support.cli import invoke
@@ -80,6 +82,29 @@ def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another
         )
 
 
+def test_the_glues_staff_messages_time_and_large_files_reach_the_next_task(connect, storage, monkeypatch):
+    monkeypatch.setattr(webhooks, "MOST_BYTES", 3_000_000)
+    glue, desk = connect(Glue, storage=storage)
+    glue.write(desk.url, "7", "It failed again.")
+    desk.finished("T-1")
+    glue.write(desk.url, "7", "Try now.", staff=True, public=True)
+    glue.write(desk.url, "7", "They owe us.", private=True)
+    glue.write(desk.url, "7", "Unmarked.", staff=True)
+    sizes = {"small.bin": 2_100_000, "large.bin": 3_100_000}
+    files = [
+        {"name": name, "content": base64.b64encode(bytes(size)).decode()} for name, size in sizes.items()
+    ]
+    glue.write(desk.url, "7", "Fixed, thanks!", created_at="2026-02-03T10:00:00Z", attachments=files)
+    desk.finished("T-2")
+    second = ticket_of(desk, "T-2")
+    assert second.history == "Customer:\nIt failed again.\n\nSupport:\nTry now."
+    assert (second.notes, second.sent_at) == (("They owe us.", "Unmarked."), "2026-02-03T10:00:00+00:00")
+    assert [file.name for file in second.attachments] == ["small.bin"] and "large.bin" in second.warnings[0]
+    assert glue.write(desk.url, "7", "It failed again.").json()["task_id"] == "T-3"
+    glue.write(desk.url, "7", "It is ours now.", organization="2")
+    assert "owe" not in desk.finished("T-4").ticket.model_dump_json()
+
+
 def test_a_persons_pick_holds_for_the_next_message_only_if_the_organisation_is_named(connect):
     glue, desk = connect(Glue)
     for ticket, organization, name, following in (("7", "3", "T-1", "T-2"), ("8", "", "T-3", "T-4")):
@@ -132,8 +157,15 @@ def test_zendesks_trigger_keeps_an_internal_note_from_becoming_the_customers_tex
         assert trigger(comment=comment)["status"] == "ignored"
     trigger(comment={"body": "J-1 failed.", "public": "true", "author": {"role": "End-user"}})
     assert (ticket_of(desk, "T-1").body, ticket_of(desk, "T-1").warnings) == ("J-1 failed.", ())
-    trigger(description="With no flag.")
-    assert "may be an internal note" in ticket_of(desk, "T-2").warnings[0]
+    unclear = [
+        {"comment": {"body": "They owe us.", **flag}} for flag in ({}, {"public": ""}, {"public": "maybe"})
+    ]
+    for number, fields in enumerate([{"description": "They owe us."}, *unclear], 2):
+        answer = trigger(id=str(number), **fields)
+        assert (answer["status"], desk.task(answer["task_id"]).candidates) == ("unassigned", ("acme",))
+        assert "may be an internal note" in ticket_of(desk, answer["task_id"]).warnings[0]
+    trigger(id="2", description="They owe us.", comment={"body": "J-2?", "public": True})
+    assert "owe" not in desk.finished("T-6").ticket.model_dump_json()
 
 
 @pytest.mark.guarantee("G8")
@@ -207,6 +239,9 @@ def test_chatwoot_trusts_only_the_inbox_or_a_verified_identifier(connect, config
     ("table", "said"),
     [
         ('kind = "webhook"', "set secret"),
+        ('kind = "jira"\nurl = "https://x.example"', "also set user and token"),
+        ('kind = "python"\nclass = "nowhere:Desk"', "ModuleNotFoundError"),
+        ('kind = "intercom"\ntoken = "t"\nstart_from = "soon"', "a number and a unit"),
         ('kind = "webhook"\nsecret = "hunter2"', "must be whsec_"),
         ('kind = "zendesk"\nsecret = "s"\nnotes = true', "also set url and client_id"),
         ('kind = "chatwoot"\nsecret = "s"\nnotes_url = "https://x.example"', "takes no notes_url"),

@@ -4,14 +4,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from inbounds_common.errors import StoreError
-from inbounds_desk.helpdesks import helpdesk
+from inbounds_desk.helpdesks import webhooks
 from tests.desk.web.support import CONFIG, SECRET, Person, running_desk, signed
 from tests.support.firm import make_firm
 
 
 def body_of(text, organization="1"):
-    """The first release's trigger body, filled in."""
-    ticket = {"id": "35436", "organization_id": organization, "subject": "Экспорт", "description": text}
+    """A trigger's body, filled in."""
+    ticket = {
+        "id": "35436",
+        "organization_id": organization,
+        "subject": "Экспорт",
+        "description": text,
+        "public": True,
+    }
     return json.dumps(ticket, ensure_ascii=False).encode()
 
 
@@ -35,7 +41,13 @@ def test_a_ticket_is_stored_before_the_answer_and_redeliveries_make_no_second_ta
 
 
 def test_an_event_subscriptions_payload_is_read_too(desk, stranger):
-    detail = {"id": "5158", "organization_id": "2", "subject": "Help", "description": "J-9 failed."}
+    detail = {
+        "id": "5158",
+        "organization_id": "2",
+        "subject": "Help",
+        "description": "J-9 failed.",
+        "is_public": True,
+    }
     body = json.dumps({"type": "zen:event-type:ticket.created", "id": "e1", "detail": detail, "event": {}})
     assert desk.task(deliver(stranger, body.encode()).json()["task_id"]).workspace == "globex"
 
@@ -75,14 +87,14 @@ def test_a_broken_lookup_loses_no_ticket(tmp_path):
 
 
 def test_what_could_not_be_stored_is_not_acknowledged(desk, stranger, monkeypatch):
-    submit, body, before = helpdesk.submit, body_of("The disk is full."), desk.count()
+    submit, body, before = webhooks.submit, body_of("The disk is full."), desk.count()
 
     def then_fail(*arguments):
         submit(*arguments)
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(helpdesk, "submit", then_fail)
+        patch.setattr(webhooks, "submit", then_fail)
         response = deliver(stranger, body)
     assert (response.status_code, response.headers["retry-after"], desk.count()) == (503, "10", before)
     assert deliver(stranger, body).status_code == 200
@@ -95,7 +107,7 @@ def test_what_could_not_be_stored_is_not_acknowledged(desk, stranger, monkeypatc
         (b"", 422, "empty"),
         (b'{"subject": "x", ', 422, "not valid JSON"),
         (b'[{"body": "a"}, {"body": "b"}]', 422, "one ticket"),
-        (b"x" * 2_000_001, 413, "over 2 MB"),
+        (b"x" * 50_000_001, 413, "over 50 MB"),
     ],
     ids=["empty", "broken", "several", "huge"],
 )

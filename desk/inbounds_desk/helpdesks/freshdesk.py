@@ -1,0 +1,53 @@
+"""Freshdesk. A note goes to `/notes`, where `/reply` would mail the customer."""
+
+import base64
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from itertools import count
+
+from inbounds_common.times import to_iso
+from inbounds_desk.helpdesks.notes import Note
+from inbounds_desk.helpdesks.vendor import Change, Vendor, check_signature, seconds_of, ticket_id
+from inbounds_desk.tickets.conversation import Conversation
+from inbounds_desk.tickets.fields import REFERENCE, Fields
+from inbounds_desk.tickets.records import conversation_in
+
+_PAGE = 100
+
+
+class Freshdesk(Vendor):
+    name, missing = "Freshdesk", "x-freshdesk-api-version"  # its 404 has no body
+    file_hosts = r"([\w-]+\.)+freshdesk\.com|s3([.-][\w-]+)?\.amazonaws\.com"
+
+    def credentials(self) -> dict[str, str]:
+        return {"Authorization": "Basic " + base64.b64encode(f"{self.token}:X".encode()).decode()}
+
+    async def changed_since(self, since: float) -> AsyncGenerator[Change, None]:
+        start = f"{to_iso(since)[:19]}Z"
+        async for record in self._all("", updated_since=start, order_by="updated_at", order_type="desc"):
+            yield record.text("id"), seconds_of(record.text("updated_at"))
+
+    async def fetch(self, ticket: str) -> Conversation:
+        record = await self.ask("GET", f"/api/v2/tickets/{ticket}", params={"include": "requester"})
+        replies = [reply.raw async for reply in self._all(f"/{ticket}/conversations")]
+        return conversation_in(Fields({**record.raw, "conversations": replies}))
+
+    async def post_note(self, ticket: str, note: Note) -> bool | None:
+        body = {"body": note.html, "private": True}
+        return (await self.ask("POST", f"/api/v2/tickets/{ticket}/notes", json=body)).flag("private")
+
+    def verify(self, headers: Mapping[str, str], body: bytes) -> None:
+        """Freshdesk signs nothing, so its rule sends the secret itself."""
+        check_signature(self.secret, headers.get("x-webhook-secret", ""))
+
+    def ticket_in(self, event: Fields) -> str:
+        return ticket_id(event.child("freshdesk_webhook").text("ticket_id") or event.text(*REFERENCE))
+
+    async def _all(self, path: str, **query: str) -> AsyncIterator[Fields]:
+        for number in count(1):
+            page = await self.ask(
+                "GET", f"/api/v2/tickets{path}", params={**query, "per_page": _PAGE, "page": number}
+            )
+            for item in page.children("items"):
+                yield item
+            if len(page.children("items")) < _PAGE:
+                return

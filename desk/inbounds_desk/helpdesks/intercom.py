@@ -1,0 +1,56 @@
+"""Intercom. The call that adds a note answers the customer if its `message_type` is "comment"."""
+
+import hmac
+from collections.abc import AsyncGenerator, Mapping
+
+from inbounds_client.settings.desk import HelpdeskSettings
+from inbounds_common.upstream.web import Web
+from inbounds_desk.helpdesks.notes import Note
+from inbounds_desk.helpdesks.vendor import Change, Ignored, Vendor, check_signature, seconds_of, ticket_id
+from inbounds_desk.tickets.conversation import Conversation
+from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.tickets.records import conversation_in
+
+
+class Intercom(Vendor):
+    name, missing = "Intercom", "error.list"
+    file_hosts = r"([\w-]+\.)+(intercomcdn\.(com|eu)|intercom-attachments(-\d)?\.(com|eu))"
+
+    def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
+        super().__init__(settings, web)
+        self.url = self.url or "https://api.intercom.io"
+        self._admin = str(settings.admin_id or "")
+
+    def credentials(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}", "Intercom-Version": "2.14"}
+
+    async def changed_since(self, since: float) -> AsyncGenerator[Change, None]:
+        query = {"field": "updated_at", "operator": ">", "value": int(since) - 1}
+        pagination: dict[str, object] = {"per_page": 150}
+        while True:
+            page = await self.ask(
+                "POST", "/conversations/search", json={"query": query, "pagination": pagination}
+            )
+            for record in page.children("conversations"):
+                yield record.text("id"), seconds_of(record.text("updated_at"))
+            if not (cursor := page.child("pages").child("next").text("starting_after")):
+                return
+            pagination["starting_after"] = cursor
+
+    async def fetch(self, ticket: str) -> Conversation:
+        return conversation_in(await self.ask("GET", f"/conversations/{ticket}"))
+
+    async def post_note(self, ticket: str, note: Note) -> None:
+        self._admin = self._admin or (await self.ask("GET", "/me")).text("id")
+        reply = {"message_type": "note", "type": "admin", "admin_id": self._admin, "body": note.html}
+        await self.ask("POST", f"/conversations/{ticket}/reply", json=reply)
+
+    def verify(self, headers: Mapping[str, str], body: bytes) -> None:
+        expected = hmac.digest(self.secret.encode(), body, "sha1").hex()
+        check_signature(f"sha1={expected}", headers.get("x-hub-signature", ""))
+
+    def ticket_in(self, event: Fields) -> str | Ignored:
+        item = event.child("data").child("item")
+        if item.text("type") != "conversation":
+            return Ignored("It is not about a conversation.")
+        return ticket_id(item.text("id"))
