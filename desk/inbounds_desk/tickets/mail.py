@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from email import errors
 from functools import partial
 
+from inbounds_common.html.text import declared_charset
 from inbounds_desk.tickets import senders
 from inbounds_desk.tickets.exports import time_in
 from inbounds_desk.tickets.fields import Fields
@@ -142,6 +143,8 @@ def _contents(part: Part, mime: Mime) -> _Contents:
     if kind not in ("text/plain", "text/html") or part.is_attachment() or part.get_filename():
         return _Contents(files=[part])
     charset = part.get_content_charset()
+    if charset in (None, "us-ascii") and (kind == "text/html" or "content-type" not in part):
+        charset = declared_charset(part.content)
     text = mime.text(part.content, charset)
     if kind == "text/html":
         return _Contents(html_to_text(text, mime.warnings))

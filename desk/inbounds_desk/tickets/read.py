@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+from inbounds_common.html.text import declared_charset
 from inbounds_common.text import decode, one_line
 from inbounds_desk.tickets import fields
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one
@@ -138,7 +139,8 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
             origin = f"{name} message {number}" if is_mailbox or len(mails) > 1 else name
             yield read_one(origin, read_mail, mail, options, firm)
         return
-    text = text_of(content, options.encoding)
+    declared = declared_charset(content) if suffix in (".html", ".htm") else None
+    text = text_of(content, declared or options.encoding)
     if len(_CONTROL.findall(text[:1000])) > max(len(text[:1000]) / 10, 2):
         raise BadInput("It is not text. If it is UTF-16 with no byte-order mark, pass --encoding utf-16le.")
     if fenced := _FENCED.fullmatch(text):

@@ -248,6 +248,15 @@ def test_mail_past_a_limit_names_it(rest, cause):
     assert cause in refusal("a.eml", HEADERS + rest)
 
 
+@pytest.mark.parametrize("kind", ["text/html", "text/html; charset=us-ascii"])
+def test_a_charset_that_only_the_html_declares_is_used(kind):
+    page = '<html><head><meta charset="windows-1251"></head><body><p>Не работает</p></body></html>'.encode(
+        "cp1251"
+    )
+    assert only("a.eml", HEADERS + f"Content-Type: {kind}\n\n".encode() + page).ticket.body == "Не работает"
+    assert only("a.html", page).ticket.body == "Не работает"
+
+
 def test_a_mail_says_when_it_was_sent():
     sent = b"From: ann@one.example\nDate: Tue, 3 Feb 2026 10:00:00 +0100\nSubject: Hi\n\nHelp"
     assert only("a.eml", sent).ticket.sent_at == "2026-02-03T10:00:00+01:00"
