@@ -15,7 +15,7 @@ from mcp import Client, StdioServerParameters
 
 from inbounds.hosts.known import HOSTS
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, Zendesk
-from tests.desk.web.support import SECRET, Person, html, texts
+from tests.desk.web.support import Person, html, texts
 from tests.support import needs
 from tests.support.claude import KEY, ClaudeApi, use
 from tests.support.cli import COMMAND, invoke
@@ -24,7 +24,7 @@ from tests.support.processes import wait_for
 from tests.support.upstream import Response, Upstream
 
 SEARCH_MODEL = "Xenova/all-MiniLM-L6-v2"
-SECRETS = {"ANTHROPIC_API_KEY": KEY, "ZENDESK_WEBHOOK_SECRET": SECRET, "ZENDESK_CLIENT_SECRET": CREDENTIAL}
+SECRETS = {"ANTHROPIC_API_KEY": KEY, "ZENDESK_CLIENT_SECRET": CREDENTIAL}
 JOBS = """create table jobs (id text, workspace_id text, status text, error_code text);
     insert into jobs values ('J-42', 'acme', 'failed', 'DISK_FULL'), ('J-77', 'globex', 'running', null)"""
 CLAIMS = [
@@ -140,9 +140,11 @@ def test_the_engineers_tutorial(reader, claude, tmp_path, monkeypatch):
     assert "Our export J-42 failed." in reader.type("inbounds trace T-1")
 
     with Zendesk() as zendesk:
-        reader.follow(helpdesk.replace("https://firm.zendesk.com", zendesk.url))
-        desk_url = str(reader.desk.base_url)
-        zendesk.write(desk_url, "35436", "Why did J-42 fail?", organization="360001").raise_for_status()
+        quickly = helpdesk.replace("notes = true", "notes = true\npoll_seconds = 0.2")
+        reader.follow(quickly.replace("https://firm.zendesk.com", zendesk.url))
+        asked = len(zendesk.requests)
+        wait_for(lambda: len(zendesk.requests) > asked)  # the desk has begun to poll
+        zendesk.add("35436", "Why did J-42 fail?", organization="360001")
         line = reader.follow(desktop)
         [(ticket, note, is_private)] = wait_for(lambda: zendesk.notes)
     assert (ticket, is_private) == ("35436", True) and "Please delete old exports." in note

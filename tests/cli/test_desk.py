@@ -56,7 +56,8 @@ def test_after_a_kill_the_desk_resumes_what_was_unfinished(tmp_path, monkeypatch
         f'[helpdesk]\nkind = "zendesk"\nburst_seconds = 0\nsecret = "${{SIGNING}}"\n{ORGANIZATIONS}',
     )
     bodies = [
-        json.dumps({"organization_id": 1, "description": text}).encode() for text in ("First.", "Second.")
+        json.dumps({"organization_id": 1, "description": text, "public": True}).encode()
+        for text in ("First.", "Second.")
     ]
     write_script(wait=600)
     with started("desk", "--http", "127.0.0.1:0", "--json", cwd=tmp_path) as (_, line):
