@@ -1,11 +1,17 @@
 """docs/security.md and the tests' markers agree, both ways."""
 
 import ast
+import os
 import re
+import subprocess
+import sys
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
+from inbounds.scaffold import write_sample_firm
+from tests.support.cli import invoke_json
 from tests.support.needs import ROOT
 
 PAGE = (ROOT / "docs/security.md").read_text(encoding="utf-8")
@@ -53,10 +59,33 @@ def test_every_marker_names_a_guarantee_and_every_guarantee_has_a_marker():
     assert named == GUARANTEES.keys()
 
 
-def test_each_trusted_folder_is_as_long_as_the_page_says():
-    section = PAGE.partition("## The trusted core")[2].partition("\n## ")[0]
-    stated = dict(re.findall(r"(?m)^\| \[[^]]+\]\(\.\./([^)]+)\) \| .* \| ([\d,]+) \|$", section))
-    assert {"server/inbounds_server/core", "common/inbounds_common/contract"} <= stated.keys()
-    for folder, lines in stated.items():
-        counted = sum(len(path.read_bytes().splitlines()) for path in (ROOT / folder).rglob("*.py"))
-        assert counted == pytest.approx(int(lines.replace(",", "")), rel=0.1), folder
+def assert_ring(name, paths):
+    [stated] = re.findall(rf"(?m)^\| {name} \| .* \| ([\d,]+) \|$", PAGE)
+    counted = sum(len(path.read_bytes().splitlines()) for path in paths)
+    assert 0.9 < counted / int(stated.replace(",", "")) < 1.03, f"{name} is now {counted:,} lines"
+
+
+def test_what_decides_access_is_as_long_as_the_page_says():
+    [row] = re.findall(r"(?m)^\| What decides access .*", PAGE)
+    named = [ROOT / path for _, path in links(row)]
+    assert ROOT / "server/inbounds_server/core" in named
+    assert_ring(
+        "What decides access", [file for path in named for file in list(path.rglob("*.py")) or [path]]
+    )
+
+
+def test_what_the_server_loads_is_as_long_as_the_page_says(tmp_path):
+    program = """import sys, inbounds.main
+inbounds.main.main(["serve"], standalone_mode=False)
+ours = (module.__file__ for name, module in sys.modules.copy().items() if name.startswith("inbounds"))
+open("loaded", "w", encoding="utf-8").write("\\n".join(ours))"""
+    write_sample_firm(tmp_path)
+    token = invoke_json("key", "create", "--workspace", "acme", "--config", tmp_path)["token"]
+    environment = {**os.environ, "INBOUNDS_TOKEN": token}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, input=b"", check=True)
+    loaded = [Path(line) for line in (tmp_path / "loaded").read_text(encoding="utf-8").splitlines()]
+    assert_ring("What the server loads", loaded)
+    of_the_client = [path for path in loaded if {"inbounds_client", "inbounds_desk"} & set(path.parts)]
+    assert all(
+        "settings" in path.parts[-2:] or path.stem in ("__init__", "settings") for path in of_the_client
+    )
