@@ -186,7 +186,7 @@ def _quotation(claim: CheckedClaim, ids: Container[str]) -> str:
     if not claim.quote:
         return f"{source}: {shorten(claim.passage, 300)}"
     label = claim.evidence if claim.evidence in ids else ""  # the ticket and attachments go by their titles
-    return f"{label} “{one_line(claim.quote)}” {source or ''}"
+    return f"{label} “{one_line(claim.quote)}”\n  {source or ''}"
 
 
 def _reading(packet: Packet) -> Iterator[str]:
