@@ -22,7 +22,8 @@ import anyio
 from inbounds.api import open_runtime
 from inbounds.config import load_config
 from inbounds_common.database import open_database
-from inbounds_desk.tickets.read import ReadOptions, parse_tickets
+from inbounds_desk.tickets.incoming import ReadOptions
+from inbounds_desk.tickets.read import parse_tickets
 from inbounds_server.search.sync import sync_docs
 
 HERE = Path(__file__).parent

@@ -254,6 +254,8 @@ def test_the_workspace_flag_never_takes_a_row_that_names_another_known_customer(
     assert [json.loads(line)["ticket"]["reference"] for line in done.stdout.splitlines()] == list("1345")
     (tmp_path / "one.json").write_text('{"organization_id": 2, "body": "Help."}')
     assert "belongs to globex" in invoke("run", "one.json", "--workspace", "acme", status=1).stderr
+    grant = ("grant", "open", "--workspace", "acme", "--ticket", "1", "--drafts", "--ticket-file", "one.json")
+    assert "belongs to globex" in invoke(*grant, status=1).stderr
 
 
 def test_a_solved_ticket_is_passed_over_with_a_word_unless_all_are_asked_for(tmp_path):

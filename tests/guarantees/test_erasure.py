@@ -68,7 +68,7 @@ def plant(desk, workspace):
         task = desk.task(drafted)
         tx.insert(
             "desk_edits",
-            {"task_id": task.id, "person": "ann", "reply": words["edit"], "reason": "", "seen": 0},
+            {"task_id": task.id, "person": "ann", "reply": words["edit"], "seen": 0},
         )
         tx.insert("outbox", {"task_id": task.id, "state": "failed", "problem": words["note"]})
         later = [
@@ -173,6 +173,8 @@ NO_CUSTOMERS_TEXT = {
     "turns",
     "pauses",
     "inbox",
+    "polls",
+    "passed_over",
     "desk_logins",
 }
 NO_CUSTOMERS_TEXT |= {"sandbox_environments", "sandbox_denials"}

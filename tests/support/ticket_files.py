@@ -6,7 +6,8 @@ import struct
 
 import openpyxl
 
-from inbounds_desk.tickets.read import Incoming, ReadOptions, Unreadable, parse_tickets
+from inbounds_desk.tickets.incoming import Incoming, ReadOptions, Unreadable
+from inbounds_desk.tickets.read import parse_tickets
 
 
 def parse(name, content, **options):

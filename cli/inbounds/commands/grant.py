@@ -10,18 +10,23 @@ from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
 
 
-def _ticket_terms(path: Path) -> dict[str, object]:
+def _ticket_terms(path: Path, workspace: str) -> dict[str, object]:
     from inbounds_common.contract.grants import MAX_TICKET_TEXT, ticket_terms
-    from inbounds_desk.tickets.read import MAX_BYTES, ReadOptions, Unreadable, parse_tickets, read_tickets
+    from inbounds_desk.tickets.incoming import ReadOptions, Unreadable
+    from inbounds_desk.tickets.read import MAX_BYTES, parse_tickets, read_tickets
+    from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
+    tickets = current_config().tickets
+    options = ReadOptions(tickets.workspace_column, has_workspace=True, solved=True)
     if path == Path("-"):
-        read = list(parse_tickets("stdin", sys.stdin.buffer.read(MAX_BYTES + 1), ReadOptions()))
+        read = list(parse_tickets("stdin", sys.stdin.buffer.read(MAX_BYTES + 1), options))
     else:
-        read = list(read_tickets(path, ReadOptions()))
+        read = list(read_tickets(path, options))
     if len(read) != 1:
         raise click.ClickException(plain(f"{path} holds {len(read)} tickets, and a grant is for one."))
     if isinstance(read[0], Unreadable):
         raise click.ClickException(plain(f"{path}: {read[0].cause}"))
+    WorkspaceLookup(tickets).refuse_others(read[0], workspace)
     if len((ticket := read[0].ticket).customer_text) > MAX_TICKET_TEXT:
         tell(f"Only the first {MAX_TICKET_TEXT:,} characters of the ticket count as the customer's.")
     return ticket_terms(ticket.customer_text, ticket.sender_address)
@@ -66,7 +71,7 @@ def open_grant(as_json: bool, ticket_file: Path | None, **terms: object) -> None
 
     if ticket_file and not (terms["seat"] or terms["drafts"]):
         raise click.UsageError("--ticket-file is for checking drafts. Add --drafts, or --seat.")
-    terms |= _ticket_terms(ticket_file) if ticket_file else {}
+    terms |= _ticket_terms(ticket_file, str(terms["workspace"])) if ticket_file else {}
     request = GrantRequest.model_validate({name: term for name, term in terms.items() if term is not None})
     if request.seat and terms["audience"] == "customer":
         raise click.UsageError("A seat's audience is always staff. Leave out --audience, or --seat.")

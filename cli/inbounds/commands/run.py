@@ -19,7 +19,7 @@ from inbounds_common.errors import InboundsError
 
 if TYPE_CHECKING:
     from inbounds_client.tasks.submit import Message
-    from inbounds_desk.tickets.read import Incoming, Unreadable
+    from inbounds_desk.tickets.incoming import Incoming, Unreadable
     from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 
@@ -69,14 +69,8 @@ def run(
     from inbounds_client.tasks.batch import Batch
     from inbounds_client.tasks.submit import together
     from inbounds_common.contract.grants import NO_CUSTOMER
-    from inbounds_desk.tickets.read import (
-        MAX_BYTES,
-        Incoming,
-        ReadOptions,
-        Unreadable,
-        parse_tickets,
-        read_tickets,
-    )
+    from inbounds_desk.tickets.incoming import Incoming, ReadOptions, Unreadable
+    from inbounds_desk.tickets.read import MAX_BYTES, parse_tickets, read_tickets
     from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
     if workspace is not None and workspace_column:
@@ -129,18 +123,15 @@ def _messages(
 ) -> list["Message"]:
     """Find each readable ticket's possible workspaces. A single ticket needs exactly one."""
     from inbounds_common.contract.tools import check_label
-    from inbounds_desk.tickets.read import Incoming, Unreadable
+    from inbounds_desk.tickets.incoming import Incoming, Unreadable
 
     items = [item for item in read if isinstance(item, Incoming)]
     if len(read) == 1 and isinstance(read[0], Unreadable):
         raise InboundsError(f"{read[0].origin}: {read[0].cause}")
     if workspace is not None:
-        placed = [(item, lookup.candidates(item, check_label(workspace))) for item in items]
-        if len(read) == 1 and (others := placed[0][1][:-1]):
-            raise InboundsError(
-                f"{items[0].origin} belongs to {' or '.join(others)}, so it is not run as {workspace}."
-            )
-        return [item.as_message(candidates) for item, candidates in placed]
+        if len(read) == 1:
+            lookup.refuse_others(items[0], workspace)
+        return [item.as_message(lookup.candidates(item, check_label(workspace))) for item in items]
     if len(read) == 1:
         return [items[0].as_message([_pick(items[0].origin, lookup.candidates(items[0]))])]
     if items and not (lookup.is_configured or any(item.workspace for item in items)):

@@ -5,7 +5,8 @@ import sys
 import threading
 import webbrowser
 
-from inbounds_desk.tickets.read import Incoming, read_tickets
+from inbounds_desk.tickets.incoming import Incoming
+from inbounds_desk.tickets.read import read_tickets
 from inbounds_desk.web.context import Desk
 
 # The workspace that a person would pick. Without one the lookup decides, or the ticket waits for the visitor.

@@ -22,7 +22,8 @@ from inbounds_common.serving import listen, url_of, web_server
 from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Web
 from inbounds_desk.helpdesks.generic import Generic
-from inbounds_desk.tickets.read import ReadOptions, Unreadable, read_tickets
+from inbounds_desk.tickets.incoming import ReadOptions, Unreadable
+from inbounds_desk.tickets.read import read_tickets
 from inbounds_desk.web.app import serve_desk
 from inbounds_desk.web.context import Desk
 

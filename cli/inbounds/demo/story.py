@@ -14,7 +14,8 @@ from inbounds.output.packets import WIDTH, print_packet
 from inbounds.output.terminal import plain, stderr, stdout
 from inbounds_client.state import ledger
 from inbounds_common.errors import InboundsError
-from inbounds_desk.tickets.read import ReadOptions, Unreadable, read_tickets
+from inbounds_desk.tickets.incoming import ReadOptions, Unreadable
+from inbounds_desk.tickets.read import read_tickets
 
 WORKSPACE = "acme"
 _YOUR_TURN = """\

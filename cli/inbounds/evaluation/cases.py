@@ -15,7 +15,8 @@ from inbounds_common.contract.tools import Label
 from inbounds_common.drafts.evidence import contains
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import ConfigPath, Section, read_toml
-from inbounds_desk.tickets.read import ReadOptions, Unreadable, parse_tickets, read_tickets
+from inbounds_desk.tickets.incoming import ReadOptions, Unreadable
+from inbounds_desk.tickets.read import parse_tickets, read_tickets
 
 _MAX_PROBLEMS = 20  # listed at once
 

@@ -12,6 +12,7 @@ from anyio.to_thread import run_sync
 from inbounds_client.state.identity import digest
 from inbounds_client.tasks.bursts import MOST_BYTES
 from inbounds_client.tasks.execute import Runtime
+from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.submit import Message, submit, task_of
 from inbounds_client.tasks.threads import LOCK as SUBMIT_LOCK
 from inbounds_common.contract.tools import check_label
@@ -28,6 +29,7 @@ from inbounds_desk.helpdesks.vendor import (
     Refused,
     Vendor,
     pause_after,
+    seconds_of,
 )
 from inbounds_desk.tickets.conversation import Conversation, Post
 from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver, name_safely
@@ -193,7 +195,13 @@ class Inbox:
                 files[file] = content
             if sum(map(len, files.values())) > MOST_BYTES:
                 del files[file]
-        return await run_sync(self.message_in, ticket, conversation, new, files)
+        message = await run_sync(self.message_in, ticket, conversation, new, files)
+        sent = seconds_of(new[-1].sent_at)
+        if sent and await self.db.read(
+            lambda tx: any(was_purged(tx, one, sent) for one in message.candidates)
+        ):
+            raise PassedOver("Its message was erased here by a purge, and is not taken in again.")
+        return message
 
     def message_in(
         self,

@@ -59,6 +59,7 @@ _SOLVED = (
     *("solved", "resolved", "closed", "done", "deleted", "spam"),
     *("решена", "решён", "решен", "закрыта", "закрыт", "已解决", "已关闭"),
 )
+_TYPED_DATE = re.compile(r"(\d{1,4})([./])(\d\d?)\2(\d{1,4})")
 _TIMES = ("sent_at", "message_created_at", "created_at", "created", "created_time", "timestamp", "date")
 _THREADS = ("messages", "threads", "replies", "articles")
 UNATTRIBUTED = (
@@ -324,6 +325,13 @@ def time_in(item: Fields) -> str:
     stamp = item.text(*_TIMES)[:40]
     if stamp.isdecimal() and len(stamp) in (10, 13):  # seconds or milliseconds
         return to_iso(int(stamp[:10]))
+    if typed := _TYPED_DATE.match(stamp):
+        first, separator, second, third = typed.groups()
+        orders = {(first, second, third), (third, second, first), (third, first, second)}
+        dates = {f"{y}-{m:0>2}-{d:0>2}" for y, m, d in orders if len(y) == 4 and int(m) <= 12}
+        if separator == "." and len(third) == 4:
+            dates = {f"{third}-{second:0>2}-{first:0>2}"}
+        stamp = dates.pop() + stamp[typed.end() :] if len(dates) == 1 else ""
     with suppress(ValueError):
         return datetime.fromisoformat(stamp.replace(" UTC", "Z")).isoformat()
     with suppress(ValueError, OverflowError):

@@ -19,8 +19,6 @@ from inbounds_desk.tickets.senders import firms_domains
 from inbounds_desk.tickets.tables import Table, find_table, sheets_of
 from inbounds_desk.tickets.text import as_text, clean, make_ticket, text_of
 
-__all__ = ["MAX_BYTES", "Incoming", "ReadOptions", "Unreadable", "parse_tickets", "read_tickets"]
-
 MAX_BYTES = 100_000_000
 MAX_LINES = 3_000_000
 MAX_FAULTS = 100  # that are reported one by one

@@ -45,6 +45,10 @@ class WorkspaceLookup:
     def is_configured(self) -> bool:
         return bool(self._settings.organizations or self._settings.lookup or self._settings.no_customer)
 
+    def refuse_others(self, incoming: Incoming, given: str) -> None:
+        if others := self.candidates(incoming, given)[:-1]:
+            raise InboundsError(f"{incoming.origin} belongs to {' or '.join(others)}, and not to {given}.")
+
     def _others(self, incoming: Incoming, given: str) -> list[str]:
         """The workspaces besides `given` that a ticket names as its own."""
         organization, workspace = incoming.named

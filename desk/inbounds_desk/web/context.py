@@ -24,7 +24,7 @@ from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.grants import Act, GrantInfo, OperatorInfo
 from inbounds_common.database import Transaction
 from inbounds_desk.helpdesks.helpdesk import Helpdesk
-from inbounds_desk.tickets.read import ReadOptions
+from inbounds_desk.tickets.incoming import ReadOptions
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_desk.web.listing import VIEWS, Place, whole_number
 from inbounds_desk.web.logins import Login, Logins

@@ -11,8 +11,8 @@ from inbounds_client.tasks import threads
 from inbounds_client.tasks.submit import submit, together
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import InboundsError
-from inbounds_desk.tickets.incoming import Incoming
-from inbounds_desk.tickets.read import ReadOptions, parse_tickets
+from inbounds_desk.tickets.incoming import Incoming, ReadOptions
+from inbounds_desk.tickets.read import parse_tickets
 
 SETUP = Setup("playbook", "triage", Profile())
 

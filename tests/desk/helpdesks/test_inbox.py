@@ -85,3 +85,17 @@ def test_a_failing_poll_is_shown_until_it_works_and_misses_nothing(connect):
     assert "503" in invoke("doctor", status=1).output
     zendesk.trouble = working
     wait_for(lambda: zendesk.notes and not invoke_json("notes"))
+
+
+def test_a_purged_message_does_not_come_back_with_the_next_fetch(connect):
+    zendesk, desk = connect(Zendesk)
+    zendesk.age = 60
+    zendesk.write(desk.url, "7", "J-1 failed.")
+    wait_for(lambda: desk.firm.rows("select 1 from outbox where state = 'delivered'", store="runtime"))
+    invoke("purge", "--workspace", "acme", "--yes")
+    with desk.desk.db.writing() as tx:
+        inbox.add(tx, "zendesk:7")
+    assert "purge" in wait_for(reasons)["zendesk:7"] and desk.count() == 0
+    zendesk.age = -2
+    zendesk.write(desk.url, "7", "A new question.")
+    wait_for(desk.count)

@@ -4,7 +4,8 @@ from email.message import EmailMessage
 import pytest
 from asn1crypto import cms
 
-from inbounds_desk.tickets.read import ReadOptions, read_tickets
+from inbounds_desk.tickets.incoming import ReadOptions
+from inbounds_desk.tickets.read import read_tickets
 from tests.support.needs import shared_data
 from tests.support.ticket_files import only, parse, refusal
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_desk.tickets import read
-from inbounds_desk.tickets.read import Incoming, ReadOptions, Unreadable, read_tickets
+from inbounds_desk.tickets.incoming import Incoming, ReadOptions, Unreadable
+from inbounds_desk.tickets.read import read_tickets
 from tests.support.ticket_files import only, parse, refusal
 
 

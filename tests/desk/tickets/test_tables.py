@@ -1,6 +1,6 @@
 import pytest
 
-from inbounds_desk.tickets.read import Incoming
+from inbounds_desk.tickets.incoming import Incoming
 from tests.support.needs import shared_data
 from tests.support.ticket_files import only, parse, refusal
 

@@ -15,7 +15,8 @@ from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.contract.tools import check_label
 from inbounds_common.errors import InboundsError, StoreError
-from inbounds_desk.tickets.read import Incoming, Unreadable, parse_pasted, parse_tickets
+from inbounds_desk.tickets.incoming import Incoming, Unreadable
+from inbounds_desk.tickets.read import parse_pasted, parse_tickets
 from inbounds_desk.web.context import LARGEST_UPLOAD, Visit, go_to, signed_in
 from inbounds_desk.web.pages.seat import open_seat
 from inbounds_desk.web.pages.task import UnknownWorkspace, choices, picked
