@@ -24,7 +24,8 @@ setInterval(() => {
   const [began, judged] = JSON.parse(window.name);
   if (task() === judged) return;
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "e", bubbles: true }));
-  if (document.querySelector(".editing")) [window.took, window.name] = [Date.now() - began, ""];
+  if (!document.querySelector(".editing")) return;
+  [document.documentElement.dataset.took, window.name] = [Date.now() - began, ""];
 }, 1);
 """
 
@@ -50,9 +51,9 @@ def accept_and_undo(page):
         page.locator(".row").filter(has_not_text="Flagged").first.click()
     page.wait_for_timeout(1500)  # as a person reads
     page.keyboard.press("a")
-    took = page.wait_for_function("window.took").json_value()
-    with page.expect_navigation():
-        page.click("#toast button")
+    took = int(page.get_attribute("html[data-took]", "data-took"))
+    page.click("#toast button")
+    page.get_by_text("Undone", exact=True).wait_for()
     return took
 
 

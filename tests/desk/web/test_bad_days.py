@@ -53,6 +53,6 @@ def test_a_person_starts_a_task_that_a_limit_holds_back(desk, ann):
     with desk.desk.db.writing() as tx:
         task = ledger.add(tx, Ticket(body="J-1 failed."), "acme", desk.desk.setup, "queued")
         tx.execute("update tasks set not_before = ? where id = ?", tx.now() + 3600, task.id)
-    assert "Held back until" in ann.get(f"/tasks/{task.name}").text
+    assert "Waiting for the daily limit on tasks" in ann.get(f"/tasks/{task.name}").text
     ann.submit(f"/tasks/{task.name}/start")
     assert (desk.finished(task.name).result, desk.task(task.name).requested_by) == ("draft", "ann")

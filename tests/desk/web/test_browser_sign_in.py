@@ -29,7 +29,7 @@ http {{
       proxy_pass {desk};
       proxy_set_header Host $http_host;
       proxy_set_header X-Forwarded-For $remote_addr;
-      client_max_body_size 26m;
+      client_max_body_size 51m;
     }}
   }}
 }}"""

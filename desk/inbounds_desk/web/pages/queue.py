@@ -33,9 +33,7 @@ async def queue(visit: Visit) -> Response:
         await visit.desk.seat_work.collect(visit.login.own_api)
     await run_sync(search.catch_up, visit.desk.db)
     listing, more = await visit.desk.db.read(read)
-    await visit.record(
-        "list", *(line.task for line in listing.lines)
-    )  # each shows a subject and the first words
+    await visit.record("list", *(line.task for line in listing.lines))
     return await visit.page(
         "queue.html", 200, listing=listing, views=VIEWS, most_counted=MOST_COUNTED, **more
     )

@@ -15,10 +15,10 @@ export function on(type, selector, act) {
 }
 
 export function show(page) {
+  scrollTo(0, 0); // first, or the new page would be laid out twice
   document.title = page.title;
   document.body = page.body;
   document.querySelector("noscript").remove();
-  scrollTo(0, 0);
   document.querySelector("[autofocus]:not(dialog *)")?.focus();
   document.dispatchEvent(new Event("shown"));
 }
