@@ -4,7 +4,7 @@ Masking takes linear time: each pattern has a bounded length, or cannot fail aft
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
 Contact = Literal["mail", "phone"]
@@ -37,6 +37,12 @@ _SHAPES = [
         ("password or key", r"://[^\s/:@\[]{0,100}:([^\s/\"']{1,200})@"),
         ("password or key", r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ["']?[^\s:]{1,100}:([^\s"'\[]+)"""),
         ("password or key", r"""\b(?:mysql\w{0,5} [^\n]{0,200}?(?<= )-p|sshpass -p ?)["']?([^\s"'\[]+)"""),
+        ("access token", r"(?i)(?<![a-z])(?:session|sid)=([\w%.+/=-]{20,})"),
+        (
+            "PIN",
+            r"(?i)(?<![a-z])(?:pin|cv[cv]2?|otp|(?:security|one-time|verification|2fa|login) code)"
+            r"""(?:[ _-]?(?:code|number))?(?: is| was)?[\\"' :=(]{1,7}(\d{3,8})(?![\w-]|[.,:]\d)""",
+        ),
         ("social security number", r"(?<![\w./=#-])(\d{3}-\d\d-\d{4})(?!\w|-\w)"),
         (
             "social security number",
@@ -51,22 +57,29 @@ _SECRET_NAME = (
     r"|(?:db|database|key|smtp)_?pass|\b(?:pw|pass)(?= ?[:=]| is )|sess(?:ion)?id(?==)"
 )
 _NAMED = re.compile(rf"(?:{_SECRET_NAME})(?P<suffix>(?<![码钥])[a-zа-я\d_]{{0,40}}+|)", re.IGNORECASE)
+_SECRET_FIELD = re.compile(
+    rf"(?i)(?:{_SECRET_NAME}|credentials?|authorization|cookie|(?:(?<![a-z])|(?-i:(?=P)))(?:pin|cv[cv]|pw)(?:_?code)?)"
+    r"(?:_?key)?(?:_?hash|_digest)?$"
+)
 # As in `password_changed_at` and `TokenError`, which hold no secret.
 _ABOUT_A_SECRET = re.compile(
     r"(?i)(?:_at|(?-i:At)|_on|id|count|type|ur[il]|name|limit|length|policy|error|exception|file|path)$|expir"
 )
 _ASSIGNED = re.compile(
-    r"""["'*\\]{0,2}(?P<sign> {0,9}(?:=>|[:=>：是为]) {0,9}| (?:is|was):? | [—-] )(?:\*\* |\n {0,9})?"""
+    r"""["'*\\]{0,2}(?:(?P<literal>=(?![> ])|,?\s{0,20}[\\"']{0,2}[Vv]alue[\\"']{0,2}[:=] ?)"""  # a name, then its value
+    r"""| {0,9}(?:=>|[:=>：是为]) {0,9}| (?:is|was):? | [—-] )(?:\*\* |\n {0,9})?"""
 )
 _VALUE = re.compile(
     r"""\\?(?P<quote>["'`])(?P<quoted>(?:(?!\\?(?P=quote))[^\n]){4,200})\\?(?P=quote)"""
     r"""|["'`(]?(?P<bare>(?:(?!&\w{1,40}=)(?!</)[^\s"'`\u4e00-\u9fff，。]){1,500})"""
 )
+_ONE_WORD_LINE = re.compile(r"(?im)(?<=password): [a-z]{6,200}(?=\r?$)")
 _LONGEST = 500  # characters of a value that are examined
 _UNBROKEN = re.compile(r"""[^\s"'`&]*""")
 _A_FEW_WORDS = re.compile(r"(?:[ ,:]{1,3}[^\s,]{1,40}){0,4}? (?:is|was|to|ist|lautet|es):? ")
 _STATE = re.compile(
-    r"(?i)\b(?:expired|(?:in)?valid|active|incorrect|missing|required|revoked|none|null|true|false|redacted|must|not)\b"
+    r"(?i)\b(?:expired|(?:in)?valid|active|incorrect|missing|required|revoked|none|null|true|false|redacted|must|not"
+    r"|forgotten|changed|rejected|refused|failed|string)\b"
 )
 # An error code, an id, a date, a version, a blank, a link, a path, a standard's name, or our own marks.
 _PLAIN = re.compile(
@@ -134,22 +147,35 @@ def mask(text: str, also: Collection[Contact] = ()) -> tuple[str, tuple[str, ...
 def mask_json(value: Any, also: Collection[Contact] = (), name: str = "") -> Any:
     """Mask each text in a JSON value, and all of a field whose `name` says that it is a secret."""
     if isinstance(value, dict):
-        return {key: mask_json(item, also, key) for key, item in value.items()}
+        return {key: mask_json(item, also, name_of(key, value, name)) for key, item in value.items()}
     if isinstance(value, list):
         return [mask_json(item, also, name) for item in value]
+    # A whole number may be a PIN, but beside "token" it is a count.
+    is_secret = (isinstance(value, str) or (type(value) is int and "token" not in name.lower())) and value
+    if (
+        is_secret
+        and names_a_secret(name)
+        and not (_is_a_state(str(value)) or str(value).startswith("[masked"))
+    ):
+        return "[masked password or key]"
     if not isinstance(value, str) or name in ("job_id", "workspace_id", "asked_for"):
         return value
-    if names_a_secret(name) and value and not (_is_a_state(value) or value.startswith("[masked")):
-        return "[masked password or key]"
     masked, kinds = mask(value, also)
     is_an_id = re.search(r"(?:^|_)ids?$|Ids?$", name) and all(kind in _NUMBERS for kind in kinds)
     return value if is_an_id else masked
 
 
+def name_of(key: str, record: Mapping[Any, object], outer: str = "") -> str:
+    """A field's real name. In `{"name": "PASSWORD", "value": …}`, that of `value` is PASSWORD."""
+    if not key.lower().endswith("value"):
+        return key
+    labels = (str(text) for other, text in record.items() if str(other).lower().endswith(("name", "key")))
+    return next(filter(names_a_secret, (*labels, outer)), key)
+
+
 def names_a_secret(field: str) -> bool:
     """Whether a field of this name holds nothing but a secret, as `api_key` and `smtpPassword` do."""
-    whole = rf"(?:{_SECRET_NAME}|credentials?|authorization|cookie)(?:_?key)?(?:_?hash|_digest)?$"
-    return bool(re.search(whole, field[-80:], re.IGNORECASE))
+    return bool(_SECRET_FIELD.search(field[-80:]))
 
 
 def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
@@ -184,11 +210,15 @@ def _secret_after(text: str, at: int) -> tuple[int, int] | None:
         value = text[start:end]
         if _is_candidate(value) and not _is_a_state(value):
             is_code = _NAMED.search(value) and not re.search(r"\d", value)  # a traceback's `token=self.token`
-            is_literal = quoted or assigned["sign"] == "="
+            is_literal = quoted or assigned["literal"] or _ONE_WORD_LINE.match(text, at)
             if not is_code and (is_literal or (len(value) >= 6 and not _is_word(value))):
                 return start, end
     linked = _A_FEW_WORDS.match(text, at)
-    near = [at + text[at : at + 1].isspace()] + ([linked.end()] if linked else [])
+    near = [linked.end()] if linked else []
+    if (
+        text[at : at + 1].isspace() or text[at - 1] in "码钥"
+    ):  # otherwise it goes on, as in /reset-password#step-2
+        near.insert(0, at + text[at : at + 1].isspace())
     sentence = re.split(r"[.;]\s|\n", text[at : at + 60])[0]
     further = [at + gap.end() for gap in re.finditer(" +", sentence)][:5]
     for place in (*near, *further):

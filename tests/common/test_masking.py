@@ -40,6 +40,12 @@ SECRETS = {
     "NO93-8601-1117-947": "账号{}。",
     "219-09-9999": "It is {}.",
     "219099999": "SSN: {}",
+    "4821": "My PIN is {}.",
+    "073": "Expires 12/27, CVV: {}",
+    "marmalade": 'env=[{{"name": "SMTP_PASSWORD", "value": "{}"}}]',
+    "gooseberry": "- name: API_KEY\n  value: {}\n- name: REGION\n  value: europe",
+    "pineapple": "user: ann\npassword: {}\nhost: db",
+    "c0ffee" * 5: "Cookie: theme=dark; session={}",
 }
 
 
@@ -65,8 +71,10 @@ def test_the_whole_secret_goes_and_the_sentence_stays(secret, sentence):
         'connect(password=self.password) gave {"password": "This field is required."} in PWD=/srv/app',
         "Not an IBAN: DE89 3704 0044 0532 0130 01. Not an SSN: 2026-03-1234, INV-219-09-9999.",
         "My password fails on my iPhone15. Write to ann@example.com or +44 20 7946 0958.",
+        "See https://example.com/reset-password#step-2, /api-key-v2.html and /secret/setup4me for it.",
+        "We pin 2024.1 and spin 4000 workers.\nPassword: forgotten\n- name: TOKEN_TYPE\n  value: bearer",
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_an_investigation_needs_is_left_alone(text):
     assert mask(text) == (text, ())

@@ -40,7 +40,7 @@ def echoes_workspace(query: str) -> bool:
     """Whether `workspace_id` is made from the parameter, directly or by way of other columns."""
     code = _code_of(re.sub(r"""["`](\w+)["`]|(?i:(?<=as )'(\w+)')""", r" \1\2 ", query)).lower()
     columns = list(_selected(re.findall(r":?\w+|[(),]", re.sub(r"::\s*\w+", "", code))))
-    echoes = {":workspace"}
+    echoes = {":workspace", "current_setting"}  # which is how a query reads `workspace_setting`
     while more := {name for name, made_of in columns if echoes & made_of} - echoes:
         echoes |= more
     return "workspace_id" in echoes

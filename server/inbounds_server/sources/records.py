@@ -13,7 +13,7 @@ from uuid import UUID
 from inbounds_common import metrics
 from inbounds_common.contract.tools import Json
 from inbounds_common.health import Finding
-from inbounds_common.masking import mask, mask_json, names_a_secret
+from inbounds_common.masking import mask, mask_json, name_of, names_a_secret
 from inbounds_common.upstream.faults import SourceError, log
 
 MAX_FIELD = 4_000  # characters
@@ -42,7 +42,7 @@ def to_json(record: Json, required: Collection[str]) -> Json:
     room = MAX_RESULT - sum(map(len, kept.values()))
     for name, value in record.items():
         if name not in kept:
-            kept[name], size = _fit(value, name, max(0, min(MAX_FIELD, room)))
+            kept[name], size = _fit(value, name_of(name, record), max(0, min(MAX_FIELD, room)))
             room -= size
     return kept
 
@@ -74,7 +74,7 @@ def _plain(value: object, name: str | None = None, depth: int = 0) -> object:
         case None:
             return None
         case int():
-            return value if abs(value) <= MAX_EXACT else str(value)
+            return mask_json(value, name=name or "") if abs(value) <= MAX_EXACT else str(value)
         case float():
             return value if math.isfinite(value) else json.dumps(value)
         case Decimal():
@@ -90,7 +90,7 @@ def _plain(value: object, name: str | None = None, depth: int = 0) -> object:
         case Mapping():
             keys = (clip(str(key), MAX_FIELD) for key in value)
             return {
-                key: _plain(item, name and key, depth + 1)
+                key: _plain(item, name and name_of(key, value, name), depth + 1)
                 for key, item in zip(keys, value.values(), strict=True)
             }
         case list() | tuple() | set():

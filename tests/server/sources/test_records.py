@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from inbounds_common.masking import mask_json
 from inbounds_server.core.visibility import Scope, owns
 from inbounds_server.sources.records import CUT, MAX_FIELD, MAX_RESULT, to_json
 
@@ -79,3 +80,19 @@ def test_a_traceback_keeps_both_ends_and_loses_its_secrets(frames):
 )
 def test_a_value_means_the_same_in_the_result(value, sent):
     assert to_job(JOB | {"value": value})["value"] == sent
+
+
+@pytest.mark.guarantee("G8")
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"name": "SMTP_PASSWORD", "value": "739154"},
+        {"env": [{"ParameterKey": "DbPassword", "ParameterValue": "739154"}]},
+        {"api_key": {"value": "739154"}},
+        {"cardPin": 739154},
+    ],
+)
+def test_a_secret_is_masked_wherever_its_name_stands(fields):
+    harmless = {"limit": {"name": "ROWS", "value": "5000"}, "input_token": 1200, "spin": 3000}
+    for result in (to_job(JOB | fields | harmless), mask_json(fields | harmless)):
+        assert "739154" not in json.dumps(result) and harmless.items() <= result.items()

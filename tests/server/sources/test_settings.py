@@ -89,6 +89,7 @@ def test_an_ordinary_query_is_not_refused(query):
         ("id, me.who as workspace_id from (select lower(:workspace) as who) me, (select 1) t --", True),
         ("id, workspace_id from a union select id, :workspace", True),
         ("id, v.workspace_id from (values (:workspace)) v(workspace_id) --", True),
+        ("id, current_setting('app.workspace', true) as workspace_id", True),
         ("id, org as workspace_id", False),
         ("(select count(*) from a where w = :workspace) as n, org as workspace_id", False),
         ("count(*) filter (where org = :workspace), org as workspace_id", False),
