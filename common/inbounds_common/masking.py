@@ -65,8 +65,8 @@ _SECRET_FIELD = re.compile(
 _ABOUT_A_SECRET = re.compile(
     r"(?i)(?:_at|(?-i:At)|_on|id|count|type|ur[il]|name|limit|length|policy|error|exception|file|path)$|expir"
 )
-_ASSIGNED = re.compile(
-    r"""["'*\\]{0,2}(?:(?P<literal>=(?![> ])|,?\s{0,20}[\\"']{0,2}[Vv]alue[\\"']{0,2}[:=] ?)"""  # a name, then its value
+_ASSIGNED = re.compile(  # as in `password=…`, `"name": "password", "value": …` or `password is …`
+    r"""["'*\\]{0,2}(?:(?P<literal>=(?![> ])|,?\s{0,20}[\\"']{0,2}[Vv]alue[\\"']{0,2}[:=] ?)"""
     r"""| {0,9}(?:=>|[:=>：是为]) {0,9}| (?:is|was):? | [—-] )(?:\*\* |\n {0,9})?"""
 )
 _VALUE = re.compile(

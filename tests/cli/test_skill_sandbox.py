@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 
@@ -58,6 +59,18 @@ def test_an_approval_can_be_taken_back_in_one_workspace(firm):
     assert "not approved" in invoke(*RUN, "--", "true", status=1).stderr
     assert invoke("skill", "run", *elsewhere, "--", "echo", "ran").stdout == "ran\n"
     assert "nothing was changed" in invoke(*APPROVE, "--revoke", status=1).stderr
+
+
+def test_a_revocation_reaches_the_audit_log_once_the_server_is_back(firm):
+    invoke(*APPROVE, "--yes")
+    usual = (firm / "inbounds.toml").read_text()
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        (firm / "inbounds.toml").write_text(f'[server]\nurl = "http://127.0.0.1:{down.getsockname()[1]}"')
+        invoke(*APPROVE, "--revoke", env={"INBOUNDS_OPERATOR_KEY": "inb_operator_x"})
+    (firm / "inbounds.toml").write_text(usual)
+    assert "not approved" in invoke(*RUN, "--", "true", status=1).stderr
+    assert invoke("audit", "export").stdout.count('"sandbox.revoke"') == 1
 
 
 def test_approval_can_name_several_workspaces_or_all_and_is_audited(firm):

@@ -13,9 +13,9 @@ from typing import Any
 import anyio
 from pydantic import BaseModel
 
+from inbounds.admin.trail import deliver_waiting
 from inbounds.api import Runtime, open_runtime
 from inbounds.config import Config
-from inbounds.connection import reach_server
 from inbounds.options import local_user
 from inbounds.output.packets import save_artifacts
 from inbounds.output.terminal import tell
@@ -24,7 +24,7 @@ from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_client.tools.sandbox.approvals import Approvals
 from inbounds_client.tools.sandbox.results import CommandResult
-from inbounds_common.contract.grants import EVERY_WORKSPACE, Act
+from inbounds_common.contract.grants import EVERY_WORKSPACE
 from inbounds_common.contract.skills import Choice, Rollout, SkillRef, Upload, requirements_of
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import NoStore, Row, open_database
@@ -64,9 +64,9 @@ def any_registry(config: Config, *, create: bool = True) -> Iterator["Publishing
 
 class _SkillsApi(OperatorApi):
     async def send(self, method: str, path: str, message: BaseModel | None) -> Any:
-        self._http.timeout = 120  # a skill may be 16 MiB
+        body = message and message.model_dump(mode="json")
         async with self:
-            return await self._ask(method, f"/skills/{path}", message and message.model_dump(mode="json"))
+            return await self._ask(method, f"/skills/{path}", body, timeout=120)  # a skill may be 16 MiB
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ async def approve(
     return {workspace: skill for workspace, (skill, _) in fetched.items()}
 
 
-async def revoke(config: Config, name: str, workspaces: list[str]) -> dict[str, int]:
+def revoke(config: Config, name: str, workspaces: list[str]) -> dict[str, int]:
     """Take back every version's approval. Returns how many there were in each workspace."""
     with open_ledger(config.storage) as db:
         approvals = Approvals(db, config.storage.path)
@@ -168,19 +168,15 @@ async def revoke(config: Config, name: str, workspaces: list[str]) -> dict[str, 
                 f"{name} is approved for every workspace, so nothing was changed. "
                 "Revoke it for '*', then approve it for those that keep it."
             )
-        revoked = {each: count for each in workspaces if (count := approvals.revoke(name, each))}
+        revoked = {
+            each: count for each in workspaces if (count := approvals.revoke(name, each, local_user()))
+        }
     missed = ", ".join(repr(workspace) for workspace in workspaces if workspace not in revoked)
     if not revoked:
         raise InboundsError(f"{name!r} has no approval in {missed}, so nothing was changed.")
     if missed:
         tell(f"Warning: {name!r} had no approval in {missed}.")
-    try:  # recorded afterwards, since a server that is down must not keep a skill approved
-        async with reach_server(config) as operator:
-            for workspace, count in revoked.items():
-                detail = {"skill": name, "approvals": count, "by": local_user()}
-                await operator.record(Act(event="sandbox.revoke", workspace=workspace, detail=detail))
-    except InboundsError as error:
-        raise InboundsError(f"{name} is revoked, but the audit log does not say so. {error}") from None
+    deliver_waiting(config)
     return revoked
 
 

@@ -255,7 +255,7 @@ def approve(name: str, workspaces: tuple[str, ...], yes: bool, revoke: bool, as_
     config, wanted = current_config(), [check_label(each) for each in dict.fromkeys(workspaces)]
     if revoke:
         name = name.partition("@")[0]
-        for workspace, count in anyio.run(skills.revoke, config, name, wanted).items():
+        for workspace, count in skills.revoke(config, name, wanted).items():
             report(workspace, {"name": name, "revoked": count}, f"Took back the approval of {name}")
     else:
         for workspace, skill in anyio.run(skills.approve, config, name, wanted, agrees).items():

@@ -15,7 +15,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from inbounds_client.state import trail
 from inbounds_client.tools.sandbox.layout import MB, PYTHON
+from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import SkillRef, file_digest, requirements_of, skill_digest
 from inbounds_common.database import Database, Row
 from inbounds_common.errors import InboundsError, needs_extra
@@ -147,11 +149,14 @@ class Approvals:
             )
         self.environment(skill, workspace)  # unpacked now, so that no ticket waits for it
 
-    def revoke(self, name: str, workspace: str) -> int:
-        """Every version's approval, and for `*` every workspace's. Returns how many there were."""
+    def revoke(self, name: str, workspace: str, by: str) -> int:
+        """Remove every version's approval, and for `*` every workspace's. Returns how many there were."""
         sql = "delete from sandbox_approvals where name = ? and (workspace = ? or ? = '*')"
         with self._db.writing("sandbox approvals") as tx:
-            return tx.execute(sql, name, workspace, workspace)
+            if count := tx.execute(sql, name, workspace, workspace):
+                detail = {"skill": name, "approvals": count, "by": by}
+                trail.note(tx, Act(event="sandbox.revoke", workspace=workspace, detail=detail))
+        return count
 
     def listed(self) -> list[Row]:
         with self._db.reading() as tx:

@@ -49,7 +49,7 @@ class Proxy:
         rules: Sequence[NetworkRule],
         workspace: str,
         most_requests: int,
-        record_secret: Callable[[Json, Json], Awaitable[None]],
+        record_secret: Callable[[str, Json], Awaitable[None]],
         record_denial: Callable[[], Awaitable[None]],
     ) -> None:
         self._record_secret = record_secret
@@ -123,7 +123,7 @@ class Proxy:
         if secrets := route.rule.secret_names:
             try:
                 detail = {"method": method, "rule": route.rule.url, "secrets": secrets}
-                await self._record_secret({"url": self.decisions[-1].url}, detail)
+                await self._record_secret(self.decisions[-1].url, detail)
             except InboundsError:
                 return self._fail("it was not sent, since the audit log could not record it")
         try:

@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -80,7 +78,9 @@ class Shell:
     async def approve(self, skill: SkillRef, files: dict[str, bytes], workspace: str, by: str) -> None:
         await self.require_sandbox()
         await run_sync(self.approvals.install, skill, files)
-        await self._audit("approve", workspace, detail={**_identity(skill), "by": by})
+        await self._audit(
+            Act(event="sandbox.approve", workspace=workspace, detail=_identity(skill) | {"by": by})
+        )
         await run_sync(self.approvals.approve, skill, workspace, by)
 
     async def is_approved(self, skill: SkillRef, workspace: str) -> bool:
@@ -109,18 +109,18 @@ class Shell:
             return await self._not_run(task_id, f"it holds a NUL or is over {LONGEST_COMMAND} bytes")
         if await self.was_denied(task_id):
             return CommandResult(exit_code=None, output="", denied=True)
-        audit = partial(self._audit, workspace=workspace, task_id=task_id)
-        about = {**_identity(skill), "command_digest": file_digest(encoded)}
-        await audit("command", arguments={"command": encoded.decode()[:LONGEST_AUDITED]}, detail=about)
 
-        async def record_secret(arguments: Json, detail: Json) -> None:
-            await audit("request", arguments=arguments, detail=about | detail)
+        def act(event: str, arguments: Json | None = None, **more: object) -> Act:
+            detail = _identity(skill) | {"command_digest": file_digest(encoded), **more}
+            return Act(event=event, workspace=workspace, grant_id=task_id, arguments=arguments, detail=detail)
+
+        async def record_secret(url: str, detail: Json) -> None:
+            await self._audit(act("sandbox.request", {"url": url}, **detail))
 
         async def record_denial() -> None:
-            await run_sync(self._work.deny, task_id)
-            with suppress(InboundsError):  # the denial holds in any case
-                await audit("denial", detail=about)
+            await run_sync(self._work.deny, task_id, act("sandbox.denial"))
 
+        await self._audit(act("sandbox.command", {"command": encoded.decode()[:LONGEST_AUDITED]}))
         rules = self.rules_for(skill)
         proxy = Proxy(rules, workspace, self._settings.requests, record_secret, record_denial)
         contents = Contents(environment, attachments, _variables(rules, workspace))
@@ -176,23 +176,8 @@ class Shell:
     def discard(self, task_id: str) -> None:
         self._work.discard(task_id)
 
-    async def _audit(
-        self,
-        what: str,
-        workspace: str,
-        *,
-        task_id: str | None = None,
-        arguments: Json | None = None,
-        detail: Json,
-    ) -> None:
+    async def _audit(self, act: Act) -> None:
         if self._record:
-            act = Act(
-                event=f"sandbox.{what}",
-                workspace=workspace,
-                grant_id=task_id,
-                arguments=arguments,
-                detail=detail,
-            )
             await self._record(act)
 
     async def _not_run(self, task_id: str, reason: str) -> CommandResult:

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from mmap import PAGESIZE
 from pathlib import Path
 
+from inbounds_client.state import trail
 from inbounds_client.tools.sandbox.results import Artifact
+from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import file_digest
 from inbounds_common.database import Database, Row
 
@@ -105,9 +107,10 @@ class WorkFolders:
         }
         return [f"{count} {what} were not kept" for what, count in dropped.items() if count]
 
-    def deny(self, task_id: str) -> None:
+    def deny(self, task_id: str, report: Act) -> None:
         with self._db.writing(f"work {task_id}") as tx:
             tx.execute("insert into sandbox_denials values (?) on conflict do nothing", task_id)
+            trail.note(tx, report)
 
     def was_denied(self, task_id: str) -> bool:
         with self._db.reading() as tx:

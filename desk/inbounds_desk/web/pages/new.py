@@ -48,11 +48,7 @@ async def new_page(visit: Visit) -> Response:
 @signed_in
 async def add(visit: Visit) -> Response:
     try:
-        pick = (
-            await visit.desk.db.read(lambda tx: picked(tx, visit))
-            if visit.field("workspace").strip()
-            else None
-        )
+        pick = await picked(visit) if visit.field("workspace").strip() else None
         items = await run_sync(_place_all, visit, pick)
         return await (_for_seat(visit, items) if visit.field("for") == "seat" else _add(visit, items, pick))
     except (ServerLost, StoreError):

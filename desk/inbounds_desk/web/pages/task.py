@@ -146,15 +146,14 @@ def choices(tx: Transaction, visit: Visit) -> list[str]:
     return sorted(names, key=lambda name: (name == NO_CUSTOMER, name))
 
 
-def picked(tx: Transaction, visit: Visit, offered: tuple[str, ...] = ()) -> str:
+async def picked(visit: Visit, offered: tuple[str, ...] = ()) -> str:
     if not (workspace := visit.field("workspace").strip()):
         raise InboundsError("Pick a workspace.")
     if not visit.person.covers(check_label(workspace)):
         raise InboundsError(f"The workspace {workspace} is not one of yours.")
-    known = choices(tx, visit)
-    if workspace in (*known, *offered, visit.field("confirmed")) or has_tasks(tx, workspace):
-        return workspace
-    if visit.desk.lookup.knows(workspace):
+    known, is_used = await visit.desk.db.read(lambda tx: (choices(tx, visit), has_tasks(tx, workspace)))
+    is_listed = is_used or workspace in (*known, *offered, visit.field("confirmed"))
+    if is_listed or await run_sync(visit.desk.lookup.knows, workspace):  # which may ask the firm's system
         return workspace
     raise UnknownWorkspace(workspace, known)
 
@@ -262,7 +261,7 @@ async def attend(visit: Visit, row: TaskRow) -> Response:
 
 @act
 async def assign(visit: Visit, row: TaskRow) -> Response:
-    workspace = await visit.desk.db.read(lambda tx: picked(tx, visit, row.candidates))
+    workspace = await picked(visit, row.candidates)
     if row.workspace is None:
         await visit.record("assign", replace(row, workspace=workspace))
     await visit.desk.db.write(lambda tx: threads.assign(tx, visit.task(tx), workspace, visit.person.name))
@@ -286,7 +285,7 @@ async def run_again(visit: Visit, row: TaskRow) -> Response:
 
 @act
 async def move(visit: Visit, row: TaskRow) -> Response:
-    if (workspace := await visit.desk.db.read(lambda tx: picked(tx, visit))) == row.workspace:
+    if (workspace := await picked(visit)) == row.workspace:
         raise InboundsError(f"{row.name} is in {workspace} already.")
     await visit.record("move", row, to=workspace)
     return await _linked_task(visit, row, "", workspace)

@@ -3,14 +3,14 @@ from functools import partial
 
 import pytest
 
-from inbounds_common.database import open_database
+from inbounds_client.state.ledger import open_ledger
 from inbounds_common.settings import Storage
 from tests.support.sandbox import approved
 
 
 @pytest.fixture
 def db(tmp_path):
-    with open_database(Storage(path=tmp_path / ".inbounds"), "runtime") as database:
+    with open_ledger(Storage(path=tmp_path / ".inbounds")) as database:
         yield database
 
 

@@ -194,6 +194,7 @@ async def test_a_403_on_a_workspace_rule_hands_off_and_releases_nothing(world):
     everything = repr(entries) + packet.model_dump_json()
     assert SECRET not in everything and "zeppelin" not in everything
 
+    await until(lambda: world.firm.rows("select 1 from audit where event = 'sandbox.denial'"))
     rows = world.firm.rows(
         "select * from audit where grant_id = ? and event like ? order by seq", packet.uuid, "sandbox.%"
     )
