@@ -68,7 +68,7 @@ def plant(desk, workspace):
         task = desk.task(drafted)
         tx.insert(
             "desk_edits",
-            {"task_id": task.id, "person": "ann", "reply": words["edit"], "seen": 0},
+            {"task_id": task.id, "person": "ann", "reply": words["edit"], "page": "", "seen": 0},
         )
         tx.insert("outbox", {"task_id": task.id, "state": "failed", "problem": words["note"]})
         later = [
