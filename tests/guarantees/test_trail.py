@@ -109,10 +109,10 @@ def test_a_read_while_the_server_is_down_reaches_the_log_later_under_the_readers
 @pytest.mark.parametrize("change", ["replace(packet, 'editor', 'owner')", "'not a packet'"])
 def test_an_edited_packet_fails_verification_here_and_against_an_export(firm, tmp_path, change):
     (tmp_path / "log.jsonl").write_text(invoke("audit", "export").stdout)
-    for more in ([], ["--file", "log.jsonl"]):
+    for more in ([], ["--file", "log.jsonl", "--config", "."]):
         invoke("audit", "verify", *more)
     edit(firm, f"update packets set packet = {change}")
-    for more in ([], ["--file", "log.jsonl"]):
+    for more in ([], ["--file", "log.jsonl", "--config", "."]):
         assert "T-1: its packet was changed" in invoke("audit", "verify", *more, status=1).stdout
 
 

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, TypeVar
 
 import click
 
-from inbounds.options import config_option, config_path, current_config, json_option
+from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
 
 if TYPE_CHECKING:
@@ -190,7 +190,8 @@ def verify(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool
     checkpoints = [checkpoint for file in kept for checkpoint in read_checkpoints(file)]
     with ExitStack() as stack:
         rows = read_export(export_file) if export_file else all_rows(stack.enter_context(_store()))
-        stored = StoredDigests(current_config().storage if config_path().exists() else None)
+        has_config = export_file is None or "config" in click.get_current_context().meta
+        stored = StoredDigests(current_config().storage if has_config else None)
         verdict = verify_rows(stored.compared_with(_with_progress(rows)), checkpoints)
     changed = stored.changed(log_is_whole=export_file is None)
     is_ok = not (verdict.problems or changed)

@@ -185,8 +185,7 @@ class Gate:
         if excess:
             why = refusals.TOO_MANY_REFUSALS
         if excess <= 1:
-            # A row with no workspace keeps no arguments, since no workspace's purge would reach them.
-            about = {"tool": call.logged_tool, "arguments": grant and call.arguments, "outcome": why.code}
+            about = {"tool": call.logged_tool, "arguments": call.arguments, "outcome": why.code}
             grants.note(
                 tx, "call.admit", call.actor, now, grant, decision="refused", reason=why.message, **about
             )

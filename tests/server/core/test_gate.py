@@ -183,3 +183,34 @@ async def test_a_flood_of_refusals_is_recorded_only_so_far_and_slows_nobody_else
     assert outcomes == ["ok", *[Code.BUDGET_EXHAUSTED] * 2, *[Code.RATE_LIMITED] * 3]
     assert bench.events("decision").count(("refused",)) == 3
     assert [await bench.outcome(other) for _ in range(2)] == ["ok", Code.BUDGET_EXHAUSTED]
+
+
+async def test_a_denial_and_nothing_else_is_logged_for_an_alert(bench, caplog):
+    caplog.set_level("INFO", "inbounds_server")
+    opened = bench.open()
+    assert [await bench.outcome(opened.holder, job_id) for job_id in ("J-1", "")] == [
+        "ok",
+        "INVALID_ARGUMENT",
+    ]
+    assert caplog.records == []
+    assert [await bench.outcome(opened.holder, "X-1") for _ in range(2)] == [
+        "PERMISSION_DENIED",
+        "GRANT_CLOSED",
+    ]
+    about = {"who": "dana", "workspace": "acme", "grant_id": opened.info.id, "tool": "read_job_status"}
+    assert [record.fields for record in caplog.records] == [{"event": "call.denied", **about}]
+
+
+@pytest.mark.guarantee("G6")
+async def test_an_expiry_that_a_draft_met_is_not_undone_by_setting_the_clock_back(bench):
+    holder = bench.open(drafts=True).holder
+    assert await bench.outcome(holder) == "ok"
+    bench.now += 46
+    assert outcome(await bench.gate.call(holder, "http", "submit_draft", {})) == "DEADLINE_EXCEEDED"
+    bench.now = START
+    assert await bench.outcome(holder) == "DEADLINE_EXCEEDED"
+
+
+async def test_a_gate_with_no_reviewer_takes_a_draft_for_an_unknown_tool(bench):
+    holder = bench.open(drafts=True).holder
+    assert outcome(await bench.gate.call(holder, "http", "submit_draft", {})) == "INVALID_ARGUMENT"
