@@ -71,7 +71,7 @@ async def health(request: Request) -> Response:
 
 
 async def static_file(request: Request) -> Response:
-    """Pages ask under a digest of all these files, so a browser may keep them for good."""
+    """Serve a script or a style sheet. Its address holds a digest, so a browser may keep it for good."""
     digest, _, name = request.path_params["path"].rpartition("/")
     if name not in STATIC_FILES:
         raise HTTPException(404)
@@ -103,7 +103,6 @@ ROUTES = [
     Route(f"{_TASK}/artifacts/{{name:path}}", task.artifact),
     Route(f"{_TASK}/attachments/{{name:path}}", task.attachment),
     *(Route(f"{_TASK}/{name}", page, methods=["POST"]) for name, page in _FORMS.items()),
-    *(Route(f"{_TASK}/{name}", task.back_to_task) for name in _FORMS),
     *(Route(path, partial(webhook, kind), methods=["POST"]) for kind, path in PATHS.items()),
 ]
 
@@ -133,7 +132,7 @@ def listen_for_desk(host: str, port: int, public_url: str | None) -> socket.sock
 
 
 async def serve_desk(desk: Desk, listener: socket.socket, stop: anyio.Event) -> None:
-    """Until `stop`. Requests and tasks that are under way are then finished."""
+    """Serve until `stop`, and then finish the requests and tasks that are under way."""
     server = web_server(build_app(desk), grace_seconds=5)
     try:
         async with anyio.create_task_group() as group:

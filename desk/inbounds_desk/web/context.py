@@ -127,7 +127,7 @@ class Visit:
         return review_of(tx, self.task(tx), self.person.name)
 
     def task(self, tx: Transaction) -> TaskRow:
-        """The one that the address names. Another's task and a missing one are answered alike."""
+        """Return the task that the address names. Another's task and a missing one are answered alike."""
         if task := self.find(tx, self.request.path_params["number"]):
             return task
         raise HTTPException(404, "Your workspaces have no such task.")
@@ -149,11 +149,11 @@ class Visit:
             self.desk.recorded[key] = True
 
     def go_to(self, task: TaskRow | None, **query: object) -> Response:
-        """To a task or to the queue, keeping the place."""
+        """Redirect to a task or to the queue, keeping the place."""
         return go_to(self.place.address(f"/tasks/{task.name}" if task else "/", **query))
 
     def stay_at(self, task: TaskRow, **query: object) -> Response:
-        """To the same task, or to one that continues it. Its place in the list stays where it was."""
+        """Redirect to the same task, or to one that continues it. Its place in the list stays where it was."""
         asked = int(self.request.path_params["number"])
         return self.go_to(task, row=self.place.row or (asked if asked != task.number else None), **query)
 
@@ -190,7 +190,7 @@ def page_behind(request: Request, **more: str) -> str:
 
 
 def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
-    """The only way to a `Visit`: the server knows the person, and a form came from this person's own page."""
+    """Give a page its `Visit`, after checking the login and that any form came from this person's own page."""
 
     @wraps(page)
     async def endpoint(request: Request) -> Response:

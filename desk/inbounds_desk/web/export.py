@@ -82,7 +82,7 @@ def _write_case(path: Path, row: Row, packet: Packet, expected: dict[str, object
 
 
 def _expected(row: Row, packet: Packet) -> dict[str, object] | None:
-    """A case expects what the reviewer kept, and not what they removed."""
+    """Return what a case expects: what the reviewer kept, and not what they removed."""
     accepted = row["verdict"] == "accepted"
     if packet.ticket.hint:
         return None  # a case has no hint, without which the result may be out of reach
@@ -103,7 +103,7 @@ def _expected(row: Row, packet: Packet) -> dict[str, object] | None:
 
 
 def _cited(claim: CheckedClaim) -> str:
-    """Little enough that another model's wording can pass."""
+    """Pick the words that a case must cite, few enough that another model's wording can pass."""
     if codes := [code for code in error_codes(claim.quote) if code.isupper()]:
         return codes[0]
     opening = re.split(r"…|\.\.\.|[{}\[\]]", claim.quote)[0]
@@ -111,11 +111,11 @@ def _cited(claim: CheckedClaim) -> str:
 
 
 def _phrase(text: str) -> str:
-    """In a case, `|` means "or" and `*` any ending."""
+    """Return a text without `|` and `*`, which in a case mean "or" and any ending."""
     phrase = one_line(max(re.split("[|｜]", text), key=len).replace("*", ""))
     return phrase if any(map(str.isalnum, phrase)) else ""
 
 
 def _toml(value: object) -> str:
-    """JSON's strings and lists are TOML's too."""
+    """Write a string or a list as TOML, which spells them as JSON does."""
     return json.dumps(value, ensure_ascii=False)

@@ -159,7 +159,7 @@ def after_verdict(around: tuple[TaskRow | None, TaskRow | None], place: Place) -
 
 
 def _view(place: Place) -> View:
-    """A search looks through a thread's earlier tasks too."""
+    """Return the place's view. A search in All covers a thread's earlier tasks too."""
     view = VIEWS[place.view]
     return replace(view, tasks="true") if place.search and place.view == "all" else view
 
@@ -217,7 +217,7 @@ def _lines(tx: Transaction, person: OperatorInfo, rows: list[Row]) -> list[Line]
 
 
 class _Selection:
-    """SQLite has no statistics here to order a join by, and keeps the order of a cross join. So this chooses."""
+    """The query for one view. It picks the order of the join itself, since SQLite has no statistics here."""
 
     def __init__(self, tx: Transaction, view: View, theirs: Condition, more: Condition = EVERYTHING) -> None:
         by_status, by_workspace = view.tasks.startswith("status"), theirs != EVERYTHING

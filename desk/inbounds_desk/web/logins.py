@@ -48,7 +48,7 @@ class _Vouched(BaseModel):
 
 
 class Logins:
-    """Each `with_` method gives what `begin` needs, or raises why not."""
+    """Signs people in and out. Each `with_` method checks a credential, and returns what `begin` stores."""
 
     def __init__(self, db: Database, desk_api: OperatorApi) -> None:
         self._db = db
@@ -93,7 +93,7 @@ class Logins:
         return _BY_PROVIDER + _Vouched(person=person, at=time.time()).model_dump_json()
 
     async def begin(self, credential: str, previous_cookie: str) -> str:
-        """Returns the cookie. Its first part stays with the browser, so that forms in other tabs go on working."""
+        """Store a login, and return its cookie. The cookie's first part is reused, so other tabs' forms still work."""
         await self.end(previous_cookie)
         known = re.match(r"([A-Za-z0-9_-]{43})\.", previous_cookie)
         cookie = f"{known[1] if known else secrets.token_urlsafe(32)}.{secrets.token_urlsafe(32)}"
@@ -110,7 +110,7 @@ class Logins:
         return cookie
 
     async def find(self, cookie: str) -> Login | None:
-        """Raises `ServerLost` if the server cannot say, and the login then stays as it is."""
+        """Return the cookie's login, or None if it has ended. Raise `ServerLost` if the server cannot say."""
         digest = _digest(cookie)
         sql = "select * from desk_logins where digest = ? and expires_at > ?"
         row = await self._db.read(lambda tx: tx.one(sql, digest, tx.now()))

@@ -39,18 +39,18 @@ STATIC_DIGEST = sha256(b"".join(sorted(STATIC_FILES.values()))).hexdigest()[:12]
 
 
 def _web_address(url: str | None) -> str | None:
-    """A source chose it, and `javascript:` would be more than a link."""
+    """Return the address only if it is a web one, since a source could give `javascript:`."""
     return url if url and re.match(r"https?://", url, re.IGNORECASE) else None
 
 
 def _language(text: str) -> str:
-    """It picks the browser's fonts and line breaks. Empty means unknown."""
+    """Guess a text's language for the browser's fonts and line breaks. Empty means unknown."""
     script = script_of(text)
     return script if script in ("ru", "zh") else ""
 
 
 def _as_fields(text: str) -> str:
-    """Spaces out `name: value, name: value`, and keeps a name with its value, and a date in one piece."""
+    """Space out `name: value, name: value`, and keep a name with its value, and a date in one piece."""
     text = re.sub(r"(\d{4}-)(\d\d-)(?=\d\d)", "\\1\u2060\\2\u2060", text)
     return re.sub(r", (?=\w+: |$)", "\xa0 ·  ", text).replace(": ", ":\xa0")
 

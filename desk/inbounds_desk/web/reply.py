@@ -63,7 +63,7 @@ def parts_of(reply: str, draft: str, claims: Sequence[CheckedClaim]) -> list[Par
 
 
 def changes(draft: str, edit: str) -> Iterator[tuple[str, str]]:
-    """Each stretch is `same`, `del` or `ins`."""
+    """Compare two texts by word, and yield each stretch as `same`, `del` or `ins`."""
     old, new = _WORDS.findall(draft), _WORDS.findall(edit)
     if len(old) + len(new) > _MOST_COMPARED:
         yield from (("del", draft), ("ins", edit))

@@ -49,7 +49,7 @@ def words_of(text: str) -> list[str]:
 
 
 def terms_of(words: list[str]) -> Iterator[bytes]:
-    """Bytes, which both databases sort alike. A single Chinese letter is too common, so it takes the next."""
+    """Yield the index's terms, as bytes so that both databases sort them alike. Chinese letters go in pairs."""
     for word, following in zip_longest(words, words[1:], fillvalue=""):
         paired = len(word) == 1 and re.fullmatch(f"[{_UNSPACED}]{{2}}", word + following)
         yield (word + following if paired else word).encode()[:_TERM_BYTES]
@@ -122,7 +122,7 @@ def restate(tx: Transaction, tasks: list[TaskRow]) -> None:
 
 
 def _due(tx: Transaction) -> list[int]:
-    """It goes by counts, not by the last number, since PostgreSQL commits numbers out of order."""
+    """List the tasks whose cards are missing or old. It counts, since PostgreSQL commits numbers out of order."""
     [count] = tx.all("select (select count(*) from tasks) - (select count(*) from desk_cards) as missing")
     new = tx.all(
         """select number from tasks where not exists (select 1 from desk_cards where number = tasks.number)
@@ -151,7 +151,7 @@ def _write(db: Database, numbers: list[int]) -> None:
 
 
 def _add_terms(tx: Transaction, terms: list[tuple[int, bytes]]) -> None:
-    """A task may have been purged after it was read, and then has no card."""
+    """Store the terms, except those of a task that was purged after it was read."""
     sql = f"""insert into desk_terms select * from (values {", ".join(["(?, ?)"] * len(terms))}) as given
         where exists (select 1 from desk_cards where number = column1) on conflict do nothing"""
     tx.execute(sql, *chain.from_iterable(terms))

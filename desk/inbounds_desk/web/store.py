@@ -148,7 +148,7 @@ EVERYTHING = Condition("true")
 
 
 def may_see(person: OperatorInfo, workspace: str | None, candidates: Sequence[str]) -> bool:
-    """A ticket with no workspace yet could be any candidate's and, with no candidates, anyone's."""
+    """Whether a person has every workspace that a task could belong to. With no candidates, that is all."""
     possible = [workspace] if workspace else candidates or [EVERY_WORKSPACE]
     return all(map(person.covers, possible))
 
@@ -163,7 +163,7 @@ def visible(tx: Transaction, person: OperatorInfo) -> Condition:
 
 
 def narrowed(person: OperatorInfo, to: OperatorInfo) -> OperatorInfo:
-    """With only the workspaces that both have."""
+    """Return the person with only the workspaces that `to` has too."""
     shared = to.workspaces if person.covers(EVERY_WORKSPACE) else tuple(filter(to.covers, person.workspaces))
     return person.model_copy(update={"workspaces": shared})
 
@@ -178,7 +178,7 @@ def has_tasks(tx: Transaction, workspace: str) -> bool:
 
 
 def workspaces_of(tx: Transaction, person: OperatorInfo) -> list[str]:
-    """For a person with every workspace, the first 500 that have a task."""
+    """List a person's workspaces or, if they have all, the first 500 that have a task."""
     if not person.covers(EVERY_WORKSPACE):
         return sorted(set(person.workspaces))
     # It hops along the index, where `select distinct` would read every task.

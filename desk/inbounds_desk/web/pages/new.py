@@ -126,7 +126,7 @@ def _place_all(visit: Visit, pick: str | None) -> list[_Placed | Unreadable]:
 
 
 def _place(visit: Visit, item: Incoming, pick: str | None) -> _Placed | Unreadable:
-    """The pick is for a ticket with no owner of its own, and for one whose owner has it among several."""
+    """Find a ticket's possible workspaces. The person's pick never overrides the ticket's own owner."""
     candidates = [check_label(name) for name in visit.desk.lookup.candidates(item)]
     if pick and (candidates in ([], [NO_CUSTOMER]) or pick in candidates):
         candidates = visit.desk.lookup.candidates(item, pick)  # which holds a row that names another customer

@@ -24,7 +24,7 @@ _ENDED = "Your login has ended. Sign in to go on where you were. This tab keeps 
 
 
 async def sign_in_page(request: Request) -> Response:
-    """Opening a link does not use it up, since chat programs open links to preview them. Its form does."""
+    """Show the form. Only sending it uses up a link, since chat programs open links to preview them."""
     query = request.query_params
     return _form(
         request, 200, query.get("next", ""), _ENDED if query.get("said") else None, query.get("link", "")
@@ -125,7 +125,7 @@ async def _attempt(request: Request, credential: Callable[[], Awaitable[str]], w
 
 
 def _address(request: Request, desk: Desk) -> str:
-    """Behind a proxy, the last forwarded address is the one that the proxy wrote."""
+    """Return the caller's address. Behind a proxy, that is the last forwarded one, which the proxy wrote."""
     forwarded = ",".join(request.headers.getlist("x-forwarded-for")) if desk.is_https else ""
     return forwarded.rpartition(",")[2].strip()[:50] or (request.client.host if request.client else "")
 

@@ -35,12 +35,6 @@ async def task(visit: Visit) -> Response:
 
 
 @signed_in
-async def back_to_task(visit: Visit) -> Response:
-    """For a form's address, which a refusal can leave in the browser."""
-    return visit.go_to(await visit.desk.db.read(visit.task))
-
-
-@signed_in
 async def trace(visit: Visit) -> Response:
     row = await visit.desk.db.read(visit.task)
     await visit.record("trace", row)
@@ -115,7 +109,7 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
 
 
 def _download(name: str, content: bytes) -> Response:
-    """A customer or a command made it, so the browser must save it and never show it as the desk's own."""
+    """Send a file as a download. A customer or a command made it, so it must not open as the desk's page."""
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}",
         "Content-Security-Policy": "default-src 'none'; sandbox",
@@ -124,7 +118,7 @@ def _download(name: str, content: bytes) -> Response:
 
 
 class UnknownWorkspace(InboundsError):
-    """It may be a new customer's, so the same form is taken if it is sent again."""
+    """A form names a workspace that nothing knows. It may be new, so the form is taken if it is sent again."""
 
     def __init__(self, workspace: str, known: list[str]) -> None:
         by_folded = {name.casefold(): name for name in known}
@@ -162,7 +156,7 @@ LONGEST_HINT = 2000
 
 
 def act(page: Callable[[Visit, TaskRow], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
-    """A refusal is shown on the task's page."""
+    """Make the endpoint for a form on a task's page. A refusal is shown on that page."""
 
     @signed_in
     @wraps(page)

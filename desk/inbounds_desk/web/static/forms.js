@@ -29,8 +29,9 @@ async function send(form, button) {
   const address = button?.getAttribute("formaction") ?? form.action;
   const answer = await request(address, form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields));
   const isStored = answer.status === 200;
-  if (form === review && (isStored || answer.status === 422)) forgetEdit(form);
-  if (isStored && (isVerdict || form !== review)) [...form.elements].forEach(forget);
+  const hasTypedOn = form === review && form.reply.value !== fields.get("reply");
+  if (form === review && !hasTypedOn && (isStored || answer.status === 422)) forgetEdit(form);
+  if (isStored && !hasTypedOn && (isVerdict || form !== review)) [...form.elements].forEach(forget);
 
   const page = answer.page();
   const staysAhead = ahead && isAtWork(); // they have begun on the next task
