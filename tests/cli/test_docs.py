@@ -57,12 +57,13 @@ def test_a_search_before_any_sync_says_what_to_run(firm):
     assert "inbounds docs sync" in done.stderr
 
 
-def test_a_failed_sync_says_that_nothing_was_lost(firm):
+def test_a_failed_sync_names_the_source_and_reports_the_others(firm):
     assert inbounds_json("docs", "sync", cwd=firm)["pages"] == 2
     (firm / "help").rename(firm / "gone")
     done = inbounds("docs", "sync", cwd=firm, check=False)
     assert done.returncode == 1
-    assert "Fix its `path` under [[docs]]. The index is unchanged." in done.stderr
+    assert "Fix its `path` under [[docs]]. Only the other sources were synced." in done.stderr
+    assert "runbooks" in done.stdout
 
 
 def test_a_model_that_cannot_be_downloaded_says_how_to_use_a_folder(firm):

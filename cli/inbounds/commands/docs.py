@@ -26,10 +26,11 @@ def docs() -> None:
 @config_option
 @json_option
 def sync(allow_empty: bool, as_json: bool) -> None:
-    """Index what has changed in the [[docs]] sources. If it fails, the old index stays."""
+    """Index what has changed in the [[docs]] sources. A source that fails keeps its old pages."""
     from dataclasses import asdict
 
     from inbounds.output.terminal import print_json, print_table, tell
+    from inbounds_common.errors import InboundsError
     from inbounds_server.search.settings import SUFFIXES
 
     config = current_config()
@@ -37,7 +38,7 @@ def sync(allow_empty: bool, as_json: bool) -> None:
     report = _sync(config, allow_empty)
     if report.rebuilt:
         tell("The index was damaged, so it was built again.")
-    if not report.sources:
+    if not config.docs and not report.failures:
         tell("The config has no [[docs]] sources, so the index is empty.")
     for source in report.sources:
         for page in source.skipped:
@@ -58,13 +59,15 @@ def sync(allow_empty: bool, as_json: bool) -> None:
                 for s in report.sources
             ],
         )
+    if report.failures:
+        rest = "Only the other sources were synced." if report.sources else "The index is unchanged."
+        raise InboundsError(" ".join([*report.failures, rest]))
 
 
 def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
     from rich.text import Text
 
     from inbounds.output.terminal import plain, stderr, tell
-    from inbounds_common.errors import InboundsError
     from inbounds_server.search.sync import sync_index
 
     def show(doing: str, done: int, total: int | None) -> None:
@@ -86,8 +89,6 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
         return sync_index(
             config.storage, config.docs, config.search, show, allow_empty=allow_empty, workspaces=known
         )
-    except InboundsError as error:
-        raise InboundsError(f"{error} The index is unchanged.") from None
     finally:
         status.stop()
 

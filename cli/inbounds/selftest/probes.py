@@ -17,7 +17,7 @@ from inbounds_server.audit.query import Filter, newest
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
-from inbounds_server.search.passages import Passage
+from inbounds_server.search.passages import Listing, Passage
 from inbounds_server.search.revision import Revision
 from inbounds_server.search.settings import FolderSource
 from inbounds_server.search.shelves import MIGRATIONS, drop_shelf, shelves_of
@@ -67,7 +67,7 @@ class Local:
             db.migrate("docs", MIGRATIONS)  # the docs may never have been synced
             with db.writing("sync") as tx:
                 revision = Revision(tx, shelf, self.workspace)
-                revision.put("probe.md", text, [Passage("Probe", "", "probe.md", text, "")])
+                revision.put(Listing("probe.md", text, lambda: [Passage("Probe", "", "probe.md", text, "")]))
                 revision.write(tx)
             try:
                 yield

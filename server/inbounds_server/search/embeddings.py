@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -19,7 +21,7 @@ from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError, needs_extra
 from inbounds_common.hub import ONNX, TORCH, is_hub_id, model_files
 from inbounds_common.text import normalize
-from inbounds_server.search.passages import Passage, without_addresses
+from inbounds_server.search.passages import Passage, Progress, without_addresses
 from inbounds_server.search.shelves import stored_passages
 
 Vector = NDArray[np.float32]
@@ -30,12 +32,12 @@ MAX_TOKENS = 256
 _TOKENS_OF_A_KNOWN_SCRIPT = 1000
 _SAMPLE = 10  # one token in this many is looked at, since a first search waits for it
 _STORED_AS = "<f2"
-_BETWEEN_REPORTS = 50
 
 
 class Encoder:
-    """It takes one text at a time. A quantised model's output depends on the rest of its batch, so a batch
-    would let one workspace's text sway another's vectors. Threads may share it."""
+    """Turns text into vectors, one text at a time. Threads may share it.
+
+    A batch would be slower, since it is padded, and a quantised model's output depends on the rest of its batch."""
 
     def __init__(self, model: str) -> None:
         """Load the model, and download it first if this machine lacks it."""
@@ -57,8 +59,38 @@ class Encoder:
         unit: Vector = vector / max(float(np.linalg.norm(vector)), 1e-9)
         return unit
 
+    def texts_of(self, passage: Passage) -> list[tuple[str, str]]:
+        """Return a passage's text and its headings, each after the key that its vector is stored under.
+
+        The headings are also embedded alone, since a question often says little more than they do."""
+        heading = ". ".join(filter(None, (passage.title, passage.section)))
+        texts = f"{heading}\n{without_addresses(passage.text)}", f"{heading}. {passage.keywords}".strip()
+        return [(hashlib.sha256(f"{self.fingerprint}\n{t}".encode()).hexdigest()[:32], t) for t in texts]
+
+    def encode_all(self, texts: dict[str, str], progress: Progress) -> dict[str, bytes]:
+        """Return the vector of each text as it is stored, under the same key."""
+        vectors: dict[str, bytes] = {}
+        # Closing the results cancels the texts that still wait, so that an interrupted sync ends at once.
+        with (
+            ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as cores,
+            closing(vector for vector in cores.map(self.encode, texts.values())) as encoded,
+        ):
+            for key, vector in zip(texts, encoded, strict=True):
+                progress("Embedding texts", len(vectors), len(texts))
+                vectors[key] = vector.astype(_STORED_AS).tobytes()
+        return vectors
+
     def stored_vectors(self, tx: Transaction, shelf: str) -> "Vectors | None":
-        return Vectors.load(tx, shelf, self.fingerprint)
+        passages = {slot: passage for slot, _, passage in stored_passages(tx, shelf)}
+        if not passages:
+            return None
+        stored = tx.all("select digest, vector from vectors where shelf = ? order by digest", shelf)
+        numbers = {row["digest"]: number for number, row in enumerate(stored)}
+        rows = np.zeros((2, max(passages) + 1), dtype=np.int64)
+        for slot, passage in passages.items():
+            rows[:, slot] = [numbers[key] for key, _ in self.texts_of(passage)]
+        matrix = np.frombuffer(b"".join(row["vector"] for row in stored), dtype=_STORED_AS)
+        return Vectors(matrix.reshape(len(stored), -1).astype(np.float32), rows)
 
     def can_read(self, text: str) -> bool:
         """Whether it knows the script of most of the text. Its vector for another script is noise."""
@@ -98,20 +130,18 @@ def _onnx(folder: Path, weights: str) -> Callable[[str, bool], NDArray[Any]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(folder / weights, options, providers=["CPUExecutionProvider"])
+    inputs = [given.name for given in session.get_inputs()]
     pooling = folder / "1_Pooling" / "config.json"
     by_first_token = pooling.is_file() and json.loads(pooling.read_bytes()).get("pooling_mode_cls_token")
 
     def run(text: str, is_query: bool) -> NDArray[Any]:
         tokens = tokenizer.encode(text)
-        inputs = {
+        known = {
             "input_ids": tokens.ids,
             "attention_mask": tokens.attention_mask,
             "token_type_ids": tokens.type_ids,
         }
-        wanted = {
-            given.name: np.array([inputs[given.name]], dtype=np.int64) for given in session.get_inputs()
-        }
-        states = session.run(None, wanted)[0][0]
+        states = session.run(None, {name: np.array([known[name]], np.int64) for name in inputs})[0][0]
         return np.asarray(
             states if states.ndim == 1 else states[0] if by_first_token else states.mean(axis=0)
         )
@@ -120,8 +150,6 @@ def _onnx(folder: Path, weights: str) -> Callable[[str, bool], NDArray[Any]]:
 
 
 def _torch(folder: Path) -> Callable[[str, bool], NDArray[Any]]:
-    import threading
-
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(str(folder), device="cpu", local_files_only=True)
@@ -135,62 +163,12 @@ def _torch(folder: Path) -> Callable[[str, bool], NDArray[Any]]:
     return run
 
 
-def texts_of(passage: Passage) -> tuple[str, str]:
-    """The headings are also embedded alone, since a question often says little more than they do."""
-    heading = ". ".join(filter(None, (passage.title, passage.section)))
-    return f"{heading}\n{without_addresses(passage.text)}", f"{heading}. {passage.keywords}".strip()
-
-
-def _key(model: str, text: str) -> str:
-    return hashlib.sha256(f"{model}\n{text}".encode()).hexdigest()[:32]
-
-
-class VectorChanges:
-    def __init__(self, tx: Transaction, shelf: str, encoder: Encoder, passages: Iterable[Passage]) -> None:
-        self._shelf, self._encoder = shelf, encoder
-        wanted = {_key(encoder.fingerprint, text): text for passage in passages for text in texts_of(passage)}
-        stored = {row["digest"] for row in tx.all("select digest from vectors where shelf = ?", shelf)}
-        self.missing = [(key, text) for key, text in wanted.items() if key not in stored]
-        self._stale = stored - wanted.keys()
-        self._new: list[tuple[str, str, bytes]] = []
-
-    def embed(self, progress: Callable[[int], None]) -> None:
-        def row(key: str, text: str) -> tuple[str, str, bytes]:
-            return self._shelf, key, self._encoder.encode(text).astype(_STORED_AS).tobytes()
-
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as cores:
-            for start in range(0, len(self.missing), _BETWEEN_REPORTS):
-                progress(start)
-                self._new += cores.map(
-                    row, *zip(*self.missing[start : start + _BETWEEN_REPORTS], strict=True)
-                )
-
-    def write(self, tx: Transaction) -> None:
-        tx.execute_many(
-            "delete from vectors where shelf = ? and digest = ?", ((self._shelf, key) for key in self._stale)
-        )
-        tx.execute_many("insert into vectors (shelf, digest, vector) values (?, ?, ?)", self._new)
-
-
 @dataclass(frozen=True)
 class Vectors:
     """A shelf's vectors in memory."""
 
     matrix: NDArray[np.float32]  # in order of key, so that no sum depends on past syncs
     rows: NDArray[np.int64]  # by slot, the row of each passage's text, and that of its headings
-
-    @classmethod
-    def load(cls, tx: Transaction, shelf: str, model: str) -> "Vectors | None":
-        passages = {slot: passage for slot, _, passage in stored_passages(tx, shelf)}
-        if not passages:
-            return None
-        stored = tx.all("select digest, vector from vectors where shelf = ? order by digest", shelf)
-        numbers = {row["digest"]: number for number, row in enumerate(stored)}
-        rows = np.zeros((2, max(passages) + 1), dtype=np.int64)
-        for slot, passage in passages.items():
-            rows[:, slot] = [numbers[_key(model, text)] for text in texts_of(passage)]
-        matrix = np.frombuffer(b"".join(row["vector"] for row in stored), dtype=_STORED_AS)
-        return cls(matrix.reshape(len(stored), -1).astype(np.float32), rows)
 
     def cosines(self, query: Vector) -> tuple[Vector, Vector]:
         """Return how close each slot's text is to the query, and how close its headings are."""

@@ -1,20 +1,17 @@
 """List the pages of a folder source, and read each with the reader for its format."""
 
 import hashlib
-import os
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.html.text import declared_charset
 from inbounds_common.text import decode
 from inbounds_server.search import marks
-from inbounds_server.search.checks import identity
 from inbounds_server.search.editions import other_versions
+from inbounds_server.search.files import Files, suffix_of
 from inbounds_server.search.links import GENERATORS, FolderLinks
 from inbounds_server.search.passages import (
     Document,
@@ -26,7 +23,7 @@ from inbounds_server.search.passages import (
     Unreadable,
     passages_of,
 )
-from inbounds_server.search.readers.documents import MAX_MANUAL_BYTES, read_manual, read_text
+from inbounds_server.search.readers.documents import read_manual, read_text
 from inbounds_server.search.readers.html import Links, outline_of, read_html
 from inbounds_server.search.readers.includes import Includes
 from inbounds_server.search.readers.markdown import front_matter, read_markdown
@@ -41,57 +38,9 @@ from inbounds_server.search.settings import (
     matcher,
 )
 
-MAX_FILE_BYTES = 10_000_000
-
 # What a built Sphinx site holds beside its pages. `_sources` has its authors' comments.
 _SPHINX_EXTRAS = ("_static", "_modules", "genindex*.html", "py-modindex.html", "search.html")
 _RST_FIELD = re.compile(r"(?m)^(?:[ \t]*+(?=:(?:audience|robots))|):([\w -]{1,40}):(?!`)(.*)")
-
-
-class Files:
-    """`paths` has them by name. Raises `OSError` for a folder that cannot be read."""
-
-    def __init__(self, source: FolderSource, sources: Sequence[DocsSource]) -> None:
-        if not source.path.is_dir():
-            raise InboundsError(f"The docs folder {source.path} is not there. Fix its `path` under [[docs]].")
-        self._root = source.path.resolve()
-        others = [other.path for other in sources if isinstance(other, FolderSource) and other.path.is_dir()]
-        # A folder that is another source is left to it, or a public folder would publish a private one.
-        self._foreign = set(map(identity, others)) - {identity(self._root)}
-        self.paths = dict(self._walk())
-
-    def fault(self, name: str) -> str | None:
-        """Why a file may not be read."""
-        path = self.paths[name]
-        if path.is_symlink() and not self._leads_to_own_file(path):
-            return "it links to no file of this source; make its target a source"
-        if re.search("[\ud800-\udfff]", name):
-            return "its name is not UTF-8; rename it"
-        most = MAX_MANUAL_BYTES if _suffix(name) in MANUALS else MAX_FILE_BYTES
-        if not path.is_file() or path.stat().st_size > most:
-            return f"it is not an ordinary file of at most {most // 10**6} MB"
-        return None
-
-    def _walk(self) -> Iterator[tuple[str, Path]]:
-        """With links to folders, which are reported and not followed."""
-
-        def fail(error: OSError) -> None:
-            raise error
-
-        for walked, inner, files in os.walk(self._root, onerror=fail):
-            folder = Path(walked)
-            inner[:] = sorted(n for n in inner if _is_wanted(n) and identity(folder / n) not in self._foreign)
-            links = [name for name in inner if (folder / name).is_symlink()]
-            prefix = folder.relative_to(self._root).parts
-            yield from (
-                ("/".join((*prefix, name)), folder / name)
-                for name in sorted([*links, *filter(_is_wanted, files)])
-            )
-
-    def _leads_to_own_file(self, link: Path) -> bool:
-        if not link.is_file() or not (target := link.resolve()).is_relative_to(self._root):
-            return False
-        return self._foreign.isdisjoint(identity(f) for f in target.parents if f.is_relative_to(self._root))
 
 
 @dataclass
@@ -125,8 +74,8 @@ class _Folder:
         for name, path in self._files.paths.items():
             if excluded(name):
                 left_out[name] = LeftOut("excluded")
-            elif _suffix(name) not in SUFFIXES and not path.is_dir():
-                left_out[name] = LeftOut(ascii(_suffix(name)[:20] or ".(no suffix)")[1:-1])
+            elif suffix_of(name) not in SUFFIXES and not path.is_dir():
+                left_out[name] = LeftOut(ascii(suffix_of(name)[:20] or ".(no suffix)")[1:-1])
             elif unpublished(name):
                 left_out[name] = LeftOut("not published")
             else:
@@ -156,7 +105,7 @@ class _Folder:
     def _read(self, name: str) -> _Page:
         if fault := self._files.fault(name):
             raise Unreadable(fault)
-        content, suffix = self._files.paths[name].read_bytes(), _suffix(name)
+        content, suffix = self._files.paths[name].read_bytes(), suffix_of(name)
         try:
             text = (
                 hashlib.sha256(content).hexdigest()
@@ -187,7 +136,7 @@ class _Folder:
             refusal = marks.why_not_indexed(name, snippet.fields, self._source)
             return None if refusal else snippet.text
 
-        suffix = _suffix(page.name)
+        suffix = suffix_of(page.name)
         if suffix in (*MARKDOWN, ".rst"):
             includes = Includes(read, self._source.path.name)
             page.text = includes.expand(page.text, page.name)
@@ -205,7 +154,7 @@ class _Folder:
         return passages_of(self._parse(page, links), page.name, address)
 
     def _parse(self, page: _Page, links: Links) -> Document:
-        suffix = _suffix(page.name)
+        suffix = suffix_of(page.name)
         if suffix in MARKDOWN:
             is_mdx = suffix == ".mdx" or self._source.generator in ("docusaurus", "mintlify")
             return read_markdown(page.text, page.fields, links, self._generator.anchors, is_mdx=is_mdx)
@@ -216,11 +165,3 @@ class _Folder:
 
             return read_rst(page.text, links)
         return read_html(page.text, links) if suffix in HTML else read_text(page.text)
-
-
-def _suffix(name: str) -> str:
-    return posixpath.splitext(name)[1].lower()
-
-
-def _is_wanted(name: str) -> bool:
-    return not name.startswith((".", "~$")) and name not in ("node_modules", "__MACOSX")

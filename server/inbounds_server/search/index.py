@@ -4,10 +4,10 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import anyio.to_thread
 from pydantic import Field
@@ -48,13 +48,6 @@ _WORDS_ONLY = (
 )
 
 
-class _Question(NamedTuple):
-    query: str
-    limit: int
-    source: str | None
-    language: str
-
-
 class DocsIndex:
     def __init__(
         self, store: Database | Storage, sources: Sequence[DocsSource], search: SearchSettings = WORDS_ONLY
@@ -75,8 +68,8 @@ class DocsIndex:
         shelves = [shelf for shelf in self._shelves if shelf.is_open_to(scope)]
         if not shelves:
             return Failure(Code.UNAVAILABLE, _NO_SOURCES, not_configured=True)
+        asked = SearchDocs.model_construct(query=query, limit=limit, source=source or "", language=language)
         try:
-            asked = _Question(query, limit, source, language)
             return await anyio.to_thread.run_sync(self._search, shelves, asked, abandon_on_cancel=True)
         except NoStore:
             return Failure(Code.UNAVAILABLE, _NOT_INDEXED)
@@ -85,7 +78,38 @@ class DocsIndex:
             return Failure(Code.UNAVAILABLE, _UNREADABLE)
 
     def check(self) -> list[Finding]:
-        return _check_index(self._open, self._shelves, self._settings)
+        """Say whether the index is up to date with the config, and how old it is."""
+        subject, ids, minutes = (
+            "docs index",
+            {shelf.id for shelf in self._shelves},
+            self._settings.sync_minutes,
+        )
+        if not ids:
+            return [Finding(subject, "warning", "There are no sources.", "Add [[docs]] to the config.")]
+        try:
+            with self._open().reading() as tx:
+                now, rows = tx.now(), {row["id"]: row for row in tx.all("select * from shelves")}
+                pages = tx.all("select count(*) as n from pages")[0]["n"]
+        except NoStore:
+            rows = {}
+        except StoreError as error:
+            return [Finding(subject, "fault", f"{error}.", f"{_RUN_SYNC} It rebuilds a damaged index.")]
+        if missing := ", ".join(s.source.name for s in self._shelves if s.is_main and s.id not in rows):
+            return [Finding(subject, "fault", f"Not indexed as now configured: {missing}.", _RUN_SYNC)]
+        synced = min(row["synced_at"] for row in rows.values())
+        detail = f"{pages:,} pages, synced {_ago(now - synced)} ago, at {to_iso(synced)}."
+        doubts = {
+            "It still stores a removed source.": rows.keys() - ids,
+            "Another version of inbounds made it.": any(row["analyser"] != ANALYSER for row in rows.values()),
+            "Syncs were missed. `sync_minutes` acts only while `serve`, `desk` or `worker` runs.": (
+                minutes and now - synced > max(3 * 60 * minutes, 600)
+            ),
+            "It is empty or old.": not pages or now - synced > STALE_AFTER_DAYS * 86400,
+        }
+        if doubt := next(filter(doubts.get, doubts), None):
+            return [Finding(subject, "warning", f"{detail} {doubt}", _RUN_SYNC)]
+        models = {row["model"] for row in rows.values()}
+        return [Finding(subject, "ok", detail), *([_check_model(self._model, models)] if self._model else [])]
 
     def load_model(self) -> "Encoder | None":
         """Load the model if it is not loaded. Without it, search goes on by words."""
@@ -115,7 +139,7 @@ class DocsIndex:
                     raise
             return self._db
 
-    def _search(self, shelves: list[Shelf], asked: _Question) -> Json | Failure:
+    def _search(self, shelves: list[Shelf], asked: "SearchDocs") -> Json | Failure:
         encoder, query = self.load_model(), asked.query
         meaning = encoder.encode(query, is_query=True) if encoder and encoder.can_read(query) else None
         if self._db is not None and isinstance(self._store, Storage) and url_of(self._store, "docs") is None:
@@ -127,7 +151,7 @@ class DocsIndex:
             return self._answer(tx, shelves, asked, meaning)
 
     def _answer(
-        self, tx: Transaction, shelves: list[Shelf], asked: _Question, meaning: "Vector | None"
+        self, tx: Transaction, shelves: list[Shelf], asked: "SearchDocs", meaning: "Vector | None"
     ) -> Json | Failure:
         ids = [shelf.id for shelf in shelves]
         rows = {row["id"]: row for row in tx.all(f"select * from shelves where id in ({marks(ids)})", *ids)}
@@ -230,39 +254,6 @@ def docs_tool(index: DocsIndex) -> Tool:
     )
 
 
-def _check_index(
-    open_db: Callable[[], Database], shelves: list[Shelf], search: SearchSettings
-) -> list[Finding]:
-    subject, model = "docs index", search.model
-    if not shelves:
-        return [Finding(subject, "warning", "There are no sources.", "Add [[docs]] to the config.")]
-    try:
-        with open_db().reading() as tx:
-            now, rows = tx.now(), {row["id"]: row for row in tx.all("select * from shelves")}
-            pages = tx.all("select count(*) as n from pages")[0]["n"]
-    except NoStore:
-        rows = {}
-    except StoreError as error:
-        return [Finding(subject, "fault", f"{error}.", f"{_RUN_SYNC} It rebuilds a damaged index.")]
-    if missing := sorted({shelf.source.name for shelf in shelves if shelf.is_main and shelf.id not in rows}):
-        return [Finding(subject, "fault", f"Not indexed as now configured: {', '.join(missing)}.", _RUN_SYNC)]
-    synced = min(row["synced_at"] for row in rows.values())
-    detail = f"{pages:,} pages, synced {_ago(now - synced)} ago, at {to_iso(synced)}."
-    if rows.keys() - {shelf.id for shelf in shelves}:
-        return [Finding(subject, "warning", f"{detail} It still stores a removed source.", _RUN_SYNC)]
-    if any(row["analyser"] != ANALYSER for row in rows.values()):
-        return [Finding(subject, "warning", f"{detail} Another version of inbounds made it.", _RUN_SYNC)]
-    if search.sync_minutes and now - synced > max(3 * 60 * search.sync_minutes, 600):
-        remedy = f"{_RUN_SYNC} `sync_minutes` acts only while `serve`, `desk` or `worker` runs."
-        return [Finding(subject, "warning", detail, remedy)]
-    if not pages or now - synced > STALE_AFTER_DAYS * 86400:
-        return [Finding(subject, "warning", detail, _RUN_SYNC)]
-    return [
-        Finding(subject, "ok", detail),
-        *([_check_model(model, {row["model"] for row in rows.values()})] if model else []),
-    ]
-
-
 def _ago(seconds: float) -> str:
     size, unit = (
         (86400, "days") if seconds >= 2 * 86400 else (3600, "hours") if seconds >= 7200 else (60, "min")
@@ -276,9 +267,5 @@ def _check_model(model: str, indexed_with: set[str | None]) -> Finding:
             return Finding("search model", "ok", f"Docs are also searched by meaning, with {encoder.name}.")
     except InboundsError as error:
         return Finding("search model", "fault", str(error), "Until then, only words are matched.")
-    return Finding(
-        "search model",
-        "warning",
-        f"The index was not made with {model}, so only words are matched.",
-        _RUN_SYNC,
-    )
+    detail = f"The index was not made with {model}, so only words are matched."
+    return Finding("search model", "warning", detail, _RUN_SYNC)

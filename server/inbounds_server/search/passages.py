@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
 from inbounds_common.text import UNPRINTABLE, one_line
@@ -48,8 +49,7 @@ class Unreadable(Exception):
     """The file cannot be indexed. The message says why and what to do."""
 
 
-@dataclass(frozen=True)
-class Passage:
+class Passage(NamedTuple):
     title: str
     section: str
     url: str
@@ -82,6 +82,8 @@ class LeftOut:
 
 
 Listed = Listing | Skipped | LeftOut
+# Called with what a sync is doing, how many pages or texts are done, and of how many if that is known.
+Progress = Callable[[str, int, int | None], None]
 
 
 def followable(address: str, *, relative: bool = False) -> str:

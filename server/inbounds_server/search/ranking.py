@@ -1,15 +1,18 @@
 """Score passages by words (BM25) and by meaning, as if the caller's shelves held the only pages in the world."""
 
 import math
+from array import array
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Transaction
 from inbounds_server.search.editions import Edition, edition_of
-from inbounds_server.search.shelves import Shelf, marks, unpacked
+from inbounds_server.search.shelves import COUNT_BITS, MAX_COUNT, Shelf, marks
 from inbounds_server.search.words import query_words
 
 if TYPE_CHECKING:
@@ -32,7 +35,7 @@ class Page:
     edition: Edition
     weight: float
     slots: list[int]  # of its passages, in reading order
-    length: int = 0
+    length: int
 
 
 class LoadedShelf:
@@ -40,59 +43,66 @@ class LoadedShelf:
 
     def __init__(self, tx: Transaction, shelf: Shelf, version: str, vectors: "Vectors | None") -> None:
         self.id, self.audience, self.version, self.vectors = shelf.id, shelf.audience, version, vectors
-        self.pages: dict[str, Page] = {}
+        self.pages: dict[str, Page] = {}  # in order of name
         self.editions: defaultdict[str, list[Page]] = defaultdict(list)
-        self.page_of: dict[int, Page] = {}  # these two are by slot
-        self.lengths: dict[int, int] = {}
-        weight_of = shelf.source.weigher()
         rows = tx.all("select page, slot, length from passages where shelf = ?", shelf.id)
+        self.passages, self.length = len(rows), sum(row["length"] for row in rows)
+        # By slot, the passage's length and the number of its page. Lists are much quicker than dicts.
+        self.lengths = [0.0] * max((row["slot"] + 1 for row in rows), default=0)
+        self.page_numbers = [0] * len(self.lengths)
+        weight_of = shelf.source.weigher()
         for name, slot, length in sorted(tuple(row.values()) for row in rows):
             if (page := self.pages.get(name)) is None:
                 edition = edition_of(shelf.source.path_of(name))
-                page = self.pages[name] = Page(self, name, edition, weight_of(name), [])
+                page = self.pages[name] = Page(self, name, edition, weight_of(name), [], 0)
                 self.editions[edition.page].append(page)
             page.slots.append(slot)
             page.length += length
-            self.page_of[slot], self.lengths[slot] = page, length
-        self.length = sum(self.lengths.values())
+            self.lengths[slot], self.page_numbers[slot] = float(length), len(self.pages) - 1
 
 
 class Ranking:
-    """`scores` has the score of each hit, by shelf and slot."""
+    """The scores of one query. Each is the sum of a passage's own part, which is 0 if it is no hit, and its page's."""
 
     def __init__(
         self, tx: Transaction, shelves: Sequence[LoadedShelf], query: str, meaning: "Vector | None"
     ) -> None:
         self.shelves, self.words = shelves, query_words(query)
-        self._passages = sum(len(shelf.lengths) for shelf in shelves)
         # In order of term: sums of floats must not depend on the order of the database's rows.
         terms = sorted({term for word in self.words for term in word.terms})
-        self._counts = _read_counts(tx, shelves, terms)
-        self._having = {term: sum(map(len, found.values())) for term, found in self._counts.items()}
-        self.rarity = {term: _idf(self._having[term], self._passages) for term in terms}
-        self._similarity: dict[LoadedShelf, list[float]] = {}
-        self.scores = self._by_words()
+        self._entries = _read_entries(tx, shelves, terms)
+        self._having = {term: sum(map(len, found.values())) for term, found in self._entries.items()}
+        passages = sum(shelf.passages for shelf in shelves)
+        self.rarity = {term: _idf(self._having[term], passages) for term in terms}
+        self._own = {shelf: [0.0] * len(shelf.lengths) for shelf in shelves}
+        self._of_page: defaultdict[Page, float] = defaultdict(float)
+        self._similarity: dict[LoadedShelf, Vector] = {}
+        self._add_words(passages)
         for shelf in shelves:
             if meaning is not None and shelf.vectors:
                 self._add_meaning(shelf, *shelf.vectors.cosines(meaning))
         self._put_codes_first()
 
     def score(self, page: Page, slot: int) -> float:
-        return self.scores[page.shelf].get(slot, 0.0)
+        own = self._own[page.shelf][slot]
+        return own and page.weight * (own + self._of_page[page])
+
+    def best_score(self, page: Page) -> float:
+        own = max(map(self._own[page.shelf].__getitem__, page.slots))
+        return own and page.weight * (own + self._of_page[page])
 
     def best_pages(self) -> list[Page]:
         """Return the pages with a hit, best first. Ties go by source and name, never by past syncs."""
-        ranked = []
-        for number, (shelf, scores) in enumerate(self.scores.items()):
-            best: dict[Page, float] = {}
-            for slot, score in scores.items():
-                if score > best.get(page := shelf.page_of[slot], 0.0):
-                    best[page] = score
-            ranked += [(-score, number, page.name, page) for page, score in best.items()]
-        return [page for *_, page in sorted(ranked)]
+        pages = (page for shelf in self.shelves for page in shelf.pages.values() if page in self._of_page)
+        scores = {page: score for page in pages if (score := self.best_score(page))}
+        return sorted(scores, key=scores.__getitem__, reverse=True)
 
     def terms_in(self, page: Page, slots: Sequence[int]) -> set[str]:
-        return {term for term, found in self._counts.items() if found.get(page.shelf, {}).keys() & slots}
+        def has(entries: list[int], slot: int) -> bool:
+            return bisect_left(entries, slot << COUNT_BITS) < bisect_left(entries, slot + 1 << COUNT_BITS)
+
+        lists = {term: found.get(page.shelf) for term, found in self._entries.items()}
+        return {term for term, entries in lists.items() if entries and any(has(entries, s) for s in slots)}
 
     def explain(self, page: Page, slot: int) -> Json:
         held = self.terms_in(page, [slot])
@@ -107,69 +117,70 @@ class Ranking:
             "matched_terms": [word.text for word in matched],
             "partly_matched_terms": [word.text for word in missed if held.intersection(word.parts)],
             "coverage": round(have / (have + lack), 2) if have else 0.0,
-            **({"similarity": round(self._similarity[page.shelf][slot], 2)} if self._similarity else {}),
+            **(
+                {"similarity": round(float(self._similarity[page.shelf][slot]), 2)}
+                if self._similarity
+                else {}
+            ),
         }
 
-    def _by_words(self) -> dict[LoadedShelf, dict[int, float]]:
-        pages = sum(len(shelf.pages) for shelf in self.shelves)
+    def _add_words(self, passages: int) -> None:
+        pages = {shelf: list(shelf.pages.values()) for shelf in self.shelves}
+        page_count = sum(map(len, pages.values()))
         floor, slope = K1 * (1 - B), K1 * B / (sum(shelf.length for shelf in self.shelves) or 1)
-        of_passages: dict[LoadedShelf, defaultdict[int, float]] = {
-            s: defaultdict(float) for s in self.shelves
-        }
-        of_pages: defaultdict[Page, float] = defaultdict(float)
-        for term, found in self._counts.items():
-            in_page: defaultdict[Page, int] = defaultdict(int)
-            rarity, damping = self.rarity[term], slope * self._passages
-            for shelf, counts in found.items():
-                scores, lengths, page_of = of_passages[shelf], shelf.lengths, shelf.page_of
-                for slot, count in counts.items():
-                    scores[slot] += rarity * count / (count + floor + damping * lengths[slot])
-                    in_page[page_of[slot]] += count
-            rarity, damping = _idf(len(in_page), pages), slope * pages
-            for page, count in in_page.items():
-                of_pages[page] += rarity * count / (count + floor + damping * page.length)
-        return {
-            shelf: {
-                slot: (page := shelf.page_of[slot]).weight
-                * ((1 - PAGE_SHARE) * own + PAGE_SHARE * of_pages[page])
-                for slot, own in scores.items()
-            }
-            for shelf, scores in of_passages.items()
-        }
+        for term, found in self._entries.items():
+            in_pages: list[tuple[Page, int]] = []
+            rarity, damping = (1 - PAGE_SHARE) * self.rarity[term], slope * passages
+            for shelf, entries in found.items():
+                own, lengths, numbers = self._own[shelf], shelf.lengths, shelf.page_numbers
+                totals = [0] * len(shelf.pages)
+                for entry in entries:  # most of a search's time goes here
+                    slot, count = entry >> COUNT_BITS, entry & MAX_COUNT
+                    own[slot] += rarity * count / (count + floor + damping * lengths[slot])
+                    totals[numbers[slot]] += count
+                in_pages += compress(zip(pages[shelf], totals, strict=True), totals)
+            rarity, damping = PAGE_SHARE * _idf(len(in_pages), page_count), slope * page_count
+            for page, count in in_pages:
+                self._of_page[page] += rarity * count / (count + floor + damping * page.length)
 
     def _add_meaning(self, shelf: LoadedShelf, of_text: "Vector", of_headings: "Vector") -> None:
-        similarity = self._similarity[shelf] = of_text.clip(min=of_headings).tolist()
-        closeness = ((1 - HEADINGS_SHARE) * of_text + HEADINGS_SHARE * of_headings).tolist()
+        similarity = self._similarity[shelf] = of_text.clip(min=of_headings)
+        closeness = ((1 - HEADINGS_SHARE) * of_text + HEADINGS_SHARE * of_headings).clip(min=1e-9)
         # Words count as a share of what a passage with every word could score, so a stray one adds little.
-        scores, by_words = self.scores[shelf], WORDS_WEIGHT / (sum(self.rarity.values()) or 1)
-        for page in shelf.pages.values():
-            opening = PAGE_SHARE * closeness[page.slots[0]]  # the first passage says what the page is about
-            for slot in page.slots:
-                if slot in scores or similarity[slot] >= MIN_SIMILARITY:
-                    near = page.weight * ((1 - PAGE_SHARE) * closeness[slot] + opening)
-                    scores[slot] = max(near + by_words * scores.get(slot, 0.0), 1e-9)
+        by_words = WORDS_WEIGHT / (sum(self.rarity.values()) or 1)
+        parts = zip(
+            self._own[shelf], closeness.tolist(), (similarity >= MIN_SIMILARITY).tolist(), strict=True
+        )
+        self._own[shelf] = [
+            by_words * own + (1 - PAGE_SHARE) * close if own or is_hit else 0.0
+            for own, close, is_hit in parts
+        ]
+        for page in shelf.pages.values():  # its first passage says what a page is about
+            self._of_page[page] = by_words * self._of_page[page] + PAGE_SHARE * float(
+                closeness[page.slots[0]]
+            )
 
     def _put_codes_first(self) -> None:
         """Make an exact error code outweigh all that other words and meaning can add up to."""
-        ceiling = max(max(scores.values(), default=0.0) for scores in self.scores.values())
-        for word in self.words:
-            # EACCES is a code. ELEMENT looks like one, but most pages spell it as a word.
-            if word.code and 2 * self._having[word.code] >= self._having[word.term]:
-                for shelf, counts in self._counts[word.code].items():
-                    for slot in counts:
-                        self.scores[shelf][slot] += ceiling
+        # EACCES is a code. ELEMENT looks like one, but most pages spell it as a word.
+        codes = [w.code for w in self.words if w.code and 2 * self._having[w.code] >= self._having[w.term]]
+        ceiling = max(map(self.best_score, self._of_page), default=0.0) if codes else 0.0
+        for shelf, entries in (found for code in codes for found in self._entries[code].items()):
+            pages = list(shelf.pages.values())
+            for slot in (entry >> COUNT_BITS for entry in entries):
+                self._own[shelf][slot] += ceiling / pages[shelf.page_numbers[slot]].weight
 
 
-def _read_counts(
+def _read_entries(
     tx: Transaction, shelves: Sequence[LoadedShelf], terms: list[str]
-) -> dict[str, dict[LoadedShelf, dict[int, int]]]:
-    """Return how often each term is in each passage that has it, by shelf and slot."""
-    counts: dict[str, dict[LoadedShelf, dict[int, int]]] = {term: {} for term in terms}
+) -> dict[str, dict[LoadedShelf, list[int]]]:
+    """Return each term's entries on each shelf that has it, in order of slot."""
+    entries: dict[str, dict[LoadedShelf, list[int]]] = {term: {} for term in terms}
     by_id = {shelf.id: shelf for shelf in shelves}
     query = f"select shelf, term, entries from postings where shelf in ({marks(shelves)}) and term in ({marks(terms)})"
     for row in tx.all(query, *by_id, *terms) if terms else ():
-        counts[row["term"]][by_id[row["shelf"]]] = unpacked(row["entries"])
-    return counts
+        entries[row["term"]][by_id[row["shelf"]]] = sorted(array("I", row["entries"]))
+    return entries
 
 
 def _idf(having: int, total: int) -> float:

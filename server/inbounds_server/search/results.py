@@ -57,7 +57,7 @@ def page_results(tx: Transaction, ranking: Ranking, name: str, limit: int) -> Js
         warning = "No page has that `source`. Copy it from a result."
         return {"results": [], "truncated": False, "warning": warning}
     # Several sources can have a page of this name.
-    page = max(pages, key=lambda page: ranking.score(page, _ranked(ranking, page)[0]))
+    page = max(pages, key=ranking.best_score)
     rows = tx.all(
         "select slot, section, length(text) as size from passages where shelf = ? and page = ? order by slot",
         page.shelf.id,
@@ -101,7 +101,7 @@ def _one_edition_of_each(ranking: Ranking, language: str | None) -> Iterator[Pag
         ]
         seen.update(twins)
         current = max(page.edition.version for page in twins)
-        hits = [p for p in twins if p.edition.version == current and ranking.score(p, _ranked(ranking, p)[0])]
+        hits = [p for p in twins if p.edition.version == current and ranking.best_score(p)]
         if hits:
             yield max(hits, key=fitness)
 

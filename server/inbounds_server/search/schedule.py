@@ -4,10 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
 from inbounds_common import metrics
-from inbounds_common.database import open_database
+from inbounds_common.database import open_database, url_of
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
 from inbounds_server.search.settings import DocsSource, FolderSource, SearchSettings
@@ -27,10 +28,13 @@ def kept_fresh(storage: Storage, sources: Sequence[DocsSource], search: SearchSe
         while sources and not stopped.is_set():
             _report_age(storage)
             # A replica without the files leaves the turn to one that has them.
-            has_files = all(source.path.is_dir() for source in sources if isinstance(source, FolderSource))
+            present = [not isinstance(source, FolderSource) or source.path.is_dir() for source in sources]
+            has_files = all(present) if url_of(storage, "docs") else any(present)
             if interval and has_files and _take_turn(storage, interval):
                 try:
                     _sync(storage, sources, search, stopped, interval)
+                except CancelledError:
+                    return
                 except Exception as error:  # searches go on with the index as it was
                     log.warning(
                         "Docs were not synced. %s", error, exc_info=not isinstance(error, InboundsError)
@@ -44,7 +48,7 @@ def kept_fresh(storage: Storage, sources: Sequence[DocsSource], search: SearchSe
         yield
     finally:
         stopped.set()
-        keeper.join(timeout=1)  # a sync that is cut short changes nothing
+        keeper.join(timeout=1)  # a source whose sync is cut short stays as it was
 
 
 def _report_age(storage: Storage) -> None:
@@ -82,7 +86,7 @@ def _sync(
     def keep_turn(doing: str, done: int, total: int | None) -> None:
         nonlocal renewed
         if stopped.is_set():
-            raise InboundsError("This process is stopping.")
+            raise CancelledError
         if time.monotonic() - renewed > interval / 4:  # a first sync can outlast the interval
             renewed = time.monotonic()
             _take_turn(storage, 0)
@@ -91,4 +95,6 @@ def _sync(
     report = sync_index(storage, sources, search, keep_turn)
     if report.rebuilt:
         log.warning("The docs index was damaged, so it was built again.")
+    for failure in report.failures:
+        log.warning("A docs source keeps its old pages. %s", failure)
     log.info("Docs were synced: %s pages.", report.pages)

@@ -1,8 +1,9 @@
 """The `[[docs]]` and `[search]` tables of the config."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from inbounds_common.settings import ConfigPath, Section
 MARKDOWN = (".md", ".markdown", ".mdx")
 HTML = (".html", ".htm")
 MANUALS = (".pdf", ".docx")
+MAX_MANUAL_BYTES = 50_000_000  # of the file, and of its text and layout once unpacked
 SUFFIXES = (*MARKDOWN, ".rst", *HTML, ".txt", *MANUALS)  # the files that a folder source reads
 
 
@@ -61,6 +63,11 @@ class _Source(Section):
     @property
     def name(self) -> str:
         raise NotImplementedError
+
+    @property
+    def location(self) -> PurePath:
+        """One source is inside another if its location is."""
+        return PurePath(self.name)
 
     def path_of(self, page: str) -> str:
         """Return where a page is among those of all sources, to find its versions and translations."""
@@ -121,6 +128,10 @@ class FolderSource(_Source):
         """The path as the config has it, so that the index holds for a moved project or a replica."""
         return self._name
 
+    @property
+    def location(self) -> PurePath:
+        return PurePath(os.path.normpath(self.path))
+
 
 class SiteSource(_Source):
     kind: Literal["site"]
@@ -136,9 +147,6 @@ class SiteSource(_Source):
     @property
     def name(self) -> str:
         return self.url
-
-    def holds(self, other: _Source) -> bool:
-        return isinstance(other, SiteSource) and other.url.startswith(f"{self.url}/")
 
 
 class ZendeskSource(_Source):
@@ -166,6 +174,10 @@ class ZendeskSource(_Source):
     @property
     def name(self) -> str:
         return f"{self.url} ({self.locale})"
+
+    @property
+    def location(self) -> PurePath:
+        return PurePath(self.kind, self.name)
 
     def path_of(self, page: str) -> str:
         return f"{self.url}/{self.locale}/{page}"

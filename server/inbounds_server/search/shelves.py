@@ -9,17 +9,15 @@ what was indexed under other rules, or from a source since removed, is never ope
 
 import hashlib
 import json
-import os
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import PurePath
 
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Database, Transaction
 from inbounds_server.core.visibility import Scope, may_search
 from inbounds_server.search.passages import Passage
-from inbounds_server.search.settings import DocsSource, FolderSource, SiteSource
+from inbounds_server.search.settings import DocsSource
 
 # Raising this retires every shelf, so search answers nothing until the next sync. `words.ANALYSER` is for
 # changes under which the old shelves can still be read.
@@ -73,18 +71,13 @@ class Shelf:
 def shelves_of(sources: Sequence[DocsSource]) -> list[Shelf]:
     """In the config's order. Any source may hold pages that are for staff only, which need a shelf of their own."""
     shelves: dict[str, Shelf] = {}
-    folders = [(Path(os.path.normpath(s.path)), s.name) for s in sources if isinstance(s, FolderSource)]
-    inside: dict[Path, set[str]] = {}
-    for path, name in folders:
-        for parent in path.parents:
-            inside.setdefault(parent, set()).add(name)
+    inside: dict[PurePath, set[str]] = {}
+    for source in sources:
+        for parent in source.location.parents:
+            inside.setdefault(parent, set()).add(source.name)
     for source in sources:
         # Making an inner folder private must also retire the shelf that still holds its pages.
-        without = (
-            sorted(inside.get(Path(os.path.normpath(source.path)), ()))
-            if isinstance(source, FolderSource)
-            else sorted(s.name for s in sources if isinstance(source, SiteSource) and source.holds(s))
-        )
+        without = sorted(inside.get(source.location, ()))
         for audience in (source.audience, Audience.STAFF):
             rules = [FORMAT, source.kind, source.name, without, source.workspace, source.audience, audience]
             shelf_id = hashlib.sha256(json.dumps(rules).encode()).hexdigest()[:24]
@@ -92,15 +85,10 @@ def shelves_of(sources: Sequence[DocsSource]) -> list[Shelf]:
     return list(shelves.values())
 
 
-def unpacked(entries: bytes) -> dict[int, int]:
-    """Return how often a term is in each passage that has it, by slot."""
-    return {entry >> COUNT_BITS: entry & MAX_COUNT for entry in array("I", entries)}
-
-
-def stored_passages(tx: Transaction, shelf: str) -> Iterator[tuple[int, str, Passage]]:
-    """Yield each passage of a shelf, after its slot and its page."""
+def stored_passages(tx: Transaction, shelf: str, *page: str) -> Iterator[tuple[int, str, Passage]]:
+    """Yield each passage of a shelf, or of one page on it, after its slot and its page."""
     query = "select slot, page, title, section, url, text, keywords from passages where shelf = ?"
-    for row in tx.all(query, shelf):
+    for row in tx.all(f"{query} and page = ?" if page else query, shelf, *page):
         yield row.pop("slot"), row.pop("page"), Passage(**row)
 
 

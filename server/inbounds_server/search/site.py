@@ -29,16 +29,17 @@ from inbounds_server.search.passages import (
     Listed,
     Listing,
     Passage,
+    Progress,
     Skipped,
     Unreadable,
     passages_of,
     resolved,
 )
-from inbounds_server.search.readers.documents import MAX_MANUAL_BYTES, read_manual, read_text
+from inbounds_server.search.readers.documents import read_manual, read_text
 from inbounds_server.search.readers.html import Outline, outline_of, read_html
 from inbounds_server.search.readers.markdown import front_matter, read_markdown
 from inbounds_server.search.readers.templates import without_templates
-from inbounds_server.search.settings import MANUALS, DocsSource, SiteSource, matcher
+from inbounds_server.search.settings import MANUALS, MAX_MANUAL_BYTES, DocsSource, SiteSource, matcher
 
 MAX_ADDRESSES = 20_000
 MAX_TOTAL_BYTES = 2_000_000_000
@@ -73,7 +74,7 @@ def list_site(
     source: SiteSource,
     sources: Sequence[DocsSource],
     memos: Mapping[str, str],
-    progress: Callable[[int, int], None],
+    progress: Progress,
 ) -> Iterator[Listed]:
     """List the site's pages. `memos` are those of the pages that the index already has."""
     with open_downloader(MAX_MANUAL_BYTES, tries=3) as downloader:
@@ -94,7 +95,9 @@ class _Crawl:
         self._root = urlsplit(f"{source.url}/")
         self._excluded = matcher(source.exclude)
         # A part of the site that is a source of its own is left to it, since it may have other readers.
-        self._foreign = tuple(f"{inner.name}/" for inner in sources if source.holds(inner))
+        self._foreign = tuple(
+            f"{inner.name}/" for inner in sources if source.location in inner.location.parents
+        )
         self._before = {name: _Visit(**json.loads(memo)) for name, memo in memos.items()}
         self._queue: deque[tuple[str, ...]] = deque()  # an address, then others to try if it has no page
         self._seen: set[str] = set()
@@ -105,7 +108,7 @@ class _Crawl:
         self._bytes, self._follows_links = 0, False
         self._robots = Protego.parse(self._file(urljoin(source.url, "/robots.txt")))
 
-    def listed(self, progress: Callable[[int, int], None]) -> Iterator[Listed]:
+    def listed(self, progress: Progress) -> Iterator[Listed]:
         listed = self._from_sitemaps() or self._from_llms_txt()
         replaced = other_versions(self._name(addresses[0]) or "" for addresses in listed)
         for addresses in listed:
@@ -220,10 +223,10 @@ class _Crawl:
         elif not f"{self._source.url}/{name}/".startswith(self._foreign):
             self._queue.append((url, *addresses[1:]))
 
-    def _visit_all(self, progress: Callable[[int, int], None]) -> None:
+    def _visit_all(self, progress: Progress) -> None:
         delay = min(self._robots.crawl_delay(_AGENT) or 0, MAX_CRAWL_DELAY)
         while self._queue:
-            progress(len(self._seen) - len(self._queue), len(self._seen))
+            progress(f"Downloading {self._source.url}", len(self._seen) - len(self._queue), len(self._seen))
             batch = [self._queue.popleft() for _ in range(min(1 if delay else AT_ONCE, len(self._queue)))]
             if delay:
                 self._web.pause(delay)

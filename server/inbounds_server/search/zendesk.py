@@ -43,7 +43,7 @@ class _Articles(BaseModel):
     links: _Links = _Links()
 
 
-def list_articles(source: ZendeskSource, *, tries: int) -> Iterator[Listed]:
+def list_articles(source: ZendeskSource, tries: int) -> Iterator[Listed]:
     """List every published article. Only the whole list shows which were deleted or restricted."""
     origin, client = urljoin(source.url, "/").removesuffix("/"), None
     if source.client_id and source.client_secret:

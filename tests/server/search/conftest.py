@@ -1,3 +1,5 @@
+import re
+
 import anyio
 import pytest
 from pydantic import TypeAdapter
@@ -34,6 +36,10 @@ class Library:
 
     def sync(self, *progress, **options):
         return sync_docs(self.sources, self.db, *progress, search=self.settings, **options)
+
+    def fails(self, cause):
+        [failure] = self.sync().failures
+        return re.search(cause, failure)
 
     def index(self):
         return DocsIndex(self.db, self.sources, self.settings)

@@ -22,8 +22,7 @@ def test_a_sync_empties_a_source_only_when_told(stored, cause):
     (stored.root / "help/a.md").unlink()
     if "docs" in cause:
         stored.tables.clear()
-    with pytest.raises(InboundsError, match=cause):
-        stored.sync()
+    assert stored.fails(cause)
     assert stored.found("export", index=running) == ["a.md"]
     assert stored.sync(allow_empty=True).pages == len(stored.tables[1:])
 

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from inbounds_common.errors import InboundsError
 from inbounds_server.search import site
 from inbounds_server.search.sync import check_sources
 from tests.support import needs
@@ -206,8 +205,7 @@ def test_a_site_that_is_down_or_much_smaller_keeps_its_old_pages(library, web, a
     web.files = {"/docs/": page("home", *"abc"), **{f"/docs/{name}": page(name) for name in "abc"}}
     before = synced(library)
     web.files = dict.fromkeys(web.files, answer)
-    with pytest.raises(InboundsError, match=cause):
-        library.sync()
+    assert library.fails(cause)
     assert sorted(library.found("export")) == before == ["a", "b", "c", "index"]
 
 
@@ -224,8 +222,7 @@ def test_a_page_that_fails_is_kept_and_one_that_is_gone_or_closed_is_not(library
 def test_an_endless_site_is_refused(library, web, monkeypatch, limit, most):
     monkeypatch.setattr(site, limit, most)
     web.answer = lambda request: Response(body=page(request.path, "more/") * request.path.endswith("/"))
-    with pytest.raises(InboundsError, match="has over"):
-        library.sync()
+    assert library.fails("has over")
 
 
 def test_doctor_tells_whether_a_site_answers(library, web):

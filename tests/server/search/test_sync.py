@@ -5,9 +5,9 @@ import pytest
 from pydantic import ValidationError
 
 from inbounds_common.database import open_database
-from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.errors import StoreError
 from inbounds_common.settings import Storage
-from inbounds_server.search import folder, revision
+from inbounds_server.search import files, folder, revision
 from inbounds_server.search.sync import check_sources
 
 
@@ -49,16 +49,15 @@ def test_many_small_syncs_answer_exactly_as_one_fresh_sqlite_build(stored, tmp_p
                 assert stored.search(query) == fresh.search(query)
 
 
-def test_a_source_that_fails_leaves_every_source_as_it_was(stored):
-    stored.add("help", {"a.md": "before"})
+def test_a_source_that_fails_keeps_its_old_pages_and_the_others_are_synced(stored):
     stored.add("more", {"b.md": "before"})
+    stored.add("help", {"a.md": "before"})
     stored.sync()
     stored.write({"help/a.md": "afterwards"})
     shutil.rmtree(stored.root / "more")
-    with pytest.raises(InboundsError, match="more is not there"):
-        stored.sync()
-    assert stored.found("before") == ["a.md", "b.md"]
-    assert [finding.level for finding in check_sources(stored.sources)] == ["ok", "fault"]
+    assert stored.fails("more is not there")
+    assert (stored.found("before"), stored.found("afterwards")) == (["b.md"], ["a.md"])
+    assert [finding.level for finding in check_sources(stored.sources)] == ["fault", "ok"]
 
 
 def test_a_half_written_sync_is_never_seen(stored, monkeypatch):
@@ -107,7 +106,7 @@ def test_a_new_stemmer_or_site_address_does_not_leave_old_pages(library, monkeyp
 
 
 def test_one_unreadable_file_is_named_and_does_not_stop_the_rest(stored, monkeypatch):
-    monkeypatch.setattr(folder, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 100)
     pages = {
         "big.md": "export " * 20,
         "old.txt": "export é".encode("cp1252"),

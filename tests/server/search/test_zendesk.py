@@ -1,6 +1,5 @@
 import pytest
 
-from inbounds_common.errors import InboundsError
 from inbounds_server.search.sync import check_sources
 from tests.support.upstream import Response, Upstream
 from tests.support.zendesk_help import CLIENT_ID, CLIENT_SECRET, HelpCenter, article
@@ -81,8 +80,7 @@ def test_a_public_help_center_needs_no_credential(library, center):
 def test_a_failure_halfway_does_not_drop_the_articles_not_yet_read(library, center, waits, reply, cause):
     library.sync()
     center.interruptions = dict.fromkeys(range(center.lists_asked + 2, 100), reply)
-    with pytest.raises(InboundsError, match=cause):
-        library.sync()
+    assert library.fails(cause)
     assert library.found("word250")[0] == "250"
     assert sum(waits) < 60
 
@@ -95,8 +93,7 @@ def test_the_token_is_not_sent_to_another_origin(library, center, how):
             center.interruptions = {2: Response(302, headers={"Location": elsewhere.url})}
         else:
             center.next_origin = elsewhere.url
-        with pytest.raises(InboundsError, match=r"another site|redirects are not followed"):
-            library.sync()
+        assert library.fails(r"another site|redirects are not followed")
     assert center.requests[-1].headers["Authorization"] == "Bearer token-0"
     assert elsewhere.requests == []
 

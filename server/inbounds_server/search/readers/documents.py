@@ -8,9 +8,8 @@ from inbounds_common.contract.tools import Audience
 from inbounds_common.text import one_line
 from inbounds_server.search.passages import Block, Document, Heading, Unreadable, followable
 from inbounds_server.search.readers.html import blocks_of
-from inbounds_server.search.settings import DocsSource
+from inbounds_server.search.settings import MAX_MANUAL_BYTES, DocsSource
 
-MAX_MANUAL_BYTES = 50_000_000  # of the file, and of its text and layout once unpacked
 MAX_PDF_PAGES = 2000
 
 _UNDERLINED = re.compile(r"\s*+(.+)\n(={3,}|-{3,})[ \t]*(?:\n|$)")

@@ -1,0 +1,148 @@
+"""Find the files of a docs folder, and the sources that are open to more readers than was meant."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from inbounds_common.contract.tools import Audience
+from inbounds_common.errors import InboundsError
+from inbounds_common.health import Finding
+from inbounds_server.search.settings import (
+    MANUALS,
+    MAX_MANUAL_BYTES,
+    SUFFIXES,
+    DocsSource,
+    FolderSource,
+    matcher,
+)
+
+MAX_FILE_BYTES = 10_000_000
+
+Identity = tuple[int, int]
+
+
+def identity(folder: Path) -> Identity:
+    """Return what is the same however the path is spelled: through a link, or in another letter case."""
+    status = folder.stat()
+    return status.st_dev, status.st_ino
+
+
+def suffix_of(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name not in ("node_modules", "__MACOSX")
+
+
+class Files:
+    """The files of a folder source, by name in `paths`. Raises `OSError` for a folder that cannot be read."""
+
+    def __init__(self, source: FolderSource, sources: Sequence[DocsSource]) -> None:
+        if not source.path.is_dir():
+            raise InboundsError(f"The docs folder {source.path} is not there. Fix its `path` under [[docs]].")
+        self._root = source.path.resolve()
+        others = [other.path for other in sources if isinstance(other, FolderSource) and other.path.is_dir()]
+        # A folder that is another source is left to it, or a public folder would publish a private one.
+        self._foreign = set(map(identity, others)) - {identity(self._root)}
+        self.paths = dict(self._walk())
+
+    def fault(self, name: str) -> str | None:
+        """Return why a file may not be read."""
+        path = self.paths[name]
+        if path.is_symlink() and not self._leads_to_own_file(path):
+            return "it links to no file of this source; make its target a source"
+        if re.search("[\ud800-\udfff]", name):
+            return "its name is not UTF-8; rename it"
+        most = MAX_MANUAL_BYTES if suffix_of(name) in MANUALS else MAX_FILE_BYTES
+        if not path.is_file() or path.stat().st_size > most:
+            return f"it is not an ordinary file of at most {most // 10**6} MB"
+        return None
+
+    def _walk(self) -> Iterator[tuple[str, Path]]:
+        """Yield the files, and the links to folders, which are reported and not followed."""
+
+        def fail(error: OSError) -> None:
+            raise error
+
+        for walked, inner, files in os.walk(self._root, onerror=fail):
+            folder = Path(walked)
+            inner[:] = sorted(n for n in inner if _is_wanted(n) and identity(folder / n) not in self._foreign)
+            links = [name for name in inner if (folder / name).is_symlink()]
+            prefix = folder.relative_to(self._root).parts
+            yield from (
+                ("/".join((*prefix, name)), folder / name)
+                for name in sorted([*links, *filter(_is_wanted, files)])
+            )
+
+    def _leads_to_own_file(self, link: Path) -> bool:
+        if not link.is_file() or not (target := link.resolve()).is_relative_to(self._root):
+            return False
+        return self._foreign.isdisjoint(identity(f) for f in target.parents if f.is_relative_to(self._root))
+
+
+def readers_of(source: DocsSource) -> str:
+    whose = f"the workspace {source.workspace} alone" if source.workspace else "every workspace"
+    return (
+        f"staff, on tickets of {whose}"
+        if source.audience == Audience.STAFF
+        else f"{whose}, and staff on its tickets"
+    )
+
+
+def check_readers(sources: Sequence[DocsSource], workspaces: Iterable[str] = ()) -> list[Finding]:
+    """Return a fault for each source that is too open. `workspaces` are ids that the rest of the config names."""
+    known = {name.casefold(): name for name in (*workspaces, *(s.workspace for s in sources if s.workspace))}
+    places: dict[Identity | str, list[DocsSource]] = {}
+    for source in sources:
+        if not isinstance(source, FolderSource):
+            places.setdefault(source.name, []).append(source)
+        elif source.path.is_dir():
+            places.setdefault(identity(source.path), []).append(source)
+    findings = []
+    for same in places.values():
+        first, subject = same[0], f"docs: {same[0].name}"
+        if twice := next(
+            ((wide, narrow) for wide in same for narrow in same if _exposes(wide, narrow)), None
+        ):
+            detail = f"{first.name} is listed twice: for {'; and for '.join(map(readers_of, twice))}."
+            findings.append(Finding(subject, "fault", detail, "Remove one of the two [[docs]] tables."))
+        elif isinstance(first, FolderSource) and (named := _named_workspace(first, known, sources)):
+            path, workspace = named
+            detail = f"Every workspace's tickets can draw on {path}, which is named like the workspace {workspace}."
+            remedy = (
+                f'If it is theirs, make it a source with workspace = "{workspace}". If it is for everyone, add'
+                f' public_names = ["{workspace}"] to the source {first.name}.'
+            )
+            findings.append(Finding(subject, "fault", detail, remedy))
+    return findings
+
+
+def _exposes(wide: DocsSource, narrow: DocsSource) -> bool:
+    if wide.workspace != narrow.workspace:
+        return wide.workspace is None
+    return (wide.audience, narrow.audience) == (Audience.CUSTOMER, Audience.STAFF)
+
+
+def _named_workspace(
+    source: FolderSource, known: dict[str, str], sources: Sequence[DocsSource]
+) -> tuple[str, str] | None:
+    """Return a path of a shared source, and the workspace that it is named after."""
+    public = {name.casefold() for name in source.public_names}
+    known = (
+        {} if source.workspace else {folded: name for folded, name in known.items() if folded not in public}
+    )
+    for folded, workspace in known.items():
+        if re.search(rf"(?<![^\W_]){re.escape(folded)}(?![^\W_])", source.place.casefold()):
+            return source.name, workspace
+    excluded = matcher(source.exclude)
+    with suppress(OSError):  # a sync reports a folder that it cannot read
+        for name in Files(source, sources).paths if known else ():
+            parts = posixpath.splitext(name)[0].split("/")
+            named = next((n for n, part in enumerate(parts) if part.casefold() in known), None)
+            if named is not None and suffix_of(name) in SUFFIXES and not excluded(name):
+                return "/".join([source.name, *name.split("/")[: named + 1]]), known[parts[named].casefold()]
+    return None
