@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -24,6 +25,16 @@ def no_live_credentials():
             if name.startswith(("ANTHROPIC_", "INBOUNDS_")):
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_leftover_json_log():
+    """`desk` and `worker` set up their process's log, which would add lines to later tests' stderr."""
+    yield
+    root = logging.getLogger()
+    root.handlers = [handler for handler in root.handlers if type(handler).__name__ != "JsonLines"]
+    for package in ("inbounds_client", "inbounds_desk", "inbounds_server"):
+        logging.getLogger(package).setLevel(logging.NOTSET)
 
 
 @pytest.hookimpl(wrapper=True)
