@@ -16,7 +16,6 @@ from inbounds_client.state.tables import MIGRATIONS
 from inbounds_client.state.task_row import Only, Setup, Status, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract import budget as rules
-from inbounds_common.contract.grants import Act
 from inbounds_common.database import Database, Row, Transaction, open_database
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
@@ -60,49 +59,13 @@ def add(
         "profile": setup.profile.model_dump_json(),
         "skills": json.dumps(setup.skills),
         "created_at": tx.now(),
+        "free_at": tx.now(),  # its place in the queue
         "thread": task_id,
         "requested_by": by,
     }
     tx.insert("tasks", row)
     tx.insert("tickets", {"task_id": task_id, "ticket": ticket.model_dump_json()})
     return find(tx, task_id)
-
-
-def link(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
-    """Make `task` the newest of `parent`'s thread or, in another workspace, the first of its own."""
-    mark_replaced(tx, parent, by=task)
-    thread = parent.thread if task.workspace == parent.workspace else task.id
-    if thread != parent.thread:
-        cancel_notes(tx, parent)
-        for earlier in thread_of(tx, parent):
-            note_owner(tx, earlier, task.workspace)
-    tx.execute("update tasks set parent = ?, thread = ? where id = ?", parent.name, thread, task.id)
-    return find(tx, task.id)
-
-
-def note_owner(tx: Transaction, task: TaskRow, workspace: str | None) -> None:
-    """Tell the audit log whose ticket this turned out to be, so that earlier reads of it are attributed."""
-    trail.note(tx, Act(event="task.assign", workspace=workspace, ticket=task.name, grant_id=task.id))
-
-
-def mark_replaced(tx: Transaction, task: TaskRow, *, by: TaskRow) -> None:
-    """Mark whatever is current in `task`'s thread as out of date."""
-    sql = "update tasks set replaced_by = ?, waits_for = null where thread = ? and replaced_by is null and id != ?"
-    tx.execute(sql, by.name, task.thread, by.id)
-
-
-def link_as_stale(tx: Transaction, task: TaskRow, parent: TaskRow, replaced_by: str) -> TaskRow:
-    """For work that was overtaken. It joins the thread, replaces nothing and has no tie to the help desk."""
-    sql = "update tasks set parent = ?, thread = ?, replaced_by = ? where id = ?"
-    tx.execute(sql, parent.name, parent.thread, replaced_by, task.id)
-    return find(tx, task.id)
-
-
-def cancel_notes(tx: Transaction, task: TaskRow) -> None:
-    """Its whole thread's, since what was found in the wrong workspace must not reach the ticket."""
-    tx.execute("update tasks set posts_note = 0 where thread = ?", task.thread)
-    in_thread = "task_id in (select id from tasks where thread = ?)"
-    tx.execute(f"delete from outbox where state in ('waiting', 'failed') and {in_thread}", task.thread)
 
 
 def tie_to_helpdesk(tx: Transaction, task: TaskRow, ticket: str | None, posts_note: bool) -> TaskRow:
@@ -191,12 +154,10 @@ def queue_note(tx: Transaction, task: TaskRow) -> None:
 def store_finished(
     tx: Transaction, task: TaskRow, history: Sequence[Timed], make_packet: Callable[[TaskRow], Packet]
 ) -> TaskRow:
-    """Work that was done elsewhere, for a task added as `done`. It replaces what was stored for it before."""
+    """Store work that was done elsewhere, for a task that was added as `done`."""
     began, ended = (history[0][0], history[-1][0]) if history else (task.created_at, task.created_at)
     sql = "update tasks set started_at = ?, deadline = ? where id = ?"
     tx.execute(sql, began, began + task.setup.profile.seconds, task.id)
-    tx.execute("delete from events where task_id = ?", task.id)
-    tx.execute("delete from packets where task_id = ?", task.id)
     _insert_events(tx, task, 0, history)
     packet = make_packet(find(tx, task.id))
     tx.execute("update tasks set attempts_used = ? where id = ?", len(packet.attempts), task.id)

@@ -35,9 +35,8 @@ def _identify_stored_tickets(tx: Transaction) -> None:
         identity = _stored_identity(tx, task)
         parent = tx.one("select id from tasks where number = ?", int((task["parent"] or "T-0")[2:]))
         sql = "update messages set task_id = ? where task_id = ? and words = ?"
-        if not (
-            parent and tx.execute(sql, task["id"], parent["id"], identity.words)
-        ):  # not a rerun or a move
+        is_rerun = parent and tx.execute(sql, task["id"], parent["id"], identity.words)
+        if not is_rerun:
             identity.store(tx, task["id"])
         if identity.conversation and task["workspace"] not in (None, NO_CUSTOMER):
             key = task["workspace"], identity.conversation
@@ -189,22 +188,19 @@ MIGRATIONS: Migrations = [
         "create index messages_by_conversation on messages (conversation)",
         # When another process may take the task: its holder's lease has run out, or a pause is over.
         "alter table tasks add column free_at double precision not null default 0",
-        "alter table tasks add column failures integer not null default 0",
         "alter table tasks add column dismissed integer not null default 0",
-        "drop index tasks_by_reuse_key",
-        "drop index tasks_by_arrival_key",
-        _drop_old_queues,
-        _identify_stored_tickets,
-    ],
-    [
         "alter table tasks add column waits_for text",
         "alter table tasks add column retries integer not null default 0",
         "alter table tasks add column tokens bigint not null default 0",
         "create index tasks_that_wait on tasks (status, free_at) where waits_for is not null",
         "create index tasks_that_are_current on tasks (thread, replaced_by)",
         "create index tasks_by_started_at on tasks (started_at)",
-    ],
-    [
+        "drop index tasks_in_turn",
+        "create index tasks_in_turn on tasks (status, workspace, free_at, number)",
+        "drop index tasks_by_reuse_key",
+        "drop index tasks_by_arrival_key",
+        _drop_old_queues,
+        _identify_stored_tickets,
         # Reports that the audit log does not have yet.
         """create table trail (
             number {serial},
@@ -222,8 +218,6 @@ MIGRATIONS: Migrations = [
             misfiled text not null
         )""",
         lambda tx: trail.note(tx, *trail.packet_acts(tx)),
-    ],
-    [
         # A task may have two notes: one about its wait, and one with its result.
         """create table notes_to_post (
             task_id text not null references tasks (id) on delete cascade,

@@ -47,7 +47,6 @@ class TaskRow:
     not_before: float | None = None  # a worker waits for the end of a burst, or for a limit to allow it
     holder: str | None = None  # the process that leased it last
     free_at: float = 0  # when that lease runs out or, with no holder, when a worker may try again
-    failures: int = 0  # how often a worker could not run it
     dismissed: bool = False
     waits_for: str | None = None  # what keeps it from starting or, if it is done, the outage that ended it
     retries: int = 0  # how many of its message's tasks code has opened after an outage

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import anyio
@@ -183,7 +184,7 @@ class Batch:
                 self._say(f"A source or the server is down. Tickets wait up to {PATIENCE_SECONDS} s for it.")
             await anyio.sleep(outages.CHECK_SECONDS)
             if await outages.is_over(self._runtime, task):
-                return await outages.retry(self._runtime, task)
+                return await self._db.write(partial(outages.retry, task=task), threads.LOCK)
         return None
 
     async def _see_through(self, task: TaskRow) -> Packet:

@@ -1,6 +1,7 @@
 """Running a task to its end. The Python API, the commands, the desk and the worker all do it through `Runtime.work`."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import outages, spend, threads
 from inbounds_client.tasks.claims import Claims, is_held
 from inbounds_client.tasks.submit import Arrival, Message, submit
+from inbounds_client.tasks.waiting import SERVER, STORE
 from inbounds_client.tools.connection import connect
 from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused, ServerLost
 from inbounds_common.database import Database, Transaction
@@ -50,6 +52,7 @@ class Runtime(Investigator):
     ) -> None:
         super().__init__(settings, db, operator, connect)
         self.claims = Claims(db)
+        self.store_failed_at = -math.inf  # when a worker last could not write, on the event loop's clock
 
     async def run(
         self,
@@ -132,7 +135,8 @@ class Runtime(Investigator):
     ) -> Packet:
         """Claim a task and finish it. Raises `Superseded` if another process holds it, or takes it over.
 
-        With `force` it is taken from whoever holds it. A worker has just seen the server work.
+        With `force` it is taken from whoever holds it. If the server is lost, the task waits for it, except that
+        a command which has not reached the server at all says so at once.
         """
 
         def hold(tx: Transaction) -> None:
@@ -148,14 +152,16 @@ class Runtime(Investigator):
             if isinstance(task, Packet):
                 return await self.packet(row.id)
             ending = await self.pursue(task, model)
+            age = task.now() - (task.row.started_at or 0)
+            interrupted_by = STORE if anyio.current_time() - self.store_failed_at < age else None
             while _lost_server(ending) and (by_worker or task.state.started):
                 await task.record()
                 if not await self._server_returns(task):
                     break
                 log.warning("%s lost the server, and is resumed", row.name)
                 task.resume()
-                ending = await self.pursue(task, model)
-            outage = await outages.cause_of(self, task, ending, by_worker=by_worker)
+                ending, interrupted_by = await self.pursue(task, model), SERVER
+            outage = await outages.cause_of(self, task, ending, interrupted_by)
             packet = await self.conclude(task, ending, outage)
         _log_finished(packet, outage)
         return packet

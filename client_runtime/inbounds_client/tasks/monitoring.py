@@ -15,6 +15,8 @@ from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import StoreError
 from inbounds_common.serving import url_of, web_server
 
+log = logging.getLogger(__name__)
+
 
 async def measure(db: Database) -> None:
     metrics.set_backlog(*await db.read(_backlog))
@@ -30,11 +32,8 @@ def _backlog(tx: Transaction) -> tuple[int, float, int]:
     return tasks["depth"], max(0, now - (tasks["since"] or now)), notes["lacking"]
 
 
-log = logging.getLogger(__name__)
-
-
 async def serve_endpoint(db: Database, listener: socket.socket) -> None:
-    """Until a signal, which uvicorn then passes on to the worker."""
+    """Serve /health and /metrics until a signal comes, which uvicorn then passes on to the worker."""
 
     async def health(request: Request) -> Response:
         """A provider that is down is no reason to restart a worker, so that is still a 200."""

@@ -3,7 +3,6 @@
 No task ever gains attempts or time. Code may open a new one for the same message, once it has seen the thing work.
 """
 
-import logging
 from contextlib import suppress
 
 import anyio
@@ -12,20 +11,18 @@ from anyio.to_thread import run_sync
 from inbounds_client.model.protocol import SILENCE_SECONDS
 from inbounds_client.runtime.investigator import Investigator
 from inbounds_client.runtime.task import Ending, Task, packet_of
-from inbounds_client.state import events, ledger
+from inbounds_client.state import events, ledger, trail
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.proposals import RunCommand
 from inbounds_client.state.task_row import TaskRow
 from inbounds_client.tasks import threads
-from inbounds_client.tasks.waiting import MODEL, SERVER, WORKER
+from inbounds_client.tasks.waiting import MODEL, SERVER
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.tools import Code
 from inbounds_common.database import Transaction
 from inbounds_common.drafts.mentions import job_ids
 from inbounds_common.times import DAY
-
-log = logging.getLogger(__name__)
 
 MOST_RETRIES = 3
 CHECK_SECONDS = 2
@@ -41,8 +38,13 @@ _FOR_LACK_OF_A_RESULT = (
 )
 
 
-async def cause_of(runtime: Investigator, task: Task, ending: Ending, *, by_worker: bool) -> str | None:
-    """What was down, if an outage ended this task and it may be followed by another."""
+async def cause_of(
+    runtime: Investigator, task: Task, ending: Ending, interrupted_by: str | None
+) -> str | None:
+    """Return what was down, if an outage ended this task and it may be followed by another.
+
+    `interrupted_by` is what was seen to fail while it ran. A crash alone is no outage: the task may have caused it.
+    """
     state, model = task.state, task.row.setup.model
     if not isinstance(ending, Handoff) or ending.topic or task.row.retries >= MOST_RETRIES:
         return None
@@ -50,13 +52,10 @@ async def cause_of(runtime: Investigator, task: Task, ending: Ending, *, by_work
         return None
     if ending.reason is Reason.SERVER_LOST:
         return SERVER
-    last = state.last_model_event
     if ending.reason is Reason.MODEL_LOST:
-        return (
-            MODEL
-            if isinstance(last, events.ModelFailed) and last.fault.kind in ("passing", "blocked")
-            else None
-        )
+        last = state.last_model_event
+        is_down = isinstance(last, events.ModelFailed) and last.fault.kind in ("passing", "blocked")
+        return MODEL if is_down else None
     if ending.reason is Reason.DEADLINE and (state.outages or await runtime.models.health(model)):
         return MODEL
     if ending.reason not in _FOR_LACK_OF_A_RESULT:
@@ -64,11 +63,8 @@ async def cause_of(runtime: Investigator, task: Task, ending: Ending, *, by_work
     latest = {a.tool: a for a in state.attempts if a.tool not in _NOT_WAITED_FOR and not a.not_configured}
     if down := [tool for tool, attempt in latest.items() if attempt.outcome in _SOURCE_FAULTS]:
         return down[0]
-    # A full disk or a crash took its time, or the result of a call.
-    was_cut_short = ending.reason is Reason.DEADLINE or any(
-        a.outcome == events.UNKNOWN for a in latest.values()
-    )
-    return WORKER if by_worker and state.resumes and was_cut_short else None
+    lost_a_result = any(attempt.outcome == events.UNKNOWN for attempt in latest.values())
+    return interrupted_by if state.resumes and (ending.reason is Reason.DEADLINE or lost_a_result) else None
 
 
 def source_that_is_down(tx: Transaction, task: TaskRow, job_id_pattern: str) -> str | None:
@@ -97,23 +93,15 @@ async def is_over(runtime: Investigator, task: TaskRow) -> bool:
     return False
 
 
-async def retry(runtime: Investigator, task: TaskRow) -> TaskRow | None:
+def retry(tx: Transaction, task: TaskRow) -> TaskRow | None:
     """Queue the task that follows. Returns None if a person or a new message has got there first."""
-
-    def add(tx: Transaction) -> TaskRow | None:
-        tx.lock(task.id)  # against a verdict
-        if not (ended := ledger.find(tx, task.id)).waits_for or ended.dismissed:
-            return None
-        ticket = ledger.ticket_of(tx, ended, alone=True)
-        return threads.repeat(tx, ended, ticket, ended.setup, is_retry=True)
-
+    tx.lock(task.id)  # against a verdict
+    if not (task := ledger.find(tx, task.id)).waits_for or task.dismissed:
+        return None
     detail = {"waited_for": str(task.waits_for).strip("()"), "retry": task.retries + 1}
-    await runtime.operator.record(
-        Act(event="task.retry", workspace=task.workspace, ticket=task.name, grant_id=task.id, detail=detail)
-    )
-    if new := await runtime.db.write(add, threads.LOCK):
-        log.info("%s follows %s after an outage", new.name, task.name, extra={"fields": detail})
-    return new
+    act = Act(event="task.retry", workspace=task.workspace, ticket=task.name, grant_id=task.id, detail=detail)
+    trail.note(tx, act)
+    return threads.repeat(tx, task, ledger.ticket_of(tx, task, alone=True), task.setup, is_retry=True)
 
 
 def next_to_check(tx: Transaction) -> TaskRow | None:

@@ -1,7 +1,8 @@
 """What seats did in their hosts, as finished tasks in the ledger, so that the desk shows them and takes a verdict.
 
 Each ending, a draft or a denial, is a task of its own, which replaces the one before in the ticket's thread.
-So a draft never changes under a verdict. It never replaces a message that the seat did not see, or undoes a move.
+So a draft never changes under a verdict. It never replaces a message that the seat did not see, undoes a move,
+or reopens a ticket that has been answered.
 """
 
 import logging
@@ -25,7 +26,7 @@ from inbounds_client.state.proposals import LoadSkill
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged
-from inbounds_client.tasks.threads import LOCK, SEAT
+from inbounds_client.tasks.threads import LOCK, SEAT, follow, join_as_stale
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.grants import MAX_SEAT_WORK, GrantInfo, KeptCall, SeatWork
@@ -41,6 +42,7 @@ log = logging.getLogger(__name__)
 LOOK_BACK = 7 * 86_400  # seconds, at a process's first look
 _OVERLAP = 30  # seconds, since the server's commits can come out of order
 _PAUSE = 2
+_ANSWERED = "A reply to this ticket was already accepted on {}. Read it before you send another."
 _DRAFT = TypeAdapter(CheckedDraft)
 
 
@@ -120,18 +122,18 @@ def _store(work: SeatWork, tx: Transaction) -> None:
                 sender_address=work.ticket_sender or "",
             )
         )
-        if named:
-            ticket = _warned_if_answered(tx, ticket, named)
+        answered = _answered_since(tx, named) if named else []
+        warnings = [*ticket.warnings, *(_ANSWERED.format(name) for name in answered)]
+        ticket = ticket.model_copy(update={"warnings": tuple(dict.fromkeys(warnings))})
         task = ledger.add(tx, ticket, grant.workspace, setup, "done", by=grant.seat, task_id=task_id)
         if named:
             task = _link(tx, task, named, grant)
         history = list(_history(calls))
-        history.append(
-            (history[-1][0], events.Finished(handoff=ending if isinstance(ending, Handoff) else None))
-        )
+        ended = history[-1][0]
+        history.append((ended, events.Finished(handoff=ending if isinstance(ending, Handoff) else None)))
         state = replay(task, ticket, history)
         ledger.store_finished(
-            tx, task, history, partial(build_packet, state=state, ending=ending, finished_at=history[-1][0])
+            tx, task, history, partial(build_packet, state=state, ending=ending, finished_at=ended)
         )
 
 
@@ -151,24 +153,22 @@ def _named_task(tx: Transaction, grant: GrantInfo) -> TaskRow | None:
 def _link(tx: Transaction, task: TaskRow, named: TaskRow, grant: GrantInfo) -> TaskRow:
     thread, seen = ledger.thread_of(tx, named), ledger.ticket_of(tx, named, alone=True).body
     if not (live := [row for row in thread if row.replaced_by is None]):  # the ticket was moved
-        return ledger.link_as_stale(tx, task, named, thread[-1].replaced_by or named.name)
+        return join_as_stale(tx, task, named, thread[-1].replaced_by or named.name)
     newest = next((row for row in reversed(thread) if row.setup.model != SEAT), None)
     if newest and newest.name != grant.ticket:
         is_later = newest.created_at > from_iso(grant.opened_at)
         if is_later or (named.replaced_by and ledger.ticket_of(tx, newest, alone=True).body != seen):
-            return ledger.link_as_stale(tx, task, named, newest.name)
+            return join_as_stale(tx, task, named, newest.name)
     last = live[-1]
-    return ledger.tie_to_helpdesk(tx, ledger.link(tx, task, last), last.helpdesk_ticket, last.posts_note)
+    if last.name in _answered_since(tx, named):
+        return join_as_stale(tx, task, last)
+    return ledger.tie_to_helpdesk(tx, follow(tx, task, last), last.helpdesk_ticket, last.posts_note)
 
 
-def _warned_if_answered(tx: Transaction, ticket: Ticket, named: TaskRow) -> Ticket:
-    """Tell whoever reads the seat's draft that the customer may have a reply to this message already."""
-    sql = "select tasks.* from tasks join accepted_replies on task_id = id where thread = ? and number >= ?"
-    warnings = [
-        f"A reply to this ticket was already accepted on {row.name}. Read it before you send another."
-        for row in map(ledger.task_row, tx.all(sql, named.thread, named.number))
-    ]
-    return ticket.model_copy(update={"warnings": (*ticket.warnings, *warnings)})
+def _answered_since(tx: Transaction, task: TaskRow) -> list[str]:
+    """The names of the tasks in its thread, from this one on, whose reply a person accepted."""
+    sql = "select number from tasks join accepted_replies on task_id = id where thread = ? and number >= ?"
+    return [f"T-{row['number']}" for row in tx.all(sql, task.thread, task.number)]
 
 
 def _history(calls: Sequence[KeptCall]) -> Iterator[Timed]:

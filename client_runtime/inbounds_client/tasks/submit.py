@@ -1,7 +1,7 @@
 """From a customer's message to its task. Files, forms, help desks and the Python API all come through `submit`.
 
 A message that is here already gets no second task. A new one joins its ticket's thread, and replaces the draft
-before it. `state.identity` has the marks that both rules go by.
+before it. `matching` decides which is the case.
 """
 
 import logging
@@ -14,7 +14,7 @@ from inbounds_client.state.identity import Identity, digest, times_in_history
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import bursts, threads
-from inbounds_client.tasks.threads import LOCK, Received
+from inbounds_client.tasks.matching import Received, copies, same_ticket
 from inbounds_client.tasks.waiting import REPEATED
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
@@ -70,26 +70,26 @@ def task_of(tx: Transaction, message_id: str) -> TaskRow | None:
 
 def submit(tx: Transaction, message: Message, setup: Setup, by: str | None = None) -> Arrival:
     """Find the message's task, or queue one. `by` is the person who sent it in."""
-    tx.lock(LOCK)
+    tx.lock(threads.LOCK)
     if message.helpdesk and (known := next(filter(None, (task_of(tx, id) for id in message.ids)), None)):
         return Arrival(known, is_new=False)
     identity = _identity(tx, message)
-    if known := _same_message(tx, message, identity):
-        return Arrival(_catch_up(tx, known, message, identity, by), is_new=False)
-    earlier = threads.same_ticket(tx, identity, message.helpdesk_ticket)
+    for one in copies(tx, identity, message.ids, message.helpdesk_ticket):
+        if not message.is_pinned or one.task.workspace in (None, *identity.candidates):
+            return _catch_up(tx, one.task, message, identity, by)
+    earlier = same_ticket(tx, identity, message.helpdesk_ticket)
     if earlier and _gathers_known_messages(tx, message, identity, earlier):
-        return Arrival(_catch_up(tx, earlier[0].task, message, identity, by), is_new=False)
-    candidates = identity.candidates
+        return _catch_up(tx, earlier[0].task, message, identity, by)
     if not message.is_pinned and (placed := _placed_by_a_person(identity, earlier)):
         identity = replace(identity, candidates=placed.identity.candidates)
-        candidates = (str(placed.task.workspace),)
-    if not (earlier and (task := _join_burst(tx, message, identity, candidates, earlier[0]))):
-        task = _add(tx, message, candidates, setup, by, earlier[0].task if earlier else None)
+        message = replace(message, candidates=[str(placed.task.workspace)])
+    if not (earlier and (task := _join_burst(tx, message, identity, earlier[0]))):
+        task = _add(tx, message, setup, by, earlier[0].task if earlier else None)
         task = threads.join(tx, task, earlier, is_late=_was_overtaken(tx, message, earlier))
     if task.helpdesk_ticket and task.workspace is None and not identity.names_nobody:
         for one in earlier:  # the move waits for a person's pick, but the wrong customer's notes stop now
-            if one.task.workspace not in (None, *candidates):
-                ledger.cancel_notes(tx, one.task)
+            if one.task.workspace not in (None, *message.candidates):
+                threads.cancel_notes(tx, one.task)
     identity.store(tx, task.id)
     _remember_ids(tx, task, message)
     return Arrival(task, is_new=True)
@@ -98,14 +98,10 @@ def submit(tx: Transaction, message: Message, setup: Setup, by: str | None = Non
 def _identity(tx: Transaction, message: Message) -> Identity:
     candidates = [check_label(workspace) for workspace in message.candidates]
     identity = Identity.of(message.ticket, message.ticket_id, message.organization, candidates)
-    conversation = identity.conversation or _mail_thread(tx, message, identity)
-    return replace(
-        identity,
-        conversation=conversation,
-        has_id=bool(message.ids),
-        batch=message.batch,
-        place=message.place,
-    )
+    identity = replace(identity, has_id=bool(message.ids), batch=message.batch, place=message.place)
+    if not identity.conversation and (thread := _mail_thread(tx, message, identity)):
+        return replace(identity, conversation=thread, subject=None)  # its headers say more than its subject
+    return identity
 
 
 def _mail_thread(tx: Transaction, message: Message, identity: Identity) -> str | None:
@@ -121,37 +117,6 @@ def _mail_thread(tx: Transaction, message: Message, identity: Identity) -> str |
 
 def _answered(mail_id: str) -> str:
     return digest("answered", mail_id)
-
-
-def _same_message(tx: Transaction, message: Message, identity: Identity) -> TaskRow | None:
-    """The same words from the same customer, unless ids or the history show that they were said again."""
-    found = [
-        one
-        for one in threads.received(tx, "words", identity, message.helpdesk_ticket)
-        if identity.has_topic_of(one.identity)
-        and _same_customer(identity, one)
-        and not (message.is_pinned and one.task.workspace not in (None, *identity.candidates))
-    ]
-    if identity.has_id and (with_ids := [one for one in found if one.identity.has_id]):
-        sql = "select 1 from arrivals where task_id = ? and digest = ?"
-        found = [one for one in with_ids if any(tx.one(sql, one.task.id, id) for id in message.ids)]
-    if not found or identity.repeats > max(len(found) - 1, *(one.identity.repeats for one in found)):
-        return None
-    return min(found, key=lambda one: not identity.has_owner_of(one.identity)).task
-
-
-def _same_customer(new: Identity, known: Received) -> bool:
-    old, task = known.identity, known.task
-    if new.workspace and new.workspace in (task.workspace, old.workspace):
-        return True
-    is_same_row = new.batch is not None and (new.batch, new.place) == (old.batch, old.place)
-    if new.is_from_someone_else(old) or (new.is_anonymous and not is_same_row):
-        return False
-    if new.has_owner_of(old):
-        return True
-    if task.workspace is None:  # the row or the lookup has been corrected
-        return len(new.candidates) == 1 and (not task.candidates or new.candidates[0] in task.candidates)
-    return new.names_nobody and (is_same_row or new.has_sender_of(old) or task.helpdesk_ticket is not None)
 
 
 def _gathers_known_messages(
@@ -170,7 +135,7 @@ def _gathers_known_messages(
 
 def _catch_up(
     tx: Transaction, task: TaskRow, message: Message, identity: Identity, by: str | None
-) -> TaskRow:
+) -> Arrival:
     """Give a known message's task what its second copy adds: a workspace, or the way back to the help desk."""
     if message.helpdesk and message.helpdesk_ticket and task.helpdesk_ticket is None:
         tx.lock(task.id)  # against its end, which queues the note
@@ -181,8 +146,8 @@ def _catch_up(
         tx.execute(sql, task.id, identity.words)
         _remember_ids(tx, task, message)
     if task.workspace is None and len(identity.candidates) == 1 and not message.hold:
-        return threads.assign(tx, task, identity.candidates[0], by)
-    return task
+        task = threads.assign(tx, task, identity.candidates[0], by)
+    return Arrival(task, is_new=False)
 
 
 def _placed_by_a_person(identity: Identity, earlier: Sequence[Received]) -> Received | None:
@@ -193,14 +158,12 @@ def _placed_by_a_person(identity: Identity, earlier: Sequence[Received]) -> Rece
     return None
 
 
-def _join_burst(
-    tx: Transaction, message: Message, identity: Identity, candidates: Sequence[str], last: Received
-) -> TaskRow | None:
+def _join_burst(tx: Transaction, message: Message, identity: Identity, last: Received) -> TaskRow | None:
     if not message.helpdesk or last.task.helpdesk_ticket != message.helpdesk_ticket:
         return None
     if not identity.has_owner_of(last.identity) or identity.names_nobody != last.identity.names_nobody:
         return None
-    return bursts.add_to(tx, last.task, message.ticket, candidates, message.helpdesk)
+    return bursts.add_to(tx, last.task, message.ticket, message.candidates, message.helpdesk)
 
 
 def _was_overtaken(tx: Transaction, message: Message, earlier: Sequence[Received]) -> bool:
@@ -209,29 +172,19 @@ def _was_overtaken(tx: Transaction, message: Message, earlier: Sequence[Received
         return False
     if any(task_of(tx, _answered(id)) for id in message.ids):
         return True
-    later = ledger.ticket_of(tx, earlier[0].task, alone=True)
-    return bool(times_in_history(message.ticket.body, later)) and not times_in_history(
-        later.body, message.ticket
-    )
+    this, last = message.ticket, ledger.ticket_of(tx, earlier[0].task, alone=True)
+    return times_in_history(this.body, last) > 0 and not times_in_history(last.body, this)
 
 
-def _add(
-    tx: Transaction,
-    message: Message,
-    candidates: Sequence[str],
-    setup: Setup,
-    by: str | None,
-    last: TaskRow | None,
-) -> TaskRow:
-    if len(candidates) == 1 and not message.hold:
-        task = ledger.add(tx, message.ticket, candidates[0], setup, "queued", by=by)
+def _add(tx: Transaction, message: Message, setup: Setup, by: str | None, last: TaskRow | None) -> TaskRow:
+    if len(message.candidates) == 1 and not message.hold:
+        task = ledger.add(tx, message.ticket, message.candidates[0], setup, "queued", by=by)
     else:
-        task = ledger.add(tx, message.ticket, None, setup, "unassigned", candidates, by=by)
+        task = ledger.add(tx, message.ticket, None, setup, "unassigned", message.candidates, by=by)
     if not (helpdesk := message.helpdesk):
         return task
-    task = ledger.tie_to_helpdesk(
-        tx, task, message.helpdesk_ticket, helpdesk.posts_notes and bool(message.ticket_id)
-    )
+    posts_note = helpdesk.posts_notes and bool(message.ticket_id)
+    task = ledger.tie_to_helpdesk(tx, task, message.helpdesk_ticket, posts_note)
     if last and last.dismissed:  # spam stays dismissed
         ledger.dismiss(tx, task, True)
     elif task.workspace and not last and bursts.is_a_loop(tx, task, message.ticket):

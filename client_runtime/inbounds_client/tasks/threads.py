@@ -3,80 +3,69 @@
 A thread never leaves its workspace. A ticket that moves starts a new thread, and takes nothing along.
 """
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from inbounds_client.runtime.task import end_without_running
-from inbounds_client.state import ledger
+from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.identity import Identity
 from inbounds_client.state.task_row import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
-from inbounds_common.contract.grants import NO_CUSTOMER
+from inbounds_client.tasks.matching import Received, same_ticket
+from inbounds_common.contract.grants import NO_CUSTOMER, Act
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError
 
 LOCK = "intake"  # held by whatever adds a task to a thread
 SEAT = "seat"  # in place of the model's name and the profile's, for work that a seat did in its own host
-_MOST_COMPARED = 50
-
-
-@dataclass(frozen=True)
-class Received:
-    """A message that came earlier, and its latest task."""
-
-    identity: Identity
-    task: TaskRow
-
-
-def received(
-    tx: Transaction, mark: Literal["words", "conversation"], new: Identity, helpdesk_ticket: str | None
-) -> list[Received]:
-    """The messages that share this mark and might be the same customer's, the newest first."""
-    sql = f"""select m.* from messages m join tasks t on t.id = task_id where {mark} = ?
-        and (workspace = ? or m.candidates = ? or organization = ? or helpdesk_ticket = ?
-            or workspace is null or workspace = ? or {"true" if new.workspace is None else "false"})
-        order by serial desc limit {_MOST_COMPARED}"""
-    owner = new.workspace, json.dumps(new.candidates), new.organization, helpdesk_ticket, NO_CUSTOMER
-    rows = tx.all(sql, getattr(new, mark), *owner)
-    return [Received(Identity.from_row(row), ledger.find(tx, row["task_id"])) for row in rows]
-
-
-def same_ticket(tx: Transaction, new: Identity, helpdesk_ticket: str | None) -> list[Received]:
-    """The earlier messages of this one's ticket, the newest first."""
-
-    def belongs(old: Identity, task: TaskRow) -> bool:
-        if helpdesk_ticket and task.helpdesk_ticket:
-            return helpdesk_ticket == task.helpdesk_ticket
-        if not new.has_topic_of(old):
-            return False
-        if new.workspace and new.workspace in (task.workspace, old.workspace):
-            return True
-        if task.workspace == NO_CUSTOMER:  # strangers share it
-            return new.has_sender_of(old)
-        return (new.has_owner_of(old) or new.names_nobody) and not new.is_from_someone_else(old)
-
-    found = received(tx, "conversation", new, helpdesk_ticket) if new.conversation else []
-    found = [one for one in found if belongs(one.identity, one.task)]
-    owners = {one.task.workspace for one in found} - {None, NO_CUSTOMER}
-    is_ambiguous = new.names_nobody and len(owners) > 1 and not any(one.task.helpdesk_ticket for one in found)
-    return [] if is_ambiguous else found  # several customers have a ticket of this number
 
 
 def join(tx: Transaction, task: TaskRow, earlier: Sequence[Received], *, is_late: bool = False) -> TaskRow:
     """Put a new task in its ticket's thread. Unless it `is_late`, the ticket's earlier drafts become stale."""
     placed = sorted((one.task for one in earlier if one.task.workspace), key=lambda row: -row.number)
-    parent = _parent(task, placed)
+    # Only the help desk can move a ticket to another customer.
+    may_move = task.helpdesk_ticket and task.workspace not in (None, NO_CUSTOMER) and not is_late
+    parents = [row for row in placed if row.workspace == task.workspace or (may_move and row.helpdesk_ticket)]
+    parent = min(parents, key=lambda row: row.workspace == NO_CUSTOMER, default=None)
     if is_late:
-        return _join_as_stale(tx, task, parent) if parent and parent.workspace == task.workspace else task
-    for other in {row.thread: row for row in placed}.values():
-        if not (parent and parent.thread == other.thread):
-            # A message that names no known customer cannot join their thread, but their draft is out of date.
-            ledger.mark_replaced(tx, other, by=task)
-    return _follow(tx, task, parent) if parent else task
+        return join_as_stale(tx, task, parent) if parent else task
+    for other in placed:  # even in a thread that this task cannot join
+        _mark_replaced(tx, other, by=task)
+    return follow(tx, task, parent) if parent else task
+
+
+def follow(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
+    """Make `task` the newest of `parent`'s thread or, in another workspace, the first of its own."""
+    has_moved = task.workspace != parent.workspace
+    left = ledger.thread_of(tx, parent) if has_moved else []
+    for row in left:
+        tx.lock(row.id)  # against its start
+    _mark_replaced(tx, parent, by=task)
+    if has_moved:
+        cancel_notes(tx, parent)
+    for row in left:
+        _note_owner(tx, row, task.workspace)
+        if (row := ledger.find(tx, row.id)).status == "queued":  # it would read the wrong customer's data
+            end_without_running(tx, row, Reason.MOVED)
+    thread = task.id if has_moved else parent.thread
+    tx.execute("update tasks set parent = ?, thread = ? where id = ?", parent.name, thread, task.id)
+    return ledger.find(tx, task.id)
+
+
+def join_as_stale(tx: Transaction, task: TaskRow, parent: TaskRow, replaced_by: str | None = None) -> TaskRow:
+    """Add work that was overtaken to `parent`'s thread. It replaces nothing, and gets no note in the help desk."""
+    sql = "update tasks set parent = ?, thread = ?, replaced_by = ? where id = ?"
+    tx.execute(sql, parent.name, parent.thread, replaced_by or parent.replaced_by or parent.name, task.id)
+    return ledger.find(tx, task.id)
+
+
+def cancel_notes(tx: Transaction, task: TaskRow) -> None:
+    """Cancel a whole thread's notes, since what was found in the wrong workspace must not reach the ticket."""
+    tx.execute("update tasks set posts_note = 0 where thread = ?", task.thread)
+    in_thread = "task_id in (select id from tasks where thread = ?)"
+    tx.execute(f"delete from outbox where state in ('waiting', 'failed') and {in_thread}", task.thread)
 
 
 def assign(tx: Transaction, task: TaskRow, workspace: str, by: str | None = None) -> TaskRow:
@@ -86,7 +75,7 @@ def assign(tx: Transaction, task: TaskRow, workspace: str, by: str | None = None
         where id = ? and status = 'unassigned'"""
     if not tx.execute(sql, check_label(workspace), by, task.id):
         raise InboundsError(f"{task.name} has a workspace already, and a task's workspace never changes.")
-    ledger.note_owner(tx, task, workspace)
+    _note_owner(tx, task, workspace)
     tx.execute("update tasks set replaced_by = null where replaced_by = ?", task.name)  # it was only a guess
     task = ledger.find(tx, task.id)
     if not (row := tx.one("select * from messages where task_id = ? order by serial desc limit 1", task.id)):
@@ -104,13 +93,7 @@ def start_now(tx: Transaction, task: TaskRow, *, by: str) -> None:
 
 
 def again(
-    tx: Transaction,
-    task: TaskRow,
-    setup: Setup,
-    *,
-    by: str,
-    hint: str = "",
-    workspace: str | None = None,
+    tx: Transaction, task: TaskRow, setup: Setup, *, by: str, hint: str = "", workspace: str | None = None
 ) -> TaskRow:
     """Queue a new task for the same message, with a grant of its own. With another `workspace`, move the ticket.
 
@@ -147,14 +130,13 @@ def repeat(
     new = ledger.add(tx, ticket, workspace or task.workspace, setup, "queued", by=by)
     tx.execute("update tasks set retries = ? where id = ?", task.retries + is_retry, new.id)
     if task.replaced_by:
-        return _join_as_stale(tx, new, task)
+        return join_as_stale(tx, new, task)
     # A seat's task has no message of its own: it answered that of a task before it.
-    answered = (
-        "select id from tasks where thread = ? and number <= ? and model != ? order by number desc limit 1"
-    )
-    sql = f"update messages set task_id = ? where task_id = ({answered})"
-    tx.execute(sql, new.id, task.thread, task.number, SEAT)
-    return ledger.tie_to_helpdesk(tx, _follow(tx, new, task), task.helpdesk_ticket, task.posts_note)
+    answered = "select id from tasks where thread = ? and number <= ? and model != ? order by number desc"
+    for table in ("messages", "arrivals"):
+        sql = f"update {table} set task_id = ? where task_id = ({answered} limit 1)"
+        tx.execute(sql, new.id, task.thread, task.number, SEAT)
+    return ledger.tie_to_helpdesk(tx, follow(tx, new, task), task.helpdesk_ticket, task.posts_note)
 
 
 def may_accept(tx: Transaction, task: TaskRow) -> bool:
@@ -169,27 +151,12 @@ def may_accept(tx: Transaction, task: TaskRow) -> bool:
     return True
 
 
-def _parent(task: TaskRow, placed: Sequence[TaskRow]) -> TaskRow | None:
-    """The task that this one follows. It is in another workspace only if the help desk has moved the ticket."""
-    may_move = task.helpdesk_ticket is not None and task.workspace not in (None, NO_CUSTOMER)
-    possible = [
-        row for row in placed if row.workspace == task.workspace or (may_move and row.helpdesk_ticket)
-    ]
-    return min(possible, key=lambda row: row.workspace == NO_CUSTOMER, default=None)
+def _mark_replaced(tx: Transaction, task: TaskRow, *, by: TaskRow) -> None:
+    """Mark whatever is current in `task`'s thread as out of date."""
+    sql = "update tasks set replaced_by = ?, waits_for = null where thread = ? and replaced_by is null and id != ?"
+    tx.execute(sql, by.name, task.thread, by.id)
 
 
-def _follow(tx: Transaction, task: TaskRow, earlier: TaskRow) -> TaskRow:
-    """If the ticket has moved, no task that still waits may look into the wrong customer's data."""
-    left = ledger.thread_of(tx, earlier) if earlier.workspace != task.workspace else []
-    waiting = [row.id for row in left if row.status == "queued"]
-    for task_id in waiting:
-        tx.lock(task_id)  # against its start
-    task = ledger.link(tx, task, earlier)
-    for task_id in waiting:
-        if (row := ledger.find(tx, task_id)).status == "queued":
-            end_without_running(tx, row, Reason.MOVED)
-    return task
-
-
-def _join_as_stale(tx: Transaction, task: TaskRow, later: TaskRow) -> TaskRow:
-    return ledger.link_as_stale(tx, task, later, later.replaced_by or later.name)
+def _note_owner(tx: Transaction, task: TaskRow, workspace: str | None) -> None:
+    """Tell the audit log whose ticket this turned out to be, so that earlier reads of it are attributed."""
+    trail.note(tx, Act(event="task.assign", workspace=workspace, ticket=task.name, grant_id=task.id))

@@ -8,14 +8,14 @@ from inbounds_common.database import Transaction
 from inbounds_common.times import to_iso
 
 # The values of `TaskRow.waits_for`, besides the name of a tool whose source is down.
-MODEL, SERVER, WORKER, CEILING, REPEATED = "(model)", "(server)", "(worker)", "(ceiling)", "(repeated)"
+MODEL, SERVER, STORE, CEILING, REPEATED = "(model)", "(server)", "(store)", "(ceiling)", "(repeated)"
 HOLD_UP_ALL = (MODEL, SERVER, CEILING)  # whatever a ticket is about
 
 _LONGEST_BURST = 60  # seconds. A task that waits longer is held back by a limit
 _DOWN = {
     MODEL: "the model",
     SERVER: "the server",
-    WORKER: "a worker",
+    STORE: "the store",
     "read_job_status": "the jobs source",
     "search_docs": "the docs search",
 }

@@ -182,6 +182,7 @@ def _settle(tx: Transaction, due: Delivery, state: str) -> None:
 
 
 def _deliveries(tx: Transaction, where: str, *values: object, most: int = 1000) -> list[Delivery]:
-    sql = f"select * from outbox join tasks on id = task_id where {where} order by number limit {most}"
+    """Results come first, so that the notes of a held mail loop delay no draft."""
+    sql = f"select * from outbox join tasks on id = task_id where {where} order by about, number limit {most}"
     rows = tx.all(sql, *values)
     return [Delivery(ledger.task_row(r), r["about"], r["state"], r["tries"], r["problem"]) for r in rows]

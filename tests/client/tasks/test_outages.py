@@ -11,7 +11,7 @@ from inbounds_client.state.messages import Usage
 from inbounds_client.state.task_row import Setup
 from inbounds_client.tasks import execute, outages, spend, waiting, worker
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import InboundsError, StoreError
 from tests.support.claude import KEY, ClaudeApi, error, use
 from tests.support.cli import invoke
 from tests.support.firm import make_firm
@@ -113,7 +113,7 @@ async def test_a_task_that_the_provider_ended_is_followed_once_any_worker_sees_i
 
 
 @pytest.mark.anyio
-async def test_a_lost_server_and_a_full_disk_cost_no_draft(tmp_path, monkeypatch):
+async def test_a_lost_server_costs_no_draft(tmp_path, monkeypatch):
     async def lost(*_):
         raise ServerLost("It is down.")
 
@@ -121,12 +121,30 @@ async def test_a_lost_server_and_a_full_disk_cost_no_draft(tmp_path, monkeypatch
         with monkeypatch.context() as patch:
             patch.setattr(OperatorApi, "open_grant", lost)
             assert (await runtime.run(TICKET, workspace="acme")).reason == "server_lost"
-        stranded = await enqueue(runtime)
-        await Task.claim(runtime.db, stranded.id)  # and then nothing more could be written
-        await runtime.db.write(lambda tx: tx.execute("update tasks set deadline = deadline - 100"))
         async with working(runtime):
-            assert [task.result for task in await settled(runtime)] == ["draft", "draft"]
+            assert [task.result for task in await settled(runtime)] == ["draft"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("disk_was_full", [True, False])
+async def test_a_full_disk_costs_no_draft_but_a_crash_earns_no_grant(tmp_path, monkeypatch, disk_was_full):
+    take, faults = worker._Worker._take, [StoreError("The disk is full.")] * disk_was_full
+
+    def take_or_fail(*arguments):
+        if faults:
+            raise faults.pop()
+        return take(*arguments)
+
+    monkeypatch.setattr(worker._Worker, "_take", take_or_fail)
+    async with open_runtime(make_firm(tmp_path).config) as runtime:
+        stranded = await enqueue(runtime)
+        await Task.claim(runtime.db, stranded.id)  # and then nothing more was written
+        with runtime.db.writing() as tx:
+            tx.execute("update tasks set started_at = started_at - 100, deadline = deadline - 100")
+        async with working(runtime):
+            [last] = await settled(runtime)
         assert stored(runtime, stranded).reason == "deadline"
+    assert (last.result, last.number) == (("draft", 2) if disk_was_full else ("handoff", 1))
 
 
 def test_a_batch_waits_for_a_source_that_comes_back(tmp_path, monkeypatch):

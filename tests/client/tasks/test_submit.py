@@ -113,7 +113,8 @@ def test_an_older_export_replaces_nothing(tx):
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_mails_join_by_their_headers_in_either_order_but_never_across_workspaces(tx, order):
     def mail(headers, workspace="acme"):
-        [incoming] = parse_tickets("a.eml", f"From: jo@acme.example\n{headers}".encode(), ReadOptions())
+        sender = "al" if "In-Reply-To" in headers else "jo"
+        [incoming] = parse_tickets("a.eml", f"From: {sender}@acme.example\n{headers}".encode(), ReadOptions())
         return incoming, [workspace]
 
     reply = "Message-ID: <b@x>\nIn-Reply-To: <a@x>\nSubject: One more thing\n\nI meant J-2."
@@ -123,6 +124,15 @@ def test_mails_join_by_their_headers_in_either_order_but_never_across_workspaces
     first, second, foreign = (ledger.find(tx, name) for name in (names[0], names[1], "T-3"))
     assert (first.replaced_by, second.replaced_by, first.thread) == (second.name, None, second.thread)
     assert (foreign.parent, foreign.thread) == (None, foreign.id)
+
+
+@pytest.mark.parametrize("workspace", ["acme", "globex"])
+def test_a_mail_is_known_after_its_task_was_run_again_or_moved(tx, workspace):
+    mail = b"From: jo@acme.example\nMessage-ID: <a@x>\nSubject: Export\n\nJ-1 failed."
+    [incoming] = parse_tickets("a.eml", mail, ReadOptions())
+    send(tx, (incoming, ["acme"]))
+    threads.again(tx, end(tx, ledger.find(tx, "T-1")), SETUP, by="dana", workspace=workspace)
+    assert send(tx, (incoming, ["acme"])) == [("T-2", False)]
 
 
 def test_nameless_words_that_have_an_owner_by_now_are_the_same_only_from_the_same_form(tx):

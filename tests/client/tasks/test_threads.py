@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from functools import partial
 
 import pytest
 
@@ -84,6 +85,10 @@ def ticket(storage):
         yield Ticket7(db)
 
 
+def take_all(db, tx):
+    return [task.name for task in iter(partial(Claims(db).take_in_turn, tx), None)]
+
+
 def a_moment():
     """Clear of the tasks on either side, since a grant's time is rounded."""
     time.sleep(0.02)
@@ -123,7 +128,7 @@ def test_dismissed_spam_stays_dismissed_and_does_not_run_until_it_is_brought_bac
     def taken():
         with ticket.db.writing() as tx:
             tx.execute("update tasks set not_before = null")
-            return [task.name for task in Claims(ticket.db).take_in_turn(tx, 9)]
+            return take_all(ticket.db, tx)
 
     ticket.write("Buy now.", *candidates)
     ticket.do(ledger.dismiss, "T-1", True)
@@ -160,7 +165,7 @@ def test_a_senders_loop_is_held_and_leaves_the_daily_limit_to_colleagues(ticket,
         assert send(40, "jo@acme.example", "Everything is down.") is None
         threads.start_now(tx, ledger.find(tx, "T-40"), by="dana")
         tx.execute("update tasks set not_before = null")
-        assert len(Claims(ticket.db).take_in_turn(tx, 99)) == started + 2
+        assert len(take_all(ticket.db, tx)) == started + 2
 
 
 @pytest.mark.guarantee("G2")
@@ -189,14 +194,15 @@ def test_a_message_that_names_no_customer_makes_the_draft_stale_but_moves_nothin
     assert ticket.write("Third.", "acme").thread == ticket["T-1"].thread
 
 
-def test_a_seats_draft_says_that_a_colleague_has_answered(ticket):
-    def warnings():
-        return ticket.do(ledger.ticket_of, ticket.seat_ends("7", a_moment()).name).warnings
-
+def test_a_seats_draft_reopens_no_answered_ticket_and_says_who_answered(ticket):
     ticket.answered("First.", "acme")
-    assert warnings() == ()
-    ticket.do(ledger.accept_reply, "T-1", "Ask for the editor role.")
-    assert "already accepted on T-1" in warnings()[0]
+    first = ticket.seat_ends("7", a_moment())
+    assert (first.replaced_by, ticket.do(ledger.ticket_of, first.name).warnings) == (None, ())
+    ticket.do(ledger.accept_reply, "T-2", "Ask for the editor role.")
+    late = ticket.seat_ends("7", a_moment())
+    assert (late.replaced_by, ticket["T-2"].replaced_by, late.posts_note) == ("T-2", None, False)
+    assert "already accepted on T-2" in ticket.do(ledger.ticket_of, late.name).warnings[0]
+    assert ticket.do(threads.may_accept, late.name)
 
 
 def test_repeated_words_with_ids_of_their_own_are_new_messages(ticket):

@@ -75,6 +75,7 @@ async def test_it_keeps_to_its_limit_and_drains_when_stopped(runtime, monkeypatc
 
 
 async def test_a_live_workers_task_is_left_to_it_for_longer_than_a_lease(runtime, monkeypatch):
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 1.5)
     model = HeldModel(monkeypatch, runtime)
     task = await enqueue(runtime, "held")
     async with working(runtime), working(runtime):
@@ -86,6 +87,7 @@ async def test_a_live_workers_task_is_left_to_it_for_longer_than_a_lease(runtime
 
 @pytest.mark.guarantee("G10")
 async def test_a_full_worker_takes_over_but_starts_nothing_new(runtime, monkeypatch):
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 600)  # the orphan's must last until the worker is full
     model = HeldModel(monkeypatch, runtime, steps=[READ_JOB])
     orphan, _, waiting = [await enqueue(runtime, "held") for _ in range(3)]
     async with working(runtime, concurrency=1) as (_, crash):
@@ -93,6 +95,9 @@ async def test_a_full_worker_takes_over_but_starts_nothing_new(runtime, monkeypa
         crash.cancel()
     before = stored(runtime, orphan)
     async with working(runtime, concurrency=1) as (stop, _):
+        await until(lambda: model.waiting == 1)
+        with runtime.db.writing() as tx:
+            tx.execute("update tasks set free_at = 0 where id = ?", orphan.id)
         await until(lambda: model.waiting == 2)
         assert stored(runtime, waiting).status == "queued"
         stop.set()
@@ -128,11 +133,13 @@ async def test_only_resuming_it_by_name_takes_a_task_from_a_live_holder(runtime)
         assert (await runtime.resume(task.name)).result == "draft"
 
 
-async def test_a_task_that_cannot_run_blocks_nothing_and_waits_until_it_can(runtime, monkeypatch, tmp_path):
+async def test_a_task_that_cannot_run_blocks_nothing_and_waits_until_it_can(
+    runtime, monkeypatch, tmp_path, caplog
+):
     def failures():
-        return sum(row["failures"] for row in rows(runtime, "select failures from tasks"))
+        return caplog.text.count("cannot run here")
 
-    monkeypatch.setattr(rounds, "RETRY_SECONDS", (60,))
+    monkeypatch.setattr(rounds, "RETRY_SECONDS", 60)
     broken, good = await enqueue(runtime, f"scripted:{tmp_path / 'late.json'}"), await enqueue(runtime)
     async with working(runtime, concurrency=1):
         assert (await finished(runtime, good)).result == "draft"
@@ -142,6 +149,14 @@ async def test_a_task_that_cannot_run_blocks_nothing_and_waits_until_it_can(runt
         write_script(tmp_path / "late.json", [HAND_OFF])
         await until(lambda: stored(runtime, broken).epoch or lapse(runtime))
         assert (await finished(runtime, broken)).reason == "model_handoff"
+
+
+async def test_tasks_that_are_given_back_never_keep_a_worker_from_the_rest(runtime, monkeypatch, tmp_path):
+    monkeypatch.setattr(rounds, "RETRY_SECONDS", 0)
+    for _ in range(3):
+        await enqueue(runtime, f"scripted:{tmp_path / 'missing.json'}")
+    async with working(runtime, concurrency=1):
+        assert (await finished(runtime, await enqueue(runtime))).result == "draft"
 
 
 async def test_a_key_without_the_workspace_starts_no_clock(runtime, firm):

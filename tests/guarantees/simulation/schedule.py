@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 from contextlib import closing
-from types import SimpleNamespace
+from random import Random
+from unittest.mock import patch
 
 import anyio
 
@@ -25,7 +26,8 @@ AUDIT_EVERY = 10  # verifying a log costs about as much as writing it
 
 def play(seed):
     """Returns the world, with its `breaches`, the `story` that led to them, and what was `seen`."""
-    return anyio.run(_play, seed, backend_options={"loop_factory": VirtualLoop, "debug": False})
+    with patch("inbounds_client.runtime.turn.random", Random(seed)):  # the pauses between a model's retries
+        return anyio.run(_play, seed, backend_options={"loop_factory": VirtualLoop, "debug": False})
 
 
 async def _play(seed):
@@ -82,7 +84,6 @@ async def _see_through(server, operators, witness):
 
 async def _after_an_outage(world, witness, ended):
     """The id of the task that follows, if an outage ended this one. Two workers see its end at once."""
-    acts = []
     with witness.disk.reading() as tx:
         task = ledger.find(tx, witness.task_id)
         packet = packet_of(tx, task)
@@ -93,11 +94,9 @@ async def _after_an_outage(world, witness, ended):
     was_denied = any(attempt.outcome == "PERMISSION_DENIED" for attempt in packet.attempts)
     world.expect(packet.result == "handoff" and not was_denied, "G6", f"A {packet.reason} is to be retried.")
     world.expect(len(ended) <= 3, "G4", "A message is to be retried a fourth time.")
-
-    async def record(act):
-        acts.append(act)
-
-    worker = SimpleNamespace(db=witness.disk, operator=SimpleNamespace(record=record))
-    following = list(filter(None, await asyncio.gather(*(outages.retry(worker, task) for _ in range(2)))))
-    world.expect(len(following) == 1 and acts, "G4", f"{len(following)} tasks follow one outage.")
+    retries = (witness.disk.write(lambda tx: outages.retry(tx, task)) for _ in range(2))
+    following = list(filter(None, await asyncio.gather(*retries)))
+    with witness.disk.reading() as tx:
+        acts = tx.all("select 1 from trail where act like ? and act like ?", "%task.retry%", f"%{task.id}%")
+    world.expect(len(following) == len(acts) == 1, "G4", f"{len(following)} tasks follow one outage.")
     return following[0].id if len(ended) <= 3 else None
