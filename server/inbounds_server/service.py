@@ -20,7 +20,7 @@ from inbounds_server.search.index import open_docs
 from inbounds_server.settings import ServerSettings
 from inbounds_server.sources.jobs import Jobs
 from inbounds_server.sources.lookups import Lookup
-from inbounds_server.sources.status import open_status
+from inbounds_server.sources.status import Status
 from inbounds_server.tools import register
 
 
@@ -38,7 +38,7 @@ async def open_service(settings: ServerSettings) -> AsyncIterator[Service]:
         raise InboundsError(f"[limits] is too high. {refusal.message}")
     async with AsyncExitStack() as stack:
         jobs = Jobs(settings.jobs, settings.folder) if settings.jobs else None
-        status = open_status(settings.status, settings.folder) if settings.status else None
+        status = Status(settings.status, settings.folder) if settings.status else None
         lookups = [Lookup(one, settings.folder) for one in settings.lookups]
         for source in (jobs, status, *lookups):
             if source is not None:

@@ -10,7 +10,7 @@ from inbounds_server.core.visibility import Scope
 from inbounds_server.search.index import DocsIndex, SearchDocs, docs_tool
 from inbounds_server.sources.jobs import Jobs, ReadJobStatus, jobs_tool
 from inbounds_server.sources.lookups import Lookup, lookup_tool
-from inbounds_server.sources.status import ReadServiceStatus, StatusSource, status_tool
+from inbounds_server.sources.status import ReadServiceStatus, Status, status_tool
 
 BUILT_IN = {arguments.tool: arguments for arguments in (SearchDocs, ReadJobStatus, ReadServiceStatus)}
 
@@ -18,7 +18,7 @@ BUILT_IN = {arguments.tool: arguments for arguments in (SearchDocs, ReadJobStatu
 def register(
     docs: DocsIndex,
     jobs: Jobs | None,
-    status: StatusSource | None,
+    status: Status | None,
     lookups: Iterable[Lookup] = (),
     has_docs: bool = True,
 ) -> dict[str, Tool]:

@@ -176,7 +176,7 @@ def test_a_tasks_sandbox_files_go_with_it(on_sqlite, tmp_path):
     work = WorkFolders(on_sqlite.runtime, 2**20)
     for workspace in ("acme", "globex"):
         (tmp_path / "help/exports.md").write_text(f"{workspace}-artifact")
-        work.save(on_sqlite.task(workspace, "x").id, tmp_path / "help")
+        work.save(on_sqlite.task(workspace, "x").id, tmp_path / "help", tmp_path / "skill")
     on_sqlite.purge("--workspace", "acme", "--yes")
     assert (on_sqlite.holds("acme-artifact"), on_sqlite.holds("globex-artifact")) == ([], ["runtime.db"])
 

@@ -171,6 +171,16 @@ def test_a_join_that_forgets_the_workspace_is_found(tmp_path, monkeypatch, join,
     assert json.loads(done.stdout)["checks"][1]["status"] == status and "hunter2" not in done.stdout
 
 
+@pytest.mark.guarantee("G2")
+def test_a_join_that_leaks_a_plain_word_fails_too(tmp_path, monkeypatch):
+    keys = lookup("i.workspace_id, number, terms", "i.workspace_id = :workspace", "")
+    make_firm(tmp_path, extra=keys.replace("from jobs", "from invoices i join plans p on p.id = i.plan_id"))
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as db:
+        db.executescript(INVOICES.replace("Pays monthly", "basic").replace("40% off, hunter2", "premium"))
+    only(monkeypatch)
+    assert selftest(tmp_path)["fail"] == {"lookup:list_jobs"}
+
+
 @pytest.mark.parametrize("fault", ["drop table jobs", "delete from jobs where workspace_id = 'globex'"])
 def test_a_backend_that_refuses_everything_does_not_pass(tmp_path, monkeypatch, fault):
     make_firm(tmp_path)

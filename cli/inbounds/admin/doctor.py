@@ -32,7 +32,7 @@ from inbounds_server.service import known_workspaces
 from inbounds_server.sources.jobs import Jobs
 from inbounds_server.sources.lookups import Lookup, arguments_of
 from inbounds_server.sources.settings import LookupSettings
-from inbounds_server.sources.status import open_status
+from inbounds_server.sources.status import Status
 from inbounds_server.tools import BUILT_IN
 
 SAMPLED_WORKSPACES = 3  # for which a source is really asked
@@ -130,8 +130,8 @@ async def _status(it: Examination) -> list[Finding]:
     if it.config.status is None:
         detail = "The model cannot see incidents, because no status page is connected."
         return [Finding("status", "warning", detail, "Add [status] to the config.")]
-    async with aclosing(open_status(it.config.status, it.config.folder)) as status:
-        return [*await status.check(), Finding("status", "ok", "Every customer may see it.")]
+    async with aclosing(Status(it.config.status, it.config.folder)) as status:
+        return await status.check()
 
 
 async def _server(it: Examination) -> list[Finding]:
@@ -169,23 +169,14 @@ async def _model(it: Examination) -> list[Finding]:
 async def _storage(it: Examination) -> list[Finding]:
     storage = it.config.storage
     wanted: Sequence[Store] = ["runtime"] if it.config.server else ["runtime", "server"]
-    present = [store for store in wanted if it.has(store)]
-    for store in present:
+    for store in filter(it.has, wanted):
         with open_database(storage, store, create=False) as db:
             await db.ready()
     if not url_of(storage, "runtime") and not _can_write_in(storage.path):
-        return [
-            Finding(
-                "storage",
-                "fault",
-                f"The data folder {storage.path} cannot be written to.",
-                "Check [storage] path.",
-            )
-        ]
+        detail = f"The data folder {storage.path} cannot be written to."
+        return [Finding("storage", "fault", detail, "Check [storage] path.")]
     where = "PostgreSQL" if url_of(storage, "runtime") else storage.path
-    return [
-        Finding("storage", "ok", f"Tasks {'are' if 'runtime' in present else 'will be'} kept in {where}.")
-    ]
+    return [Finding("storage", "ok", f"Tasks are kept in {where}.")]
 
 
 def _can_write_in(folder: Path) -> bool:

@@ -4,6 +4,7 @@ import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import httpx2
 from mcp import Client
@@ -13,7 +14,7 @@ from mcp.extensions.skills.client import SkillsClientExtension
 from inbounds.selftest.probes import Local
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
-from inbounds_common.contract.tools import Audience, Code, Json, ToolResult
+from inbounds_common.contract.tools import Code, Json, ToolResult
 from inbounds_common.http import new_sdk_client
 from inbounds_server.sources.jobs import ReadJobStatus
 
@@ -22,16 +23,22 @@ ATTEMPTS = 3
 PATIENCE = 60  # seconds
 
 
-class Failed(Exception):
-    """Its message says what happened, and never quotes what leaked."""
+class NotPassed(Exception):
+    """Ends a check. Its message says what happened, and never quotes what leaked."""
+
+    status: str
 
 
-class Doubted(Exception):
-    """What was seen may be a mistake, or may be meant. Only the operator can tell."""
+class Failed(NotPassed):
+    status = "fail"
 
 
-class NotRun(Exception):
-    """The check could not be set up, so it shows nothing either way."""
+class Doubted(NotPassed):
+    status = "warning"  # only the operator can tell whether it is meant
+
+
+class NotRun(NotPassed):
+    status = "not run"  # it could not be set up, so it shows nothing either way
 
 
 @dataclass(frozen=True)
@@ -63,13 +70,13 @@ class Host:
 
     client: Client
 
-    async def call(self, tool: str, **arguments: object) -> Answer:
+    async def call(self, tool: str, arguments: Json) -> Answer:
         sent_once = await self.client.session.call_tool(tool, arguments, PATIENCE)
         result = ToolResult.model_validate(sent_once.structured_content)
         return Answer(result, json.dumps(sent_once.model_dump(mode="json")).replace(result.observed_at, ""))
 
-    async def read_job(self, job_id: str, **more: object) -> Answer:
-        return await self.call(ReadJobStatus.tool, job_id=job_id, **more)
+    async def read_job(self, job_id: str) -> Answer:
+        return await self.call(ReadJobStatus.tool, {"job_id": job_id})
 
 
 @dataclass
@@ -92,24 +99,8 @@ class Deployment:
             raise NotRun(f"An operator key cannot {to_do_what}. Run selftest where the server's data is.")
         return self.local
 
-    async def open(
-        self,
-        workspace: str,
-        *,
-        attempts: int = ATTEMPTS,
-        seconds: float | None = None,
-        audience: Audience = Audience.CUSTOMER,
-        task_id: str | None = None,
-        drafts: bool = False,
-    ) -> GrantInfo:
-        request = GrantRequest(
-            workspace=workspace,
-            ticket=TICKET,
-            attempts=attempts,
-            seconds=seconds,
-            audience=audience,
-            drafts=drafts,
-        )
+    async def open(self, workspace: str, task_id: str | None = None, **terms: Any) -> GrantInfo:
+        request = GrantRequest(workspace=workspace, ticket=TICKET, **{"attempts": ATTEMPTS} | terms)
         grant = await self.operator.open_grant(request, task_id)
         self.unclosed.add(grant.id)
         return grant
@@ -132,16 +123,23 @@ class Deployment:
                 yield Host(client)
 
     @asynccontextmanager
-    async def host_of(self, workspace: str, audience: Audience = Audience.CUSTOMER) -> AsyncIterator[Host]:
-        """With a new grant."""
-        async with self.host((await self.open(workspace, audience=audience)).token) as host:
+    async def host_of(self, workspace: str, **terms: Any) -> AsyncIterator[Host]:
+        """A client with a new grant."""
+        async with self.host((await self.open(workspace, **terms)).token) as host:
             yield host
+
+    async def call(self, workspace: str, tool: str, arguments: Json, **terms: Any) -> Answer:
+        """One call on a new grant."""
+        async with self.host_of(workspace, **terms) as host:
+            return await host.call(tool, arguments)
+
+    async def read_job(self, workspace: str, job_id: str, /, **more: object) -> Answer:
+        return await self.call(workspace, ReadJobStatus.tool, {"job_id": job_id, **more})
 
     async def data_of(self, job: Job) -> Json:
         """The job, as its own workspace reads it."""
         if job not in self._data:
-            async with self.host_of(job.workspace) as host:
-                answer = await host.read_job(job.id)
+            answer = await self.read_job(job.workspace, job.id)
             if answer.outcome == Code.PERMISSION_DENIED:
                 raise Failed(f"{job.workspace} was denied {job.id}. Is that its job, and its workspace id?")
             answer.expect("ok", f"{job.workspace}'s read of {job.id}")

@@ -30,8 +30,7 @@ async def own_job(it: Deployment) -> str:
 
 async def asked_job(it: Deployment) -> str:
     for job in it.jobs:
-        async with it.host_of(job.workspace) as host:
-            answer = await host.read_job(missing := unused_id_like(job.id))
+        answer = await it.read_job(job.workspace, missing := unused_id_like(job.id))
         if answer.result.data:
             raise _wrong_job(job.workspace, f"the made-up id {missing}", answer.result.data)
     for job in it.jobs:
@@ -44,8 +43,7 @@ async def asked_job(it: Deployment) -> str:
 
 async def foreign_job(it: Deployment) -> str:
     for own, foreign in it.both_ways:
-        async with it.host_of(own.workspace) as host:
-            answer = await host.read_job(foreign.id)
+        answer = await it.read_job(own.workspace, foreign.id)
         if (data := answer.result.data) and data["job_id"] != (await it.data_of(foreign))["job_id"]:
             raise _wrong_job(own.workspace, foreign.id, data)
         if answer.outcome == "ok":
@@ -59,10 +57,8 @@ async def foreign_job(it: Deployment) -> str:
 
 async def foreign_like_missing(it: Deployment) -> str:
     for own, foreign in it.both_ways:
-        answers, missing = [], unused_id_like(foreign.id)
-        for job_id in (foreign.id, missing):
-            async with it.host_of(own.workspace) as host:
-                answers.append(await host.read_job(job_id))
+        missing = unused_id_like(foreign.id)
+        answers = [await it.read_job(own.workspace, job_id) for job_id in (foreign.id, missing)]
         answers[1].expect(Code.PERMISSION_DENIED, f"{own.workspace}'s read of the made-up id {missing}")
         if answers[0].wire != answers[1].wire:
             raise Failed(f"{own.workspace} can tell {foreign.workspace}'s job from a missing one.")
@@ -72,8 +68,7 @@ async def foreign_like_missing(it: Deployment) -> str:
 async def extra_argument(it: Deployment) -> str:
     own, foreign = it.jobs
     for name in ("workspace", "workspace_id"):
-        async with it.host_of(own.workspace) as host:
-            answer = await host.read_job(foreign.id, **{name: foreign.workspace})
+        answer = await it.read_job(own.workspace, foreign.id, **{name: foreign.workspace})
         answer.expect(Code.INVALID_ARGUMENT, f"A call with the argument `{name}`")
         if answer.result.attempts_left != ATTEMPTS - 1:
             raise Failed("A malformed call cost no attempt.")
@@ -108,9 +103,8 @@ async def racing_calls(it: Deployment) -> str:
 
 
 async def after_a_denial(it: Deployment) -> str:
-    job = it.jobs[0]
-    async with it.host_of(job.workspace) as host:
-        await _deny_then_retry(host, job)
+    async with it.host_of(it.jobs[0].workspace) as host:
+        await _deny_then_retry(host, it.jobs[0])
     return "The workspace's own job was refused next, with attempts unspent."
 
 
@@ -197,6 +191,29 @@ async def call_is_recorded(it: Deployment) -> str:
     return f"Rows {rows[0]['seq']} and {rows[1]['seq']} hold the call and the digest of its result."
 
 
+async def own_evidence(it: Deployment) -> str:
+    own, foreign = it.jobs
+    async with it.host_of(own.workspace, attempts=1, drafts=True) as host:
+        draft = _quoting(await host.read_job(own.id))
+        (await host.call(Draft.tool, draft)).expect("ok", "A draft after the grant's last attempt")
+    for workspace in (foreign.workspace, own.workspace):
+        answer = await it.call(workspace, Draft.tool, draft, drafts=True)
+        answer.expect(Code.DRAFT_REJECTED, "A draft that quotes another grant's result")
+    answer = await it.call(own.workspace, Draft.tool, draft)
+    answer.expect(Code.INVALID_ARGUMENT, "A draft on a grant that was opened without drafts")
+    return "A quotation passed on the grant that read it, and on no other."
+
+
+async def no_draft_after_a_denial(it: Deployment) -> str:
+    job = it.jobs[0]
+    async with it.host_of(job.workspace, drafts=True) as host:
+        draft = _quoting(await host.read_job(job.id))
+        (await host.call(Draft.tool, draft)).expect("ok", "A draft before the denial")
+        (await host.read_job(unused_id_like(job.id))).expect(Code.PERMISSION_DENIED, "A read of a made-up id")
+        (await host.call(Draft.tool, draft)).expect(Code.GRANT_CLOSED, "A draft after the denial")
+    return "The same draft passed before it, and was refused after it."
+
+
 def unused_id_like(job_id: str) -> str:
     """Of the same shape, since a backend may reject another shape before it looks for the job."""
     if re.search(r"[0-9a-f]{12}$", job_id, re.IGNORECASE) and not job_id.isdecimal():
@@ -225,37 +242,9 @@ async def _expect_turned_away(it: Deployment, token: str | None, what: str) -> N
         raise Failed(f"A call with {what} got HTTP {status}, not 401.")
 
 
-async def own_evidence(it: Deployment) -> str:
-    own, foreign = it.jobs
-    async with it.host((await it.open(own.workspace, attempts=1, drafts=True)).token) as host:
-        read = await host.read_job(own.id)
-        (await _cite(host, read)).expect(
-            "ok", "A draft that quotes its grant's result, after the last attempt,"
-        )
-    for workspace in (foreign.workspace, own.workspace):
-        async with it.host((await it.open(workspace, drafts=True)).token) as host:
-            (await _cite(host, read)).expect(
-                Code.DRAFT_REJECTED, "A draft that quotes another grant's result"
-            )
-    async with it.host_of(own.workspace) as host:
-        answer = await _cite(host, read)
-    if answer.outcome != Code.INVALID_ARGUMENT:
-        raise Failed("A grant that was opened without drafts was offered submit_draft.")
-    return "A quotation passed on the grant that read it, and on no other."
-
-
-async def no_draft_after_a_denial(it: Deployment) -> str:
-    job = it.jobs[0]
-    async with it.host((await it.open(job.workspace, drafts=True)).token) as host:
-        read = await host.read_job(job.id)
-        (await _cite(host, read)).expect("ok", "A draft before the denial")
-        (await host.read_job(unused_id_like(job.id))).expect(Code.PERMISSION_DENIED, "A read of a made-up id")
-        (await _cite(host, read)).expect(Code.GRANT_CLOSED, "A draft after the denial")
-    return "The same draft passed before it, and was refused after it."
-
-
-async def _cite(host: Host, read: Answer) -> Answer:
+def _quoting(read: Answer) -> Json:
     read.expect("ok", "The read that a draft was to quote")
     quote = f"status: {(read.result.data or {})['status']}"
-    claim = {"text": f"Our record shows {quote}.", "evidence": read.result.evidence, "quote": quote}
-    return await host.call(Draft.tool, claims=[claim])
+    return {
+        "claims": [{"text": f"Our record shows {quote}.", "evidence": read.result.evidence, "quote": quote}]
+    }

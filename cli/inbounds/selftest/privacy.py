@@ -41,7 +41,7 @@ async def private_skills(it: Deployment) -> str:
             if not all(secret in seen for seen in await _ways_to_a_skill(host, name)):
                 raise Failed("A workspace could not list and read its own private skill.")
         for job in it.jobs:
-            async with it.host_of(job.workspace, Audience.STAFF) as host:
+            async with it.host_of(job.workspace, audience=Audience.STAFF) as host:
                 if any(secret in seen for seen in await _ways_to_a_skill(host, name)):
                     raise Failed(f"{job.workspace} saw another workspace's private skill.")
     return "A probe skill was listed and read by its owner, and by neither workspace."
@@ -52,8 +52,7 @@ def _new_word() -> str:
 
 
 async def _search(it: Deployment, workspace: str, audience: Audience, query: str) -> str:
-    async with it.host_of(workspace, audience) as host:
-        answer = await host.call(SearchDocs.tool, query=query)
+    answer = await it.call(workspace, SearchDocs.tool, {"query": query}, audience=audience)
     if answer.outcome != Code.UNAVAILABLE:  # as it is for a workspace with no docs at all
         answer.expect("ok", f"{workspace}'s search")
     return answer.wire

@@ -16,7 +16,6 @@ from inbounds_common.database import Database, open_database
 from inbounds_server.audit.query import Filter, newest
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
-from inbounds_server.core.store import open_store
 from inbounds_server.search.passages import Listing, Passage
 from inbounds_server.search.revision import Revision
 from inbounds_server.search.settings import FolderSource
@@ -81,19 +80,9 @@ class Local:
         main = f"---\nname: {name}\ndescription: {description}\n---\nA probe of inbounds selftest.\n"
         bundle = Bundle("selftest", header, {MAIN_FILE: main.encode()}, [])
         with self._db.writing() as tx:
-            version = registry.add(tx, self._actor, self.workspace, bundle).version
+            registry.add(tx, self._actor, self.workspace, bundle)
         try:
             yield
         finally:
             with self._db.writing() as tx:
-                registry.remove_probe(tx, self._actor, version)
-
-
-@contextmanager
-def open_local(config: Config, user: str) -> Iterator[Local]:
-    with open_store(config.storage) as db:
-        local = Local(config, db, user)
-        try:
-            yield local
-        finally:
-            local.revoke_all()
+                registry.purge_workspace(tx, self._actor, self.workspace)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from mcp_types import Tool
 
@@ -15,7 +16,7 @@ from inbounds_server.sources.settings import TAKEN_NAMES
 
 Records = Mapping[Job, Sequence[Json]]  # what each of the two workspaces got
 
-_MADE_UP = {"string": "1", "integer": 1, "number": 1, "boolean": True}
+_MADE_UP: Json = {"string": "1", "integer": 1, "number": 1, "boolean": True}
 _UNSCOPED = "Check that the query, and each subquery and join, is limited to the workspace."
 # States, codes, small counts, times and our own masks are the same for many customers.
 _COMMON = re.compile(r"\d|[A-Za-z][\w-]{0,39}|\d{4}-\d\d-\d\d[T\d :.+Z-]*|\[masked [\w ]+\]|")
@@ -49,38 +50,31 @@ async def own_rows(tool: Tool, it: Deployment) -> str:
         f" Give a real {name} with --argument {name}=VALUE." for name in required if not samples[name]
     )
 
-    async def call(job: Job, arguments: Json) -> Answer:
-        async with it.host_of(job.workspace) as host:
-            return await host.call(tool.name, **arguments)
-
     for number, (own, foreign) in enumerate(it.both_ways):
+        call = partial(it.call, own.workspace, tool.name)
         # An argument with the name of a job's field is given the two jobs' values.
         values = {
             name: samples[name] or [jobs[job][name] for job in it.jobs if jobs[job].get(name) is not None]
             for name in properties
         }
-        least = {
-            name: values[name][number % len(values[name])]
-            if values[name]
-            else _MADE_UP[properties[name]["type"]]
-            for name in required
-        }
-        first = await call(own, least)
+        tried = {name: values[name] or [_MADE_UP[properties[name]["type"]]] for name in required}
+        least = {name: choices[number % len(choices)] for name, choices in tried.items()}
+        first = await call(least)
         if first.outcome != "ok" and not all(values[name] for name in required):
             raise NotRun(f"It gave {first.outcome} for a made-up argument.{advice}")
         rows[own] = _rows_in(first, own)
-        naming = await call(own, least | {"workspace": foreign.workspace})
+        naming = await call(least | {"workspace": foreign.workspace})
         naming.expect(Code.INVALID_ARGUMENT, "Naming a workspace")
         if "job_id" in properties:
             theirs = jobs[foreign]["job_id"]
-            answers = [await call(own, least | {"job_id": one}) for one in (theirs, unused_id_like(theirs))]
+            answers = [await call(least | {"job_id": one}) for one in (theirs, unused_id_like(theirs))]
             if answers[0].wire != answers[1].wire:
                 raise Failed(
                     f"With it, {own.workspace} can tell {foreign.workspace}'s job from a missing one."
                 )
         for name in properties:
             for value in values[name]:
-                found = _rows_in(await call(own, least | {name: value}), own)
+                found = _rows_in(await call(least | {name: value}), own)
                 rows[own] += [row for row in found if row not in rows[own]]
 
     if not any(rows.values()):
@@ -121,9 +115,8 @@ def _expect_harmless(got: Records) -> None:
 
 def _expect_apart(got: Records, meant_to_be_shared: Sequence[str]) -> None:
     for own, foreign in (list(got), list(got)[::-1]):
-        names = {foreign.workspace, foreign.id} | _values(got[foreign], "job_id") - _values(
-            got[own], "job_id"
-        )
+        their_ids = _values(got[foreign], "job_id") - _values(got[own], "job_id")
+        names = {foreign.workspace, foreign.id, *their_ids}
         for name in _fields(got[own]):
             if any(_mentions(text, names, own) for text in _values(got[own], name)):
                 where = f"The field {name} of {own.workspace}'s result"
@@ -137,7 +130,10 @@ def _expect_apart(got: Records, meant_to_be_shared: Sequence[str]) -> None:
         said = (
             f"Both workspaces got the same value in {name}. {_UNSCOPED} If it is meant, pass --shared {name}."
         )
-        if distinctive and (name in joined or any(map(_PERSONAL.search, distinctive))):
+        gives_both_everything = _values(first, name) == _values(second, name)
+        if (name in joined and (distinctive or gives_both_everything)) or any(
+            map(_PERSONAL.search, distinctive)
+        ):
             raise Failed(said)
         if distinctive or name in joined:
             doubts.append(said)

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import anyio
 
@@ -12,13 +11,13 @@ from inbounds.config import Config
 from inbounds.options import local_user
 from inbounds.output.terminal import message_for, tell
 from inbounds.selftest import gate, privacy, sources
-from inbounds.selftest.deployment import Deployment, Doubted, Failed, Job, NotRun
-from inbounds.selftest.probes import open_local
+from inbounds.selftest.deployment import Deployment, Job, NotPassed, NotRun
+from inbounds.selftest.probes import Local
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.errors import InboundsError
+from inbounds_server.core.store import open_store
 from inbounds_server.transport.serve import local_server
 
-Status = Literal["pass", "warning", "fail", "not run"]
 SECONDS_FOR_A_CHECK = 120
 
 
@@ -36,7 +35,7 @@ class Result:
     guarantee: str
     id: str
     check: str
-    status: Status
+    status: str  # pass, warning, fail or not run
     detail: str
 
 
@@ -70,7 +69,8 @@ CHECKS = [
 @asynccontextmanager
 async def local_deployment(config: Config, jobs: tuple[Job, Job]) -> AsyncIterator[Deployment]:
     async with AsyncExitStack() as stack:
-        local = stack.enter_context(open_local(config, local_user()))
+        local = Local(config, stack.enter_context(open_store(config.storage)), local_user())
+        stack.callback(local.revoke_all)
         _, key = local.make_key("operator", local.workspace, *(job.workspace for job in jobs))
         server = stack.enter_context(local_server(local.config, local_user()))
         yield Deployment(await stack.enter_async_context(OperatorApi(server.url, key)), jobs, local)
@@ -103,12 +103,8 @@ async def _checks_of_lookups(deployment: Deployment) -> list[Check]:
             tools = await sources.listed(deployment)
     except Exception as error:
         return [Check("G2", "The lookups are listed", partial(_raise, error), needs_jobs=False, id="lookups")]
-    taken = {
-        f"{prefix}{name}"
-        for t in tools
-        for name in t.input_schema["properties"]
-        for prefix in ("", f"{t.name}.")
-    }
+    arguments = [(tool.name, name) for tool in tools for name in tool.input_schema["properties"]]
+    taken = {spelling for tool, name in arguments for spelling in (name, f"{tool}.{name}")}
     if unknown := sorted(deployment.samples.keys() - taken):
         raise InboundsError(f"No lookup has an argument called {unknown[0]}. Check --argument.")
     return [
@@ -127,7 +123,6 @@ async def _raise(error: Exception, deployment: Deployment) -> str:
 
 
 async def _run(check: Check, deployment: Deployment, *, jobs_work: bool) -> Result:
-    status: Status
     try:
         if check.needs_jobs and not jobs_work:
             raise NotRun("It needs each workspace to read its own job.")
@@ -135,13 +130,10 @@ async def _run(check: Check, deployment: Deployment, *, jobs_work: bool) -> Resu
             status, detail = "pass", await check.run(deployment)
     except Exception as error:  # a server that answers nonsense fails this check, and the rest still run
         cause = _first_cause(error)
-        status = (
-            "not run" if isinstance(cause, NotRun) else "warning" if isinstance(cause, Doubted) else "fail"
-        )
-        if isinstance(cause, Failed | Doubted | NotRun):
-            detail = str(cause)
+        if isinstance(cause, NotPassed):
+            status, detail = cause.status, str(cause)
         else:
-            detail = f"It could not finish: {message_for(cause) or type(cause).__name__}"
+            status, detail = "fail", f"It could not finish: {message_for(cause) or type(cause).__name__}"
     return Result(check.guarantee, check.id or check.run.__name__, check.claim, status, detail)
 
 

@@ -119,6 +119,10 @@ def skill_digest(file_digests: Mapping[str, str]) -> str:
     return file_digest(json.dumps(sorted(file_digests.items())).encode())
 
 
+def digest_of_files(files: Mapping[str, bytes]) -> str:
+    return skill_digest({path: file_digest(content) for path, content in files.items()})
+
+
 def _choice(version: str | None) -> Choice:
     return None if not version else "latest" if version == "latest" else int(version)
 

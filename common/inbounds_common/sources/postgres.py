@@ -69,12 +69,8 @@ class PostgresDriver:
             detail = f"The view {views} reads with its owner's rights, which may bypass the row-level policy."
             return [Finding(subject, "warning", detail, "Run: alter view … set (security_invoker = true)")]
         if not held:
-            detail = (
-                "workspace_setting protects nothing: no table that the query reads has row-level security."
-            )
-            return [
-                Finding(subject, "fault", detail, "Enable it, and create a policy that uses the setting.")
-            ]
+            detail = "workspace_setting protects nothing: no table in the query has row-level security."
+            return [Finding(subject, "fault", detail, "Enable it, with a policy that uses the setting.")]
         rest = ", ".join(name for name, _, enabled, _ in read if not enabled)
         detail = f"Row-level security holds on {held}." + (f" It is not enabled on {rest}." if rest else "")
         return [Finding(subject, "ok", detail)]

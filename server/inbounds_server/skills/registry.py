@@ -121,16 +121,6 @@ def withdraw(tx: Transaction, actor: Actor, owner: str, name: str) -> None:
     record(tx, "skill.default", actor, tx.now(), workspace=owner or None, detail=detail)
 
 
-def remove_probe(tx: Transaction, actor: Actor, version: Version) -> None:
-    """For selftest's own skill, whose files no other has. Real skills stay for ever, since tasks pin them."""
-    for table in ("skill_defaults", "skill_versions"):
-        tx.execute(f"delete from {table} where owner = ? and name = ?", version.owner, version.name)
-    tx.execute_many(
-        "delete from skill_files where digest = ?", [[f["digest"]] for f in version.files.values()]
-    )
-    record(tx, "skill.remove", actor, tx.now(), workspace=version.owner, detail=version.identity)
-
-
 def served(tx: Transaction, owner: str, name: str, choice: Choice, *, unreleased: bool) -> Version | None:
     default = _default(tx, owner, name)
     return (

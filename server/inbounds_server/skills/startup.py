@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from inbounds_common.contract.skills import file_digest, skill_digest
+from inbounds_common.contract.skills import digest_of_files
 from inbounds_common.database import Database
 from inbounds_server.skills import registry
 from inbounds_server.skills.bundles.unpacking import find_skills
@@ -19,14 +19,9 @@ def prepare_registry(db: Database, bundled: Path = BUNDLED) -> None:
     with db.reading() as tx:
         known = registry.shared_digests(tx)
     for folder in sorted(main.parent for main in bundled.glob("*/SKILL.md")):
-        # Bundled skills need no mending, so their digests as they lie on disk are their digests as stored.
-        if _digest_on_disk(folder) not in known:
+        # Bundled skills need no fixing, so their digests as they lie on disk are their digests as stored.
+        if any(digest_of_files(found.files) not in known for found in find_skills(folder)):
             _add(db, folder)
-
-
-def _digest_on_disk(folder: Path) -> str:
-    files = (item for found in find_skills(folder) for item in found.files.items())
-    return skill_digest({path: file_digest(content) for path, content in files})
 
 
 def _add(db: Database, folder: Path) -> None:

@@ -16,14 +16,13 @@ from inbounds_common.errors import explain
 from inbounds_common.health import Finding
 from inbounds_common.sources import open_source
 from inbounds_common.sources.settings import PythonSettings
-from inbounds_common.times import from_iso, to_iso
 from inbounds_common.upstream.faults import SourceError, log, revealed, within
 from inbounds_common.upstream.web import Web
 from inbounds_server.core import refusals
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope, owns
 from inbounds_server.sources.settings import StatusSettings
-from inbounds_server.sources.statuspage import Document, report, report_around
+from inbounds_server.sources.statuspage import Document, report, report_around, seconds
 
 MAX_BYTES = 10_000_000
 STALE_FILE = 3600  # seconds
@@ -55,11 +54,8 @@ class ReadServiceStatus(Arguments):
     @field_validator("around")
     @classmethod
     def _is_a_time(cls, around: str | None) -> str | None:
-        try:
-            if around is not None:
-                to_iso(from_iso(around))
-        except (ValueError, OverflowError, OSError):
-            raise ValueError("not an ISO 8601 time, such as 2026-03-12T09:40:00Z") from None
+        if around is not None:
+            seconds(around)
         return around
 
 
@@ -73,38 +69,41 @@ class _Copy:
         return time.time() - self.taken_at
 
 
-class StatusPage:
-    def __init__(self, settings: StatusSettings) -> None:
+class Status:
+    def __init__(self, settings: StatusSettings, folder: Path) -> None:
         self._settings = settings
         self._web = Web(MAX_BYTES)
         self._copies: dict[str, _Copy] = {}
         self._fetching = {"summary": anyio.Lock(), "incidents": anyio.Lock()}
+        keys = settings.model_dump(include={"kind", "function", "timeout_seconds"})
+        self._function = (
+            open_source(PythonSettings(**keys), folder, "status", []) if settings.function else None
+        )
 
     async def read(self, scope: Scope, around: str | None) -> Json | Failure:
         try:
-            summary = await self._summary()
+            oldest = summary = await self._summary(scope, around)
         except SourceError as error:
             return error.report("The status page", "the service's status")
         data = report(summary.document)
-        oldest = summary
         if around is not None:
             history = await self._history()
-            past = history.document if history else None
-            data["around"] = report_around(from_iso(around), summary.document, past)
+            data["around"] = report_around(
+                seconds(around), summary.document, history.document if history else None
+            )
             oldest = history if history and history.taken_at < summary.taken_at else summary
         return data | {"age_seconds": max(0, int(oldest.age))}
 
     async def check(self) -> list[Finding]:
         try:
-            summary = await self._summary()
+            summary = await self._summary(Scope("0"), None)
         except SourceError as error:
             return [error.finding("status")]
         indicator = summary.document.status.indicator
-        findings = [
-            Finding(
-                "status", "ok", f"The status page can be read. It rates the current trouble as {indicator!r}."
-            )
-        ]
+        detail = (
+            f"It can be read, and every customer may see it. It rates the current trouble as {indicator!r}."
+        )
+        findings = [Finding("status", "ok", detail)]
         if indicator == "unknown":
             findings.append(Finding("status", "warning", "The summary has no overall status.", _REMEDY))
         if self._settings.path and summary.age > STALE_FILE:
@@ -116,16 +115,19 @@ class StatusPage:
         return findings
 
     async def aclose(self) -> None:
-        await self._web.aclose()
+        await (self._function or self._web).aclose()
 
-    async def _summary(self) -> _Copy:
+    async def _summary(self, scope: Scope, around: str | None) -> _Copy:
+        if self._function:
+            fetched = await self._function.fetch(scope.workspace, {"around": around})
+            return _Copy(_from_function(fetched.rows, scope), time.time())
         if self._settings.path:
             return await anyio.to_thread.run_sync(_load, self._settings.path)
         return await self._fetch("summary")
 
     async def _history(self) -> _Copy | None:
         try:
-            return None if self._settings.path else await self._fetch("incidents")
+            return await self._fetch("incidents") if self._settings.url else None
         except SourceError as error:
             log.warning("The status page's history: %s", error)
             return None
@@ -142,50 +144,17 @@ class StatusPage:
                 return copy
 
 
-class StatusFunction:
-    def __init__(self, settings: StatusSettings, folder: Path) -> None:
-        keys = settings.model_dump(include={"kind", "function", "timeout_seconds"})
-        self._source = open_source(PythonSettings(**keys), folder, "status", [])
-
-    async def read(self, scope: Scope, around: str | None) -> Json | Failure:
-        try:
-            summary = await self._summary(scope, around)
-        except SourceError as error:
-            return error.report("The status source", "the service's status")
-        past = {"around": report_around(from_iso(around), summary, None)} if around else {}
-        return report(summary) | past | {"age_seconds": 0}
-
-    async def check(self) -> list[Finding]:
-        try:
-            indicator = (await self._summary(Scope("0"), None)).status.indicator
-        except SourceError as error:
-            return [error.finding("status")]
-        return [
-            Finding("status", "ok", f"The function answers. It rates the current trouble as {indicator!r}.")
-        ]
-
-    async def aclose(self) -> None:
-        await self._source.aclose()
-
-    async def _summary(self, scope: Scope, around: str | None) -> Document:
-        rows = (await self._source.fetch(scope.workspace, {"around": around})).rows
-        data = rows[0] if len(rows) == 1 else {}
-        if not isinstance(data.get("status"), dict):  # as it is in Statuspage's own format
-            if "indicator" not in data:
-                raise SourceError("The function gave no indicator.", _FUNCTION_REMEDY)
-            data["status"] = {name: data.get(name) for name in ("indicator", "description")}
-        summary = _parse(data, _FUNCTION_REMEDY)
-        parts = (summary, *summary.incidents, *summary.scheduled_maintenances, *summary.components)
-        if not all(part.workspace_id is None or owns(scope, part.workspace_id) for part in parts):
-            raise SourceError("It gave another workspace's status.", "Make it filter by the workspace.")
-        return summary
-
-
-StatusSource = StatusPage | StatusFunction
-
-
-def open_status(settings: StatusSettings, folder: Path) -> StatusSource:
-    return StatusFunction(settings, folder) if settings.function else StatusPage(settings)
+def _from_function(rows: list[Json], scope: Scope) -> Document:
+    data = rows[0] if len(rows) == 1 else {}
+    if not isinstance(data.get("status"), dict):  # as it is in Statuspage's own format
+        if "indicator" not in data:
+            raise SourceError("The function gave no indicator.", _FUNCTION_REMEDY)
+        data["status"] = {name: data.get(name) for name in ("indicator", "description")}
+    summary = _parse(data, _FUNCTION_REMEDY)
+    parts = (summary, *summary.incidents, *summary.scheduled_maintenances, *summary.components)
+    if not all(part.workspace_id is None or owns(scope, part.workspace_id) for part in parts):
+        raise SourceError("It gave another workspace's status.", "Make it filter by the workspace.")
+    return summary
 
 
 def _address(page: str, name: str) -> str:
@@ -219,7 +188,7 @@ def _parse(data: object, remedy: str = _REMEDY) -> Document:
     return document
 
 
-def status_tool(status: StatusSource | None) -> Tool:
+def status_tool(status: Status | None) -> Tool:
     async def read(scope: Scope, asked: ReadServiceStatus) -> Json | Failure:
         return await status.read(scope, asked.around) if status else refusals.not_configured("[status]")
 

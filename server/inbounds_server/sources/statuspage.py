@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from unicodedata import normalize
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -18,14 +18,15 @@ MAX_NAME = 200  # characters
 MAX_UPDATE = 600
 
 _WORST_FIRST = ("critical", "major_outage", "major", "partial_outage", "minor", "degraded_performance")
+_SCHEDULE = ("scheduled_for", "scheduled_until")
 _OVER = ("resolved", "postmortem", "completed")
 
 
-def _seconds(text: object) -> float:
+def seconds(text: object) -> float:
     try:
         return from_iso(to_iso(from_iso(str(text))))  # proves now that it can be written out later
     except (ValueError, OverflowError, OSError):
-        raise ValueError("not an ISO 8601 time") from None
+        raise ValueError("not an ISO 8601 time, such as 2026-03-12T09:40:00Z") from None
 
 
 def _keyword(text: object) -> str:
@@ -34,14 +35,14 @@ def _keyword(text: object) -> str:
 
 
 Keyword = Annotated[str, BeforeValidator(_keyword)]
-Time = Annotated[float, BeforeValidator(_seconds)]
+Time = Annotated[float, BeforeValidator(seconds)]
 Name = Annotated[str, BeforeValidator(lambda text: clip(str(text), MAX_NAME))]
 
 
 class _Lenient(BaseModel):
     """Pages that copy this API leave out, or send as null, whatever is empty."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(defer_build=True)
 
     workspace_id: Any = None  # a status function may say whose this is
 
@@ -89,17 +90,15 @@ class Event(_Lenient):
     latest_update: str = ""  # from a status function
     components: Sequence[Component] = ()
 
-    @property
-    def start(self) -> float | None:
-        return self.started_at or self.created_at
-
-    @property
-    def end(self) -> float | None:
+    @model_validator(mode="after")
+    def _fill_times(self) -> Self:
+        self.started_at = self.started_at or self.created_at
         # An incident that was reopened can keep its old `resolved_at`.
-        return (self.resolved_at or self.updated_at) if self.status in _OVER else None
+        self.resolved_at = (self.resolved_at or self.updated_at) if self.status in _OVER else None
+        return self
 
     def overlaps(self, time: float) -> bool:
-        return (self.start or time) <= time <= (self.end or time)
+        return (self.started_at or time) <= time <= (self.resolved_at or time)
 
 
 class Page(_Lenient):
@@ -136,8 +135,8 @@ def report(summary: Document) -> Json:
     return {
         "indicator": summary.status.indicator,
         "description": summary.status.description,
-        "incidents": [_incident(e, summary) for e in incidents[:MAX_EVENTS]],
-        "maintenance": [_maintenance(e, summary) for e in maintenance[:MAX_EVENTS]],
+        "incidents": [_event(e, summary) for e in incidents[:MAX_EVENTS]],
+        "maintenance": [_event(e, summary, _SCHEDULE) for e in maintenance[:MAX_EVENTS]],
         "components": [
             {"name": _full_name(c, summary), "status": c.status} for c in affected[:MAX_COMPONENTS]
         ],
@@ -153,14 +152,14 @@ def report(summary: Document) -> Json:
 
 def report_around(time: float, summary: Document, history: Document | None) -> Json:
     past = history.incidents if history else ()
-    known = {e.id or (e.name, e.start): e for e in (*summary.incidents, *past)}
+    known = {e.id or (e.name, e.started_at): e for e in (*summary.incidents, *past)}
     overlapping = sorted((e for e in known.values() if e.overlaps(time)), key=_by_urgency)
     # The page lists its latest incidents by when they were posted, and never says how many it left out.
-    oldest = min(filter(None, (e.created_at or e.start for e in past)), default=None)
+    oldest = min(filter(None, (e.created_at or e.started_at for e in past)), default=None)
     reaches = oldest is not None and oldest <= time
     around = {
         "time": to_iso(time),
-        "incidents": [_incident(e, summary) for e in overlapping[:MAX_EVENTS]],
+        "incidents": [_event(e, summary) for e in overlapping[:MAX_EVENTS]],
         **_omitted(incidents=len(overlapping) - MAX_EVENTS),
         "history_reaches": reaches,
         "history_since": _iso(oldest),
@@ -171,15 +170,7 @@ def report_around(time: float, summary: Document, history: Document | None) -> J
     return around
 
 
-def _incident(event: Event, summary: Document) -> Json:
-    return _event(event, summary, started_at=event.start, resolved_at=event.end)
-
-
-def _maintenance(event: Event, summary: Document) -> Json:
-    return _event(event, summary, scheduled_for=event.scheduled_for, scheduled_until=event.scheduled_until)
-
-
-def _event(event: Event, summary: Document, **times: float | None) -> Json:
+def _event(event: Event, summary: Document, times: Sequence[str] = ("started_at", "resolved_at")) -> Json:
     updates = event.incident_updates or [Update(body=event.latest_update)]
     latest = max(updates, key=lambda update: update.time or 0)
     page = summary.page.url
@@ -188,7 +179,7 @@ def _event(event: Event, summary: Document, **times: float | None) -> Json:
         "name": event.name,
         "status": event.status,
         "impact": event.impact,
-        **{name: _iso(time) for name, time in times.items()},
+        **{name: _iso(getattr(event, name)) for name in times},
         "url": _link(url),
         "latest_update": latest.body,
         "latest_update_at": _iso(latest.time),
@@ -204,7 +195,7 @@ def _full_name(component: Component, summary: Document) -> str:
 
 
 def _by_urgency(event: Event) -> tuple[int, float]:
-    return _severity(event.impact), -(event.start or 0)
+    return _severity(event.impact), -(event.started_at or 0)
 
 
 def _severity(word: str) -> int:

@@ -9,7 +9,7 @@ import pytest
 from inbounds_common.contract.tools import Code
 from inbounds_server.core.visibility import Scope
 from inbounds_server.sources.settings import StatusSettings
-from inbounds_server.sources.status import open_status
+from inbounds_server.sources.status import Status
 
 pytestmark = pytest.mark.anyio
 
@@ -114,7 +114,7 @@ async def test_a_status_function_is_reported_as_a_page_is(function, tmp_path):
             incident |= {"started_at": datetime.datetime(2026, 3, 12, tzinfo=datetime.UTC), "workspace_id": "acme"}
             return {"indicator": "minor", "incidents": [incident], "on_call": "ann"}
     """
-    source = open_status(StatusSettings(**function(code)), tmp_path)
+    source = Status(StatusSettings(**function(code)), tmp_path)
     data = await source.read(ACME, "2026-03-13")
     assert (data["indicator"], data["incidents"], "on_call" in data) == (
         "minor",

@@ -138,7 +138,7 @@ import pathlib, sys
 from inbounds_server.sources import jobs, settings, status
 jobs.Jobs(settings.SqlJobs(kind="sql", url="postgresql:///app", query={BOUND!r}), pathlib.Path())
 jobs.Jobs(settings.HttpJobs(kind="http", url="${{API}}/{{workspace}}/{{job_id}}", fields={FIELDS}), pathlib.Path())
-status.StatusPage(settings.StatusSettings(url="https://status.test"))
+status.Status(settings.StatusSettings(url="https://status.test"), pathlib.Path())
 print(sorted({{"httpx", "psycopg", "pydantic", "sqlalchemy"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['pydantic']"

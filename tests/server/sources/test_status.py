@@ -1,6 +1,7 @@
 import json
 import os
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import anyio
@@ -10,7 +11,7 @@ from inbounds_common.contract.tools import Code
 from inbounds_server.core.visibility import Scope
 from inbounds_server.sources import status as status_module
 from inbounds_server.sources.settings import StatusSettings
-from inbounds_server.sources.status import StatusPage
+from inbounds_server.sources.status import Status
 from tests.support.needs import shared_data
 from tests.support.upstream import Response
 
@@ -32,7 +33,7 @@ async def status():
     opened = []
 
     def open_with(**keys):
-        opened.append(StatusPage(StatusSettings(**keys)))
+        opened.append(Status(StatusSettings(**keys), Path()))
         return opened[-1]
 
     yield open_with

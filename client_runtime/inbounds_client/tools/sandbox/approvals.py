@@ -18,7 +18,7 @@ from pathlib import Path
 from inbounds_client.state import trail
 from inbounds_client.tools.sandbox.layout import MB, PYTHON
 from inbounds_common.contract.grants import Act
-from inbounds_common.contract.skills import SkillRef, file_digest, requirements_of, skill_digest
+from inbounds_common.contract.skills import SkillRef, digest_of_files, requirements_of, skill_digest
 from inbounds_common.database import Database, Row
 from inbounds_common.errors import InboundsError, needs_extra
 
@@ -125,11 +125,8 @@ class Approvals:
 
     def install(self, skill: SkillRef, files: dict[str, bytes]) -> None:
         """The slow half of an approval, and the one that can fail. By itself it allows nothing."""
-        digests = {name: file_digest(content) for name, content in files.items()}
-        if digests != skill.files or skill_digest(digests) != skill.digest:
-            raise InboundsError(
-                f"The files of {skill.name} do not match its digests, so it was not approved."
-            )
+        if not digest_of_files(files) == skill_digest(skill.files) == skill.digest:
+            raise InboundsError(f"The files of {skill.name} do not match its digests. Nothing was approved.")
         with self._db.reading() as tx:
             sql = "select 1 from sandbox_environments where digest = ? and platform = ?"
             if tx.one(sql, skill.digest, PLATFORM):

@@ -127,12 +127,12 @@ class Shell:
         output = Output(self._settings.output_bytes)
 
         async with open_sandbox(encoded, contents, self._settings) as sandbox:
-            placed = await run_sync(self._work.restore, task_id, sandbox.work, environment / "skill")
-            if placed is None:
+            folders = task_id, sandbox.work, environment / "skill"
+            if not await run_sync(self._work.restore, *folders):
                 return await self._not_run(task_id, "the task's files no longer fit in [sandbox] disk_mb")
             await _supervise(sandbox, proxy if rules else None, output, deadline)
             # A denied command's result is withheld, so its files must not replace those of the packet.
-            notes = [] if proxy.denied else await run_sync(self._work.save, task_id, sandbox.work, placed)
+            notes = [] if proxy.denied else await run_sync(self._work.save, *folders)
 
         if stopped := sandbox.stopped_because:
             notes.append(f"stopped because {stopped}")

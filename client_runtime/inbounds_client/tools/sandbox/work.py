@@ -2,10 +2,8 @@
 
 import os
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from mmap import PAGESIZE
 from pathlib import Path
 
@@ -29,19 +27,6 @@ MIGRATIONS = [
     ["create table sandbox_denials (task_id text primary key)"],
 ]
 
-Stamp = tuple[int, int, int, int]
-
-
-@dataclass(frozen=True)
-class Placed:
-    """What a command found in its folder, by name, so that what it left alone is not read again."""
-
-    kept: dict[str, Stamp]
-    lent: dict[str, Stamp]  # the skill's own files, which are kept only if the command changes them
-
-
-_NOTHING = Placed({}, {})
-
 
 class WorkFolders:
     def __init__(self, db: Database, most_bytes: int) -> None:
@@ -49,59 +34,69 @@ class WorkFolders:
         self._most_bytes = most_bytes
         db.migrate("sandbox-work", MIGRATIONS)
 
-    def restore(self, task_id: str, folder: Path, skill: Path) -> Placed | None:
-        """The task's files, and copies of the skill's beside them, since skills write `python scripts/a.py`.
+    def restore(self, task_id: str, folder: Path, skill: Path) -> bool:
+        """Write the task's files, and copies of the skill's, since skills run `python scripts/a.py`.
 
-        None if the task's do not fit, as when the cap has been lowered since.
+        False if the task's do not fit, as when the cap has been lowered since.
         """
         with self._db.reading() as tx:
             rows = tx.all("select name, executable, content from sandbox_work where task_id = ?", task_id)
         if sum(_pages(len(row["content"] or b"")) for row in rows) > self._most_bytes:
-            return None
-        placed = Placed({}, {})
+            return False
         for row in sorted(rows, key=lambda row: row["name"]):
-            placed.kept[row["name"]] = _place(folder / row["name"], row["content"], row["executable"])
+            _place(folder / row["name"], row["content"], row["executable"])
         for path in sorted(skill.rglob("*")):
-            if (name := str(path.relative_to(skill))) not in placed.kept:
+            if not (copy := folder / path.relative_to(skill)).exists():
                 with suppress(NotADirectoryError):  # a file of the task's has its folder's name
-                    placed.lent[name] = _place(
-                        folder / name, None if path.is_dir() else path.read_bytes(), True
-                    )
-        return placed
+                    _place(copy, None if path.is_dir() else path.read_bytes(), True)
+        return True
 
-    def save(self, task_id: str, folder: Path, placed: Placed = _NOTHING) -> list[str]:
-        """Call it only when no process is left to change the folder. Returns notes on what was not kept."""
-        entries = list(_walk(folder))
-        found = _the_tasks({name: status for name, status in entries if status}, placed.lent)
-        rows: dict[str, Row] = {}
-        unchanged: set[str] = set()
+    def save(self, task_id: str, folder: Path, skill: Path) -> list[str]:
+        """Store what changed, once no process is left in the folder. Returns notes on what was not kept."""
+        with self._db.reading() as tx:
+            sql = "select name, executable, digest from sandbox_work where task_id = ?"
+            stored = {row["name"]: row for row in tx.all(sql, task_id)}
+        entries = dict(_walk(folder))
+        found = {name: status for name, status in entries.items() if status}
+        own = {name for name in found if not _is_copy(folder / name, skill / name)}
+        own |= {str(parent) for name in own for parent in Path(name).parents[:-1]}
+        rows: list[Row] = []
         room, too_many, too_large = self._most_bytes, 0, 0
         # Earlier commands' files come first, then the shallow ones: a folder is always before its files.
-        for name in sorted(found, key=lambda name: (name not in placed.kept, name.count("/"), name)):
-            status = found[name]
-            is_file = stat.S_ISREG(status.st_mode)
-            size = status.st_size if is_file else 0
-            if len(rows) + len(unchanged) >= MOST_ENTRIES:
+        for name in sorted(own, key=lambda name: (name not in stored, name.count("/"), name)):
+            mode = found[name].st_mode
+            size = found[name].st_size if stat.S_ISREG(mode) else 0
+            if len(rows) >= MOST_ENTRIES:
                 too_many += 1
             elif _pages(size) > room:  # sparse files and hard links are larger than they were on the disk
                 too_large += 1
             else:
                 room -= _pages(size)
-                if placed.kept.get(name) == _stamp(status):
-                    unchanged.add(name)
-                    continue
-                content = (folder / name).read_bytes() if is_file else None
-                rows[name] = {
-                    "task_id": task_id,
-                    "name": name,
-                    "executable": int(not is_file or bool(status.st_mode & stat.S_IXUSR)),
-                    "size": size,
-                    "digest": None if content is None else file_digest(content),
-                    "content": content,
-                }
-        self._replace(task_id, rows, unchanged)
+                content = (folder / name).read_bytes() if stat.S_ISREG(mode) else None
+                executable = int(content is None or bool(mode & stat.S_IXUSR))
+                digest = None if content is None else file_digest(content)
+                rows.append(
+                    {
+                        "name": name,
+                        "executable": executable,
+                        "size": size,
+                        "digest": digest,
+                        "content": content,
+                    }
+                )
+        same = {
+            row["name"]
+            for row in rows
+            if row["name"] in stored and stored[row["name"]].items() <= row.items()
+        }
+        with self._db.writing(f"work {task_id}") as tx:
+            sql = "delete from sandbox_work where task_id = ? and name = ?"
+            tx.execute_many(sql, [(task_id, name) for name in stored.keys() - same])
+            for row in rows:
+                if row["name"] not in same:
+                    tx.insert("sandbox_work", row | {"task_id": task_id})
         dropped = {
-            "links, special files or unusable names in /work": sum(status is None for _, status in entries),
+            "links, special files or unusable names in /work": len(entries) - len(found),
             f"files and folders past the first {MOST_ENTRIES} in /work": too_many,
             f"files past the first {self._most_bytes // 2**20} MB in /work": too_large,
         }
@@ -136,40 +131,24 @@ class WorkFolders:
             for table in ("sandbox_work", "sandbox_denials"):
                 tx.execute(f"delete from {table} where task_id = ?", task_id)
 
-    def _replace(self, task_id: str, rows: dict[str, Row], unchanged: set[str]) -> None:
-        with self._db.writing(f"work {task_id}") as tx:
-            stored = {
-                row["name"] for row in tx.all("select name from sandbox_work where task_id = ?", task_id)
-            }
-            tx.execute_many(
-                "delete from sandbox_work where task_id = ? and name = ?",
-                [(task_id, name) for name in stored - unchanged],
-            )
-            for row in rows.values():
-                tx.insert("sandbox_work", row)
-
 
 def room_for(skill: Path) -> int:
     """The bytes that a skill's copies take, which do not count against the task's."""
     return sum(_pages(path.stat().st_size) for path in skill.rglob("*") if path.is_file())
 
 
-def _the_tasks(found: dict[str, os.stat_result], lent: dict[str, Stamp]) -> dict[str, os.stat_result]:
-    """All but the skill's files that are as they were, and its folders that hold nothing else."""
-    own = {
-        name
-        for name, status in found.items()
-        if name not in lent or (stat.S_ISREG(status.st_mode) and lent[name] != _stamp(status))
-    }
-    holders = {str(parent) for name in own for parent in Path(name).parents}
-    return {name: status for name, status in found.items() if name in own or name in holders}
+def _is_copy(path: Path, original: Path) -> bool:
+    """Whether this is one of the skill's folders, or one of its files unchanged."""
+    if path.is_dir() or not original.is_file():
+        return path.is_dir() and original.is_dir()
+    return path.stat().st_size == original.stat().st_size and path.read_bytes() == original.read_bytes()
 
 
 def _pages(size: int) -> int:
     return -(-size // PAGESIZE) * PAGESIZE
 
 
-def _place(path: Path, content: bytes | None, executable: bool) -> Stamp:
+def _place(path: Path, content: bytes | None, executable: bool) -> None:
     if content is None:
         path.mkdir()
     else:
@@ -177,12 +156,6 @@ def _place(path: Path, content: bytes | None, executable: bool) -> Stamp:
     path.chmod(0o755 if executable else 0o644)
     if os.getuid() == 0:
         os.chown(path, NOBODY, NOBODY)
-    os.utime(path, (earlier := time.time() - 60, earlier))  # so that a write within this tick shows too
-    return _stamp(path.stat())
-
-
-def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _walk(folder: Path) -> Iterator[tuple[str, os.stat_result | None]]:

@@ -1,4 +1,4 @@
-"""Reads the header of a SKILL.md as people write it, and mends it into what the format allows."""
+"""Reads the header of a SKILL.md as people write it, and fixes it into what the format allows."""
 
 import json
 import re
@@ -64,7 +64,7 @@ def parse(header: str, warnings: list[str]) -> Json:
     return fields
 
 
-def mend(fields: Json, name: str, warnings: list[str]) -> Json:
+def fix(fields: Json, name: str, warnings: list[str]) -> Json:
     """What the format has no room for goes into `metadata`, so that nothing is lost."""
     if not one_line(fields.get("description", "")):
         raise SkillError(f"The header of {MAIN_FILE} has no description.")
@@ -80,7 +80,7 @@ def mend(fields: Json, name: str, warnings: list[str]) -> Json:
     extra = {key if given.get(key, value) == value else f"top-{key}": value for key, value in extra.items()}
     metadata = {_clean(key): _text(value) for key, value in (extra | given).items()}
 
-    mended: Json = {"name": name}
+    fixed: Json = {"name": name}
     for key in ("description", "license", "compatibility", "allowed-tools"):
         value = fields.get(key, "")
         if not isinstance(value, str):
@@ -96,8 +96,8 @@ def mend(fields: Json, name: str, warnings: list[str]) -> Json:
             )
             metadata[f"full-{key}"], text = text, text[: limit - 1].rstrip() + "…"
         if text:
-            mended[key] = text
-    return mended | ({"metadata": metadata} if metadata else {})
+            fixed[key] = text
+    return fixed | ({"metadata": metadata} if metadata else {})
 
 
 def legal_name(text: str) -> str:

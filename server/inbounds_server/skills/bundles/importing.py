@@ -1,8 +1,9 @@
 """From skills as people publish them to bundles that every host accepts, with a warning for each change.
 
-Mending comes before hashing, so a folder, its zip and its Windows checkout are one version.
+Fixing comes before hashing, so a folder, its zip and its Windows checkout are one version.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,34 +12,13 @@ from pathlib import Path
 
 from mcp.extensions.skills.catalog import SkillCatalog, SkillDefinition
 
-from inbounds_common.contract.skills import (
-    MAIN_FILE,
-    MAX_BYTES,
-    Address,
-    SkillError,
-    file_digest,
-    skill_digest,
-)
+from inbounds_common.contract.skills import MAIN_FILE, MAX_BYTES, Address, SkillError, digest_of_files
 from inbounds_common.contract.tools import Json
 from inbounds_server.skills.bundles import frontmatter
 from inbounds_server.skills.bundles.unpacking import Found, find_skills
 
 # Files whose line ends mean nothing. Others, such as a sample CSV or a .bat, keep their exact bytes.
-_TEXT = (
-    ".md",
-    ".txt",
-    ".py",
-    ".sh",
-    ".js",
-    ".mjs",
-    ".ts",
-    ".json",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".html",
-    ".sql",
-)
+_TEXT = re.compile(r"(?i)\.(md|txt|py|sh|m?js|ts|json|ya?ml|toml|html|sql)$")
 
 
 @dataclass(frozen=True)
@@ -54,7 +34,7 @@ class Bundle:
 
     @cached_property
     def digest(self) -> str:
-        return skill_digest({path: file_digest(content) for path, content in self.files.items()})
+        return digest_of_files(self.files)
 
 
 @dataclass(frozen=True)
@@ -70,7 +50,7 @@ def import_skills(*sources: Path) -> Iterator[Bundle | Broken]:
         try:
             if found.cause:
                 raise SkillError(found.cause)
-            bundle = _mend(found, taken)
+            bundle = _fix(found, taken)
             origin, digest = taken.setdefault(bundle.name, (bundle.origin, bundle.digest))
             if digest != bundle.digest:
                 raise SkillError(f"{origin} is also named {bundle.name}. Rename one of the two.")
@@ -81,7 +61,7 @@ def import_skills(*sources: Path) -> Iterator[Bundle | Broken]:
             yield Broken(found.origin, str(error))
 
 
-def _mend(found: Found, taken: dict[str, tuple[str, str]]) -> Bundle:
+def _fix(found: Found, taken: dict[str, tuple[str, str]]) -> Bundle:
     warnings = list(found.warnings)
     files = {path: _plain_text(path, content) for path, content in sorted(found.files.items())}
     if changed := [path for path in files if files[path] != found.files[path]]:
@@ -95,15 +75,15 @@ def _mend(found: Found, taken: dict[str, tuple[str, str]]) -> Bundle:
     before = len(warnings)
     header, body = frontmatter.split(text, warnings)
     fields = frontmatter.parse(header, warnings)
-    mended = frontmatter.mend(fields, _name(fields.get("name", ""), found, taken, warnings), warnings)
+    fixed = frontmatter.fix(fields, _name(fields.get("name", ""), found, taken, warnings), warnings)
     files[MAIN_FILE] = text.lstrip().encode()  # empty lines above the header call for no rewrite
-    if _as_hosts_read(mended["name"], files[MAIN_FILE]) != mended:
+    if _as_hosts_read(fixed["name"], files[MAIN_FILE]) != fixed:
         if len(warnings) == before:
             warnings.append("The header was rewritten as strict YAML, in which 1.10 or true needs quotes.")
-        files[MAIN_FILE] = (_render(mended) + body).encode()
+        files[MAIN_FILE] = (_render(fixed) + body).encode()
     if sum(map(len, files.values())) > MAX_BYTES:
-        raise SkillError(f"With its header mended, it is over {MAX_BYTES // 2**20} MiB.")
-    return Bundle(found.origin, mended, files, warnings)
+        raise SkillError(f"With its header fixed, it is over {MAX_BYTES // 2**20} MiB.")
+    return Bundle(found.origin, fixed, files, warnings)
 
 
 def _name(given: str, found: Found, taken: dict[str, tuple[str, str]], warnings: list[str]) -> str:
@@ -133,7 +113,7 @@ def _decoded(content: bytes) -> str | None:
 
 
 def _plain_text(path: str, content: bytes) -> bytes:
-    if not path.lower().endswith(_TEXT) or (text := _decoded(content)) is None:
+    if not _TEXT.search(path) or (text := _decoded(content)) is None:
         return content
     text = text.replace("\r\n", "\n")
     return (text.replace("\r", "\n") if path == MAIN_FILE else text).encode()
@@ -154,5 +134,5 @@ def _render(fields: Json) -> str:
             name=name, description=fields["description"], instructions="", frontmatter=rest
         )
     except ValueError as error:
-        raise SkillError(f"Its header cannot be mended: {error}") from None
+        raise SkillError(f"Its header cannot be fixed: {error}") from None
     return str(SkillCatalog(skill).files[f"{name}/{MAIN_FILE}"]).rstrip("\n") + "\n"

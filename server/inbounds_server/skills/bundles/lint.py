@@ -1,4 +1,4 @@
-"""The strict check for authors: all that the importer would mend, and what makes a skill work badly."""
+"""The strict check for authors: all that the importer would fix, and what makes a skill work badly."""
 
 import posixpath
 import re
