@@ -18,6 +18,7 @@ from inbounds_common.database import open_database
 from inbounds_common.settings import Storage
 
 ROUNDS = 40
+LIMIT_MS = 100  # that the sandbox may add to a command
 COMMAND = "date +%N > stamp"  # it changes a file, so that each round pays for a commit
 FILES = {"SKILL.md": b"A skill to time."}
 DIGESTS = {name: file_digest(content) for name, content in FILES.items()}
@@ -66,6 +67,8 @@ async def main() -> None:
         times = (statistics.median(bare), medians[-1], statistics.quantiles(added, n=20)[-1])
         label = f"{megabytes} MB, {'with' if network else 'no'} proxy"
         print(f"{label:26}{''.join(f'{ms:6.0f} ms' for ms in times)}  {medians[-1] / medians[0]:.2f}")
+    if max(medians) > LIMIT_MS:
+        raise SystemExit(f"The sandbox added over {LIMIT_MS} ms.")
 
 
 if __name__ == "__main__":

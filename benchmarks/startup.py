@@ -1,4 +1,4 @@
-"""From starting a server to its first `tools/list`, and its memory then, beside FastMCP. Also two commands.
+"""How long a person waits: for a server's first `tools/list`, for `inbounds run`, and for its exit at a deadline.
 
 python -m benchmarks.startup
 """
@@ -7,15 +7,31 @@ import asyncio
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import psutil
 
 from benchmarks.peers import servers, wire
+from inbounds_common.times import from_iso
 
 ROUNDS = 5
+BARE_CALL = """
+import anyio, mcp
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("echo")
+server.tool(name="echo")(lambda: "hello")
+
+async def main():
+    async with mcp.Client(server) as client:
+        assert not (await client.call_tool("echo")).is_error
+
+anyio.run(main)
+"""
 
 
 def over_stdio(command, config, token):
@@ -50,10 +66,32 @@ def compare(title, start, ours, theirs, *arguments):
         print(f"  inbounds {mine:.2f} {unit}, FastMCP {other:.2f}: {mine / other:.2f} times", flush=True)
 
 
-def seconds_for(argument, folder):
+def seconds_for(command, folder):
     started = time.perf_counter()
-    subprocess.run([*servers.INBOUNDS, argument], cwd=folder, check=True, capture_output=True)
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - started
+
+
+def compare_a_run(folder):
+    ours = [*servers.INBOUNDS, "run", "tickets/export-failed.eml", "--workspace", "acme"]
+    bare = [sys.executable, "-c", BARE_CALL]
+    rounds = [(seconds_for(ours, folder), seconds_for(bare, folder)) for _ in range(1 + ROUNDS)][1:]
+    mine, other = map(median, zip(*rounds, strict=True))
+    print(
+        f"inbounds run: {mine:.2f} s, a bare import of mcp and one call {other:.2f}: {mine / other:.2f} times"
+    )
+
+
+def seconds_past_deadline(folder):
+    """From the deadline of a task whose model hangs to the command's exit."""
+    config = Path(folder, "short.toml")
+    config.write_text(Path(folder, "inbounds.toml").read_text() + "\n[profiles.triage]\nseconds = 1\n")
+    Path(folder, "hang.json").write_text(json.dumps({"turns": [{"wait": 60, "calls": []}]}))
+    options = ["--workspace", "acme", "--model", "scripted:hang.json", "--config", config, "--json"]
+    command = [*servers.INBOUNDS, "run", "tickets/large-export.txt", *options]
+    packet = json.loads(subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout)
+    assert packet["reason"] == "deadline"
+    return time.time() - from_iso(packet["deadline"])
 
 
 def main():
@@ -62,8 +100,10 @@ def main():
         [token] = servers.make_keys(config, ["acme"])
         compare("stdio", over_stdio, [*servers.INBOUNDS, "serve"], servers.FASTMCP, config, token)
         compare("HTTP", over_http, servers.inbounds, servers.fastmcp, config, token)
-        for argument, runs in {"--help": 9, "demo": 3}.items():
-            print(f"inbounds {argument}: {median(seconds_for(argument, folder) for _ in range(runs)):.2f} s")
+        compare_a_run(folder)
+        print(
+            f"From the deadline to the exit: {median(seconds_past_deadline(folder) for _ in range(ROUNDS)):.2f} s"
+        )
 
 
 if __name__ == "__main__":

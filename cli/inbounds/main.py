@@ -1,4 +1,4 @@
-"""The entry point. It imports a command's module only when that command runs."""
+"""The list of commands. A command's module is imported only when that command runs."""
 
 import importlib
 from collections import Counter
