@@ -7,19 +7,11 @@ from itertools import count
 from typing import Any
 
 from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import (
-    MOST_POSTS,
-    Change,
-    Ignored,
-    Vendor,
-    check_age,
-    check_signature,
-    seconds_of,
-    ticket_id,
-)
+from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Vendor, check_age, check_signature, seconds_of
 from inbounds_desk.tickets.conversation import Conversation
 from inbounds_desk.tickets.exports import is_solved, marked_posts
 from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.tickets.incoming import PassedOver
 
 _PAGE, _ACTIVITY = 20, "2"
 # Chatwoot keeps Liquid from running between one backtick and the next, and finds mentions anywhere.
@@ -28,6 +20,7 @@ _STILL_ACTIVE = r"(?i)mention:(?=//)|\{(?=%-?\s*(end)?raw)"
 
 class Chatwoot(Vendor):
     name, missing = "Chatwoot", "Resource could not be found"
+    file_paths = "/rails/active_storage/"
 
     def credentials(self) -> dict[str, str]:
         # Rails takes either spelling, and some proxies drop a header with underscores.
@@ -67,13 +60,13 @@ class Chatwoot(Vendor):
         check_signature(f"sha256={expected}", headers.get("x-chatwoot-signature", ""))
         check_age(timestamp, int)
 
-    def ticket_in(self, event: Fields) -> str | Ignored:
+    def ticket_in(self, event: Fields) -> str:
         account = self.settings.account_id
         if account and event.child("account").text("id") not in ("", str(account)):
-            return Ignored("It is from another account than [helpdesk] account_id.")
+            raise PassedOver("It is from another account than [helpdesk] account_id.")
         if event.text("event") != "message_created":
-            return Ignored("It is not a new message.")
-        return ticket_id(event.child("conversation").text("id"))
+            raise PassedOver("It is not a new message.")
+        return event.child("conversation").text("id")
 
     async def _ask(self, method: str, path: str, **body: Any) -> Fields:
         return await self.ask(

@@ -6,9 +6,9 @@ from itertools import count
 
 from inbounds_common.times import to_iso
 from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import Change, Vendor, check_signature, seconds_of, ticket_id
+from inbounds_desk.helpdesks.vendor import Change, Vendor, check_signature, seconds_of
 from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.fields import REFERENCE, Fields
+from inbounds_desk.tickets.fields import Fields
 from inbounds_desk.tickets.records import conversation_in
 
 _PAGE = 100
@@ -38,9 +38,6 @@ class Freshdesk(Vendor):
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
         """Freshdesk signs nothing, so its rule sends the secret itself."""
         check_signature(self.secret, headers.get("x-webhook-secret", ""))
-
-    def ticket_in(self, event: Fields) -> str:
-        return ticket_id(event.child("freshdesk_webhook").text("ticket_id") or event.text(*REFERENCE))
 
     async def _all(self, path: str, **query: str) -> AsyncIterator[Fields]:
         for number in count(1):

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import anyio
 from anyio.to_thread import run_sync
 
 from inbounds_client.state.identity import digest
@@ -94,6 +95,7 @@ class Inbox:
     def __init__(self, runtime: Runtime, vendor: Vendor) -> None:
         self.db, self.setup, self.vendor, self.settings = runtime.db, runtime.setup(), vendor, vendor.settings
         self.workspace_column = runtime.settings.tickets.workspace_column
+        self.large_webhooks = anyio.Semaphore(2)
         self._lookup = WorkspaceLookup(runtime.settings.tickets)
         self._first_seen: dict[Change, float] = {}
         self._failures = 0
@@ -174,7 +176,7 @@ class Inbox:
         return 0
 
     async def _fetch(self, ticket: str) -> Message | None:
-        """None if the customer's messages all have their tasks. Raises `PassedOver` if one is to get none."""
+        """The customer's new messages, or None if nothing is new. Raises `PassedOver` with any other reason."""
         with within(FETCH_SECONDS):
             conversation = await self.vendor.fetch(ticket)
         written = [post for post in conversation.posts if post.role == "Customer"]
@@ -182,10 +184,11 @@ class Inbox:
         asked = dict.fromkeys(post.id for post in (*unanswered, *written[-1:]))
         unknown = await self.db.read(lambda tx: {id for id in asked if not task_of(tx, self._id(ticket, id))})
         if written and not unknown:
-            log.info(
-                "%s:%s starts no task. It has no new message from the customer.", self.settings.kind, ticket
+            if (newest := conversation.posts[-1]).role == "Customer" or is_ours(newest.text):
+                return None  # a second look at a message that has its task, or at our own note
+            raise PassedOver(
+                "Only staff or a program wrote since the customer's last message, which has its task."
             )
-            return None
         new = [post for post in unanswered if post.id in unknown]
         if conversation.solved or not new:
             raise PassedOver(_why_not(conversation, written))

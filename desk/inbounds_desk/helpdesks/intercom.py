@@ -1,19 +1,19 @@
 """Intercom. The call that adds a note answers the customer if its `message_type` is "comment"."""
 
-import hmac
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.upstream.web import Web
 from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import Change, Ignored, Vendor, check_signature, seconds_of, ticket_id
+from inbounds_desk.helpdesks.vendor import Change, Vendor, seconds_of
 from inbounds_desk.tickets.conversation import Conversation
 from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.tickets.incoming import PassedOver
 from inbounds_desk.tickets.records import conversation_in
 
 
 class Intercom(Vendor):
-    name, missing = "Intercom", "error.list"
+    name, missing, signed_with = "Intercom", "error.list", "sha1"
     file_hosts = r"([\w-]+\.)+(intercomcdn\.(com|eu)|intercom-attachments(-\d)?\.(com|eu))"
 
     def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
@@ -45,12 +45,8 @@ class Intercom(Vendor):
         reply = {"message_type": "note", "type": "admin", "admin_id": self._admin, "body": note.html}
         await self.ask("POST", f"/conversations/{ticket}/reply", json=reply)
 
-    def verify(self, headers: Mapping[str, str], body: bytes) -> None:
-        expected = hmac.digest(self.secret.encode(), body, "sha1").hex()
-        check_signature(f"sha1={expected}", headers.get("x-hub-signature", ""))
-
-    def ticket_in(self, event: Fields) -> str | Ignored:
+    def ticket_in(self, event: Fields) -> str:
         item = event.child("data").child("item")
         if item.text("type") != "conversation":
-            return Ignored("It is not about a conversation.")
-        return ticket_id(item.text("id"))
+            raise PassedOver("It is not about a conversation.")
+        return item.text("id")

@@ -1,27 +1,18 @@
 """Jira Service Management in the cloud. Only its service desk API can make a comment that is not public."""
 
 import base64
-import hmac
 import math
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from inbounds_common.settings import reveal
 from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import (
-    MOST_POSTS,
-    Change,
-    Final,
-    Ignored,
-    Vendor,
-    check_signature,
-    seconds_of,
-    ticket_id,
-)
+from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Final, Vendor, seconds_of
 from inbounds_desk.tickets.conversation import Conversation, Post, Role
 from inbounds_desk.tickets.exports import time_in
 from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.tickets.incoming import PassedOver
 
 _ORGANIZATIONS = "com.atlassian.servicedesk:sd-customer-organizations"
 _PARTICIPANTS = "com.atlassian.servicedesk:sd-request-participants"
@@ -30,6 +21,7 @@ _BLOCKS = ("paragraph", "heading", "codeBlock", "hardBreak")
 
 class Jira(Vendor):
     name, missing = "Jira", "errorMessage"
+    file_paths = r"/rest/api/\d/attachment/content/"
 
     def credentials(self) -> dict[str, str]:
         login = f"{reveal(self.settings.user or '')}:{self.token}"
@@ -73,15 +65,14 @@ class Jira(Vendor):
             if file.child("author").text("accountType") == "customer"
         ]
         posts[0] = replace(posts[0], files=files)
-        organizations = [one.text("id") for one in _custom(issue, _ORGANIZATIONS)]
+        # Shared with several organisations, it has a name that no lookup knows, so a person picks.
+        organization = "+".join(sorted(one.text("id") for one in _custom(issue, _ORGANIZATIONS)))
         # A customer's comment does not reopen a request.
         asked = max(seconds_of(post.sent_at) or 0 for post in posts if post.role == "Customer")
         return Conversation(
             fields.text("summary"),
             posts,
-            organizations
-            if len(organizations) == 1
-            else ["+".join(sorted(organizations))] * bool(organizations),
+            [organization] if organization else [],
             f"{reporter.text('displayName')} <{reporter.text('emailAddress')}>",
             fields,
             solved=(seconds_of(fields.text("resolutiondate")) or 0) > asked,
@@ -96,13 +87,10 @@ class Jira(Vendor):
         answer = await self.ask("POST", f"/rest/servicedeskapi/request/{ticket}/comment", json=comment)
         return None if (public := answer.flag("public")) is None else not public
 
-    def verify(self, headers: Mapping[str, str], body: bytes) -> None:
-        expected = hmac.digest(self.secret.encode(), body, "sha256").hex()
-        check_signature(f"sha256={expected}", headers.get("x-hub-signature", ""))
-
-    def ticket_in(self, event: Fields) -> str | Ignored:
-        key = event.child("issue").text("key")
-        return ticket_id(key) if key else Ignored("It is not about an issue.")
+    def ticket_in(self, event: Fields) -> str:
+        if not event.has("issue"):
+            raise PassedOver("It is not about an issue.")
+        return event.child("issue").text("key")
 
     async def _comments(self, ticket: str) -> list[Fields]:
         comments: list[Fields] = []

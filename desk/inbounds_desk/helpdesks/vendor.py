@@ -4,9 +4,8 @@ import hmac
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.errors import InboundsError
@@ -17,8 +16,8 @@ from inbounds_common.upstream.faults import within
 from inbounds_common.upstream.web import Reply, Web
 from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.fields import Fields
-from inbounds_desk.tickets.incoming import BadInput
+from inbounds_desk.tickets.fields import REFERENCE, Fields
+from inbounds_desk.tickets.records import unwrapped
 
 FRESH_SECONDS = 300
 LARGEST_REPLY = 20_000_000
@@ -26,14 +25,8 @@ MOST_POSTS = 500
 FETCH_SECONDS, DOWNLOAD_SECONDS = 60, 30
 RETRY_SECONDS = (2, 4, 8, 15, 30, 60, 300)  # after each failure in turn. The last is repeated
 _MOST_REDIRECTS = 3
-_TICKET_ID = re.compile(r"([A-Z][A-Z0-9_]{0,40}-)?[0-9]{1,20}")
 
 Change = tuple[str, float | None]  # a ticket, and when it last changed
-
-
-@dataclass(frozen=True)
-class Ignored:
-    why: str
 
 
 class BadSignature(InboundsError):
@@ -56,8 +49,9 @@ class Vendor:
     name: str
     missing = ""
     """Words that only the vendor's own 404 has. A proxy answers 404 too, as during a deploy."""
-    file_hosts = "(?!)"
-    """A pattern for the hosts, besides its own, on which it keeps attachments."""
+    file_paths = file_hosts = "(?!)"
+    """Patterns for where it keeps attachments: the paths on its own host, and the other hosts."""
+    signed_with = "sha256"
 
     def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
         self.settings, self.web = settings, web
@@ -76,12 +70,13 @@ class Vendor:
         raise NotImplementedError
 
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
-        """Raise `BadSignature` unless the help desk sent this webhook."""
-        raise NotImplementedError
+        """Raise `BadSignature` unless the help desk sent this webhook. Most sign it as WebSub says."""
+        expected = hmac.digest(self.secret.encode(), body, self.signed_with).hex()
+        check_signature(f"{self.signed_with}={expected}", headers.get("x-hub-signature", ""))
 
-    def ticket_in(self, event: Fields) -> str | Ignored:
-        """The ticket that a webhook is about."""
-        raise NotImplementedError
+    def ticket_in(self, event: Fields) -> str:
+        """The ticket that a webhook is about. Raises `PassedOver` if it is about something else."""
+        return unwrapped(event).text(*REFERENCE)
 
     def credentials(self) -> dict[str, str]:
         return {}
@@ -111,13 +106,17 @@ class Vendor:
         return refused
 
     async def download(self, url: str) -> bytes | None:
-        """Fetch an attachment, following the help desk's redirects. No other host gets the credential."""
+        """Fetch an attachment, following the help desk's redirects.
+
+        A customer may have chosen the address, so the credential goes to no other host, and to no other path.
+        """
         home = urlsplit(self.url)
         try:
             with within(DOWNLOAD_SECONDS):
                 for redirects in range(_MOST_REDIRECTS + 1):
                     place = urlsplit(url)
-                    if place[:2] == home[:2]:
+                    path = unquote(place.path).removeprefix(home.path)
+                    if place[:2] == home[:2] and re.match(self.file_paths, path) and "/.." not in path:
                         reply = await self.send("GET", url)
                     elif place.scheme in ("https", home.scheme) and (
                         redirects or re.fullmatch(self.file_hosts, place.netloc)
@@ -152,13 +151,6 @@ def check_age(timestamp: str, read: Callable[[str], float]) -> None:
         raise BadSignature(
             f"The signature's time is over {FRESH_SECONDS // 60} minutes from the desk's clock."
         )
-
-
-def ticket_id(text: str) -> str:
-    """An id that is safe in an address."""
-    if not _TICKET_ID.fullmatch(text):
-        raise BadInput('It names no ticket. Send a body such as {"id": "{{ticket.id}}"}.')
-    return text
 
 
 def seconds_of(stamp: str) -> float | None:

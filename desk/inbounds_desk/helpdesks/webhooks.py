@@ -3,10 +3,11 @@
 If the help desk can be read, a webhook only says which ticket to fetch. Otherwise it carries the message itself.
 """
 
-import json
 import logging
+import re
 from dataclasses import replace
 
+import anyio
 from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -23,13 +24,12 @@ from inbounds_desk.helpdesks import inbox
 from inbounds_desk.helpdesks.chatwoot import conversation_of
 from inbounds_desk.helpdesks.inbox import AUTOMATIC, Inbox
 from inbounds_desk.helpdesks.notes import is_ours
-from inbounds_desk.helpdesks.vendor import BadSignature, Ignored
+from inbounds_desk.helpdesks.vendor import BadSignature
 from inbounds_desk.tickets.conversation import Post
 from inbounds_desk.tickets.exports import posts_of
-from inbounds_desk.tickets.fields import BODY, REFERENCE, Fields, fold, listing, truth
-from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver, ReadOptions, Unreadable
-from inbounds_desk.tickets.read import parse_tickets
-from inbounds_desk.tickets.records import unwrapped
+from inbounds_desk.tickets.fields import BODY, Fields, fold, listing, truth
+from inbounds_desk.tickets.incoming import BadInput, PassedOver, ReadOptions
+from inbounds_desk.tickets.records import json_object, read_rows, unwrapped
 from inbounds_desk.tickets.text import clean, paragraphs
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,10 @@ log = logging.getLogger(__name__)
 PATHS = {kind: f"/webhooks/{kind}" for kind in ("zendesk", "chatwoot", "intercom", "freshdesk", "jira")}
 PATHS["webhook"] = "/webhooks/tickets"
 LARGEST_WEBHOOK = 50_000_000
+SMALL_WEBHOOK = 1_000_000
+READ_SECONDS = 60
 _MOST_NOTES = 20
+_TICKET_ID = re.compile(r"([A-Z][A-Z0-9_]{0,40}-)?[0-9]{1,20}")  # safe in an address
 _STAFF = ("agent", "admin", "administrator", "staff", "support", "bot", "system", "outgoing")
 _PRIVACY_FLAGS = ("public", "ispublic", "private", "isprivate")
 _NO_FLAG = (
@@ -52,7 +55,7 @@ async def receive_webhook(desk: Inbox | None, kind: str, request: Request) -> Re
         why = f'This desk takes no such webhooks. Set kind = "{kind}" and secret in [helpdesk].'
         return JSONResponse({"error": why}, 404)
     try:
-        body = await request.body()
+        body = await _body_of(request, desk.large_webhooks)
         desk.vendor.verify(request.headers, body)
         return JSONResponse(await _store(desk, body, request.headers.get("webhook-id")))
     except HTTPException:  # the desk's limit on size
@@ -61,85 +64,82 @@ async def receive_webhook(desk: Inbox | None, kind: str, request: Request) -> Re
         )
     except BadSignature as error:
         return JSONResponse({"error": str(error)}, 401)
+    except PassedOver as error:
+        return JSONResponse({"status": "ignored", "why": str(error)})
     except BadInput as error:
         log.warning("A webhook was refused. %s", error)
         return JSONResponse({"error": str(error)}, 422)
-    except StoreError as error:
-        log.error("A webhook could not be stored. %s", error)
+    except (StoreError, TimeoutError) as error:
+        log.error("A webhook could not be stored. %s", str(error) or "It took too long to arrive.")
         return JSONResponse({"error": "It was not stored. Send it again."}, 503, {"Retry-After": "10"})
 
 
+async def _body_of(request: Request, large: anyio.Semaphore) -> bytes:
+    """A signature covers the whole body, so anyone can have one read. Large ones take turns, to bound memory."""
+    body, chunks = bytearray(), request.stream()
+    with anyio.fail_after(READ_SECONDS):
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > SMALL_WEBHOOK:
+                async with large:
+                    return b"".join([body, *[rest async for rest in chunks]])
+    return bytes(body)
+
+
 async def _store(desk: Inbox, body: bytes, delivery: str | None) -> dict[str, str]:
-    kind = desk.settings.kind
-    try:
-        event = Fields(await run_sync(json.loads, body))
-    except (ValueError, RecursionError):
-        event = Fields(None)  # the readers say what is wrong with it
-    record = await run_sync(unwrapped, event.raw)
-    is_pushed = not desk.settings.can_read
-    ticket = (
-        record.text(*REFERENCE)[:200] if is_pushed and kind != "chatwoot" else desk.vendor.ticket_in(event)
-    )
-    if isinstance(ticket, Ignored):
-        return {"status": "ignored", "why": ticket.why}
+    kind, event = desk.settings.kind, await run_sync(json_object, body)
+    ticket = (await run_sync(desk.vendor.ticket_in, event))[:200]
     name = f"{kind}:{ticket}"
-    if not is_pushed:
+    if (desk.settings.can_read or kind == "chatwoot") and not _TICKET_ID.fullmatch(ticket):
+        raise BadInput('It names no ticket. Send a body such as {"id": "{{ticket.id}}"}.')
+    if desk.settings.can_read:
         await desk.db.write(lambda tx: inbox.add(tx, name), inbox.LOCK)
         return {"status": "received"}
     try:
         if kind == "chatwoot":
-            heard = await run_sync(_chatwoots, desk, ticket, event)
+            heard = await run_sync(_chatwoot_message, desk, ticket, event)
         else:
             # A redelivery is known by what is signed: in Standard Webhooks its id, and otherwise its body.
             message_id = digest(kind, delivery if kind == "webhook" else body)
-            heard = await run_sync(_pushed, desk, record, body, message_id)
+            heard = await run_sync(_json_message, desk, event, message_id)
     except PassedOver as error:
         why = str(error)
         await desk.db.write(lambda tx: inbox.pass_over(tx, name, why), inbox.LOCK)
-        return {"status": "ignored", "why": why}
+        raise
     if isinstance(heard, Post):
         await desk.db.write(lambda tx: _keep(tx, name, heard), LOCK)
-        return {"status": "ignored", "why": "It is not a new message from the customer."}
+        raise PassedOver("It is not a new message from the customer.")
     arrival = await desk.db.write(lambda tx: submit(tx, _with_staff(tx, heard), desk.setup), LOCK)
     arrival.log(kind)
     task = arrival.task
     return {"task_id": task.name, "status": task.status, **({"why": _NO_FLAG} if heard.hold else {})}
 
 
-def _chatwoots(desk: Inbox, ticket: str, event: Fields) -> Message | Post:
+def _chatwoot_message(desk: Inbox, ticket: str, event: Fields) -> Message | Post:
     conversation = conversation_of(event.child("conversation"), [event])
     post = conversation.posts[0] if conversation.posts else Post("Note", "")
     return desk.message_in(ticket, conversation, [post], {}) if post.role == "Customer" else post
 
 
-def _pushed(desk: Inbox, record: Fields, body: bytes, message_id: str) -> Message | Post:
+def _json_message(desk: Inbox, event: Fields, message_id: str) -> Message | Post:
     """The customer's message in a webhook, or else what staff wrote."""
-    options = ReadOptions(desk.workspace_column, solved=True)
-    if not record.raw:
-        _one_ticket(body, options)  # the readers say best what is wrong with it
-        raise BadInput("A webhook must be one JSON object.")
+    record = unwrapped(event)
     newest = (record.children("comments") or [record])[-1]
     newest = record.child("comment") if record.child("comment").raw else newest
     text, hold = newest.text("body", "value", "comment", *BODY), False
     if desk.settings.kind == "zendesk":
         flags = {name: truth(value) for name, value in newest.raw.items() if fold(name) in _PRIVACY_FLAGS}
         hold = not flags or None in flags.values()
-        # The description is a copy of the first comment, without its flag.
-        rest = {name: value for name, value in record.raw.items() if fold(name) != "description"}
-        if hold:
-            unclear = (*_PRIVACY_FLAGS, "comment", "comments")
-            record = Fields(
-                {name: value for name, value in rest.items() if fold(name) not in unclear} | {"body": text}
-            )
-        elif newest is not record:
-            record = Fields({**rest, "body": ""})
-        body = json.dumps(record.raw).encode()
+        if hold or newest is not record:  # the description is a copy of the first comment, without its flag
+            dropped = ("description", *_PRIVACY_FLAGS, "comment", "comments") if hold else ("description",)
+            rest = {name: value for name, value in record.raw.items() if fold(name) not in dropped}
+            record = Fields({**rest, "body": text if hold else ""})
     if _is_from_staff(record) or _is_from_staff(newest):
         is_public = not hold and (newest.flag("public", "is_public") or newest.flag("private") is False)
         return Post("Support" if is_public else "Note", text, automatic=bool(newest.flag("automatic")))
     if (last := posts_of(record, None, [])[-1]).role != "Customer" or is_ours(last.text):
         return last
-    incoming = _one_ticket(body, options)
+    incoming = read_rows("webhook.json", [record], ReadOptions(desk.workspace_column, solved=True))
     if incoming.ticket.automatic:
         raise PassedOver(AUTOMATIC)
     message = desk.delivered(replace(incoming, ticket=_lightened(incoming.ticket, hold)), [message_id])
@@ -149,15 +149,6 @@ def _pushed(desk: Inbox, record: Fields, body: bytes, message_id: str) -> Messag
 def _is_from_staff(record: Fields) -> bool:
     role = record.child("author").text("role", "type") or record.text("author_role", "message_type")
     return fold(role) in _STAFF or bool(record.flag("staff", "is_staff"))
-
-
-def _one_ticket(body: bytes, options: ReadOptions) -> Incoming:
-    items = parse_tickets("webhook.json", body, options)
-    if isinstance(first := next(items), Unreadable):
-        raise BadInput(first.cause)
-    if next(items, None) is not None:
-        raise BadInput("A webhook must hold one ticket, and this has more.")
-    return first
 
 
 def _lightened(ticket: Ticket, hold: bool) -> Ticket:

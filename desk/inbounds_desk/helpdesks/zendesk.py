@@ -12,17 +12,9 @@ from inbounds_common.upstream.settings import OAuth
 from inbounds_common.upstream.tokens import Tokens
 from inbounds_common.upstream.web import Reply, Web
 from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import (
-    MOST_POSTS,
-    Change,
-    Vendor,
-    check_age,
-    check_signature,
-    seconds_of,
-    ticket_id,
-)
+from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Vendor, check_age, check_signature, seconds_of
 from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.fields import REFERENCE, Fields
+from inbounds_desk.tickets.fields import Fields
 from inbounds_desk.tickets.records import conversation_in
 
 _MESSAGING = ("native_messaging", "chat", "whatsapp", "sunshine_conversations_api")
@@ -31,6 +23,7 @@ _TRANSCRIPT = "chat_transcript"
 
 class Zendesk(Vendor):
     name, missing = "Zendesk", "RecordNotFound"
+    file_paths = "(/sc)?/attachments/"
 
     def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
         super().__init__(settings, web)
@@ -90,10 +83,6 @@ class Zendesk(Vendor):
         expected = hmac.digest(self.secret.encode(), timestamp.encode() + body, "sha256")
         check_signature(base64.b64encode(expected).decode(), headers.get("x-zendesk-webhook-signature", ""))
         check_age(timestamp, from_iso)
-
-    def ticket_in(self, event: Fields) -> str:
-        nested = event.child("detail").text("id") or event.child("ticket").text("id")
-        return ticket_id(nested or event.text(*REFERENCE))
 
     async def _pages(self, path: str, **query: str) -> AsyncIterator[Fields]:
         query["page[size]"] = "100"

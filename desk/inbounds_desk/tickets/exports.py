@@ -1,15 +1,16 @@
 """The messages in a help desk's export: who wrote each, and whether the customer may see it."""
 
+import html
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Literal
 from urllib.parse import unquote
 
-from inbounds_common.times import from_iso, to_iso
+from inbounds_common.times import DAY, from_iso, to_iso
 from inbounds_desk.tickets.conversation import Post, Role
 from inbounds_desk.tickets.fields import BODY, NOTES, Fields, fold, listing, truth
 from inbounds_desk.tickets.incoming import BadInput
@@ -60,6 +61,13 @@ _SOLVED = (
     *("решена", "решён", "решен", "закрыта", "закрыт", "已解决", "已关闭"),
 )
 _TYPED_DATE = re.compile(r"(\d{1,4})([./])(\d\d?)\2(\d{1,4})")
+_CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d)?)(?:\s?([AP])M)?", re.IGNORECASE)
+_EXCEL_DAYS = re.compile(r"[3-6]\d{4}([.,]\d+)?")  # since the end of 1899
+# Where Intercom and Freshdesk keep a pasted picture. One on any other host is a logo or a tracker.
+_PASTED = re.compile(
+    r"""<img\s[^<>]*?src=["'](https://(?:[\w.-]+\.intercomcdn\.(?:com|eu)/i/o/"""
+    r"""|[\w-]*attachment\.freshdesk\.com/inline/)[^"'<>]+)"""
+)
 _TIMES = ("sent_at", "message_created_at", "created_at", "created", "created_time", "timestamp", "date")
 _THREADS = ("messages", "threads", "replies", "articles")
 UNATTRIBUTED = (
@@ -153,10 +161,7 @@ def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post
     if (latest := record.child("comment")).raw:
         comments.append(latest)
     comments = _oldest_first(comments)
-    # Freshdesk's first API called its conversations notes, and wrapped each one.
-    conversations = record.children("conversations") or [
-        note.child("note") if note.has("note") else note for note in record.children("notes")
-    ]
+    conversations = record.children("conversations")
     repeated = bool(comments) and _repeats_a_comment(record, text, comments)
     thread = [item for name in _THREADS for item in record.children(name)]
     replies = [
@@ -311,13 +316,14 @@ def _person(item: Fields, role: str) -> str:
 
 def _files(item: Fields) -> list[tuple[str, str]]:
     """The name and address of each attachment whose content the help desk keeps."""
-    files = []
-    for file in item.children("attachments"):
-        url = file.text("content_url", "attachment_url", "data_url", "url")
-        name = file.text("file_name", "name") or unquote(url.partition("?")[0].rpartition("/")[2])
-        if name and not file.has("content"):
-            files.append((name, url))
-    return files
+    files = [
+        (file.text("file_name", "name"), file.text("content_url", "attachment_url", "data_url", "url"))
+        for file in item.children("attachments")
+        if not file.has("content")
+    ]
+    files += [("", html.unescape(url)) for url in _PASTED.findall(item.text("body", "description"))]
+    named = ((name or unquote(url.partition("?")[0].rpartition("/")[2]), url) for name, url in files)
+    return [(name, url) for name, url in named if name]
 
 
 def time_in(item: Fields) -> str:
@@ -325,6 +331,10 @@ def time_in(item: Fields) -> str:
     stamp = item.text(*_TIMES)[:40]
     if stamp.isdecimal() and len(stamp) in (10, 13):  # seconds or milliseconds
         return to_iso(int(stamp[:10]))
+    if _EXCEL_DAYS.fullmatch(stamp):
+        seconds = round(float(stamp.replace(",", ".")) * DAY)
+        return (datetime(1899, 12, 30) + timedelta(seconds=seconds)).isoformat()
+    stamp = _CLOCK.sub(_in_24_hours, stamp, count=1)
     if typed := _TYPED_DATE.match(stamp):
         first, separator, second, third = typed.groups()
         orders = {(first, second, third), (third, second, first), (third, first, second)}
@@ -335,8 +345,13 @@ def time_in(item: Fields) -> str:
     with suppress(ValueError):
         return datetime.fromisoformat(stamp.replace(" UTC", "Z")).isoformat()
     with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(stamp).isoformat()
+        return parsedate_to_datetime(stamp.replace("/", " ")).isoformat()  # Jira writes 14/Feb/26
     return ""
+
+
+def _in_24_hours(clock: re.Match[str]) -> str:
+    hour, rest, half = clock.groups()
+    return f"{int(hour) % 12 + 12 * (half in 'Pp') if half else hour:0>2}{rest}"
 
 
 def is_solved(record: Fields) -> bool:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 
 from inbounds_client.state.ticket import Attachment
 from inbounds_common.text import one_line
@@ -33,7 +33,7 @@ from inbounds_desk.tickets.incoming import (
     read_one,
     within_limit,
 )
-from inbounds_desk.tickets.text import as_text, sender_of
+from inbounds_desk.tickets.text import as_text, sender_of, text_of
 
 Row = tuple[str, Fields]  # with where it was found
 MAX_WRAPPERS = 8
@@ -46,7 +46,7 @@ _NOTES = re.compile(rf"({'|'.join(fields.NOTES)})\d*")
 _BODIES = re.compile(rf"({'|'.join(fields.BODY)})\d*")
 _DECODER = json.JSONDecoder(strict=False)  # typed JSON has real line breaks in its strings
 _WRAPPERS = (
-    *("ticket", "tickets", "helpdesk_ticket", "freshdesk_webhook", "request", "requests"),
+    *("ticket", "tickets", "freshdesk_webhook", "request", "requests"),
     *("conversation", "conversations", "results", "data", "item", "items", "detail", "payload"),
 )
 _VISIBLE = re.compile(r"[^\s,]")
@@ -66,7 +66,7 @@ def read_records(
         elif (key := _conversation(item[1])) and not (is_intercom(item[1]) or has_thread(item[1])):
             conversations.setdefault(key, []).append(item)
         else:
-            yield read_one(item[0], _read_rows, [item[1]], options)
+            yield read_one(item[0], read_rows, [item[1]], options)
     for rows in conversations.values():
         by_customer = _by_customer(rows, options)
         if len(by_customer) > 1:
@@ -76,7 +76,7 @@ def read_records(
             subjects = {_subject(row) for _, row in own}
             is_coincidence = len(subjects - {""}) == len(own) and not any(says_who(row) for _, row in own)
             for ticket in ([row] for row in own) if is_coincidence else [own]:
-                yield read_one(ticket[0][0], _read_rows, [row for _, row in ticket], options)
+                yield read_one(ticket[0][0], read_rows, [row for _, row in ticket], options)
 
 
 def _by_customer(rows: list[Row], options: ReadOptions) -> dict[str, list[Row]]:
@@ -108,7 +108,7 @@ def _conversation(record: Fields) -> str:
     return record.child("conversation").text("id") or record.text(*_CONVERSATION)
 
 
-def _read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incoming:
+def read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incoming:
     check_is_ticket(rows[0], options)
     rows = list({repr(row.raw): row for row in rows}.values())  # joined exports repeat a ticket
     if len(rows) > 1:
@@ -331,10 +331,23 @@ def _values(name: str, text: str) -> Iterator[tuple[str, object] | Unreadable]:
         line += piece.count("\n") + 1
 
 
-def unwrapped(value: object) -> Fields:
-    """The first ticket in a JSON value, or one with no fields."""
-    found = next(_records("", value, 0), None)
-    return found[1] if isinstance(found, tuple) else Fields(None)
+def json_object(content: bytes) -> Fields:
+    _check_size(text := text_of(content, None))
+    try:
+        value = _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        raise BadInput("It is not valid JSON." if text.strip() else "It is empty.") from None
+    if not isinstance(value, dict):
+        raise BadInput("It must be a JSON object that holds one ticket.")
+    return Fields(value)
+
+
+def unwrapped(event: Fields) -> Fields:
+    """The one ticket in a JSON object."""
+    match list(islice(_records("", event.raw, 0), 2)):
+        case [(_, record)]:
+            return record
+    raise BadInput("It must hold exactly one ticket.")
 
 
 def _records(origin: str, value: object, depth: int) -> Iterator[Row | Unreadable]:

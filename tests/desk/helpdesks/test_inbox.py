@@ -76,6 +76,18 @@ def test_every_ticket_that_starts_no_task_has_its_reason(connect, storage, caplo
     assert "read ticket" in " ".join(invoke("doctor").output.split())
 
 
+def test_a_fetch_that_finds_only_staffs_words_is_listed_but_not_one_that_finds_our_note(connect):
+    zendesk, desk = connect(Zendesk)
+    zendesk.write(desk.url, "7", "J-1 failed.")
+    wait_for(lambda: zendesk.notes)
+    with desk.desk.db.writing() as tx:
+        inbox.add(tx, "zendesk:7")
+    wait_for(lambda: not desk.count("inbox"))
+    assert reasons() == {}
+    zendesk.write(desk.url, "7", "A thought.", author=zendesk.AGENT, public=False)
+    assert "Only staff" in wait_for(reasons)["zendesk:7"]
+
+
 def test_a_failing_poll_is_shown_until_it_works_and_misses_nothing(connect):
     zendesk, desk = connect(Zendesk, "burst_seconds = 0\npoll_seconds = 0.05")
     working, zendesk.trouble = zendesk.trouble, lambda request, answer: Response(503)

@@ -33,6 +33,7 @@ class Client:
     def __init__(self, vendor, portal):
         self.vendor, self._portal = vendor, portal
         self.fetch = partial(portal.call, vendor.fetch)
+        self.download = partial(portal.call, vendor.download)
         self.post_note = partial(portal.call, vendor.post_note)
 
     def changed_since(self, since):
@@ -179,6 +180,37 @@ def test_zendesk_reads_merges_chats_pasted_pictures_and_an_admins_own_ticket():
             for at, (author, text) in enumerate(said)
         ]
         assert waiting(client.fetch("3")) == ["It failed."]
+
+
+@pytest.mark.parametrize(
+    ("kind", "files"),
+    [
+        (Zendesk, "/sc/attachments"),
+        (Chatwoot, "/rails/active_storage"),
+        (Jira, "/rest/api/3/attachment/content"),
+    ],
+)
+def test_a_files_address_cannot_read_another_ticket_with_our_credential(kind, files):
+    with client_of(kind) as (theirs, client):
+        theirs.trouble = lambda request, answer: (
+            answer(request) if "oauth" in request.path else Response(body="x")
+        )
+        assert client.download(f"{theirs.url}{files}/1") == b"x"
+        for path in ("/api/tickets/9", f"{files}/../../api/tickets/9", f"{files}/%2E%2E/api/tickets/9"):
+            assert client.download(theirs.url + path) is None
+
+
+def test_a_picture_pasted_in_intercom_or_freshdesk_is_a_file_and_a_logo_is_not():
+    page = '<p>See</p><img class="a" src="{}?a=1&amp;b=2"><img src="https://acme.example/logo.png">'
+    shot = "https://downloads.intercomcdn.com/i/o/7/shot.png"
+    with client_of(Intercom) as (intercom, client):
+        intercom.add("1", "", markup=page.format(shot))
+        assert client.fetch("1").posts[0].files == [("shot.png", f"{shot}?a=1&b=2")]
+    shot = "https://eucattachment.freshdesk.com/inline/attachment"
+    with client_of(Freshdesk) as (freshdesk, client):
+        freshdesk.add("1", "Help.")
+        freshdesk.add("1", "", body=page.format(shot))
+        assert client.fetch("1").posts[1].files == [("attachment", f"{shot}?a=1&b=2")]
 
 
 def test_a_reply_that_chatwoot_could_not_deliver_answers_nothing():

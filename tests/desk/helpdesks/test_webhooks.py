@@ -105,6 +105,19 @@ def test_the_glues_staff_messages_time_and_large_files_reach_the_next_task(conne
     assert "owe" not in desk.finished("T-4").ticket.model_dump_json()
 
 
+def test_large_webhooks_take_turns_and_hold_up_no_small_one(connect, monkeypatch):
+    glue, desk = connect(Glue)
+    turns, large = desk.desk.helpdesk.inbox.large_webhooks, {"padding": "x" * webhooks.SMALL_WEBHOOK}
+    while turns.value:
+        desk.portal.call(turns.acquire)
+    assert glue.write(desk.url, "7", "Small.").status_code == 200
+    with monkeypatch.context() as patch:
+        patch.setattr(webhooks, "READ_SECONDS", 0.2)
+        assert glue.write(desk.url, "8", "Large.", **large).status_code == 503
+    desk.portal.call(turns.release)
+    assert glue.write(desk.url, "8", "Large.", **large).status_code == 200
+
+
 def test_a_persons_pick_holds_for_the_next_message_only_if_the_organisation_is_named(connect):
     glue, desk = connect(Glue)
     for ticket, organization, name, following in (("7", "3", "T-1", "T-2"), ("8", "", "T-3", "T-4")):

@@ -139,6 +139,12 @@ def test_solved_tickets_are_passed_over_unless_asked_for():
         *((f"{day} 10:00", "2026-02-14T10:00:00") for day in ("14/02/2026", "2/14/2026", "2026/2/14")),
         ("03.02.2026 10:00", "2026-02-03T10:00:00"),
         ("03/02/2026 10:00", None),
+        *(
+            (late, "2026-02-14T21:05:00")
+            for late in ("2/14/2026 9:05 PM", "14/Feb/26 9:05 pm", "46067.878472")
+        ),
+        ('"Feb 14, 2026 12:05 AM"', "2026-02-14T00:05:00"),
+        ("2026-02-14 9:05", "2026-02-14T09:05:00"),
     ],
 )
 def test_the_time_of_sending_is_kept_if_it_is_certain(written, read):
