@@ -14,7 +14,6 @@ from inbounds_server.search.editions import other_versions
 from inbounds_server.search.files import Files, suffix_of
 from inbounds_server.search.links import GENERATORS, FolderLinks
 from inbounds_server.search.passages import (
-    Document,
     LeftOut,
     Listed,
     Listing,
@@ -23,10 +22,10 @@ from inbounds_server.search.passages import (
     Unreadable,
     passages_of,
 )
-from inbounds_server.search.readers.documents import read_manual, read_text
-from inbounds_server.search.readers.html import Links, outline_of, read_html
+from inbounds_server.search.readers.documents import read_document
+from inbounds_server.search.readers.html import Links, outline_of
 from inbounds_server.search.readers.includes import Includes
-from inbounds_server.search.readers.markdown import front_matter, read_markdown
+from inbounds_server.search.readers.markdown import front_matter
 from inbounds_server.search.readers.templates import without_templates
 from inbounds_server.search.settings import (
     HTML,
@@ -61,14 +60,15 @@ def list_folder(source: FolderSource, sources: Sequence[DocsSource]) -> Iterator
 class _Folder:
     def __init__(self, source: FolderSource, files: Files) -> None:
         self._source, self._files = source, files
-        self._generator = GENERATORS[source.generator]
         self._snippets: set[str] = set()
 
     def listed(self) -> Iterator[Listed]:
         """Read every page before listing any, since only then is it known which are snippets."""
         excluded = matcher(self._source.exclude)
         extras = _SPHINX_EXTRAS if "searchindex.js" in self._files.paths else ()
-        unpublished = matcher(("_sources", "_drafts", *self._generator.unpublished, *extras))
+        unpublished = matcher(
+            ("_sources", "_drafts", *GENERATORS[self._source.generator].unpublished, *extras)
+        )
         pages: list[_Page] = []
         left_out: dict[str, Listed] = {}
         for name, path in self._files.paths.items():
@@ -93,7 +93,8 @@ class _Folder:
         left_out |= dict.fromkeys(replaced, LeftOut("of another version"))
         left_out |= dict.fromkeys(self._snippets, LeftOut("included in other pages"))
         yield from left_out.values()
-        links = FolderLinks(self._source, {page.name: page.fields for page in pages if not page.restricted})
+        public = [page for page in pages if not page.restricted]
+        links = FolderLinks(self._source, {p.name: p.fields for p in public}, (p.text for p in public))
         for page in (page for page in pages if page.name not in left_out):
             address = links.address(page.name, page.fields)
             targets = links.targets(page.name, address, page.text)
@@ -144,24 +145,12 @@ class _Folder:
                 self._snippets.update(includes.used)
             for path in dict.fromkeys(includes.missing):
                 yield Skipped(
-                    path,
-                    f"{page.name} includes it, but it is no file of this source that its readers may see",
+                    path, f"{page.name} includes it, but it is missing, or not for the same readers"
                 )
         page.text, withheld = without_templates(page.text, "markdown" if suffix in MARKDOWN else suffix[1:])
         yield from [LeftOut("template constructs that are unknown or hidden")] * withheld
 
     def _passages(self, page: _Page, address: str, links: Links) -> list[Passage]:
-        return passages_of(self._parse(page, links), page.name, address)
-
-    def _parse(self, page: _Page, links: Links) -> Document:
-        suffix = suffix_of(page.name)
-        if suffix in MARKDOWN:
-            is_mdx = suffix == ".mdx" or self._source.generator in ("docusaurus", "mintlify")
-            return read_markdown(page.text, page.fields, links, self._generator.anchors, is_mdx=is_mdx)
-        if suffix in MANUALS:
-            return read_manual(self._files.paths[page.name].read_bytes(), suffix, self._source)
-        if suffix == ".rst":
-            from inbounds_server.search.readers.rst import read_rst  # docutils is slow to import
-
-            return read_rst(page.text, links)
-        return read_html(page.text, links) if suffix in HTML else read_text(page.text)
+        content = self._files.paths[page.name].read_bytes
+        document = read_document(suffix_of(page.name), page.text, content, page.fields, links, self._source)
+        return passages_of(document, page.name, address)

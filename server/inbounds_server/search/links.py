@@ -3,9 +3,9 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from inbounds_common.text import normalize
@@ -32,11 +32,9 @@ def _usual_path(folder: str, stem: str, about: dict[str, str]) -> str:
 
 
 def _docusaurus_path(folder: str, stem: str, about: dict[str, str]) -> str:
-    def plain(name: str) -> str:
-        return (
-            name if about.get("parsenumberprefixes", "").lower() == "false" else _NUMBER_PREFIX.sub("", name)
-        )
-
+    plain: Callable[[str], str] = (
+        str if about.get("parsenumberprefixes", "").lower() == "false" else partial(_NUMBER_PREFIX.sub, "")
+    )
     # Of several versions only the current one is indexed, and it is published with no number.
     folder = re.sub(r"^(?:versioned_(docs)/)?version-\d[^/]*", r"\1", folder)
     opens_folder = stem.lower() in ("index", "readme", posixpath.basename(folder).lower())
@@ -53,11 +51,7 @@ def _joined(folder: str, page: str) -> str:
 
 
 def _github_anchor(text: str, earlier: int) -> str:
-    kept = (
-        text.lower()
-        if text.isascii()
-        else "".join(c for c in text.lower() if unicodedata.category(c) != "No")
-    )
+    kept = "".join(c for c in text.lower() if c.isascii() or unicodedata.category(c) != "No")
     anchor = re.sub(r"[^\w\- \u0300-\u036f\u0900-\u0963\u0e31-\u0e4e]", "", kept).replace(" ", "-")
     return f"{anchor}-{earlier}" if earlier else anchor
 
@@ -69,7 +63,7 @@ def _mkdocs_anchor(text: str, earlier: int) -> str:
 
 
 def _mintlify_anchor(text: str, earlier: int) -> str:
-    """As its published source has it. Its sites cannot be built offline."""
+    """This follows Mintlify's published source, since its sites cannot be built offline."""
     dashed = re.sub(r"[\s.!*~()-]+", "-", text.lower().replace("'", "’")).strip("-")
     anchor = re.sub(r'[?,;:"\[\]{}\u200d\ufe0f\u2600-\u27bf\U0001f000-\U0001faff]', "", dashed)
     return f"{anchor}-{earlier + 1}" if earlier else anchor
@@ -100,12 +94,16 @@ GENERATORS = {
 
 
 class FolderLinks:
-    def __init__(self, source: FolderSource, public: dict[str, dict[str, str]]) -> None:
-        """`public` has the front matter of each page that a link may lead to."""
+    def __init__(self, source: FolderSource, public: dict[str, dict[str, str]], texts: Iterable[str]) -> None:
+        """`public` has the front matter of each page that a link may lead to, and `texts` their text."""
         self._source, self._url = source, source.url
         self._addresses = {name: self.address(name, about) for name, about in public.items()}
-        self._published = {address.rstrip("/") for address in self._addresses.values()}
-        self._from_root = lru_cache(maxsize=None)(self._on_site)
+        published = {address.rstrip("/") for address in self._addresses.values()}
+        # Docs that are published under /docs link to a page of theirs either as /docs/page or as /page.
+        paths = (path for text in texts for path in re.findall(r"""(?:\]\(|href=["'])(/[\w/.-]*\w)""", text))
+        self._omits_prefix = source.generator == "mintlify" or any(
+            f"{self._url}{path}" in published for path in (paths if self._url else ())
+        )
 
     def address(self, name: str, about: dict[str, str]) -> str:
         if self._url is None:
@@ -118,7 +116,7 @@ class FolderLinks:
         return f"{self._url}/{quote(name, errors='replace')}"
 
     def link(self, name: str, address: str, href: str) -> str:
-        """Where a link leads from the page with this name and address, or "" if nobody could follow it."""
+        """Return where a link leads from the page with this name and address, or "" if nobody could follow it."""
         path, mark, fragment = href.partition("#")
         if ":" in path or "//" in path or not path.isprintable():
             return followable(href)
@@ -130,7 +128,7 @@ class FolderLinks:
         return target and followable(target + mark + fragment, relative=True)
 
     def targets(self, name: str, address: str, text: str) -> str:
-        """Where a page's links lead, found without parsing it. If this changes, so does the page."""
+        """Return where a page's links lead, found without parsing it. If this changes, so does the page."""
         found = _LINK.findall(text)
         return " ".join(
             self.link(name, address, f"{href}.rst" if name.endswith(".rst") else href) for href in found
@@ -142,14 +140,9 @@ class FolderLinks:
             return found
         return urljoin(address, path) if self._url and not path.endswith((*MARKDOWN, ".rst")) else ""
 
-    def _on_site(self, path: str) -> str:
-        if (
-            (found := self._addresses.get(unquote(path[1:]), ""))
-            or not self._url
-            or path.endswith((*MARKDOWN, ".rst"))
-        ):
+    def _from_root(self, path: str) -> str:
+        found = self._addresses.get(unquote(path[1:]), "")
+        if found or not self._url or path.endswith((*MARKDOWN, ".rst")):
             return found
-        # Docs under /docs link to their own pages both as /docs/page and as /page.
-        is_own = self._source.generator == "mintlify" or f"{self._url}{path}".rstrip("/") in self._published
-        has_prefix = path.startswith(f"{urlsplit(self._url).path}/")
-        return self._url + path if is_own and not has_prefix else urljoin(self._url, path)
+        has_prefix = f"{path}/".startswith(f"{urlsplit(self._url).path}/")
+        return self._url + path if self._omits_prefix and not has_prefix else urljoin(self._url, path)

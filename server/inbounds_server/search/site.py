@@ -3,11 +3,10 @@
 import hashlib
 import html
 import json
-import posixpath
 import re
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -22,9 +21,8 @@ from inbounds_common.upstream.web import Reply
 from inbounds_server.search import marks
 from inbounds_server.search.downloads import Downloader, open_downloader
 from inbounds_server.search.editions import other_versions
-from inbounds_server.search.links import GENERATORS
+from inbounds_server.search.files import suffix_of
 from inbounds_server.search.passages import (
-    Document,
     LeftOut,
     Listed,
     Listing,
@@ -35,9 +33,9 @@ from inbounds_server.search.passages import (
     passages_of,
     resolved,
 )
-from inbounds_server.search.readers.documents import read_manual, read_text
-from inbounds_server.search.readers.html import Outline, outline_of, read_html
-from inbounds_server.search.readers.markdown import front_matter, read_markdown
+from inbounds_server.search.readers.documents import read_document
+from inbounds_server.search.readers.html import Outline, outline_of
+from inbounds_server.search.readers.markdown import front_matter
 from inbounds_server.search.readers.templates import without_templates
 from inbounds_server.search.settings import MANUALS, MAX_MANUAL_BYTES, DocsSource, SiteSource, matcher
 
@@ -48,12 +46,15 @@ MAX_FAILURES = 10  # pages that do not answer, before the site counts as down
 MAX_CRAWL_DELAY = 30  # seconds
 AT_ONCE = 4
 
+_NARROW = "Give a longer `url`, or add `exclude`."
 _AGENT = "inbounds"
 _HEADERS = {"Accept": "text/html, */*;q=0.5", "Accept-Encoding": "gzip"}
 _SITEMAPS = ("sitemap.xml", "sitemap.xml.gz", "sitemap_index.xml", "sitemap-index.xml")
+_ODD_PATH = re.compile(r"(^|/)\.\.?(/|$)|//|[\\\x00-\x1f]")  # a server might read it as a path outside
 _LOCATION = re.compile(r"<loc>\s*+(?:<!\[CDATA\[)?([^<\]\s]++)")
+# Not .js or .json, since /guides/next.js is a page.
 _NO_PAGE = re.compile(
-    r"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|css|js|json|xml|ya?ml|zip|gz|tgz|mp[34]|webm|woff2?|csv|xlsx?|exe|dmg)$"
+    r"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|xml|zip|gz|tgz|mp[34]|webm|woff2?|csv|xlsx?|exe|dmg)$"
     r"|(^|/)(_sources|_static|_modules|_print|cdn-cgi)/|(^|/)(genindex[\w-]*|py-modindex|search|404|print)\.html$"
 )
 
@@ -71,10 +72,7 @@ class _Visit:
 
 
 def list_site(
-    source: SiteSource,
-    sources: Sequence[DocsSource],
-    memos: Mapping[str, str],
-    progress: Progress,
+    source: SiteSource, sources: Sequence[DocsSource], memos: Mapping[str, str], progress: Progress
 ) -> Iterator[Listed]:
     """List the site's pages. `memos` are those of the pages that the index already has."""
     with open_downloader(MAX_MANUAL_BYTES, tries=3) as downloader:
@@ -188,22 +186,19 @@ class _Crawl:
             parts = urlsplit(address)
         except ValueError:
             return None
-        is_same = parts.netloc.lower() == self._root.netloc.lower() and parts.scheme in (
+        if parts.netloc.lower() != self._root.netloc.lower() or parts.scheme not in (
             "http",
             self._root.scheme,
-        )
+        ):
+            return None
         path = quote(parts.path or "/", safe="/%:@!$&*+,;=", errors="replace")
-        return self._root._replace(path=path, query=parts.query).geturl() if is_same else None
+        return self._root._replace(path=path, query=parts.query).geturl()
 
     def _name(self, address: str) -> str | None:
         """Return a page's path under the source's address, or None if it is not under it."""
         parts = urlsplit(self._on_site(address) or "")
         path, root = unquote(parts.path), unquote(self._root.path)
-        if (
-            not path
-            or not f"{path}/".startswith(root)
-            or re.search(r"(^|/)\.\.?(/|$)|//|[\\\x00-\x1f]", path)
-        ):
+        if not path or not f"{path}/".startswith(root) or _ODD_PATH.search(path):
             return None
         name = re.sub(r"(^|/)(index(\.html?)?)?$|\.html?$", "", path[len(root) :]) or "index"
         return f"{name}?{parts.query}" if parts.query else name
@@ -214,7 +209,7 @@ class _Crawl:
             return
         self._seen.add(url)
         if len(self._seen) > MAX_ADDRESSES:
-            raise self._fault(f"has over {MAX_ADDRESSES:,} addresses. Give a longer `url`, or add `exclude`.")
+            raise self._fault(f"has over {MAX_ADDRESSES:,} addresses. {_NARROW}")
         if self._excluded(name) or self._excluded(unquote(url.removeprefix(self._root.geturl())) + "/"):
             self._others.append(LeftOut("excluded"))
         elif not self._robots.can_fetch(url, _AGENT):
@@ -256,33 +251,29 @@ class _Crawl:
             self._others.append(Skipped(name, "it did not answer, so its old text stays in the index"))
         if isinstance(reply, SourceError) or (reply.status == 304 and name in self._before):
             self._pages[name] = self._before[name], []
-            self._follow(self._before[name].links or [])
+            self._follow(self._before[name].links)
         elif target := _redirect(url, reply):
             if self._name(target) is None:
-                self._hint = (
-                    f"{url} redirects to {target.partition('?')[0]}. If the docs are there, set `url` to it."
-                )
+                self._hint = f"{url} redirects to {target.partition('?')[0]}. Is that the right `url`?"
                 raise Unreadable("it redirects to a page that is not under `url`")
             self._add(target)
         elif reply.status != 200:
-            self._hint = (
-                self._hint or f"{url} answered {reply.status}. Check `url`, and that it needs no sign-in."
-            )
+            self._hint = self._hint or f"{url} answered {reply.status}. Is `url` right, with no sign-in?"
             raise Unreadable(f"it answered {reply.status}")
         elif left_out := self._read(name, url, reply):
             self._others.append(left_out)
 
     def _read(self, name: str, url: str, reply: Reply) -> Listed | None:
         """Keep a page, or return why it is left out."""
-        if reply.body is None:
+        if (content := reply.body) is None:
             raise Unreadable(f"it is larger than {MAX_MANUAL_BYTES // 10**6} MB")
         self._counted(reply)
-        outline, parse = self._reader(url, reply)
+        suffix, text, outline = _page_in(url, reply)
         robots = f"{outline.fields.get('robots', '')} {reply.headers.get('x-robots-tag', '')}".lower()
-        links = (
-            [] if "nofollow" in robots else [resolved(url, link).partition("?")[0] for link in outline.links]
-        )
-        links = list(dict.fromkeys(filter(None, (self._on_site(link) for link in links if self._name(link)))))
+        links = None
+        if self._follows_links:
+            found = (resolved(url, link).partition("?")[0].partition("#")[0] for link in outline.links)
+            links = [] if "nofollow" in robots else list(filter(self._name, dict.fromkeys(found)))
         self._follow(links)
         canonical = resolved(url, outline.canonical) if outline.canonical else url
         if canonical and self._name(canonical) != name:
@@ -293,11 +284,10 @@ class _Crawl:
         if refusal := marks.why_not_indexed(name, fields, self._source):
             self._hint = "Its pages are marked `noindex`, or as private."
             return refusal
-        passages = passages_of(document := parse(), name, url)
+        document = read_document(suffix, text, lambda: content, fields, partial(resolved, url), self._source)
+        passages = passages_of(document, name, url)
         if outline.has_scripts and not outline.has_headings and sum(len(p.text) for p in passages) < 100:
-            self._hint = (
-                'It draws its text by script, which is not run. Index its files with kind = "folder".'
-            )
+            self._hint = 'It draws its text by script. Index its files with kind = "folder".'
             raise Unreadable("it draws its text by script, which is not run")
         if not passages:
             raise Unreadable("it has no text")
@@ -311,44 +301,40 @@ class _Crawl:
             content=_digest([document.title, *(passage.text for passage in passages)]),
             restricted=marks.why_for_staff(name, fields, self._source),
             validators={key: value for key, value in asking.items() if value and value.isascii()},
-            links=links if self._follows_links else None,
+            links=links,
         )
         self._pages[name] = visit, passages
         return None
 
-    def _reader(self, url: str, reply: Reply) -> tuple[Outline, Callable[[], Document]]:
-        kind, content = reply.headers.get("content-type", "text/html").lower(), reply.body or b""
-        suffix = ".pdf" if "/pdf" in kind else posixpath.splitext(urlsplit(url).path)[1].lower()
-        if suffix in MANUALS and "html" not in kind.partition(".")[0]:
-            return Outline(), partial(read_manual, content, suffix, self._source)
-        text = decode(content, declared_charset(content, kind) or "utf-8", errors="replace")
-        links = partial(resolved, url)
-        if "html" in kind:
-            return outline_of(text), partial(read_html, text, links)
-        if suffix == ".md" or "markdown" in kind:
-            fields, text = front_matter(text)
-            text = without_templates(text, "markdown")[0]
-            return Outline(fields), partial(
-                read_markdown, text, fields, links, GENERATORS[None].anchors, is_mdx=False
-            )
-        if kind.startswith("text/plain"):
-            return Outline(), partial(read_text, text)
-        raise Unreadable("it is not HTML, Markdown, text, PDF or DOCX")
-
-    def _follow(self, links: list[str]) -> None:
-        for link in links if self._follows_links else ():
+    def _follow(self, links: list[str] | None) -> None:
+        for link in links if links and self._follows_links else ():
             self._add(link)
 
     def _counted(self, reply: Reply) -> bytes:
         self._bytes += len(reply.body or b"")
         if self._bytes > MAX_TOTAL_BYTES:
-            raise self._fault(
-                f"has over {MAX_TOTAL_BYTES / 10**9:g} GB. Give a longer `url`, or add `exclude`."
-            )
+            raise self._fault(f"has over {MAX_TOTAL_BYTES / 10**9:g} GB. {_NARROW}")
         return reply.body or b""
 
     def _fault(self, problem: str) -> InboundsError:
         return InboundsError(f"The site {self._source.url} {problem}")
+
+
+def _page_in(url: str, reply: Reply) -> tuple[str, str, Outline]:
+    """Return the suffix of a page's format, its text, and what it says about itself."""
+    kind, content = reply.headers.get("content-type", "text/html").lower(), reply.body or b""
+    suffix = ".pdf" if "/pdf" in kind else suffix_of(urlsplit(url).path)
+    if suffix in MANUALS and "html" not in kind.partition(".")[0]:
+        return suffix, "", Outline()
+    text = decode(content, declared_charset(content, kind) or "utf-8", errors="replace")
+    if "html" in kind:
+        return ".html", text, outline_of(text)
+    if suffix == ".md" or "markdown" in kind:
+        fields, text = front_matter(text)
+        return ".md", without_templates(text, "markdown")[0], Outline(fields)
+    if kind.startswith("text/plain"):
+        return ".txt", text, Outline()
+    raise Unreadable("it is not HTML, Markdown, text, PDF or DOCX")
 
 
 def _redirect(url: str, reply: Reply) -> str:

@@ -53,11 +53,17 @@ def test_links_lead_to_published_pages_and_follow_them_when_they_move(library):
     )
     library.add("help", {"in/a.md": links, "2-b.md": "Text"}, url=SITE, generator="docusaurus")
     assert passages(library)[1].text == (
-        f"a ({SITE}/b#x) b ({SITE}/b) c (https://x.example/pricing) d e (https://y.example/a%20%281%29) f"
+        f"a ({SITE}/b#x) b ({SITE}/b) c ({SITE}/pricing) d e (https://y.example/a%20%281%29) f"
     )
     assert library.found("pricing") == []
     library.write({"help/2-b.md": "---\nslug: /moved\n---\nText"})
     assert any(passage.text.startswith(f"a ({SITE}/moved#x)") for passage in passages(library))
+
+
+@pytest.mark.parametrize(("own", "root"), [("/b", SITE), ("/docs/b", "https://x.example")])
+def test_a_link_from_the_root_is_read_as_the_folders_links_to_its_own_pages_are(library, own, root):
+    library.add("help", {"a.md": "[c](/elsewhere)", "b.md": f"[b]({own}#top)"}, url=SITE)
+    assert [passage.text for passage in passages(library)] == [f"c ({root}/elsewhere)", f"b ({SITE}/b#top)"]
 
 
 @pytest.mark.parametrize(

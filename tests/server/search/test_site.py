@@ -225,6 +225,11 @@ def test_an_endless_site_is_refused(library, web, monkeypatch, limit, most):
     assert library.fails("has over")
 
 
+def test_a_page_that_is_named_like_a_script_is_read(library, web):
+    web.files = {"/sitemap.xml": sitemap("/docs/node.js"), "/docs/node.js": Response(body=page("node"))}
+    assert synced(library) == ["node.js"]
+
+
 def test_doctor_tells_whether_a_site_answers(library, web):
     assert [finding.level for finding in check_sources(library.sources)] == ["ok"]
     web.answer = lambda request: None

@@ -7,7 +7,8 @@ from pydantic import ValidationError
 from inbounds_common.database import open_database
 from inbounds_common.errors import StoreError
 from inbounds_common.settings import Storage
-from inbounds_server.search import files, folder, revision
+from inbounds_server.search import files, revision
+from inbounds_server.search.readers import documents
 from inbounds_server.search.sync import check_sources
 
 
@@ -20,9 +21,11 @@ def test_only_changed_pages_are_parsed_and_deleted_ones_are_dropped(stored, monk
     assert counts(stored.sync()) == [(3, 3, 0, 0)]
     stored.write({"help/edited.md": "delta", "help/new.md": "epsilon"})
     (stored.root / "help/gone.md").unlink()
-    parsed, parse = [], folder.read_markdown
+    parsed, parse = [], documents.read_markdown
     monkeypatch.setattr(
-        folder, "read_markdown", lambda text, *rest, **how: parsed.append(text) or parse(text, *rest, **how)
+        documents,
+        "read_markdown",
+        lambda text, *rest, **how: parsed.append(text) or parse(text, *rest, **how),
     )
 
     assert counts(stored.sync()) == [(3, 1, 1, 1)]

@@ -1,14 +1,25 @@
-"""Read plain text, PDF and Word files."""
+"""Choose the reader for a format, and read plain text, PDF and Word files."""
 
 import re
 import zipfile
+from collections.abc import Callable
 from io import BytesIO
 
 from inbounds_common.contract.tools import Audience
 from inbounds_common.text import one_line
+from inbounds_server.search.links import GENERATORS
+from inbounds_server.search.marks import Fields
 from inbounds_server.search.passages import Block, Document, Heading, Unreadable, followable
-from inbounds_server.search.readers.html import blocks_of
-from inbounds_server.search.settings import MAX_MANUAL_BYTES, DocsSource
+from inbounds_server.search.readers.html import Links, blocks_of, read_html
+from inbounds_server.search.readers.markdown import read_markdown
+from inbounds_server.search.settings import (
+    HTML,
+    MANUALS,
+    MARKDOWN,
+    MAX_MANUAL_BYTES,
+    DocsSource,
+    FolderSource,
+)
 
 MAX_PDF_PAGES = 2000
 
@@ -21,7 +32,27 @@ _STAMP = re.compile(
 _HIDDEN_RUN = re.compile(rb"(?s)<w:r[ >](?:(?!</?w:r[ >]).)*?<w:vanish ?/>.*?(?:</w:r>|\Z)")
 
 
-def read_text(text: str) -> Document:
+def read_document(
+    suffix: str, text: str, content: Callable[[], bytes], fields: Fields, links: Links, source: DocsSource
+) -> Document:
+    """Read a page's `text`, or the `content` of a PDF or Word file."""
+    generator = source.generator if isinstance(source, FolderSource) else None
+    if suffix in MARKDOWN:
+        is_mdx = suffix == ".mdx" or generator in ("docusaurus", "mintlify")
+        return read_markdown(text, fields, links, GENERATORS[generator].anchors, is_mdx=is_mdx)
+    if suffix in MANUALS:
+        blocks, cover = _read_pdf(content()) if suffix == ".pdf" else _read_docx(content())
+        if source.audience == Audience.CUSTOMER and (stamp := _STAMP.search(cover)):
+            raise Unreadable(f'it is marked "{stamp[1].strip()}"; move it to a source for staff')
+        return Document(blocks)
+    if suffix == ".rst":
+        from inbounds_server.search.readers.rst import read_rst  # docutils is slow to import
+
+        return read_rst(text, links)
+    return read_html(text, links) if suffix in HTML else _read_text(text)
+
+
+def _read_text(text: str) -> Document:
     """Read paragraphs between blank lines, under headings that are underlined."""
     blocks: list[Block] = []
     for paragraph in re.split(r"\n\s*\n", text):
@@ -30,13 +61,6 @@ def read_text(text: str) -> Document:
             paragraph = paragraph[heading.end() :]
         if line := one_line(paragraph):
             blocks.append(line)
-    return Document(blocks)
-
-
-def read_manual(content: bytes, suffix: str, source: DocsSource) -> Document:
-    blocks, cover = _read_pdf(content) if suffix == ".pdf" else _read_docx(content)
-    if source.audience == Audience.CUSTOMER and (stamp := _STAMP.search(cover)):
-        raise Unreadable(f'it is marked "{stamp[1].strip()}"; move it to a source for staff')
     return Document(blocks)
 
 

@@ -61,11 +61,8 @@ def outline_of(html: str) -> Outline:
 
 def read_html(html: str, links: Links) -> Document:
     page = _read(html, links, partial(_is_around_the_article, (_COMMENTS, _MENUS)))
-    if (
-        page.main is None
-        and not any(block.tag == "h1" for block in page.blocks)
-        and re.search("<(main|h1)", html)
-    ):
+    has_article = page.main is not None or any(block.tag == "h1" for block in page.blocks)
+    if not has_article and re.search("<(main|h1)", html):  # it was inside what is named like a menu
         page = _read(html, links, partial(_is_around_the_article, (_COMMENTS,)))
     article = page.main or page.blocks
     titles = [number for number, block in enumerate(page.blocks) if block.tag == "h1"]
@@ -135,10 +132,6 @@ def _as_blocks(found: list[html_text.Block]) -> list[Block]:
         if block.tag == "pre":
             blocks.append(Code(block.text))
         elif text := block.text if block.text.isprintable() else one_line(block.text):
-            is_heading = block.tag in HEADINGS
-            blocks.append(
-                Heading(int(block.tag[1]), text, quote(block.anchor[:MAX_TITLE], errors="replace"))
-                if is_heading
-                else text
-            )
+            anchor = block.anchor and quote(block.anchor[:MAX_TITLE], errors="replace")
+            blocks.append(Heading(int(block.tag[1]), text, anchor) if block.tag in HEADINGS else text)
     return blocks

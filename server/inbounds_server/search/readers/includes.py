@@ -1,33 +1,36 @@
-"""Putting snippets into the pages that use them, as MDX, MkDocs and Sphinx each do."""
+"""Put snippets into the pages that use them, as MDX, MkDocs and Sphinx each do."""
 
 import posixpath
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from inbounds_server.search.passages import Unreadable
 from inbounds_server.search.readers import jsx
+from inbounds_server.search.readers.templates import FENCED, without_mdx_fences
 
 MAX_DEPTH, MAX_INCLUDES, MAX_ADDED = 10, 1000, 10_000_000
 
 _SIGNS = ("-8<-", "include", "{!", "<Snippet", "import")
-_FENCED = re.compile(
-    r"(?ms)(^[ \t]*+(`{3,}+(?!mdx-code-block)|~{3,}+)[^`\n]*+\n.*?(?:^[ \t]*+\2[`~]*+[ \t]*+$|\Z))"
-)
-_IMPORT = re.compile(r"""(?m)^import\s++(\w++)?[\s,]*+(\{[^{}]*+\})?\s*+from\s*+["']([^"'\n]+\.mdx?)["'];?""")
+_IMPORT = r"""^import\s++(?P<default>\w++)?[\s,]*+(?P<named>\{[^{}]*+\})?\s*+from\s*+["'](?P<path>[^"'\n]+\.mdx?)["'];?"""
+_PROP = re.compile(r"\{(?:props\.)?(\w++)\}")
 _EXPORT = re.compile(r"(?m)^export const \w++ *+=.*(?:\n.++)*+")
-_SCISSORS = re.compile(
-    r"""(?m)^([ \t]*+)-+8<-+[ \t]*+(?:["']([^"'\n]++)["'][ \t]*+$"""
-    r"""|\n((?:.*\n){1,100}?)[ \t]*+-+8<-+[ \t]*+$)"""
+_INCLUDES = [
+    re.compile(rf"(?m)(?P<margin>^[ \t]*+)?{pattern}")
+    for pattern in (
+        r"\.\. (?P<literal>literal)?include:: *+(?P<paths>\S++) *+(?P<options>(?:\n[ \t]++:.*)*+)",  # Sphinx
+        r"[`:]{3,9}+\{(?P<literal>literal)?include\} *+(?P<paths>\S++) *+"  # MyST
+        r"(?P<options>(?:\n[ \t]*+:\w.*)*+)\s*+[`:]{3,}+",
+        r"""(?<!\S)-{1,9}8<-+[ \t]*+\n(?P<paths>(?:.*\n){1,100}?)[ \t]*+-+8<-+[ \t]*+$""",  # MkDocs
+        r"""(?<!\S)-{1,9}8<-+[ \t]*+["'](?P<paths>[^"'\n]++)["'][ \t]*+$""",
+        r"""\{%-?\s*+include(?:-markdown)?\s++["'](?P<paths>[^"'\n]++)["'](?P<options>[^{}%]*+)%\}""",
+        r"\{! *+(?P<paths>[^\s!{}]++) *+!\}",
+    )
+]
+_OPTION = re.compile(
+    r""":([\w-]++): *+["']?(.*?)["']?$|\b(start|end)=["'](.{0,200}?)["'](?!\S)""", re.MULTILINE
 )
-_TEMPLATE = re.compile(
-    r"""(?m)(^[ \t]*+)?(?:\{%-?\s*+include(?:-markdown)?\s++["']([^"'\n]++)["']([^{}%]*+)%\}"""
-    r"""|\{! *+([^\s!{}]++) *+!\})"""
-)
-_RST = re.compile(r"(?m)^([ \t]*+)\.\. (literal)?include:: *+(\S++) *+((?:\n[ \t]++:.*)*+)")
-_MYST = re.compile(
-    r"(?m)^([ \t]*+)(?:`{3,}+|:{3,}+)\{(literal)?include\} *+(\S++) *+((?:\n[ \t]*+:\w.*)*+)\s*+(?:`{3,}+|:{3,}+)"
-)
+_IMPORT_OR_TAG = re.compile(rf"(?m){FENCED}|`[^`\n]*+`|{_IMPORT}|{jsx.TAG.pattern}")
 _SECTION_MARK = re.compile(r"(?m)^.{0,80}?-8<-+ *+\[ *+(?:start|end) *+:.*\n?")
 
 
@@ -44,14 +47,12 @@ class Includes:
         """`trail` is the page's name, then that of each snippet on the way to this text."""
         if not any(sign in text for sign in _SIGNS):
             return text
-        if trail[0].lower().endswith(".rst"):
-            return _RST.sub(lambda found: self._directive(found, trail), text)
-        text = _SCISSORS.sub(lambda found: self._scissors(found, trail), text)
-        text = _MYST.sub(lambda found: self._directive(found, trail), text)
-        text = _TEMPLATE.sub(lambda found: self._template(found, trail), text)
-        return self._imports(text, trail)
+        is_rst = trail[0].lower().endswith(".rst")
+        for pattern in _INCLUDES[:1] if is_rst else _INCLUDES[1:]:
+            text = pattern.sub(lambda found: self._include(found, trail, is_rst), text)
+        return text if is_rst else self._imports(text, trail)
 
-    def _snippet(self, path: str, trail: tuple[str, ...], part: Callable[[str], str] = str) -> str | None:
+    def _snippet(self, path: str, trail: tuple[str, ...], options: Mapping[str, str] = {}) -> str:
         # Generators also take paths from the folder, or from the project around it.
         inside = path.partition(f"{self._folder_name}/")[2]
         for candidate in (posixpath.join(posixpath.dirname(trail[-1]), path), path.lstrip("/"), inside):
@@ -61,9 +62,9 @@ class Includes:
                 self._charge(text)
                 if len(self.used) > MAX_INCLUDES or len(trail) > MAX_DEPTH:
                     raise Unreadable(f"it includes over {MAX_INCLUDES:,} files, or over {MAX_DEPTH} deep")
-                return self.expand(part(text), *trail, name).strip("\n")
+                return self.expand(_part(text, options), *trail, name).strip("\n")
         self.missing.append(path)
-        return None
+        return ""
 
     def _charge(self, text: str) -> str:
         self._added += len(text)
@@ -71,102 +72,56 @@ class Includes:
             raise Unreadable(f"its includes add over {MAX_ADDED:,} characters")
         return text
 
-    def _scissors(self, found: re.Match[str], trail: tuple[str, ...]) -> str:
-        def one(path: str, _: str, part: str) -> str:
-            return (
-                self._snippet(path, trail, lambda text: _SECTION_MARK.sub("", _snippet_part(text, part)))
-                or ""
-            )
-
-        paths = [found[2]] if found[2] else [line.strip() for line in found[3].splitlines()]
-        return _indented(
-            "\n\n".join(one(*path.partition(":")) for path in paths if path and path[0] != ";"), found[1]
+    def _include(self, found: re.Match[str], trail: tuple[str, ...], is_rst: bool) -> str:
+        groups = found.groupdict("")
+        options = {a or c: (b or d).strip() for a, b, c, d in _OPTION.findall(groups.get("options", ""))}
+        paths = [line.strip().partition(":") for line in groups["paths"].splitlines()]
+        text = "\n\n".join(
+            self._snippet(path, trail, options | {"part": part})
+            for path, _, part in paths
+            if path[:1] not in ";"
         )
-
-    def _template(self, found: re.Match[str], trail: tuple[str, ...]) -> str:
-        marks = {
-            key: value
-            for key, _, value in re.findall(r"""\b(start|end)=(["'])(.{0,200}?)\2""", found[3] or "")
-        }
-        text = self._snippet(
-            found[2] or found[4], trail, lambda text: _between(text, marks.get("start"), marks.get("end"))
-        )
-        return _indented(text or "", found[1] or "")
-
-    def _directive(self, found: re.Match[str], trail: tuple[str, ...]) -> str:
-        options = {key: value.strip().strip("\"'") for key, value in re.findall(r":([\w-]++):(.*)", found[4])}
-        text = self._snippet(found[3], trail, lambda text: _directive_part(text, options)) or ""
-        if found[2] or "literal" in options or "code" in options:
-            text = f"::\n\n{textwrap.indent(text, '   ')}" if found.re is _RST else f"~~~~\n{text}\n~~~~"
-        return _indented(f"{text}\n", found[1])
+        if groups.get("literal") or options.keys() & {"literal", "code"}:
+            text = f"::\n\n{textwrap.indent(text, '   ')}" if is_rst else f"~~~~\n{text}\n~~~~"
+        return textwrap.indent(text + "\n" * ("literal" in groups), groups["margin"][:40])
 
     def _imports(self, text: str, trail: tuple[str, ...]) -> str:
         components: dict[str, str] = {}
 
-        def imported(found: re.Match[str]) -> str:
-            snippet = self._snippet(found[3], trail) or ""
-            components[found[1]] = snippet
-            return "\n\n".join(_EXPORT.findall(snippet)) if found[2] else ""
-
-        def used(tag: re.Match[str]) -> str:
-            props = {key: jsx.value_of(value, {}) for key, value in jsx.attributes(tag).items()}
-            if tag["name"] == "Snippet" and props.get("file"):
-                components["Snippet"] = self._snippet(f"/snippets/{props['file']}", trail) or ""
-            if not tag["name"] or tag["name"] not in components or tag["end"]:
-                return tag[0]
-            snippet = re.sub(
-                r"\{(?:props\.)?(\w++)\}",
-                lambda prop: self._charge(props.get(prop[1]) or prop[0]),
-                components[tag["name"]],
+        def replace(found: re.Match[str]) -> str:
+            if found["path"]:
+                snippet = components[found["default"] or ""] = self._snippet(found["path"], trail)
+                return "\n\n".join(_EXPORT.findall(snippet)) if found["named"] else ""
+            props = {key: jsx.value_of(value, {}) for key, value in jsx.attributes(found).items()}
+            if found["name"] == "Snippet" and props.get("file"):
+                components["Snippet"] = self._snippet(f"/snippets/{props['file']}", trail)
+            if found["name"] not in components or found["end"]:
+                return found[0]
+            snippet = _PROP.sub(
+                lambda prop: self._charge(props.get(prop[1]) or prop[0]), components[found["name"]]
             )
             return self._charge(f"\n\n{snippet}\n\n" if "\n" in snippet else snippet)
 
-        pieces = _FENCED.split(text)  # prose, code, the code's fence, prose…
-        prose = [_IMPORT.sub(imported, piece) for piece in pieces[::3]]
-        pieces[::3] = [re.sub(rf"`[^`\n]*+`|{jsx.TAG.pattern}", used, piece) for piece in prose]
-        del pieces[2::3]
-        return "".join(pieces)
+        return _IMPORT_OR_TAG.sub(replace, without_mdx_fences(text))
 
 
-def _indented(text: str, margin: str) -> str:
-    return textwrap.indent(text, margin[:40])
-
-
-def _between(text: str, start: str | None, end: str | None) -> str:
-    text = text.partition(start)[2] if start else text
-    return text.partition(end)[0] if end else text
-
-
-def _lines(text: str, ranges: str, dash: str) -> str:
-    """Ranges such as `1-3,7,9-`, which count from 1."""
-    lines, chosen = text.split("\n"), []
-    for first, is_range, last in re.findall(rf"(?=[\d{dash}])(\d{{0,9}})({dash}?)(\d{{0,9}})", ranges)[:20]:
-        # In MkDocs, a number alone runs to the end.
-        chosen += lines[
-            max(int(first or 1) - 1, 0) : int(last)
-            if last
-            else None
-            if is_range or dash == ":"
-            else int(first)
-        ]
-    return "\n".join(chosen)
-
-
-def _snippet_part(text: str, part: str) -> str:
-    if not part[:1].isalpha():
-        return _lines(text, part, ":") if part else text
-    return _between(text, f"[start:{part}]", f"[end:{part}]").partition("\n")[2].rpartition("\n")[0]
-
-
-def _directive_part(text: str, options: dict[str, str]) -> str:
-    """An option that is not followed here gives nothing, since the rest of the file is not on the page."""
+def _part(text: str, options: Mapping[str, str]) -> str:
+    """Return the part of a file that an include asks for, or nothing if it asks in a way that is not followed here."""
+    part = options.get("part", "")
     if options.keys() & {"pyobject", "start-at", "end-at", "diff"}:
         return ""
-    first, last = (
-        int(options[key]) if re.fullmatch(r"-?\d{1,9}", options.get(key, "")) else None
-        for key in ("start-line", "end-line")
-    )
-    text = _between(
-        "\n".join(text.split("\n")[first:last]), options.get("start-after"), options.get("end-before")
-    )
-    return _lines(text, options["lines"], "-") if "lines" in options else text
+    if part[:1].isalpha():
+        text = text.partition(f"[start:{part}]")[2].partition("\n")[2]
+        text, part = text.partition(f"[end:{part}]")[0].rpartition("\n")[0], ""
+    ends = (re.fullmatch(r"-?\d{1,9}", options.get(key, "")) for key in ("start-line", "end-line"))
+    text = "\n".join(text.split("\n")[slice(*(end and int(end[0]) for end in ends))])
+    if start := options.get("start-after") or options.get("start"):
+        text = text.partition(start)[2]
+    if end := options.get("end-before") or options.get("end"):
+        text = text.partition(end)[0]
+    # Sphinx writes lines as `1-3,7,9-`. MkDocs writes `1:3`, and there a number alone runs to the end.
+    if ranges := re.findall(r"(?=[\d:-])(\d{0,9})([:-]?)(\d{0,9})", part or options.get("lines", ""))[:20]:
+        lines = text.split("\n")
+        spans = ((int(a or 1), int(b or (len(lines) if dash or part else a))) for a, dash, b in ranges)
+        text = "\n".join(line for first, last in spans for line in lines[max(first - 1, 0) : last])
+    return _SECTION_MARK.sub("", text) if "-8<-" in text else text

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from html import escape, unescape
 
 _STRING = r""""[^"]{0,4000}+"|'[^']{0,4000}+'"""
-_BRACES = r"\{[^{}]*+\}"
+BRACES = r"\{[^{}]*+\}"
 for _ in range(4):
-    _BRACES = rf"\{{(?:[^{{}}]++|{_BRACES})*+\}}"
-EXPRESSION = re.compile(_BRACES)
-_ATTRIBUTE = re.compile(rf"([\w:.@-]++)(?:\s*+=\s*+({_STRING}|{_BRACES}|[^\s\"'<>{{}}]++))?|{_BRACES}")
+    BRACES = rf"\{{(?:[^{{}}]++|{BRACES})*+\}}"
+_ATTRIBUTE = re.compile(rf"([\w:.@-]++)(?:\s*+=\s*+({_STRING}|{BRACES}|[^\s\"'<>{{}}]++))?|{BRACES}")
 TAG = re.compile(
     rf"<(?P<end>/?)(?:(?P<name>[A-Za-z][\w.-]*+)(?P<attributes>(?:\s++(?:{_ATTRIBUTE.pattern}))*+)\s*+)?(?P<empty>/?)>"
 )
@@ -26,30 +25,20 @@ _TEXTS = ("description", "caption", "text", "answer", "content", "alt", "tip")
 _NOT_SHOWN = re.compile(
     r"class(?:Name)?|sx|id|key|to|href|src|sources|url|allow|values|on[A-Z].*|.*(?:[sS]tyle|[iI]con).*"
 )
-_KEPT = (
-    "id",
-    "name",
-    "hidden",
-    "style",
-    "href",
-    "alt",
-    "rowspan",
-    "colspan",
-    "role",
-    "class",
-    "title",
-    "aria-label",
-    "src",
-)
+
+
+def is_component(name: str) -> bool:
+    """<Note> is a component, and <BR> is HTML."""
+    return name == "FAQ" or (name[:1].isupper() and not name.isupper())
 
 
 def attributes(tag: re.Match[str]) -> dict[str, str]:
-    """As they are written, with their quotes or braces."""
+    """Return them as they are written, with their quotes or braces."""
     return {key: value for key, value in _ATTRIBUTE.findall(tag["attributes"] or "") if key}
 
 
 def value_of(written: str, constants: dict[str, str]) -> str | None:
-    """The text of `"a"`, `{"a"}`, `{10}` or `{name}`. None if it has to be computed."""
+    """Return the text of `"a"`, `{"a"}`, `{10}` or `{name}`, or None if it has to be computed."""
     if not written.startswith("{"):
         return unescape(written[1:-1] if written.startswith(("'", '"')) else written)
     inner = written[1:-1].strip()
@@ -58,7 +47,7 @@ def value_of(written: str, constants: dict[str, str]) -> str | None:
 
 
 def as_html(tag: re.Match[str], constants: dict[str, str]) -> str:
-    """An HTML tag, with the attributes that affect its text."""
+    """Write a JSX tag as an HTML one."""
     name = (tag["name"] or "").lower()
     if tag["end"]:
         return f"</{name}>"
@@ -68,12 +57,12 @@ def as_html(tag: re.Match[str], constants: dict[str, str]) -> str:
     }
     if re.search(r"""display:\s*+["']none""", attributes(tag).get("style", "")):
         values["hidden"] = ""
-    kept = "".join(f' {key}="{escape(" ".join(values[key].split()))}"' for key in _KEPT if key in values)
+    kept = "".join(f' {key}="{escape(" ".join(value.split()))}"' for key, value in values.items())
     return f"<{name}{kept}{' /' if tag['empty'] else ''}>"
 
 
 def shown_by(tag: re.Match[str], constants: dict[str, str]) -> list[str]:
-    """A component's label, then a line for each row or item that it is given."""
+    """Return a component's label, then a line for each row or item that it is given."""
     written = {key: value for key, value in attributes(tag).items() if not _NOT_SHOWN.fullmatch(key)}
     values = {key: value_of(value, constants) for key, value in written.items()}
     option = ["type"] if (values.get("type") or "").startswith("-") else []

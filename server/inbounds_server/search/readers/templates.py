@@ -31,16 +31,17 @@ _FOR_SOME_READERS = re.compile(
 _CODE = ("code", "code-block", "sourcecode", "doctest", "math", "highlight")
 _CONDITION = re.compile(r"if\w*|unless|for|each|range|with|case")
 
-_FENCED = (
+FENCED = (
     r"^[ \t>]*+(?:(?:[-*+]|\d{1,9}[.)])[ \t]++)?(?P<fence>`{3,}+|~{3,}+)(?P<info>[^`\n]*+)\n"
     r"(?P<inside>(?s:.*?))(?:^[ \t>]*+(?P=fence)[`~]*+[ \t]*+$|\Z)"
 )
 INLINE_CODE = (
     r"(?<!`)(?P<ticks>`++)(?:[^\n]|\n(?![ \t]*+(?:[-*+>#|`\n]|\d++\.))){1,1000}?(?<!`)(?P=ticks)(?!`)"
 )
+COMMENT = r"<!--(?s:.*?)(?:-->|\Z)|\{/\*(?s:.*?)(?:\*/\}|\Z)"
 _KEPT = (
     rf"{INLINE_CODE}|<(?P<verbatim>pre|code|script|style)[\s>](?s:(?!<(?P=verbatim)[\s>]).)*?</(?P=verbatim)>"
-    r"|<!--(?s:.*?)(?:-->|\Z)|\{/\*(?s:.*?)(?:\*/\}|\Z)"  # the readers leave these comments out
+    rf"|{COMMENT}"  # the readers leave it out
 )
 _TEMPLATES = (
     r"(?s:\{%-? *+raw *+-?%\}.*?(?:\{%-? *+endraw *+-?%\}|\Z)"
@@ -49,10 +50,9 @@ _TEMPLATES = (
     r"|(?P<tag>\{\{++(?:(?!\{\{|```).)*?\}\}++|\{%(?:(?!\{%|```).)*?%\}|<%(?:(?!<%|```).)*?%>))"
 )
 _MARKDOWN = re.compile(
-    rf"(?m)^[ \t>]*+(?P<colons>:::++)(?P<container>.*)|^(?P<remark>% .*)"
-    rf"|{_FENCED}|{_KEPT}|{_TEMPLATES}|{jsx.TAG.pattern}"
+    rf"(?m)(?:(?=[<`{{%])|^)(?:^[ \t>]*+(?P<colons>:::++)(?P<container>.*)|^(?P<remark>% .*)"
+    rf"|{FENCED}|{_KEPT}|{_TEMPLATES}|{jsx.TAG.pattern})"
 )
-_MDX_BLOCK = re.compile(r"(?ms)^(`{3,}+)mdx-code-block *+\n(.*?)(?:^\1 *+$|\Z)")
 _BODY = r"(?:\n++(?P=margin)[ \t].*)*+"  # the lines that are indented under one
 _RST = re.compile(
     rf"(?m)^(?P<margin>[ \t]*+)(?:\.\. (?:code(?:-block)?|sourcecode)::.*|(?!\.\. ).*::$){_BODY}"
@@ -84,9 +84,20 @@ class _Construct:
         return bool(words) and is_known and not _FOR_SOME_READERS.search(self.arguments)
 
 
+def without_mdx_fences(page: str) -> str:
+    """Docusaurus fences some of a page's own tags, to keep them from translators."""
+    return (
+        re.sub(r"(?ms)^(`{3,}+)mdx-code-block *+\n(.*?)(?:^\1 *+$|\Z)", r"\2", page)
+        if "mdx-" in page
+        else page
+    )
+
+
 def without_templates(page: str, kind: str, depth: int = 0) -> tuple[str, int]:
     """Return the page, and how many constructs were withheld. `kind` is `markdown`, `rst` or any other."""
-    page = _MDX_BLOCK.sub(r"\2", page)
+    page = without_mdx_fences(page)
+    if not any(sign in page for sign in ("{", "<", "::", "%")):
+        return page, 0
     found = list({"markdown": _MARKDOWN, "rst": _RST}.get(kind, _OTHER).finditer(page))
     out, at, withheld = [], 0, 0
     for match, construct in zip(found, _constructs(page, found), strict=True):
@@ -175,7 +186,7 @@ def _parse(match: re.Match[str]) -> _Construct | None:
         return _Construct("", "", end, is_whole=True)
     if groups["tag"] and (tag := _TAG.match(groups["tag"])):
         return _Construct(tag["name"] or ("" if tag["end"] else "?"), tag["arguments"], end, bool(tag["end"]))
-    if re.match(r"[A-Z].*[a-z]|FAQ", groups.get("name") or ""):  # a component: <BR> is HTML
+    if jsx.is_component(groups.get("name") or ""):
         return _Construct(groups["name"], groups["attributes"], end, bool(groups["end"]))
     if groups.get("colons"):
         name, arguments = re.findall(r"[\s{.]*+([\w-]*+)\}?(.*)", groups["container"])[0]
