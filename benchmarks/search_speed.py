@@ -1,4 +1,4 @@
-"""The first sync beside the first release's, and search over 20,000 visible passages beside SQLite FTS5.
+"""The first sync beside the first release's and fastembed, and search over 20,000 visible passages beside SQLite FTS5.
 
 python -m benchmarks.search_speed [CHECKOUT]    of the first release; by default it is taken from git
 
@@ -21,15 +21,20 @@ from unittest.mock import patch
 
 import anyio
 import numpy as np
+from fastembed import TextEmbedding
+from fastembed.common.model_description import ModelSource, PoolingType
 
 from benchmarks.replicas import command_of, older_checkout
 from benchmarks.search_quality import BY_MEANING
 from inbounds.config import load_config
 from inbounds_common.database import open_database
+from inbounds_common.hub import ONNX, model_files
+from inbounds_common.settings import Storage
 from inbounds_server.core.visibility import Scope
-from inbounds_server.search.embeddings import Encoder
+from inbounds_server.search.embeddings import MAX_TOKENS, Encoder
 from inbounds_server.search.index import DocsIndex
-from inbounds_server.search.shelves import shelves_of
+from inbounds_server.search.settings import FolderSource
+from inbounds_server.search.shelves import shelves_of, stored_passages
 from inbounds_server.search.sync import sync_docs
 from tests.support.needs import ROOT
 
@@ -131,6 +136,37 @@ async def time_searches(indexes, fts, queries):
     return {name: quantiles(times, n=20)[-1] * 1000 for name, times in seconds.items()}
 
 
+def compare_embedding(folder):
+    """A whole first sync of our own manual, beside fastembed when it only embeds the same passages with the same
+    weights. Both are in processor time, with the model's loading. fastembed gets one thread, so none spins idle."""
+    sources = [FolderSource(kind="folder", path=ROOT / "docs")]
+    files, weights = model_files(BY_MEANING.model, ONNX, "")
+    with open_database(Storage(path=folder / "manual"), "docs") as db:
+        started = time.process_time()
+        sync_docs(sources, db, search=BY_MEANING)
+        ours = time.process_time() - started
+        with db.reading() as tx:
+            passages = [passage for *_, passage in stored_passages(tx, shelves_of(sources)[0].id)]
+    encoder = Encoder(BY_MEANING.model)
+    texts = [encoder.texts_of(passage)[0][1] for passage in passages]
+    print(f"First sync with the model: {len(texts) / ours:.0f} passages a second, over {len(texts)}")
+    TextEmbedding.add_custom_model(
+        BY_MEANING.model, PoolingType.MEAN, True, ModelSource(hf=BY_MEANING.model), 384, model_file=weights
+    )
+    for how, tokens, options in (
+        ("as it comes", None, {}),
+        (f"cut at our {MAX_TOKENS} tokens", MAX_TOKENS, {}),
+        ("cut so, and one text at a time", MAX_TOKENS, {"batch_size": 1}),
+    ):
+        started = time.process_time()
+        model = TextEmbedding(BY_MEANING.model, specific_model_path=str(files), threads=1)
+        if tokens:
+            model.model.tokenizer.enable_truncation(tokens)
+        assert len(list(model.embed(texts, **options))) == len(texts)
+        theirs = time.process_time() - started
+        print(f"fastembed {how}: {len(texts) / theirs:.0f} a second; ours / theirs = {theirs / ours:.2f}")
+
+
 def main(folder, pages):
     write_firm(folder, pages)
     with ExitStack() as stack:
@@ -167,4 +203,5 @@ def main(folder, pages):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        compare_embedding(Path(scratch))
         main(Path(scratch), PAGES)

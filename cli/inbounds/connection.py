@@ -31,6 +31,8 @@ async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
 async def docs_kept_fresh(config: Config) -> AsyncIterator[None]:
     """For a command that keeps running. With no `[server]`, it is the one that holds the docs index."""
     from inbounds_server.search.schedule import kept_fresh
+    from inbounds_server.service import workspaces_of
 
-    with kept_fresh(config.storage, () if config.server else config.docs, config.search):
+    sources = () if config.server else config.docs
+    with kept_fresh(config.storage, sources, config.search, lambda: workspaces_of(config)):
         yield

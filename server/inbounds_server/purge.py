@@ -7,7 +7,7 @@ from inbounds_common.database import NoStore, open_database, stray_copies
 from inbounds_server.audit import retention
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
-from inbounds_server.search.shelves import private_pages, purge_workspace
+from inbounds_server.search.shelves import private_pages
 from inbounds_server.settings import ServerSettings
 from inbounds_server.skills import registry
 
@@ -37,8 +37,7 @@ def purge_server(settings: ServerSettings, actor: Actor, request: PurgeRequest) 
                 stores.append(
                     docs := stack.enter_context(open_database(settings.storage, "docs", create=False))
                 )
-                count_or_remove = private_pages if request.preview else purge_workspace
-                done.pages = count_or_remove(docs, settings.docs, whole)
+                done.pages = private_pages(docs, settings.docs, whole, erase=not request.preview)
         if request.rewrite and not request.preview:
             done.left = [why for db in stores if (why := db.rewrite())]
     done.left += stray_copies(settings.storage)

@@ -1,7 +1,7 @@
 """Puts the server's parts together. Transports get everything that they need from here."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -56,6 +56,13 @@ async def open_service(settings: ServerSettings) -> AsyncIterator[Service]:
         ask = partial(ask_claude, settings.usual_judge, settings.judge_url) if settings.usual_judge else None
         review = partial(review_draft, Reviewer(settings.drafts, settings.judge_url, ask))
         yield Service(settings, db, tools, Gate(db, tools, settings, review))
+
+
+def workspaces_of(settings: ServerSettings) -> list[str]:
+    """Return the known workspaces, for a caller that has not opened the store."""
+    with suppress(InboundsError), open_store(settings.storage, create=False) as db:
+        return known_workspaces(settings, db)
+    return known_workspaces(settings, None)
 
 
 def known_workspaces(settings: ServerSettings, db: Database | None) -> list[str]:

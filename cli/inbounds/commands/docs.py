@@ -69,6 +69,7 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
 
     from inbounds.output.terminal import plain, stderr, tell
     from inbounds_server.search.sync import sync_index
+    from inbounds_server.service import workspaces_of
 
     def show(doing: str, done: int, total: int | None) -> None:
         line = f"{doing}: {done:,} of {total:,}" if total else f"{doing}: {done:,} pages" if done else doing
@@ -82,8 +83,7 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
             status.stop()
             tell(line)
 
-    mapped = [[named] if isinstance(named, str) else named for named in config.tickets.organizations.values()]
-    known = [workspace for named in mapped for workspace in named]
+    known = workspaces_of(config)
     status = stderr.status("")
     try:
         return sync_index(

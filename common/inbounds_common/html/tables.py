@@ -36,10 +36,8 @@ def table_lines(rows: list[list[Cell]]) -> Iterator[str]:
             name = " / ".join(dict.fromkeys(" ".join(names[column]) for column in columns if column in names))
             text = cell.text if cell in fresh else cell.text[:MAX_REPEATED]
             if text:
-                line += [
-                    f"{name}: {text}" if name and not is_banner else text,
-                    " " if text[-1] == ":" else "; ",
-                ]
+                is_label = text[-1] == ":" != text[0]  # as "From:" is, but not the emoji ":x:"
+                line += [f"{name}: {text}" if name and not is_banner else text, " " if is_label else "; "]
         yield "".join(line[:-1])
 
 

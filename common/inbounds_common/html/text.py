@@ -21,7 +21,7 @@ _APART = frozenset(("button", "label", "svg", "mi", "mn", "mo"))  # these never 
 _NO_POWER = re.compile(r"st|nd|rd|th|TM|[^\w]*")
 _ICON = re.compile(
     r"(?:\b(?:fa|icon|lucide|bi|mdi|octicon|glyphicon)-(?!solid|regular|fw|lg|sm)"
-    r"|(?<!\S)#|/(?=[a-z-]++\.svg))([a-z][a-z-]*+)"
+    r"|(?<!\S)#|(?<![^/ ])(?=[a-z-]++\.svg|(?:[a-z]++[-_])?(?:yes|no|tick|check|cross|x)(?:mark)?\.))([a-z][a-z_-]*+)"
 )
 _CHARSET = re.compile(rb"""<meta[^<>]{0,200}charset\s*=\s*["']?([\w:.-]{1,40})""", re.IGNORECASE)
 _WHOLE = frozenset((*HEADINGS, "pre"))

@@ -32,9 +32,7 @@ def _usual_path(folder: str, stem: str, about: dict[str, str]) -> str:
 
 
 def _docusaurus_path(folder: str, stem: str, about: dict[str, str]) -> str:
-    plain: Callable[[str], str] = (
-        str if about.get("parsenumberprefixes", "").lower() == "false" else partial(_NUMBER_PREFIX.sub, "")
-    )
+    plain = partial(_NUMBER_PREFIX.sub, r"\g<0>" if about.get("parsenumberprefixes") == "false" else "")
     # Of several versions only the current one is indexed, and it is published with no number.
     folder = re.sub(r"^(?:versioned_(docs)/)?version-\d[^/]*", r"\1", folder)
     opens_folder = stem.lower() in ("index", "readme", posixpath.basename(folder).lower())

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
@@ -11,6 +11,7 @@ from inbounds_common import metrics
 from inbounds_common.database import open_database, url_of
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
+from inbounds_server.search.passages import Progress
 from inbounds_server.search.settings import DocsSource, FolderSource, SearchSettings
 from inbounds_server.search.shelves import MIGRATIONS
 
@@ -20,9 +21,24 @@ LOOK_EVERY_SECONDS = 60
 
 
 @contextmanager
-def kept_fresh(storage: Storage, sources: Sequence[DocsSource], search: SearchSettings) -> Iterator[None]:
+def kept_fresh(
+    storage: Storage,
+    sources: Sequence[DocsSource],
+    search: SearchSettings,
+    workspaces: Callable[[], Sequence[str]],
+) -> Iterator[None]:
     """While the block runs, sync every `sync_minutes` if that is set, and report the index's age as a metric."""
     stopped, interval = threading.Event(), 60 * (search.sync_minutes or 0)
+    renewed = time.monotonic()
+
+    def keep_turn(doing: str, done: int, total: int | None) -> None:
+        nonlocal renewed
+        if stopped.is_set():
+            raise CancelledError
+        if time.monotonic() - renewed > interval / 4:  # a first sync can outlast the interval
+            renewed = time.monotonic()
+            _take_turn(storage, 0)
+            _report_age(storage)
 
     def keep() -> None:
         while sources and not stopped.is_set():
@@ -32,7 +48,7 @@ def kept_fresh(storage: Storage, sources: Sequence[DocsSource], search: SearchSe
             has_files = all(present) if url_of(storage, "docs") else any(present)
             if interval and has_files and _take_turn(storage, interval):
                 try:
-                    _sync(storage, sources, search, stopped, interval)
+                    _sync(storage, sources, search, keep_turn, workspaces())
                 except CancelledError:
                     return
                 except Exception as error:  # searches go on with the index as it was
@@ -76,23 +92,12 @@ def _sync(
     storage: Storage,
     sources: Sequence[DocsSource],
     search: SearchSettings,
-    stopped: threading.Event,
-    interval: float,
+    progress: Progress,
+    known: Sequence[str],
 ) -> None:
     from inbounds_server.search.sync import sync_index  # its parsers would slow the server's start
 
-    renewed = time.monotonic()
-
-    def keep_turn(doing: str, done: int, total: int | None) -> None:
-        nonlocal renewed
-        if stopped.is_set():
-            raise CancelledError
-        if time.monotonic() - renewed > interval / 4:  # a first sync can outlast the interval
-            renewed = time.monotonic()
-            _take_turn(storage, 0)
-            _report_age(storage)
-
-    report = sync_index(storage, sources, search, keep_turn)
+    report = sync_index(storage, sources, search, progress, workspaces=known)
     if report.rebuilt:
         log.warning("The docs index was damaged, so it was built again.")
     for failure in report.failures:

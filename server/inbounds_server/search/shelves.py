@@ -103,31 +103,16 @@ def marks(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
-def private_pages(db: Database, sources: Sequence[DocsSource], workspace: str) -> int:
+def private_pages(db: Database, sources: Sequence[DocsSource], workspace: str, *, erase: bool = False) -> int:
+    """Count a workspace's own pages, and with `erase` remove them, until a sync finds them in the config again."""
     db.migrate("docs", MIGRATIONS)
-    with db.reading() as tx:
-        return _count_pages(tx, _shelves_of(tx, sources, workspace))
-
-
-def purge_workspace(db: Database, sources: Sequence[DocsSource], workspace: str) -> int:
-    """Returns how many pages were erased. A sync indexes them again for as long as the config lists them."""
-    db.migrate("docs", MIGRATIONS)
-    with db.writing("sync") as tx:
-        own = _shelves_of(tx, sources, workspace)
-        pages = _count_pages(tx, own)
-        # The first release did not store whose a shelf was. One that the config no longer names may be theirs.
-        unowned = {row["id"] for row in tx.all("select id from shelves where workspace is null")}
-        for shelf in own | (unowned - {shelf.id for shelf in shelves_of(sources)}):
-            drop_shelf(tx, shelf)
+    configured = {shelf.id: shelf.source.workspace for shelf in shelves_of(sources)}
+    pages = 0
+    with db.writing("sync") if erase else db.reading() as tx:
+        for shelf, stored in (row.values() for row in tx.all("select id, workspace from shelves")):
+            if is_own := workspace == (stored or configured.get(shelf)):
+                pages += tx.all("select count(*) as n from pages where shelf = ?", shelf)[0]["n"]
+            # The first release did not store whose a shelf was. One that the config no longer names may be theirs.
+            if erase and (is_own or (stored is None and shelf not in configured)):
+                drop_shelf(tx, shelf)
     return pages
-
-
-def _shelves_of(tx: Transaction, sources: Sequence[DocsSource], workspace: str) -> set[str]:
-    stored = tx.all("select id from shelves where workspace = ? and workspace != ''", workspace)
-    return {row["id"] for row in stored} | {
-        s.id for s in shelves_of(sources) if s.source.workspace == workspace
-    }
-
-
-def _count_pages(tx: Transaction, shelves: set[str]) -> int:
-    return sum(tx.all("select count(*) as n from pages where shelf = ?", shelf)[0]["n"] for shelf in shelves)

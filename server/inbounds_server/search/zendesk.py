@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from urllib.parse import urljoin
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.upstream.faults import SourceError
@@ -29,18 +29,10 @@ class _Article(BaseModel):
     user_segment_ids: list[int | str] | None = None
 
 
-class _Meta(BaseModel):
-    has_more: bool
-
-
-class _Links(BaseModel):
-    next: str | None = None
-
-
 class _Articles(BaseModel):
     articles: list[_Article]
-    meta: _Meta
-    links: _Links = _Links()
+    has_more: bool = Field(validation_alias=AliasPath("meta", "has_more"))
+    next: str | None = Field(default=None, validation_alias=AliasPath("links", "next"))
 
 
 def list_articles(source: ZendeskSource, tries: int) -> Iterator[Listed]:
@@ -72,9 +64,9 @@ def _articles(downloader: Downloader, origin: str, source: ZendeskSource) -> Ite
     while True:
         page = _page(downloader, url, source)
         yield from page.articles
-        if not page.meta.has_more:
+        if not page.has_more:
             return
-        url = page.links.next or url
+        url = page.next or url
         if not url.lower().startswith(f"{origin.lower()}/"):
             raise SourceError(
                 "It links its next page to another site.", "Set `url` to its zendesk.com address."
@@ -91,11 +83,8 @@ def _page(downloader: Downloader, url: str, source: ZendeskSource) -> _Articles:
     except SourceError as error:  # signing in may be what failed
         raise SourceError(str(error), credential if source.client_id else "") from None
     if reply.status >= 300:
-        remedy = (
-            credential
-            if reply.status in (400, 401, 403)
-            else "Check `url` and `locale`; redirects are not followed."
-        )
+        is_denied = reply.status in (400, 401, 403)
+        remedy = credential if is_denied else "Check `url` and `locale`; redirects are not followed."
         raise SourceError(f"It answered {reply.status}.", remedy)
     try:
         return _Articles.model_validate(reply.json())

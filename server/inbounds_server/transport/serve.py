@@ -21,7 +21,7 @@ from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, url_of, web_server
 from inbounds_server.search.schedule import kept_fresh
-from inbounds_server.service import open_service
+from inbounds_server.service import open_service, workspaces_of
 from inbounds_server.settings import ServerSettings
 from inbounds_server.transport.http import build_app
 from inbounds_server.transport.identity import authenticator_for
@@ -37,7 +37,7 @@ async def serve_stdio(settings: ServerSettings, token: str) -> None:
             raise InboundsError("INBOUNDS_TOKEN is unknown or revoked. `inbounds connect` makes a new key.")
         # Checked again for every request, so that revocation holds from the next one.
         server = build_mcp_server(service, "stdio", lambda ctx: authenticator.identify(token, "stdio"))
-        with kept_fresh(settings.storage, settings.docs, settings.search):
+        with kept_fresh(settings.storage, settings.docs, settings.search, lambda: workspaces_of(settings)):
             async with stdio_server() as (reader, writer):
                 await server.run(reader, writer, server.create_initialization_options())
 
@@ -54,7 +54,7 @@ async def serve_http(settings: ServerSettings, listener: socket.socket) -> None:
         log.info("Serving MCP at %s", url, extra={"fields": {"url": url}})
         if not (is_loopback(listener.getsockname()[0]) or settings.http.public_url or settings.http.hosts):
             log.warning("Only loopback names are served. Set [http] public_url to the address hosts use.")
-        with kept_fresh(settings.storage, settings.docs, settings.search):
+        with kept_fresh(settings.storage, settings.docs, settings.search, lambda: workspaces_of(settings)):
             await server.serve([listener])
     log.info("Stopped")
 

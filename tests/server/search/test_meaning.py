@@ -7,7 +7,7 @@ import pytest
 from inbounds_common import hub
 from inbounds_common.errors import InboundsError
 from inbounds_server.search.settings import SearchSettings
-from inbounds_server.search.shelves import private_pages, purge_workspace
+from inbounds_server.search.shelves import private_pages
 from tests.support import needs
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -91,7 +91,7 @@ def test_unseen_pages_change_no_byte_and_a_purge_takes_their_vectors(stored, by_
     assert json.dumps(stored.search("money back", index=index)) == alone
 
     assert [private_pages(stored.db, [], name) for name in ("globex", "Globex", "")] == [1, 0, 0]
-    assert purge_workspace(stored.db, [], "globex") == 1
+    assert private_pages(stored.db, [], "globex", erase=True) == 1
     assert "deal.md" not in stored.found("money back", workspace="globex", index=index)
     assert json.dumps(stored.search("money back", index=index)) == alone
     with stored.db.reading() as tx:

@@ -75,12 +75,24 @@ def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatc
 
     with ExitStack() as replicas:
         for sources in (elsewhere, stored.sources, stored.sources):
-            replicas.enter_context(schedule.kept_fresh(storage, sources, SearchSettings(sync_minutes=60)))
+            replicas.enter_context(
+                schedule.kept_fresh(storage, sources, SearchSettings(sync_minutes=60), tuple)
+            )
         assert once_settled(1) == (1, 1)
         stored.write({"help/b.md": "export"})
         with stored.db.writing("turn") as tx:
             tx.execute("update turns set taken_at = taken_at - 3600")
         assert once_settled(2) == (2, 2)
+
+
+def test_a_scheduled_sync_refuses_a_shared_page_that_is_named_after_a_workspace(library, caplog):
+    storage, search = Storage(path=library.root / ".inbounds"), SearchSettings(sync_minutes=60)
+    library.add("help", {"a.md": "export"})
+    library.sync()
+    library.write({"help/globex.md": "export"})
+    with schedule.kept_fresh(storage, library.sources, search, lambda: ["globex"]):
+        wait_for(lambda: "named like the workspace globex" in caplog.text)
+    assert library.found("export") == ["a.md"]
 
 
 def test_doctor_gives_the_age_of_the_index_and_warns_once_syncs_are_missed(library):

@@ -18,6 +18,8 @@ Links = Callable[[str], str]
 
 _REFRESH = re.compile(r"""(?i)\s*+0\s*+;\s*+url=["']?([^"']++)""")
 _ABOUT_THE_FIRM = ("owner", "organization", "classification", "category")  # for search engines, and no marks
+_MARKS = ("class", "audience", "data-audience", "data-visibility", "data-mc-conditions")
+_FOR_STAFF = re.compile(r"(?i)(?<![\w-])(?:internal|staff|agents?(?=-only))(?:-only|-note)?(?![\w-])")
 _CONTROLS = frozenset(("headerlink", "hash-link", "header-anchor", "lang", "linenos", "viewcode-link"))
 # The classes and ids of what surrounds a page's own text. Some sites give a menu's to what holds the text too.
 _NAMED = r"(?!(?:has|no|with|is|not|show|hide)[-_])(?:[a-z]++[-_]++){0,2}(?:%s)(?:[-_]++(?:%s|\d++))?"
@@ -101,6 +103,12 @@ def _is_unseen(element: Element) -> bool:
         return True
     if element.parent == "svg":  # a drawing's labels make no sentence
         return True
+    if (
+        attributes
+        and element.tag != "a"
+        and _FOR_STAFF.search(" ".join(attributes.get(k, "") for k in _MARKS))
+    ):
+        return True  # but Sphinx calls a link within the site `internal`
     if not attributes or attributes.get("role") == "tabpanel" or attributes.get("hidden") == "until-found":
         return False
     return (

@@ -12,7 +12,7 @@ from inbounds_server.search.readers.templates import FENCED, without_mdx_fences
 MAX_DEPTH, MAX_INCLUDES, MAX_ADDED = 10, 1000, 10_000_000
 
 _SIGNS = ("-8<-", "include", "{!", "<Snippet", "import")
-_IMPORT = r"""^import\s++(?P<default>\w++)?[\s,]*+(?P<named>\{[^{}]*+\})?\s*+from\s*+["'](?P<path>[^"'\n]+\.mdx?)["'];?"""
+_IMPORT = r"""^import\s++(?P<as>\w++)?[\s,]*+(?P<named>\{[^{}]*+\})?\s*+from\s*+["'](?P<path>[^"'\n]+\.mdx?)["'];?"""
 _PROP = re.compile(r"\{(?:props\.)?(\w++)\}")
 _EXPORT = re.compile(r"(?m)^export const \w++ *+=.*(?:\n.++)*+")
 _INCLUDES = [
@@ -90,7 +90,7 @@ class Includes:
 
         def replace(found: re.Match[str]) -> str:
             if found["path"]:
-                snippet = components[found["default"] or ""] = self._snippet(found["path"], trail)
+                snippet = components[found["as"] or ""] = self._snippet(found["path"], trail)
                 return "\n\n".join(_EXPORT.findall(snippet)) if found["named"] else ""
             props = {key: jsx.value_of(value, {}) for key, value in jsx.attributes(found).items()}
             if found["name"] == "Snippet" and props.get("file"):

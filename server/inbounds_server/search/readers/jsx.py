@@ -5,9 +5,17 @@ from collections.abc import Iterator
 from html import escape, unescape
 
 _STRING = r""""[^"]{0,4000}+"|'[^']{0,4000}+'"""
-BRACES = r"\{[^{}]*+\}"
-for _ in range(4):
-    BRACES = rf"\{{(?:[^{{}}]++|{BRACES})*+\}}"
+
+
+def nested(opening: str, closing: str) -> str:
+    """Return a pattern for brackets and what is between them, up to eight deep."""
+    pattern = "(?!)"
+    for _ in range(8):
+        pattern = f"[{opening}](?:[^{opening}{closing}]++|{pattern})*+[{closing}]"
+    return pattern
+
+
+BRACES = nested("{", "}")
 _ATTRIBUTE = re.compile(rf"([\w:.@-]++)(?:\s*+=\s*+({_STRING}|{BRACES}|[^\s\"'<>{{}}]++))?|{BRACES}")
 TAG = re.compile(
     rf"<(?P<end>/?)(?:(?P<name>[A-Za-z][\w.-]*+)(?P<attributes>(?:\s++(?:{_ATTRIBUTE.pattern}))*+)\s*+)?(?P<empty>/?)>"
@@ -28,8 +36,8 @@ _NOT_SHOWN = re.compile(
 
 
 def is_component(name: str) -> bool:
-    """<Note> is a component, and <BR> is HTML."""
-    return name == "FAQ" or (name[:1].isupper() and not name.isupper())
+    """<Note> and <my-note> are components, and <BR> is HTML."""
+    return name == "FAQ" or "-" in name or (name[:1].isupper() and not name.isupper())
 
 
 def attributes(tag: re.Match[str]) -> dict[str, str]:

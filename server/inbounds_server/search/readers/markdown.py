@@ -48,11 +48,12 @@ _NOTE = (
     r"""(?:\[(?P<title>.*)\]|\{.*\}|[\w\ -]*+"(?P<quoted>.*)"\ *+$|[\ |]*+(?P<bare>.*)).*"""
     r"|\[![A-Za-z]++\]\ *+$|\([\w.-]++\)=$"
 )
+_BRACKETS = jsx.nested(r"({\[", r")}\]")
 _SCRIPT = (  # an import or an export, up to the next one or to the next paragraph
     r"""import\s++(?:[\w\s{},*]{1,1000}\sfrom\s*+)?["'][^\n"']++["'][ \t]*+(?:;.*|$)"""
     r"|export\s++(?:default\s++(?=async\s|function\b|class\b|[(\[{]|\w++[ \t]*+(?:[;(]|$))"
     r"|(?:async\s++)?function\s++\w++\s*+\(|(?:const|let|var)\s++(?P<constant>\w++)\s*+=|(?=\{))"
-    rf"(?P<value>(?:[^\n{{]++|{jsx.BRACES}|\{{|\n(?=\n*+[ \t)}}\]]|(?!import\s|export\s).))*+)"
+    rf"(?P<value>(?:{_BRACKETS}|.|\n(?!import\s|export\s|[ \t]*+$))*+)"
 )
 _ANY_TAG = re.sub(r"\(\?P<\w+>", "(?:", jsx.TAG.pattern)  # a pattern can use a group's name only once
 _PIECES = (

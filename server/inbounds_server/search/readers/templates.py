@@ -22,7 +22,8 @@ _FRAMES = frozenset(
     method notice note option pageinfo pane panel param parameter parsed procedure property question quote ref
     removed request response row rubric section seealso set sidebar sourcecode step stepper success summary tab
     tabpane table term text tile tip title tooltip topic tree update versionadded versionchanged
-    versionremoved video warn warning""".split()  # noqa: SIM905
+    versionremoved video warn warning
+    bug cite done fail failure help missing tldr""".split()  # noqa: SIM905
 )
 _FOR_SOME_READERS = re.compile(
     r"""(?i)(?:^|\s)(?:audience|hidden|if|when|roles?|visibility)(?:=|\s*+/?$)"""
@@ -38,7 +39,7 @@ FENCED = (
 INLINE_CODE = (
     r"(?<!`)(?P<ticks>`++)(?:[^\n]|\n(?![ \t]*+(?:[-*+>#|`\n]|\d++\.))){1,1000}?(?<!`)(?P=ticks)(?!`)"
 )
-COMMENT = r"<!--(?s:.*?)(?:-->|\Z)|\{/\*(?s:.*?)(?:\*/\}|\Z)"
+COMMENT = r"<!--(?s:.*?)(?:-->|\Z)|\{ ?/\*(?s:.*?)(?:\*/ ?\}|\Z)"
 _KEPT = (
     rf"{INLINE_CODE}|<(?P<verbatim>pre|code|script|style)[\s>](?s:(?!<(?P=verbatim)[\s>]).)*?</(?P=verbatim)>"
     rf"|{COMMENT}"  # the readers leave it out
@@ -49,8 +50,11 @@ _TEMPLATES = (
     r"|\{::comment\}.*?(?:\{:/\w*+\}|\Z)|(?<!\S)%%.*?%%)"
     r"|(?P<tag>\{\{++(?:(?!\{\{|```).)*?\}\}++|\{%(?:(?!\{%|```).)*?%\}|<%(?:(?!<%|```).)*?%>))"
 )
+_SIGNS = ("{", "<", "%", "::", "///", "!!!", "???", "[!")  # a page with none of these has no construct
 _MARKDOWN = re.compile(
-    rf"(?m)(?:(?=[<`{{%])|^)(?:^[ \t>]*+(?P<colons>:::++)(?P<container>.*)|^(?P<remark>% .*)"
+    rf"(?m)(?:(?=[<`{{%])|^)(?:^[ \t>]*+(?P<colons>:::++|///++(?= ?[a-z-]*+ *+(?:\||$)))(?P<container>.*)"
+    r"|^(?P<indent>[ \t]*+)(?:!!! ?|\?\?\?\+? |(?P<quote>> ?\[!))(?P<directive>[\w-]++)(?P<arguments>.*)"
+    r"|^(?P<remark>% .*)"
     rf"|{FENCED}|{_KEPT}|{_TEMPLATES}|{jsx.TAG.pattern})"
 )
 _BODY = r"(?:\n++(?P=margin)[ \t].*)*+"  # the lines that are indented under one
@@ -96,7 +100,7 @@ def without_mdx_fences(page: str) -> str:
 def without_templates(page: str, kind: str, depth: int = 0) -> tuple[str, int]:
     """Return the page, and how many constructs were withheld. `kind` is `markdown`, `rst` or any other."""
     page = without_mdx_fences(page)
-    if not any(sign in page for sign in ("{", "<", "::", "%")):
+    if not any(sign in page for sign in _SIGNS):
         return page, 0
     found = list({"markdown": _MARKDOWN, "rst": _RST}.get(kind, _OTHER).finditer(page))
     out, at, withheld = [], 0, 0
@@ -108,12 +112,14 @@ def without_templates(page: str, kind: str, depth: int = 0) -> tuple[str, int]:
         out.append(page[at:start])
         at = match.end()
         if construct is None:
-            withheld += bool(groups["comment"] or groups.get("remark"))
-            out.append("" if groups["comment"] or groups.get("remark") else _RAW.sub("", match[0]))
+            is_comment = match.lastgroup in ("comment", "remark")
+            withheld += is_comment
+            out.append("" if is_comment else _RAW.sub("", match[0]))
         elif (shown := _shown(match, construct, before)) is None or depth > MAX_DEPTH:
             at, withheld = construct.end, withheld + (not construct.is_closing)
-            if groups.get("directive"):
-                at = _end_of_indented(page, at, len(groups["indent"]))
+            if groups.get("directive"):  # it holds the lines that are quoted with it, or indented under it
+                after = r"(?![ \t]*+>)" if groups.get("quote") else rf"[ \t]{{0,{len(groups['indent'])}}}\S"
+                at = outside.start() if (outside := re.compile(f"\n{after}").search(page, at)) else len(page)
             is_alone = not before.rpartition("\n")[2].strip() and _LINE_END.match(page, at)
             out.append("" if is_alone or construct.name == "comment" else UNKNOWN)
         elif groups.get("fence") and construct.name not in _CODE:
@@ -147,11 +153,6 @@ def _shown(match: re.Match[str], construct: _Construct, before: str) -> str | No
     if match["tag"]:
         return "\n~~~~\n" if construct.name == "highlight" else f"\n\n{label[1]}\n\n" if label else " "
     return arguments if match.groupdict().get("fence") and construct.name not in _CODE else match[0]
-
-
-def _end_of_indented(page: str, at: int, margin: int) -> int:
-    outdent = re.compile(rf"\n[ \t]{{0,{margin}}}\S").search(page, at)
-    return outdent.start() if outdent else len(page)
 
 
 def _constructs(page: str, found: list[re.Match[str]]) -> list[_Construct | None]:
