@@ -99,6 +99,8 @@ def _one_edition_of_each(ranking: Ranking, language: str | None) -> Iterator[Pag
             if page.edition.language != best.edition.language
             or (page.edition != best.edition and shelf != best.shelf)
         ]
+        if {page.edition.language for page in twins} == {"hr", "it"}:  # departments, and no languages
+            twins = [best]
         seen.update(twins)
         current = max(page.edition.version for page in twins)
         hits = [p for p in twins if p.edition.version == current and ranking.best_score(p)]

@@ -270,9 +270,9 @@ class _Crawl:
         self._counted(reply)
         suffix, text, outline = _page_in(url, reply)
         robots = f"{outline.fields.get('robots', '')} {reply.headers.get('x-robots-tag', '')}".lower()
-        links = None
+        links, link_to = None, partial(resolved, resolved(url, outline.base) or url)
         if self._follows_links:
-            found = (resolved(url, link).partition("?")[0].partition("#")[0] for link in outline.links)
+            found = (link_to(link).partition("?")[0].partition("#")[0] for link in outline.links)
             links = [] if "nofollow" in robots else list(filter(self._name, dict.fromkeys(found)))
         self._follow(links)
         canonical = resolved(url, outline.canonical) if outline.canonical else url
@@ -284,7 +284,7 @@ class _Crawl:
         if refusal := marks.why_not_indexed(name, fields, self._source):
             self._hint = "Its pages are marked `noindex`, or as private."
             return refusal
-        document = read_document(suffix, text, lambda: content, fields, partial(resolved, url), self._source)
+        document = read_document(suffix, text, lambda: content, fields, link_to, self._source)
         passages = passages_of(document, name, url)
         if outline.has_scripts and not outline.has_headings and sum(len(p.text) for p in passages) < 100:
             self._hint = 'It draws its text by script. Index its files with kind = "folder".'

@@ -263,6 +263,8 @@ def test_an_icon_in_a_table_is_read_by_its_name(read):
     [
         '<h1>T</h1><p>Own</p><ol class="comment-list"><li>unsaid</ol><div id="comments">unsaid</div>',
         '<div class="sidebar">unsaid</div><div id="main-content"><p>Own</div><div>unsaid</div>',
+        '<h1>T</h1><p>Own<div class="CommentsList_root__a1">unsaid</div><div itemprop="comment">unsaid</div>',
+        "<h1>T</h1><p>Own<h2>3 Comments</h2><p>unsaid",
         "<main>unsaid<article><h1>T</h1><p>Own</article><article>unsaid</article></main>",
         '<div class="content-sidebar"><main><p>Own</p><div class="article-comments">unsaid</div></main></div>',
     ],

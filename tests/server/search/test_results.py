@@ -124,3 +124,9 @@ def test_one_translation_is_given_in_the_questions_language(library, layout, que
     library.sync()
     assert library.found(query) == [layout.format(language)]
     assert library.found(query, language="de-AT") == [layout.format("de")]
+
+
+def test_the_folders_of_two_departments_are_no_translations(library):
+    library.add("help", {"hr/leaving.md": "Return the badge.", "it/leaving.md": "Return the laptop."})
+    library.sync()
+    assert len(library.found("return")) == 2

@@ -230,6 +230,11 @@ def test_a_page_that_is_named_like_a_script_is_read(library, web):
     assert synced(library) == ["node.js"]
 
 
+def test_links_are_relative_to_a_pages_base(library, web):
+    web.files = {"/docs/": page("home", "a", head='<base href="/docs/in/">'), "/docs/in/a": page("a")}
+    assert synced(library) == ["in/a", "index"]
+
+
 def test_doctor_tells_whether_a_site_answers(library, web):
     assert [finding.level for finding in check_sources(library.sources)] == ["ok"]
     web.answer = lambda request: None

@@ -1,10 +1,11 @@
 """A help page's HTML, without the site around it. Markdown and Zendesk articles come through here too."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from urllib.parse import quote
 
 from inbounds_common.html import text as html_text
@@ -22,13 +23,16 @@ _MARKS = ("class", "audience", "data-audience", "data-visibility", "data-mc-cond
 _FOR_STAFF = re.compile(r"(?i)(?<![\w-])(?:internal|staff|agents?(?=-only))(?:-only|-note)?(?![\w-])")
 _CONTROLS = frozenset(("headerlink", "hash-link", "header-anchor", "lang", "linenos", "viewcode-link"))
 # The classes and ids of what surrounds a page's own text. Some sites give a menu's to what holds the text too.
-_NAMED = r"(?!(?:has|no|with|is|not|show|hide)[-_])(?:[a-z]++[-_]++){0,2}(?:%s)(?:[-_]++(?:%s|\d++))?"
-_PART = "list|area|section|thread|container|wrapper|body|overview"
-_COMMENTS = re.compile(_NAMED % ("comments?|commentlist|disqus|giscus|pagesection|page-metadata", _PART))
+_NAMED = (
+    r"(?!(?:has|no|with|is|not|show|hide)[-_])(?:[a-z]++[-_]++){0,2}(?:%s)"
+    r"(?:[-_]*+(?:list|area|section|thread|container|wrapper|body|overview|\d++))?(?:_\w*__[\w-]++)?"
+)
+_COMMENTS = re.compile(_NAMED % "comments?|disqus|giscus|pagesection|page-metadata")
 _MENUS = re.compile(
     _NAMED
-    % ("(?:sphinx)?sidebar|navbar|breadcrumbs?|pagination|toc|footer|feedback|masthead|cookie-banner", _PART)
+    % "(?:sphinx)?sidebar|navbar|breadcrumbs?|pagination|toc|footer|feedback|masthead|cookie-banner|votes"
 )
+_OPENS_COMMENTS = re.compile(r"(?i)\d+ (?:comments?)|comments \(\d+\)|leave a reply")
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Outline:
 
     fields: Fields = field(default_factory=dict)
     links: list[str] = field(default_factory=list)
+    base: str = ""  # what its links are relative to
     canonical: str = ""
     has_scripts: bool = False
     has_headings: bool = False
@@ -51,6 +56,8 @@ def outline_of(html: str) -> Outline:
             said = part.attributes
             if part.tag == "a" and "href" in said:
                 outline.links.append(said["href"])
+            elif part.tag == "base":
+                outline.base = said.get("href", "")
             elif part.tag == "link" and said.get("rel", "").lower() == "canonical":
                 outline.canonical = said.get("href", "")
             elif part.tag == "meta" and (target := _REFRESH.match(said.get("content", ""))):
@@ -73,7 +80,8 @@ def read_html(html: str, links: Links) -> Document:
         article = inside if len(inside) > 1 and len(own) <= len(article) else article
     title = next((block.text for block in (*article, *page.blocks) if block.tag == "h1"), page.title)
     keywords = " ".join(page.meta.get(name, "") for name in ("description", "keywords"))
-    return Document(_as_blocks(article), title, keywords)
+    own_text = takewhile(lambda b: not (b.tag in HEADINGS[1:] and _OPENS_COMMENTS.fullmatch(b.text)), article)
+    return Document(_as_blocks(own_text), title, keywords)
 
 
 def blocks_of(html: str, links: Links) -> list[Block]:
@@ -127,14 +135,14 @@ def _is_around_the_article(patterns: tuple[re.Pattern[str], ...], element: Eleme
         return True
     if tag not in ("div", "section", "aside", "article", "ul", "ol", "li", "form") or not attributes:
         return False
-    names = attributes.get("class", "").lower().split()
+    names = f"{attributes.get('class', '')} {attributes.get('itemprop', '')}".lower().split()
     # A section of the page itself can be about comments, and then has that id.
     if "section" not in names and (tag, element.parent) != ("section", "section"):
         names.append(attributes.get("id", "").lower())
     return any(pattern.fullmatch(name) for name in names for pattern in patterns)
 
 
-def _as_blocks(found: list[html_text.Block]) -> list[Block]:
+def _as_blocks(found: Iterable[html_text.Block]) -> list[Block]:
     blocks: list[Block] = []
     for block in found:
         if block.tag == "pre":
