@@ -1,1 +1,1 @@
-"""Reading HTML, for help pages and for mail."""
+"""Read HTML, for help pages and for mail."""

@@ -41,7 +41,6 @@ class Page:
     main: list[Block] | None = None  # those in its <main>
     articles: list[range] = field(default_factory=list)  # where each <article> is among its blocks
     title: str = ""
-    meta: dict[str, str] = field(default_factory=dict)
     hidden: list[str] = field(default_factory=list)  # the text that `hides` left out
 
 
@@ -89,7 +88,7 @@ def read_page(html: str, *, hides: Callable[[Element], bool], link: Callable[[st
 
 
 def html_to_text(html: str, hidden: list[str] | None = None) -> str:
-    """As a mail program would write it: quotations get `>`, and links keep their address.
+    """Write HTML as a mail program would: quotations get `>`, and links keep their address.
 
     Text that the reader would not see is left out, and added to `hidden`.
     """
@@ -149,8 +148,6 @@ class _Reader:
             self._spans.append((self.words, len(self.words)))
         elif tag == "img" or tag in _APART:
             self.words.append(f" {attributes.get('alt' if tag == 'img' else 'aria-label', '')} ")
-        elif tag == "meta":
-            self.page.meta[attributes.get("name", "").lower()] = attributes.get("content", "")
 
     def end(self, element: Element) -> None:
         tag = element.tag

@@ -148,9 +148,9 @@ class _Folder:
                     path, f"{page.name} includes it, but it is missing, or not for the same readers"
                 )
         page.text, withheld = without_templates(page.text, "markdown" if suffix in MARKDOWN else suffix[1:])
-        yield from [LeftOut("template constructs that are unknown or hidden")] * withheld
+        yield from [LeftOut("unknown or hidden template constructs")] * withheld
 
     def _passages(self, page: _Page, address: str, links: Links) -> list[Passage]:
         content = self._files.paths[page.name].read_bytes
         document = read_document(suffix_of(page.name), page.text, content, page.fields, links, self._source)
-        return passages_of(document, page.name, address)
+        return passages_of(document, page.name, address, page.fields)

@@ -10,8 +10,10 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from inbounds_common.text import normalize
 from inbounds_server.search.passages import followable
-from inbounds_server.search.readers.markdown import Anchors
 from inbounds_server.search.settings import MARKDOWN, FolderSource
+
+# From a heading's text, and how many earlier headings came to the same anchor, to its own.
+Anchors = Callable[[str, int], str]
 
 _LINK = re.compile(
     r"""(?:\]\(<?|\]: ++|href=["']?|:doc:`(?:[^`<]{0,200}<)?)(?!https?:)([^\s"'`()<>]{1,500})"""

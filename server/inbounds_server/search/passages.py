@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote, urljoin
@@ -42,7 +42,6 @@ Block = Heading | Code | str
 class Document:
     blocks: list[Block]
     title: str = ""
-    keywords: str = ""
 
 
 class Unreadable(Exception):
@@ -87,7 +86,7 @@ Progress = Callable[[str, int, int | None], None]
 
 
 def followable(address: str, *, relative: bool = False) -> str:
-    """An address as a passage shows it, or "" for one that is not the web's or a mailbox's."""
+    """Return an address as a passage shows it, or "" for one that is not the web's or a mailbox's."""
     if len(address) > MAX_ADDRESS or not (relative or address.startswith(("https://", "http://", "mailto:"))):
         return ""
     return _NOT_IN_AN_ADDRESS.sub(lambda sign: quote(sign[0], errors="replace"), address)
@@ -102,16 +101,18 @@ def resolved(page: str, href: str) -> str:
 
 
 def without_addresses(text: str) -> str:
-    """A link's address is shown, but says little of what the passage is about."""
+    """Remove the addresses of links, which say little of what a passage is about."""
     return _ADDRESS.sub("", text)
 
 
-def passages_of(document: Document, name: str, url: str) -> list[Passage]:
+def passages_of(document: Document, name: str, url: str, fields: Mapping[str, str] = {}) -> list[Passage]:
     """Split a page at its headings. One with no title takes it from its first heading, or from its name."""
     first_heading = next((b.text for b in document.blocks[:3] if isinstance(b, Heading) and b.level == 1), "")
     stem = re.sub(r"[-_]+", " ", posixpath.splitext(posixpath.basename(name))[0])
     title = one_line(document.title or first_heading or stem)[:MAX_TITLE]
-    keywords = one_line(document.keywords)[:MAX_PASSAGE]
+    keywords = one_line(" ".join(fields.get(key, "") for key in ("description", "keywords", "tags")))[
+        :MAX_PASSAGE
+    ]
     passages: list[Passage] = []
     for trail, body in _sections(document.blocks):
         section = " > ".join(h.text[:MAX_TITLE] for h in trail if h.text != title)
@@ -123,7 +124,7 @@ def passages_of(document: Document, name: str, url: str) -> list[Passage]:
 
 
 def _sections(blocks: Iterable[Block]) -> Iterator[tuple[list[Heading], list[Code | str]]]:
-    """Each run of text with the headings above it. A heading over nothing stands as its own text."""
+    """Yield each run of text with the headings above it. A heading over nothing stands as its own text."""
     trail: list[Heading] = []
     body: list[Code | str] = []
     for block in [*blocks, Heading(0, "")]:

@@ -61,7 +61,7 @@ class Shelf:
 
     @property
     def is_main(self) -> bool:
-        """Not the one beside it, for those pages of a customers' source that are for staff only."""
+        """False for the shelf that holds the staff-only pages of a customers' source."""
         return self.audience == self.source.audience
 
     def is_open_to(self, scope: Scope) -> bool:
@@ -69,7 +69,7 @@ class Shelf:
 
 
 def shelves_of(sources: Sequence[DocsSource]) -> list[Shelf]:
-    """In the config's order. Any source may hold pages that are for staff only, which need a shelf of their own."""
+    """List the shelves in the config's order. Any source may hold pages that are for staff only, which need a shelf of their own."""
     shelves: dict[str, Shelf] = {}
     inside: dict[PurePath, set[str]] = {}
     for source in sources:

@@ -285,7 +285,7 @@ class _Crawl:
             self._hint = "Its pages are marked `noindex`, or as private."
             return refusal
         document = read_document(suffix, text, lambda: content, fields, link_to, self._source)
-        passages = passages_of(document, name, url)
+        passages = passages_of(document, name, url, fields)
         if outline.has_scripts and not outline.has_headings and sum(len(p.text) for p in passages) < 100:
             self._hint = 'It draws its text by script. Index its files with kind = "folder".'
             raise Unreadable("it draws its text by script, which is not run")

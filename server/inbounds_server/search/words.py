@@ -1,4 +1,4 @@
-"""From text to index terms. Passages and queries go through the same steps."""
+"""Turn text into index terms. Passages and queries go through the same steps."""
 
 import re
 import threading

@@ -94,5 +94,5 @@ def _page(downloader: Downloader, url: str, source: ZendeskSource) -> _Articles:
 
 def _passages(article: _Article) -> list[Passage]:
     blocks = blocks_of(article.body or "", partial(resolved, article.html_url))
-    document = Document(blocks, article.title, " ".join(article.label_names or ()))
-    return passages_of(document, str(article.id), article.html_url)
+    labels = {"tags": " ".join(article.label_names or ())}
+    return passages_of(Document(blocks, article.title), str(article.id), article.html_url, labels)

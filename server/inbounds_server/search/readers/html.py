@@ -79,9 +79,8 @@ def read_html(html: str, links: Links) -> Document:
         inside = page.blocks[titles[0] : own.stop]
         article = inside if len(inside) > 1 and len(own) <= len(article) else article
     title = next((block.text for block in (*article, *page.blocks) if block.tag == "h1"), page.title)
-    keywords = " ".join(page.meta.get(name, "") for name in ("description", "keywords"))
     own_text = takewhile(lambda b: not (b.tag in HEADINGS[1:] and _OPENS_COMMENTS.fullmatch(b.text)), article)
-    return Document(_as_blocks(own_text), title, keywords)
+    return Document(_as_blocks(own_text), title)
 
 
 def blocks_of(html: str, links: Links) -> list[Block]:

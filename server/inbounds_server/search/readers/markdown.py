@@ -7,7 +7,7 @@ sets each tag apart, turns code into a `<pre>`, and removes indentation.
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from html import escape
 from typing import Any
 from urllib.parse import quote
@@ -15,14 +15,12 @@ from urllib.parse import quote
 import pyromark
 import yaml
 
+from inbounds_server.search.links import Anchors
 from inbounds_server.search.marks import Fields, field_name
 from inbounds_server.search.passages import MAX_TITLE, Block, Document, Heading, Unreadable
 from inbounds_server.search.readers import jsx
 from inbounds_server.search.readers.html import Links, blocks_of
 from inbounds_server.search.readers.templates import COMMENT, FENCED, INLINE_CODE
-
-# From a heading's text, and how many earlier headings came to the same anchor, to its own.
-Anchors = Callable[[str, int], str]
 
 _PARSER = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_STRIKETHROUGH)
 _ATTRIBUTES = re.compile(r"\{(?::| ?[.#]| ?[\w-]++=)([^{}]*+)\}$")
@@ -117,8 +115,7 @@ def read_markdown(
     body: str, about: dict[str, str], links: Links, anchors: Anchors, *, is_mdx: bool
 ) -> Document:
     html = _PARSER.html(_Rewriter(body, about, is_mdx).rewrite()).replace(_INLINE, "")
-    keywords = " ".join(about.get(key, "") for key in ("description", "keywords", "tags"))
-    return Document(list(_with_anchors(blocks_of(html, links), anchors)), about.get("title", ""), keywords)
+    return Document(list(_with_anchors(blocks_of(html, links), anchors)), about.get("title", ""))
 
 
 def _with_anchors(blocks: list[Block], anchors: Anchors) -> Iterator[Block]:
