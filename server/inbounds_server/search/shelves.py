@@ -69,7 +69,7 @@ class Shelf:
 
 
 def shelves_of(sources: Sequence[DocsSource]) -> list[Shelf]:
-    """List the shelves in the config's order. Any source may hold pages that are for staff only, which need a shelf of their own."""
+    """List the shelves in the config's order. A customers' source has a second, for its staff-only pages."""
     shelves: dict[str, Shelf] = {}
     inside: dict[PurePath, set[str]] = {}
     for source in sources:

@@ -25,8 +25,6 @@ from inbounds_server.search.readers.templates import COMMENT, FENCED, INLINE_COD
 _PARSER = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_STRIKETHROUGH)
 _ATTRIBUTES = re.compile(r"\{(?::| ?[.#]| ?[\w-]++=)([^{}]*+)\}$")
 _OWN_ANCHOR = re.compile(r"[{: ]#([^\s}]++)")
-
-
 _FRONT_MATTER = re.compile(
     r"\s*+(---|\+\+\+)[ \t]*\n(.{0,20000}?)^(?:\1|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE
 )
@@ -54,21 +52,23 @@ _SCRIPT = (  # an import or an export, up to the next one or to the next paragra
     rf"(?P<value>(?:{_BRACKETS}|.|\n(?!import\s|export\s|[ \t]*+$))*+)"
 )
 _ANY_TAG = re.sub(r"\(\?P<\w+>", "(?:", jsx.TAG.pattern)  # a pattern can use a group's name only once
-_PIECES = (
-    rf"{FENCED}|^(?P<script>{_SCRIPT})|^[ \t>]*+(?:{_ITEM})?(?:(?P<note>{_NOTE})"
-    r"|(?P<verbatim><(?P<element>pre|script|style)[\s>](?s:(?!<(?P=element)[\s>]).)*?</(?P=element)>)"
-    rf"|(?P<tags>(?:{_ANY_TAG}[ \t]*+)++)$)"
-    rf"|^(?P<margin>[ \t>]*+{_ITEM}|[ \t>]++)|\{{/\* (?P<anchor>#\S++) \*/\}}"
-    rf"|\\.|<[a-z][a-z0-9+.-]{{1,30}}:[^\s<>]*+>|<[\w.+-]++@[\w.-]++>|\]\(<[^<>\n]*+>|{INLINE_CODE}"
-    rf"|(?P<markup>{COMMENT}|{jsx.TAG.pattern})|<"
+_LEAD = rf"^[ \t>]*+(?:{_ITEM})?"
+_PIECES = (  # what is not plain prose, by the name that `_Rewriter` knows it by
+    FENCED,
+    f"^(?P<script>{_SCRIPT})",
+    f"{_LEAD}(?P<note>{_NOTE})",
+    rf"{_LEAD}(?P<verbatim><(?P<element>pre|script|style)[\s>](?s:(?!<(?P=element)[\s>]).)*?</(?P=element)>)",
+    rf"{_LEAD}(?P<tags>(?:{_ANY_TAG}[ \t]*+)++)$",
+    rf"^(?P<margin>[ \t>]*+{_ITEM}|[ \t>]++)",
+    r"\{/\* (?P<anchor>#\S++) \*/\}",
+    rf"\\.|<[a-z][a-z0-9+.-]{{1,30}}:[^\s<>]*+>|<[\w.+-]++@[\w.-]++>|\]\(<[^<>\n]*+>|{INLINE_CODE}",  # kept as it is
+    f"(?P<markup>{COMMENT}|{jsx.TAG.pattern})|<",
 )
-_STARTS = r"(?m)(?:(?=[\\<`{\]])|^)"  # where a piece can start, which spares trying each at every letter
-_MDX = re.compile(rf"{_STARTS}(?:{_PIECES}|(?P<braces>(?!\{{:? ?#){jsx.BRACES}))")
-_MARKDOWN = re.compile(
-    rf"{_STARTS}(?:{_PIECES}|(?P<braces>\{{\w[\w.]*+\}}(?!`))"
-    # MkDocs' attributes of a link or a paragraph, and the name of a MyST role.
-    r"|(?P<unshown>(?:(?<=\))|^)\{(?::| ?\.| ?[\w-]++=)[^{}\n]*+\}|\{[a-z:]++\}(?=`)))"
-)
+_PIECE = r"(?m)(?:(?=[\\<`{\]])|^)(?:" + "|".join(_PIECES) + "|%s)"  # only where one can start
+_MDX = re.compile(_PIECE % rf"(?P<braces>(?!\{{:? ?#){jsx.BRACES})")
+# MkDocs' attributes of a link or a paragraph, and the name of a MyST role.
+_UNSHOWN = r"(?:(?<=\))|^)\{(?::| ?\.| ?[\w-]++=)[^{}\n]*+\}|\{[a-z:]++\}(?=`)"
+_MARKDOWN = re.compile(_PIECE % rf"(?P<unshown>{_UNSHOWN})|(?P<braces>\{{\w[\w.]*+\}})")
 _NEED_NO_CLOSING = ("br", "hr", "wbr", "img", "p", "li", "dd", "dt", "tr", "td", "th")
 _SWALLOWING = ("script", "style", "title", "textarea", "iframe", "select", "template", "noscript", "video")
 
@@ -156,7 +156,7 @@ class _Rewriter:
     def _piece(self, found: re.Match[str]) -> str:
         """Return what to write for a piece of the page that is not plain prose."""
         match found.lastgroup:
-            case "inside":
+            case "inside":  # a fence
                 code = re.sub(
                     rf"(?m)^[ \t>]{{0,{found.start('fence') - found.start()}}}", "", found["inside"]
                 )
@@ -186,7 +186,7 @@ class _Rewriter:
                     is_shown = self._is_mdx or found[0][1:-1] in self._constants
                     return escape(value.replace("\n", " ")) if is_shown else found[0]
                 return found[0] if re.fullmatch(r"\{[\w. ]++\}", found[0]) else "&#123;…}"
-            case None | "ticks":
+            case None | "ticks":  # inline code, an escape, an address, or a `<` that opens no tag
                 return "&lt;" if found[0] == "<" else found[0].replace("\n", " ")
         return ""
 

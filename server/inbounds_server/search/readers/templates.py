@@ -57,6 +57,7 @@ _MARKDOWN = re.compile(
     r"|^(?P<remark>% .*)"
     rf"|{FENCED}|{_KEPT}|{_TEMPLATES}|{jsx.TAG.pattern})"
 )
+_MDX_BLOCK = re.compile(r"(?ms)^(`{3,}+)mdx-code-block *+\n(.*?)(?:^\1 *+$|\Z)")
 _BODY = r"(?:\n++(?P=margin)[ \t].*)*+"  # the lines that are indented under one
 _RST = re.compile(
     rf"(?m)^(?P<margin>[ \t]*+)(?:\.\. (?:code(?:-block)?|sourcecode)::.*|(?!\.\. ).*::$){_BODY}"
@@ -90,11 +91,7 @@ class _Construct:
 
 def without_mdx_fences(page: str) -> str:
     """Docusaurus fences some of a page's own tags, to keep them from translators."""
-    return (
-        re.sub(r"(?ms)^(`{3,}+)mdx-code-block *+\n(.*?)(?:^\1 *+$|\Z)", r"\2", page)
-        if "mdx-" in page
-        else page
-    )
+    return _MDX_BLOCK.sub(r"\2", page) if "mdx-" in page else page
 
 
 def without_templates(page: str, kind: str, depth: int = 0) -> tuple[str, int]:
