@@ -34,7 +34,7 @@ _SHAPES = [
         ("access token", r"(?i)\bauthorization\W{1,9}basic ([\w+/=]{8,})"),
         ("access token", r"hooks\.slack\.com/services/([\w/]{20,})"),
         ("API key", rf"(?<![A-Za-z0-9])((?:{'|'.join(_ISSUED)}){_REST})"),
-        ("password or key", r"://[^\s/:@\[]{0,100}:([^\s/\"']{1,200})@"),
+        ("password or key", r"""://[^\s/:@\[]{0,100}:([^\s/"']{1,200}|(?!\d{1,5}/)[^\s"'@]{1,200})@"""),
         ("password or key", r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ["']?[^\s:]{1,100}:([^\s"'\[]+)"""),
         ("password or key", r"""\b(?:mysql\w{0,5} [^\n]{0,200}?(?<= )-p|sshpass -p ?)["']?([^\s"'\[]+)"""),
         ("access token", r"(?i)(?<![a-z])(?:session|sid)=([\w%.+/=-]{20,})"),
@@ -167,6 +167,8 @@ def mask_json(value: Any, also: Collection[Contact] = (), name: str = "") -> Any
 
 def name_of(key: str, record: Mapping[Any, object], outer: str = "") -> str:
     """A field's real name. In `{"name": "PASSWORD", "value": …}`, that of `value` is PASSWORD."""
+    if outer.lower().endswith(("secrets", "passwords", "credentials")):
+        return "secrets" if isinstance(record.get(key), dict | list) else "secret"
     if not key.lower().endswith("value"):
         return key
     labels = (str(text) for other, text in record.items() if str(other).lower().endswith(("name", "key")))

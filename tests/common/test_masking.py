@@ -40,6 +40,7 @@ SECRETS = {
     "NO93-8601-1117-947": "账号{}。",
     "219-09-9999": "It is {}.",
     "219099999": "SSN: {}",
+    "q7/Zk+w=": "mysql://etl:{}@db:3306/app",
     "4821": "My PIN is {}.",
     "073": "Expires 12/27, CVV: {}",
     "marmalade": 'env=[{{"name": "SMTP_PASSWORD", "value": "{}"}}]',
@@ -72,9 +73,10 @@ def test_the_whole_secret_goes_and_the_sentence_stays(secret, sentence):
         "Not an IBAN: DE89 3704 0044 0532 0130 01. Not an SSN: 2026-03-1234, INV-219-09-9999.",
         "My password fails on my iPhone15. Write to ann@example.com or +44 20 7946 0958.",
         "See https://example.com/reset-password#step-2, /api-key-v2.html and /secret/setup4me for it.",
+        "It is at http://localhost:8080/users/@ann.",
         "We pin 2024.1 and spin 4000 workers.\nPassword: forgotten\n- name: TOKEN_TYPE\n  value: bearer",
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_an_investigation_needs_is_left_alone(text):
     assert mask(text) == (text, ())

@@ -4,7 +4,7 @@ import pytest
 
 from inbounds_server.skills.bundles.importing import import_skills
 from inbounds_server.skills.bundles.lint import lint
-from inbounds_server.skills.startup import BUNDLED
+from inbounds_server.skills.publishing import BUNDLED
 from inbounds_server.tools import BUILT_IN
 
 PROCEDURES = ["engineering-escalation", "failed-exports", "incident-replies"]

@@ -16,7 +16,7 @@ from inbounds_server.service import Service, open_service
 from inbounds_server.settings import ServerSettings
 from inbounds_server.skills import registry
 from inbounds_server.skills.bundles.importing import import_skills
-from inbounds_server.skills.startup import prepare_registry
+from inbounds_server.skills.publishing import prepare_registry
 from inbounds_server.transport.mcp.server import build_mcp_server
 
 OPERATOR = Actor("local:dana", "local")

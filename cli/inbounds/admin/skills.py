@@ -35,8 +35,7 @@ from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
 from inbounds_server.skills.bundles.export import to_zip
 from inbounds_server.skills.bundles.importing import Bundle
-from inbounds_server.skills.publishing import Publishing
-from inbounds_server.skills.startup import prepare_registry
+from inbounds_server.skills.publishing import Publishing, prepare_registry
 
 LARGEST_ATTACHMENTS_MB = 200
 

@@ -1,19 +1,26 @@
-"""What an operator or a publisher does to the registry of skills."""
+"""Changes to the registry of skills: an operator's, a publisher's, and adding those that come with the package."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from inbounds_common.contract.skills import Choice, has_scripts
+from inbounds_common.contract.skills import Choice, digest_of_files, has_scripts
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Database, Transaction
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.skills import registry
 from inbounds_server.skills.bundles.export import to_zip, upload_problems
+from inbounds_server.skills.bundles.unpacking import find_skills
 
 if TYPE_CHECKING:
     from inbounds_server.skills.bundles.importing import Bundle
+
+log = logging.getLogger(__name__)
+
+_IN_WHEEL = Path(__file__).parent / "bundled"
+BUNDLED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "skills"
 
 
 @dataclass(frozen=True)
@@ -57,3 +64,24 @@ class Publishing:
 def _about(version: registry.Version) -> Json:
     identity = {"name": version.name, "version": version.number, "digest": version.digest}
     return {**identity, "workspace": version.owner or None, "scripts": has_scripts(version.files)}
+
+
+def prepare_registry(db: Database, bundled: Path = BUNDLED) -> None:
+    db.migrate("skills", registry.MIGRATIONS)
+    with db.reading() as tx:
+        known = registry.shared_digests(tx)
+    for folder in sorted(main.parent for main in bundled.glob("*/SKILL.md")):
+        # Bundled skills need no fixing, so their digests as they lie on disk are their digests as stored.
+        if any(digest_of_files(found.files) not in known for found in find_skills(folder)):
+            _add(db, folder)
+
+
+def _add(db: Database, folder: Path) -> None:
+    from inbounds_server.skills.bundles.importing import Broken, import_skills  # most starts need no YAML
+
+    for skill in import_skills(folder):
+        if isinstance(skill, Broken):
+            log.error("The bundled skill %s was left out: %s", skill.origin, skill.cause)
+        else:
+            with db.writing() as tx:
+                registry.add_bundled(tx, skill)

@@ -8,8 +8,8 @@ import pytest
 from inbounds_common.contract.skills import SkillError
 from inbounds_server.core.store import open_store
 from inbounds_server.skills import registry
+from inbounds_server.skills.publishing import prepare_registry
 from inbounds_server.skills.registry import purge_workspace
-from inbounds_server.skills.startup import prepare_registry
 from tests.support.skill_files import OPERATOR, add_skill, skill_md, write_files
 
 

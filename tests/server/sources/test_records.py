@@ -89,6 +89,7 @@ def test_a_value_means_the_same_in_the_result(value, sent):
         {"name": "SMTP_PASSWORD", "value": "739154"},
         {"env": [{"ParameterKey": "DbPassword", "ParameterValue": "739154"}]},
         {"api_key": {"value": "739154"}},
+        {"secrets": {"warehouse": {"prod": "739154"}}},
         {"cardPin": 739154},
     ],
 )

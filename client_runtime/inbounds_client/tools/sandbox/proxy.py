@@ -4,10 +4,13 @@ A command speaks plain HTTP to it, and it speaks the rule's own scheme to the ho
 to intercept. It serves one request at a time, so none is under way when a denial arrives.
 """
 
+import base64
+import re
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from html.entities import codepoint2name
 from urllib.parse import urljoin
 
 import anyio
@@ -17,7 +20,6 @@ import httpx
 from anyio.abc import SocketListener, SocketStream
 
 from inbounds_client.settings.sandbox import NetworkRule
-from inbounds_client.tools.sandbox.placeholders import Scrubber
 from inbounds_client.tools.sandbox.results import NetworkDecision
 from inbounds_client.tools.sandbox.routes import Refusal, Route, find_route
 from inbounds_common.contract.tools import Json
@@ -192,3 +194,45 @@ async def _send(connection: h11.Connection, stream: SocketStream, reply: Reply, 
             status_code=reply.status, headers=[*reply.headers, *length, (b"connection", b"close")]
         )
         await stream.send(connection.send(head) + (reply.body if with_body else b""))
+
+
+def placeholder(name: str) -> str:
+    """What stands in for a secret inside the sandbox."""
+    return f"placeholder-for-{name}"
+
+
+class Scrubber:
+    """Replaces each echo of a secret with its placeholder."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        secrets = {reveal(f"${{{name}}}").strip(): name for name in names}
+        # The longest first, in case one holds another.
+        self._patterns = [
+            (re.compile(spelling.encode()), placeholder(secrets[secret]).encode())
+            for secret in sorted(secrets, key=len, reverse=True)
+            for spelling in _spellings(secret)
+        ]
+
+    def __call__(self, content: bytes) -> bytes:
+        for pattern, replacement in self._patterns:
+            content = pattern.sub(replacement, content)
+        return content
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    yield "".join(map(_letter, secret))
+    for offset in range(3):
+        # Base64 has three spellings, by where it starts. The letters at each end depend on its neighbours.
+        padded = bytes(offset) + secret.encode()
+        core = base64.b64encode(padded).decode()[(0, 2, 3)[offset] : len(padded) * 4 // 3]
+        if len(core) >= 8:
+            yield core.translate({ord("+"): "(?:[+-]|%2[Bb])", ord("/"): r"(?:\\?/|_|%2[Ff])"})
+
+
+def _letter(letter: str) -> str:
+    """As itself, in UTF-16, or as URLs, JSON and HTML escape it."""
+    code = ord(letter)
+    escapes = [f"%(?:25)?{code:02x}", rf"\\u{code:04x}", f"&#0*{code};", f"&#x0*{code:x};"]
+    if not letter.isalnum():
+        escapes += [rf"\\+{re.escape(letter)}", f"&{codepoint2name.get(code, 'apos')};", r"\+"]
+    return rf"(?:(?i:{'|'.join(escapes)})|{re.escape(letter)}\x00?)"

@@ -11,9 +11,8 @@ from inbounds_client.settings.sandbox import WORKSPACE, NetworkRule, SandboxSett
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.sandbox.approvals import Approvals
 from inbounds_client.tools.sandbox.layout import MB, PROXY_PORT, Contents, host_paths
-from inbounds_client.tools.sandbox.placeholders import placeholder
 from inbounds_client.tools.sandbox.process import Output, Sandbox, open_sandbox
-from inbounds_client.tools.sandbox.proxy import Proxy
+from inbounds_client.tools.sandbox.proxy import Proxy, placeholder
 from inbounds_client.tools.sandbox.results import CommandResult
 from inbounds_client.tools.sandbox.work import WorkFolders
 from inbounds_common.contract.grants import Act

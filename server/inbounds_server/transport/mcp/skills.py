@@ -14,9 +14,9 @@ from mcp.server.lowlevel import Server
 
 from inbounds_common.contract.skills import MAIN_FILE, VERSION_META, Address
 from inbounds_server.service import Service
+from inbounds_server.skills.publishing import prepare_registry
 from inbounds_server.skills.reader import SkillReader, unknown
 from inbounds_server.skills.registry import Version
-from inbounds_server.skills.startup import prepare_registry
 from inbounds_server.transport.identity import Context, Identify
 
 # Python's own table, since the system's differs between machines.

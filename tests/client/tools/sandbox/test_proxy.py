@@ -16,7 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from inbounds_client.tools.sandbox.placeholders import Scrubber
+from inbounds_client.tools.sandbox.proxy import Scrubber
 from inbounds_common.errors import InboundsError
 from tests.support.sandbox import FILES
 
