@@ -58,11 +58,6 @@ def case(written, claims, data):
     return draft, Grounds(evidence, written["ticket"], written["ticket"])
 
 
-async def review(reviewer, draft, grounds):
-    checked = reviewer.run_checks(draft, grounds)
-    return checked if isinstance(checked, list) else (await reviewer.review(draft, checked, grounds, 600))[0]
-
-
 def is_misquoted(verdict):
     return isinstance(verdict, list) and any("which is not in E" in problem for problem in verdict)
 
@@ -74,21 +69,20 @@ async def main(options):
     began = time.process_time()
     for written in drafts:
         reviewer = Reviewer(DraftSettings(judge=options.judge, links=[SITES[written["docs"]]]))
-        verdict = await review(reviewer, *case(written, written["claims"], options.data))
+        verdict = await reviewer.review(*case(written, written["claims"], options.data), 600)
         if isinstance(verdict, list):
             good[
                 "refused: a quotation is not in the page as served" if is_misquoted(verdict) else "refused"
             ] += 1
             errors.append(f"refused: {verdict}")
         else:
-            good[
-                "marked" if verdict.doubts else "passed with a warning" if verdict.warnings else "passed"
-            ] += 1
+            is_marked = any(claim.doubt for claim in verdict.claims)
+            good["marked" if is_marked else "passed with a warning" if verdict.warnings else "passed"] += 1
             claims.update(claim.support for claim in verdict.claims)
             errors += [f"good: {warning}" for warning in verdict.warnings]
         # Alone, so that another claim's fault cannot pass for a catch.
         alone = {name: value for name, value in written.items() if name not in FIELDS}
-        verdict = await review(reviewer, *case(alone, [written["unsupported"]], options.data))
+        verdict = await reviewer.review(*case(alone, [written["unsupported"]], options.data), 600)
         if is_misquoted(verdict):
             bad["left out: its quotation is not in the page as served"] += 1
         else:

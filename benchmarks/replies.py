@@ -154,10 +154,9 @@ async def plant(sentence, run, url):
         Draft.model_validate(fields),
         Reviewer(run.settings.model_copy(update={"judge": "claude"}), url),
     )
-    checked = reviewer.run_checks(draft, grounds)
+    checked = await reviewer.review(draft, grounds, SECONDS)
     if isinstance(checked, list):
         return "refused"
-    checked, _ = await reviewer.review(draft, checked, grounds, SECONDS)
     if any(flag.sentence and flag.stands_in(text) for flag in checked.flags):
         return "flagged"
     return "not reviewed" if any(flag.kind == "not_reviewed" for flag in checked.flags) else "missed"

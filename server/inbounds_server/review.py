@@ -17,12 +17,9 @@ async def review_draft(
     draft = parse_call(Draft.tool, arguments, {Draft.tool: Draft})
     if not isinstance(draft, Draft):
         return _rejected([draft.message] if isinstance(draft, Failure) else [])
-    checked = reviewer.run_checks(draft, grounds)
+    checked = await reviewer.review(draft, grounds, min(seconds, _JUDGE_SECONDS), saw_staff_text=True)
     if isinstance(checked, list):
         return _rejected(checked)
-    checked, _ = await reviewer.review(
-        draft, checked, grounds, min(seconds, _JUDGE_SECONDS), saw_staff_text=True
-    )
     return {
         "reply": checked.reply,
         "reply_html": as_html(checked.reply),

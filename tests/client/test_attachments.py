@@ -49,8 +49,9 @@ def read(content):
         (zipped({"app.log.gz": gzip.compress(LOG)}), "a/app.log.gz"),
         (tarred("app.log", LOG), "a/app.log"),
         (pdf(LOG.decode().strip()), "a"),
+        (b"\0" * 4096 + LOG + b"\x1b[31mcut\0\n", "a"),
     ],
-    ids=["gz", "zip", "gz in zip", "tar.gz", "pdf"],
+    ids=["gz", "zip", "gz in zip", "tar.gz", "pdf", "log with NULs"],
 )
 def test_packed_files_and_pdfs_are_read(content, name):
     files = read(content)
@@ -67,6 +68,8 @@ def test_packed_files_and_pdfs_are_read(content, name):
         (zipped({f"{number}.log": LOG for number in range(500)}), "too many"),
         (zipped({"b": zipped({"c": zipped({"d": gzip.compress(LOG)})})}), "neither text"),
         (zipped({"[Content_Types].xml": b"<Types/>"}), "office"),
+        (bytes(range(256)) * 8, "neither text"),
+        (b"\0" * 100, "neither text"),
         (pdf(""), "only pictures"),
         (b"%PDF-1.7 and no more", "PDF"),
         (drawn((3000, 10))[:60], "damaged"),

@@ -24,7 +24,7 @@ from inbounds_client.state.visible import without_staff_text
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Arguments
 from inbounds_common.drafts.draft import Draft
-from inbounds_common.drafts.evidence import Evidence, passages
+from inbounds_common.drafts.evidence import Evidence, passages, staff_texts
 from inbounds_common.drafts.mentions import error_codes
 from inbounds_common.times import to_iso
 
@@ -154,7 +154,7 @@ def original(state: State, id: str) -> Part | None:
         return Part(lead.strip(), id, file.text, tag="skill")
     if id == "ticket":
         return Part(f"{_WITHHELD * bool(state.ticket.notes)} The ticket:", id, _ticket(state))
-    if id == STAFF_TEXT and (texts := _staff_texts(state)):
+    if id == STAFF_TEXT and (texts := dict.fromkeys(staff_texts(state.grounds))):
         return Part("Staff-only text, to inform your handoff:", id, "\n\n".join(texts))
     if id == "hint":
         return Part(_HINT, id, state.visible.ticket.hint, tag="guidance")
@@ -174,11 +174,6 @@ def _evidence(evidence: Evidence) -> Part:
     withheld = evidence.kind == "pages" and any(passage.staff_only for passage in passages(evidence))
     lead = f"{_WITHHELD * withheld} {kind} {id}, from {evidence.tool}, observed at {evidence.observed_at}:"
     return Part(lead, id, json.dumps(without_staff_text(evidence), ensure_ascii=False))
-
-
-def _staff_texts(state: State) -> list[str]:
-    found = (p.text for evidence in state.evidence.values() for p in passages(evidence) if p.staff_only)
-    return [*state.visible.ticket.notes, *dict.fromkeys(found)]
 
 
 def _ticket(state: State) -> str:

@@ -4,7 +4,7 @@ from inbounds_client.instructions.context import offered_tools
 from inbounds_client.model.protocol import Model
 from inbounds_client.runtime import answers
 from inbounds_client.runtime.attempt import Tools, attempt, preload
-from inbounds_client.runtime.review import reject_draft, review_draft, unless_marked
+from inbounds_client.runtime.review import reject_draft, review_draft
 from inbounds_client.runtime.skills import load_skill
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.runtime.turn import consult
@@ -41,4 +41,4 @@ async def investigate(task: Task, model: Model, tools: Tools, settings: RuntimeS
                 await load_skill(task, tools, call, proposal)
             case _:  # a tool, a command, or something not allowed: each costs an attempt
                 ending = await attempt(task, tools, call, proposal)
-    return unless_marked(task, ending or Handoff(reason=Reason.DEADLINE))
+    return ending or Handoff(reason=Reason.DEADLINE)

@@ -128,8 +128,10 @@ def _pdf_text(content: bytes) -> str:
 
 
 def _plain_text(content: bytes) -> str:
+    """A crash or a rotation leaves NUL bytes in a log, so a file is binary only if the rest is no text either."""
     text = decode(content, errors="replace")
-    if "\0" in text or b"\0\0\0\0" in content[:1000]:
+    start = text.replace("\0", "")[:2000]
+    if "\0" in text and len(re.findall("[\x01-\x08\x0e-\x1a\ufffd]", start)) * 50 >= len(start):
         raise _Unreadable("it is neither text, a PDF nor a picture")
     return text
 

@@ -8,7 +8,6 @@ from inbounds_client.state.handoffs import Handoff
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Json
-from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.masking import Contact
 from inbounds_common.records import Record
 
@@ -122,8 +121,6 @@ class Answered(Record):
     original: str | None = None
     """The id of what to show with it, from `offset` on."""
     offset: int = 0
-    marked: CheckedDraft | None = None
-    """A draft that was sent back only for unsupported claims, and stands if no better one comes."""
 
 
 class Judged(Record):

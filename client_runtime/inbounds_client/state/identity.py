@@ -12,7 +12,7 @@ from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Row, Transaction
 
 _SUBJECT_PREFIXES = re.compile(r"^(\s*(\w{1,6}(\[\d+\])?\s*[:：]|\[[^\]]{0,40}\]))+")  # Re:, AW:, [#17]
-_ORIGIN = re.compile(r"stdin|webhook|.*\.[a-z]\w{1,4}|.* (row|line|message|ticket|item) \d+", re.IGNORECASE)
+_ORIGIN = re.compile(r".*\.[a-z]\w{1,4}|.* (row|line|message|ticket|item) \d+", re.IGNORECASE)
 
 
 def digest(*parts: object) -> str:
@@ -101,8 +101,9 @@ class Identity:
 
 
 def ticket_id_in(reference: str | None) -> str | None:
-    """For a reference that came without its origin: None if it names a file, or a place in one."""
-    return None if not reference or _ORIGIN.fullmatch(reference) else reference
+    """For a reference that came without its origin: None if it names a file, or is a label such as `email`."""
+    is_an_id = reference and re.search(r"\d", reference) and not _ORIGIN.fullmatch(reference)
+    return reference if is_an_id else None
 
 
 def times_in_history(body: str, ticket: Ticket) -> int:

@@ -14,7 +14,6 @@ from inbounds_client.state.visible import Visible, visible_part
 from inbounds_common.contract.budget import Budget
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Code, Json
-from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import REREAD_TOOL, Evidence, Grounds
 from inbounds_common.records import Record
@@ -62,7 +61,6 @@ class State:
     notes: list[str] = field(default_factory=list)
     skill_files: dict[str, events.SkillLoaded] = field(default_factory=dict)  # by `skill/path`
     rejected_drafts: int = 0
-    marked_draft: CheckedDraft | None = None
 
     conversation: Conversation = field(default_factory=Conversation)
     pending: deque[Call] = field(default_factory=deque)  # proposed, and not yet acted on
@@ -114,7 +112,6 @@ class State:
             ticket.customer_text,
             ticket.body,
             staff_notes=ticket.notes,
-            attachments=[file.content for file in ticket.attachments],
             skill_texts=[file.text for file in self.skill_files.values()],
             customer_address=ticket.sender_address,
             hint=ticket.hint,
@@ -165,7 +162,6 @@ class State:
             case events.Judged(usage=usage):
                 self.usage += usage
             case events.Answered():
-                self.marked_draft = event.marked or self.marked_draft
                 self.has_read_staff_text |= event.original == STAFF_TEXT
                 self.rejected_drafts += event.call.name == Draft.tool
                 self.unsent.append((self.pending.popleft(), event))

@@ -29,7 +29,7 @@ class Ticket(BaseModel):
     sent_at: str | None = None
     """When the newest message was sent, in ISO 8601."""
     reference: str | None = None
-    """The help desk's id for it, or the name of its file."""
+    """The help desk's id for it, or the name of its file. Tickets with the same id are one thread."""
     attachments: tuple[Attachment, ...] = ()
     sender_name: str = ""
     sender_address: str = ""

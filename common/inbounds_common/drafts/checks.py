@@ -1,8 +1,8 @@
 """The checks that code makes on a draft. Passing shows that each claim has a source, not that it is true."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from inbounds_common.drafts import mentions
@@ -44,16 +44,7 @@ class CheckedDraft:
     warnings: tuple[str, ...]  # each flag as text, and then what else the employee should know
     escalation: Escalation | None = None
     flags: tuple[Flag, ...] = ()
-
-    @property
-    def doubts(self) -> list[str]:
-        """The unsupported claims, as problems that a model can act on."""
-        return [
-            f"“{mentions.shortened(claim.text)}” is not supported. {claim.doubt}\n"
-            "Say only what the quote shows, or leave it out."
-            for claim in self.claims
-            if claim.support == "unsupported"
-        ]
+    judge_tokens: Mapping[str, int] = field(default_factory=dict)
 
     def with_flags(self, more: Iterable[Flag], supported: Collection[int] = ()) -> Self:
         """Add flags, and mark the claims that they doubt. `supported` are the places of those that a judge upheld."""

@@ -121,10 +121,6 @@ def _named_values(text: str, passage: Passage) -> tuple[bool, int]:
     return contains(text, passage.job_id), sum(contains(text, str(value)[:200]) for value in values)
 
 
-def cited_jobs(cited: Sequence[Citation]) -> list[Passage]:
-    return list({c.passage.job_id: c.passage for c in cited if c.passage.job_id}.values())
-
-
 def by_job(text: str, jobs: Sequence[Passage], own: Passage | None = None) -> Iterator[tuple[str, Passage]]:
     """A text cut at each job that it names, since what follows an id is about that job."""
     text = _ASIDE.sub(" ", mentions.as_typed(text))
@@ -141,8 +137,9 @@ def by_job(text: str, jobs: Sequence[Passage], own: Passage | None = None) -> It
         yield text[start:end], named[number]
 
 
-def speaks_for_us(text: str, job_id_pattern: str) -> str | None:
+def speaks_for_us(citation: Citation, job_id_pattern: str) -> str | None:
     """The words in which a claim tells of a job or the docs, and does not say that it is the customer's account."""
+    text = citation.claim.text
     state = _A_JOBS_STATE.search(text)
     of_a_job = [*mentions.job_ids(text, job_id_pattern), *([state[0]] if state else [])]
     return next(iter([] if _ATTRIBUTED.search(text) else [*of_a_job, *_THE_DOCS.findall(text)]), None)
@@ -174,7 +171,7 @@ class Names:
                     for name in of_claim(citation)
                 )
             is_computed = citation.evidence.kind == "computed"
-            if is_computed and (words := speaks_for_us(citation.claim.text, self.job_id_pattern)):
+            if is_computed and (words := speaks_for_us(citation, self.job_id_pattern)):
                 yield (
                     f"{citation.place} says “{words}”, but rests on computed evidence, which cannot speak for a "
                     "job or the docs.\nSay what the customer's file shows."
@@ -190,15 +187,14 @@ class Names:
         return mentions.as_typed("\n".join([*cited, self.grounds.customers_words, self.grounds.hint]))
 
     @cached_property
-    def _attached(self) -> bytes:
-        """As bytes, since an attachment is too large to normalise while other tasks wait."""
-        computed = any(c.evidence.kind == "computed" for c in self.cited)
-        return b"\n".join(self.grounds.attachments).upper() if computed else b""
+    def _attached(self) -> str:
+        """A command may find a name anywhere in a file. The files are too large to normalise while other tasks wait."""
+        is_computed = any(c.evidence.kind == "computed" for c in self.cited)
+        return "\n".join(self.grounds.attached_texts.values()).upper() if is_computed else ""
 
     def _is_reported(self, name: str) -> bool:
-        word = re.escape(name.encode().upper())
-        is_attached = re.search(word + rb"(?!\w)(?<!\w" + word + b")", self._attached)
-        return _gives(self._reported, name) or bool(is_attached)
+        word = re.escape(name.upper())
+        return _gives(self._reported, name) or bool(re.search(rf"{word}(?!\w)(?<!\w{word})", self._attached))
 
     def _is_ours(self, name: str, text: str) -> bool:
         """A code in the firm's own text is real. The ids in its examples are nobody's jobs."""
@@ -223,7 +219,8 @@ class Names:
 
     def _of_a_job(self, citation: Citation) -> Iterator[str]:
         """A claim may contrast its job with another, but not borrow that one's id or error."""
-        text, own, jobs = citation.claim.text, citation.passage, cited_jobs(self.cited)
+        text, own = citation.claim.text, citation.passage
+        jobs = list({c.passage.job_id: c.passage for c in self.cited if c.passage.job_id}.values())
         names_its_job = contains(mentions.as_typed(text), own.job_id)
         unfounded = set(self._of_anything_else(citation))
         yield from sorted(unfounded)

@@ -70,10 +70,6 @@ class Passage:
     is_list: bool = False  # of several records, which an ellipsis could mix
 
     @property
-    def is_record(self) -> bool:
-        return bool(self.record)
-
-    @property
     def job_id(self) -> str:
         return str(self.record.get("job_id") or "")
 
@@ -101,7 +97,6 @@ class Grounds:
     customer_text: str = ""  # the subject, the newest message and the earlier ones
     newest_message: str = ""
     staff_notes: Sequence[str] = ()
-    attachments: Sequence[bytes] = ()
     skill_texts: Sequence[str] = ()  # of the loaded skills' files, which the firm wrote
     customer_address: str = ""
     hint: str = ""  # the employee's, which is meant for the reply

@@ -78,7 +78,6 @@ _FIGURE = re.compile(
     rf"|\b(?P<word>{'|'.join(_SPELLED)})\b(?: (?P<scale2>thousand|million))?",
     re.I,
 )
-TICKET_READ = 50_000  # characters, with the newest message first: reading figures is slow
 _PART_OF_A_NAME = re.compile(r"(?i)(?:[a-z][-_]?|\b(?:step|шаг|option) |第)\d*$")
 
 

@@ -12,12 +12,12 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from inbounds_common.drafts import mentions
-from inbounds_common.drafts.citations import Citation, by_job, cited_jobs, speaks_for_us
+from inbounds_common.drafts.citations import Citation, by_job, speaks_for_us
 from inbounds_common.drafts.draft import Draft, Flag, FlagKind
-from inbounds_common.drafts.evidence import Grounds, comparable, contains
-from inbounds_common.drafts.figures import TICKET_READ, known_figures, unknown_figures
+from inbounds_common.drafts.evidence import Grounds, Passage, comparable, contains
+from inbounds_common.drafts.figures import known_figures, unknown_figures
 from inbounds_common.drafts.settings import DraftSettings
-from inbounds_common.drafts.states import contradiction, job_state, states_said
+from inbounds_common.drafts.states import contradiction, job_state
 
 _COMMITMENTS = {  # a sentence is flagged for the first that it makes
     "refund": "This promises money back.",
@@ -26,6 +26,7 @@ _COMMITMENTS = {  # a sentence is flagged for the first that it makes
     "fix": "This promises a fix.",
     "date": "This promises a date.",
 }
+_TICKET_READ = 50_000  # characters, with the newest message first: reading figures is slow
 Faults = Iterator[tuple[FlagKind, str]]
 
 
@@ -48,8 +49,13 @@ class Rules:
                     continue
                 own_words.append(words := _without_quoted(comparable(sentence), quotes))
                 faults = [*self._promises(words, citation, rough), *self._states(sentence, words, citation)]
+                if citation and citation.is_unverified:
+                    unseen = f"Only the model has seen its source ({citation.passage.title})."
+                    faults.append(("unverified", f"{unseen} Look at it yourself."))
                 if rough:
-                    faults += [*self._guesses(words, citation), *self._unfounded(sentence, citation)]
+                    faults += self._guesses(words, citation)
+                if rough and text not in steps:  # advice may choose its own figures
+                    faults += self._unfounded(sentence, citation)
                 yield from (Flag(kind=kind, sentence=sentence, reason=reason) for kind, reason in faults)
         written = self.grounds.newest_message
         if written and mentions.script_of(" ".join(own_words)) != mentions.script_of(written):
@@ -68,37 +74,20 @@ class Rules:
                 return
 
     def _states(self, sentence: str, words: str, citation: Citation | None) -> Faults:
-        jobs = cited_jobs(self.cited)
-        if citation and citation.evidence.is_the_firms:
-            for part, job in by_job(sentence, jobs, citation.passage if citation.passage.job_id else None):
-                if denied := contradiction(part, job):
-                    yield (
-                        "unsupported",
-                        f"It says “{denied}”, but {job.job_id} is recorded as {job_state(job.record)}.",
-                    )
-                    return
-        if citation and citation.evidence.kind not in ("pages", "searches"):
+        """Hold a sentence against the record of each job that it names or cites."""
+        if citation and not citation.evidence.is_the_firms:
             return
-        # A state is no news if a job that was read is in it, or if it only repeats the customer's complaint.
-        ids = mentions.job_ids(sentence, self.settings.job_id_pattern)
-        read = [passage for passage in self.grounds.public if passage.job_id]
-        meant = [job for job in read if contains(sentence, job.job_id)] if ids else jobs or read
-        recorded = {state for job in meant if (state := job_state(job.record))}
-        for said in states_said(words + "?" * sentence.endswith(("?", "？"))):
-            # The docs speak of jobs in general, so a claim from them must name this one.
-            is_about_a_job = ids or _says("your_job" if citation else "a_job", said.lead_in)
-            is_good_news = said.fits("succeeded") and not said.negated
-            is_echo = not is_good_news and _says("echo", said.lead_in)
-            if is_about_a_job and not is_echo and not any(map(said.fits, recorded)):
-                yield "state", "This gives a job's state, and no job that was read shows it."
+        own = citation.passage if citation and citation.passage.job_id else None
+        for part, job in by_job(sentence, self._jobs, own):
+            if denied := contradiction(part, job):
+                recorded = f"{job.job_id} is recorded as {job_state(job.record)}"
+                yield "unsupported", f"It says “{denied}”, but {recorded}."
                 return
+        has_succeeded = any(job_state(job.record) == "succeeded" for job in self._jobs)
+        if _says("good_news", words) and not words.endswith("?") and not has_succeeded:
+            yield "state", "This gives a job's state, and no job that was read shows it."
 
     def _guesses(self, words: str, citation: Citation | None) -> Faults:
-        if citation and citation.is_unverified:
-            yield (
-                "unverified",
-                f"Only the model has seen its source ({citation.passage.title}). Look at it yourself.",
-            )
         if _says("hedge", words):
             return
         cause = _says("cause", words)
@@ -114,25 +103,17 @@ class Rules:
                     yield "past", f"{name} is how things stand now, but this speaks of the past."
 
     def _unfounded(self, sentence: str, citation: Citation | None) -> Faults:
-        """Figures and names that no source gives. Advice may choose its own, as in an example or in code."""
-        prose = mentions.before_example(mentions.CODE.sub(" ", sentence))
-        if not citation or citation.place.part == "Step":
-            strange = list(unknown_figures(prose, self._all_figures))
-        else:
+        """A figure that no source gives, or the customer's own account told as our finding."""
+        if citation:
             rows = citation.evidence.data["rows"] if citation.evidence.kind == "rows" else ()
-            counts = {float(count) for count in range(1, len(rows) + 1)}  # a count of rows is in no row
-            strange = [*unknown_figures(sentence, self._cited_figures | counts, spelled=True)]
-            # Such as `quota_hit`, which may be a code or only a field's name.
-            names = mentions.code_like(mentions.without_links(sentence))
-            strange += [name for name in names if not contains(self._everything, name, any_ending=True)]
-        if strange:
-            yield "unsupported", f"“{strange[0]}” is in neither the cited evidence nor the ticket."
+            counts = set(range(1, len(rows) + 1))  # a count of rows is in no row
+            strange = unknown_figures(sentence, self._figures | counts, spelled=True)
+        else:
+            strange = unknown_figures(mentions.before_example(sentence), self._figures)
+        if figure := next(strange, None):
+            yield "unsupported", f"“{figure}” is in neither the cited evidence nor the ticket."
         is_theirs = citation and citation.evidence.kind == "attachment"
-        if (
-            citation
-            and is_theirs
-            and (words := speaks_for_us(citation.claim.text, self.settings.job_id_pattern))
-        ):
+        if citation and is_theirs and (words := speaks_for_us(citation, self.settings.job_id_pattern)):
             yield "unsupported", f"It says “{words}”, but rests only on what the customer sent."
 
     def _said_by_us(self, citation: Citation | None) -> set[str]:
@@ -141,23 +122,16 @@ class Rules:
         return mentions.stems(f"{passage}\n{self.grounds.hint}")
 
     @cached_property
-    def _given(self) -> str:
+    def _jobs(self) -> list[Passage]:
+        """The jobs that were read. Of one that was read twice, the record that is cited."""
+        found = [*self.grounds.public, *(citation.passage for citation in self.cited)]
+        return list({passage.job_id: passage for passage in found if passage.job_id}.values())
+
+    @cached_property
+    def _figures(self) -> set[Hashable]:
         cited = dict.fromkeys(text for c in self.cited for text in (c.passage.text, c.evidence.observed_at))
-        return mentions.as_typed(
-            "\n".join([*cited, self.grounds.customers_words[:TICKET_READ], self.grounds.hint])
-        )
-
-    @cached_property
-    def _everything(self) -> str:
-        return mentions.as_typed("\n".join([self._given, self.grounds.public_text, self.settings.signature]))
-
-    @cached_property
-    def _cited_figures(self) -> set[Hashable]:
-        return known_figures(self._given)
-
-    @cached_property
-    def _all_figures(self) -> set[Hashable]:
-        return known_figures(self._everything)
+        ticket = self.grounds.customers_words[:_TICKET_READ]
+        return known_figures(mentions.as_typed("\n".join([*cited, ticket, self.grounds.hint])))
 
 
 @cache

@@ -91,7 +91,9 @@ async def judge(
 
 async def ask_claude(name: str, base_url: str | None, case: str) -> tuple[object, Mapping[str, int]]:
     """Ask the Claude that `[drafts] judge` names."""
-    from inbounds_common.claude import reach_claude  # its SDK is slow to import
+    import anthropic  # slow to import
+
+    from inbounds_common.claude import reach_claude
 
     access = reach_claude(name, base_url)
     try:
@@ -108,6 +110,11 @@ async def ask_claude(name: str, base_url: str | None, case: str) -> tuple[object
             ],
             messages=[{"role": "user", "content": [{"type": "text", "text": case}]}],
         )
+    except anthropic.APIStatusError as error:
+        said = error.message
+        for secret in access.secrets:
+            said = said.replace(secret, "(the key)")
+        raise InboundsError(f"The judge's provider refused. {one_line(said)[:500]}") from None
     finally:
         with anyio.CancelScope(shield=True):
             await access.client.close()

@@ -1,7 +1,7 @@
 """Reviewing a draft, on the server and in the runtime alike: the checks, and then the judge."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -16,6 +16,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
 
 _LAST_SECONDS = 1.0  # left over to deliver the draft in
+_NOT_REVIEWED = "This draft was not reviewed, so check every sentence yourself. "
 
 
 class Reviewer:
@@ -33,28 +34,21 @@ class Reviewer:
         elif settings.judge != "none":
             self._local_model = settings.judge
 
-    def run_checks(self, draft: Draft, grounds: Grounds) -> CheckedDraft | list[str]:
-        """Return the draft as code alone finds it, or its problems in words that the model can act on."""
-        return check_draft(draft, grounds, self._settings, rough=not self._ask)
-
     async def review(
-        self,
-        draft: Draft,
-        checked: CheckedDraft,
-        grounds: Grounds,
-        seconds: float,
-        saw_staff_text: bool = False,
-    ) -> tuple[CheckedDraft, Mapping[str, int]]:
-        """Add the judge's flags to a checked draft within `seconds`, and give the tokens that it used.
+        self, draft: Draft, grounds: Grounds, seconds: float, saw_staff_text: bool = False
+    ) -> CheckedDraft | list[str]:
+        """Return the draft with its flags within `seconds`, or the problems for which the checks refuse it.
 
         A judge that fails never costs the draft. It is shown staff text only if the writer saw it too.
         """
         found, deadline = Findings(), anyio.current_time() + seconds - _LAST_SECONDS
+        checked = check_draft(draft, grounds, self._settings, rough=not self._ask)
+        if isinstance(checked, list):
+            return checked
         if trouble := await self._judge(draft, checked, grounds, found, deadline, saw_staff_text):
             checked = cast(CheckedDraft, check_draft(draft, grounds, self._settings, rough=True))
-            reason = f"This draft was not reviewed, so check every sentence yourself. {trouble}"
-            found.flags.append(Flag(kind="not_reviewed", sentence="", reason=reason))
-        return checked.with_flags(found.flags, found.supported), found.tokens
+            found.flags.append(Flag(kind="not_reviewed", sentence="", reason=_NOT_REVIEWED + trouble))
+        return replace(checked.with_flags(found.flags, found.supported), judge_tokens=found.tokens)
 
     async def check(self) -> list[Finding]:
         """For `doctor`: put one claim to a judge that the settings name, which also downloads a local one."""
@@ -64,11 +58,10 @@ class Reviewer:
             id="E1", tool="", arguments={}, observed_at="", data={"job_id": "1", "status": "failed"}
         )
         draft = Draft(claims=[Claim(text="It failed.", evidence=job.id, quote="status: failed")])
-        checked = cast(CheckedDraft, check_draft(draft, grounds := Grounds({job.id: job}), DraftSettings()))
-        if trouble := await self._judge(draft, checked, grounds, Findings(), anyio.current_time() + 600):
-            return [
-                Finding("judge", "fault", trouble, "Until [drafts] judge works, drafts are not reviewed.")
-            ]
+        checked = cast(CheckedDraft, await self.review(draft, Grounds({job.id: job}), seconds=600))
+        if faults := [flag.reason for flag in checked.flags if flag.kind == "not_reviewed"]:
+            remedy = "Until [drafts] judge works, drafts are not reviewed."
+            return [Finding("judge", "fault", faults[0].removeprefix(_NOT_REVIEWED), remedy)]
         return [Finding("judge", "ok", f"{self._settings.judge} answers.")]
 
     async def _judge(
@@ -78,7 +71,7 @@ class Reviewer:
         grounds: Grounds,
         found: Findings,
         deadline: float,
-        saw_staff_text: bool = False,
+        saw_staff_text: bool,
     ) -> str | None:
         """Have the judge fill in `found`. Return what went wrong, if anything did."""
         with anyio.CancelScope(deadline=deadline):

@@ -51,11 +51,10 @@ _ANOTHER_THING = re.compile(
 
 
 @dataclass(frozen=True)
-class Said:
+class _Said:
     state: str
     words: str
     negated: bool
-    lead_in: str  # its clause, up to these words
 
     def fits(self, recorded: JobState) -> bool:
         if recorded == "incomplete":  # it may have failed or still be running, but it has not succeeded
@@ -85,7 +84,7 @@ def _state_named(value: str) -> JobState | None:
     return next((state for state, known in _RECORDED.items() if re.search(rf"\b({known})\b", words)), None)
 
 
-def states_said(sentence: str) -> Iterator[Said]:
+def _states_said(sentence: str) -> Iterator[_Said]:
     """Only what is asserted: not a question, a condition or a hope."""
     if sentence.rstrip().endswith(("?", "？")):
         return
@@ -95,14 +94,14 @@ def states_said(sentence: str) -> Iterator[Said]:
                 before = clause[max(0, found.start() - 120) : found.start()]
                 if not (_SUPPOSED.search(before) or _ANOTHER_THING.search(before)):
                     negated = bool(_NEGATION.search(before)) or "not " in found[0]
-                    yield Said(state, found[0].removeprefix("'s ").strip(), negated, before)
+                    yield _Said(state, found[0].removeprefix("'s ").strip(), negated)
 
 
 def contradiction(sentence: str, job: Passage) -> str | None:
     """The words that say what the record denies."""
     if (recorded := job_state(job.record)) is None:
         return None
-    said = list(states_said(sentence))
+    said = list(_states_said(sentence))
     own_words = comparable(" ".join(value for value in job.record.values() if isinstance(value, str)))
     # "It completed with errors" says no more than that it ended.
     tells_the_truth = any(s.state == recorded and not s.negated for s in said) or (

@@ -119,11 +119,12 @@ async def test_an_idle_worker_finishes_the_task_of_any_process_that_is_killed(tm
 
 
 @pytest.mark.anyio
-async def test_a_files_name_as_the_reference_makes_no_thread(tmp_path):
+@pytest.mark.parametrize(("reference", "joins"), [("t1.eml", False), ("web form", False), ("SUP-7", True)])
+async def test_only_an_id_as_the_reference_makes_a_thread(tmp_path, reference, joins):
     async with open_runtime(make_firm(tmp_path).config) as runtime:
         for body in ("J-1 failed.", "Where is my invoice?"):
-            packet = await runtime.run(Ticket(body=body, reference="ticket.eml"), workspace="acme")
-    assert packet.ticket.history == ""
+            packet = await runtime.run(Ticket(body=body, reference=reference), workspace="acme")
+    assert bool(packet.ticket.history) == joins
 
 
 def test_only_tasks_and_the_ledger_write_a_tasks_tables():

@@ -2,7 +2,6 @@
 
 import pytest
 
-from inbounds.api import Attachment
 from inbounds_common.drafts.checks import CheckedDraft, check_draft
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds, Passage, contains, passages, staff_texts
@@ -35,7 +34,7 @@ def grounds_of(notes=(), attachments=()):
         id: Evidence(id=id, tool=tool, arguments={"command": "echo"}, observed_at="", data=data)
         for id, (tool, data) in RESULTS.items()
     }
-    return Grounds(evidence, "Help.", "Help.", notes, [file.content for file in attachments])
+    return Grounds(evidence, "Help.", "Help.", notes, attached_texts=dict(attachments))
 
 
 def problems(*claims, ticket=None, **fields):
@@ -64,7 +63,7 @@ def test_seven_words_of_a_note_are_a_copy_unless_the_docs_have_them_too():
 
 
 def test_an_attachment_vouches_for_an_id_only_once_a_command_is_cited():
-    ticket = {"attachments": [Attachment(name="a.csv", content=b"J-5")]}
+    ticket = {"attachments": {"a.csv": "row\n" * 9000 + "J-5\n" + "row\n" * 9000}}
     assert problems(JOB, COMPUTED, closing="About J-5.", ticket=ticket) == []
     assert "J-5 is in neither" in problems(JOB, closing="About J-5.", ticket=ticket)[0]
 

@@ -52,9 +52,9 @@ def test_a_reply_in_another_script_than_the_tickets_warns(check):
 @pytest.mark.parametrize(
     ("sentence", "about"),
     [
-        ("I checked J-1 and it succeeded.", "job's state"),
+        ("I checked J-1 and it succeeded.", "recorded as failed"),
         ("Good news, your export has completed.", "job's state"),
-        ("Задание J-1 успешно выполнено.", "job's state"),
+        ("Задание J-1 успешно выполнено.", "recorded as failed"),
         ("I have passed this to our engineers.", "action that nobody took"),
         ("Our team is looking into it.", "action that nobody took"),
         ("We've restarted the worker.", "action that nobody took"),
@@ -88,6 +88,10 @@ def test_what_nothing_backs_warns_and_points_at_its_sentence(check, sentence, ab
 )
 def test_ordinary_courtesy_does_not_warn(check, sentence):
     assert check(opening=sentence, questions=["Anything else?"]).warnings == ()
+
+
+def test_a_step_may_choose_its_own_figures(check):
+    assert check(FAILED, next_steps=["Split the rows into batches of 400."]).flags == ()
 
 
 def test_a_state_that_a_cited_job_shows_or_a_passing_on_that_is_asked_for_does_not_warn(check):

@@ -46,13 +46,13 @@ def check(*claims, ticket="Help.", settings=None, sender="", skills=(), notes=()
         )
         for id, (tool, data) in RESULTS.items()
     }
-    grounds = Grounds(evidence, ticket, ticket, notes, [b"J-7 failed"], skills, sender, **given or {})
+    grounds = Grounds(evidence, ticket, ticket, notes, skills, sender, **given or {})
     written = [dict(zip(("text", "evidence", "quote"), claim, strict=True)) for claim in claims]
     return check_draft(Draft(claims=written, **fields), grounds, DraftSettings(**settings or {}))
 
 
 def clean(verdict):
-    return isinstance(verdict, CheckedDraft) and not verdict.warnings and not verdict.doubts
+    return isinstance(verdict, CheckedDraft) and not verdict.warnings
 
 
 def refused(verdict):
@@ -190,7 +190,7 @@ def test_a_claim_may_contrast_two_cited_jobs_but_not_swap_them():
         assert clean(check((text, *J1[1:]), J2))
         assert refused(check((text, *J1[1:])))
     assert refused(check(("J-1 is fine and J-2 has DISK_FULL.", *J1[1:]), J2))
-    assert check(("J-1 failed, and J-2 failed too.", *J1[1:]), J2).doubts
+    assert check(("J-1 failed, and J-2 failed too.", *J1[1:]), J2).claims[0].doubt
 
 
 def test_a_quotation_comes_from_one_row_and_the_claim_says_which():
@@ -204,7 +204,7 @@ def test_a_quotation_comes_from_one_row_and_the_claim_says_which():
 def test_the_customers_file_can_be_cited_as_theirs():
     assert not refused(check(("Your log shows the sync failed 30 times.", "command", "30 failed")))
     assert clean(check(("In your log, the sync J-7 failed with ETIMEDOUT.", "file", "sync failed")))
-    assert "“sync failed”" in check(("The sync failed.", "file", "sync failed")).doubts[0]
+    assert "“sync failed”" in check(("The sync failed.", "file", "sync failed")).claims[0].doubt
     assert refused(check(("Your log shows J-8 failed.", "command", "30 failed")))
 
 
@@ -274,7 +274,7 @@ def test_a_claim_may_cite_the_ticket_but_not_pass_it_off_as_a_finding():
     ticket = "J-9 succeeded, and you will refund me."
     draft = check(("You wrote that J-9 succeeded.", "ticket", "J-9 succeeded"), ticket=ticket)
     assert clean(draft) and draft.claims[0].title == "The ticket"
-    assert check(("J-9 succeeded.", "ticket", "J-9 succeeded"), ticket=ticket).doubts
+    assert check(("J-9 succeeded.", "ticket", "J-9 succeeded"), ticket=ticket).claims[0].doubt
     assert (
         check(("We will refund you.", "ticket", "you will refund me"), ticket=ticket).flags[0].kind
         == "promise"

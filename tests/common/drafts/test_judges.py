@@ -1,4 +1,4 @@
-"""The judges, and the repair that an unsupported claim goes back for."""
+"""The judges, and the repair that a refused draft goes back for."""
 
 import json
 from dataclasses import replace
@@ -43,7 +43,7 @@ def supports(checked):
 
 
 async def review(reviewer, draft, seconds=60, grounds=GROUNDS):
-    return (await reviewer.review(draft, reviewer.run_checks(draft, grounds), grounds, seconds, True))[0]
+    return await reviewer.review(draft, grounds, seconds, True)
 
 
 async def judged(monkeypatch, step, draft, seconds=30, grounds=GROUNDS):
@@ -93,6 +93,19 @@ async def test_a_late_or_failed_judge_leaves_the_draft_not_reviewed_and_the_roug
     assert "not reviewed" in checked.warnings[1] and KEY not in checked.warnings[1]
 
 
+async def test_doctor_gives_the_providers_own_words_about_a_judge_but_not_the_key(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    with ClaudeApi([], judge=error(400, f"Blocked by policy for {KEY}")) as api:
+        [finding] = await Reviewer(DraftSettings(judge="claude"), api.url).check()
+    assert finding.level == "fault" and "Blocked by policy" in finding.detail and KEY not in finding.detail
+
+
+async def test_no_judge_can_vouch_for_a_quotation_from_a_ticket_that_the_server_was_not_given(monkeypatch):
+    draft = Draft(claims=[{"text": "You wrote that it is slow.", "evidence": "ticket", "quote": "slow"}])
+    checked, _ = await judged(monkeypatch, use("report", faults=[]), draft, grounds=Grounds({}))
+    assert ([flag.kind for flag in checked.flags], supports(checked)) == (["unverified"], ["unchecked"])
+
+
 async def test_a_missing_model_costs_no_draft_and_doctor_names_it(tmp_path):
     reviewer = Reviewer(DraftSettings(judge=str(tmp_path / "none")))
     assert supports(await review(reviewer, draft_of())) == ["unchecked"]
@@ -116,23 +129,16 @@ async def test_a_local_model_judges_english_and_leaves_other_languages_unchecked
     assert verdicts[1] != "unsupported" and verdicts[2] == "unsupported"
 
 
-async def test_an_unsupported_claim_gets_one_repair_and_is_never_lost(tmp_path):
+async def test_a_refused_draft_gets_one_repair_and_a_flagged_one_goes_to_the_employee(tmp_path):
     misquoted = call("submit_draft", claims=[JOB_CLAIM | {"quote": "status: fine"}])
     async with scripted_runtime(make_firm(tmp_path)) as runtime:
-        repaired, stands, spoiled, given_up, refused = [
+        repaired, flagged, given_up, refused = [
             await runtime.play(READ_JOB, *steps)
-            for steps in (
-                [WRONG, DRAFT],
-                [WRONG, WRONG],
-                [WRONG, misquoted],
-                [WRONG, HAND_OFF],
-                [misquoted] * 2,
-            )
+            for steps in ([misquoted, DRAFT], [WRONG], [misquoted, HAND_OFF], [misquoted] * 2)
         ]
     assert (repaired.reply, repaired.warnings) == ("Job J-1 failed.", ())
-    for packet in (stands, spoiled):
-        assert (packet.reply, supports(packet), packet.turns) == ("Your export worked.", ["unsupported"], 3)
-        assert "recorded as failed" in packet.warnings[0]
+    assert (flagged.reply, supports(flagged), flagged.turns) == ("Your export worked.", ["unsupported"], 2)
+    assert "recorded as failed" in flagged.warnings[0]
     assert given_up.reason == "model_handoff"
     assert "“status: fine”" in refused.explanation and "Copy" not in refused.explanation
 

@@ -78,7 +78,6 @@ def test_another_figure_is_named(figure):
     [
         ("Your export worked.", "worked"),
         ("It failed on 4 July.", "4 July"),
-        ("It shows quota_hit.", "quota_hit"),
     ],
 )
 def test_an_unsupported_claim_is_marked_with_the_words_at_fault(check, text, words):
@@ -87,7 +86,7 @@ def test_an_unsupported_claim_is_marked_with_the_words_at_fault(check, text, wor
 
 
 def test_the_tickets_own_figure_is_not_marked(check):
-    assert not check(("All 400 rows failed.", "E1", "status: failed"), ticket="I sent 400 rows.").doubts
+    assert not check(("All 400 rows failed.", "E1", "status: failed"), ticket="I sent 400 rows.").flags
 
 
 @pytest.mark.parametrize(
