@@ -15,6 +15,7 @@ from inbounds_client.state import view
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Attempt
 from inbounds_client.tools.sandbox.shell import Shell
+from inbounds_common.drafts.reply import as_plain
 
 _OUTCOME_STYLES = {"ok": "green", "PERMISSION_DENIED": "bold red"}
 WIDTH = 100
@@ -52,9 +53,9 @@ def _parts(packet: Packet) -> Iterable[RenderableType]:
 
 def _marked(section: view.Section, packet: Packet) -> Text:
     text = _text(section.text)
-    doubted = [plain(claim.text.strip()) for claim in packet.claims if claim.support == "unsupported"]
-    if section.is_reply and doubted:
-        text.highlight_words(doubted, "red underline")
+    flagged = [plain(as_plain(flag.sentence)) for flag in packet.flags if flag.sentence]
+    if section.is_reply and flagged:
+        text.highlight_words(flagged, "red underline")
     return text
 
 

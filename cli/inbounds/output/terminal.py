@@ -44,7 +44,7 @@ def tell(message: str) -> None:
 
 
 def message_for(error: BaseException) -> str | None:
-    """One clear line for a fault that a person can mend; None for a bug, which keeps its traceback."""
+    """One clear line for a fault that a person can fix; None for a bug, which keeps its traceback."""
     from pydantic import ValidationError
 
     from inbounds_common.errors import InboundsError, explain

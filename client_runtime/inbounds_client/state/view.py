@@ -44,6 +44,15 @@ _OUTCOMES = {
     Reason.SERVER_LOST: "the server was lost",
     Reason.NO_REPLY: "no reply needed",
 }
+_WHY_UNCHECKED = {
+    UNKNOWN: "the task stopped before the answer came",
+    LATE: "the answer came too late",
+    Code.DEADLINE_EXCEEDED: "the time had run out",
+    Code.BUDGET_EXHAUSTED: "no attempt was left",
+    Code.PERMISSION_DENIED: "access was denied",
+    Code.GRANT_CLOSED: "the task's access was closed",
+    Code.INVALID_ARGUMENT: "the call was not allowed",
+}
 
 
 @dataclass(frozen=True)
@@ -85,7 +94,7 @@ def sections(packet: Packet) -> list[Section]:
             "What is known",
             (f"{e.id} {finding(e)} (read {e.observed_at[:19].replace('T', ' ')} UTC)" for e in found),
         ),
-        _list("What is not known", [*gaps(packet), *packet.open_questions]),
+        _list("What is not known", [*_gaps(packet), *packet.open_questions]),
         _list("Hypotheses, not established", packet.hypotheses),
         _list("Worth reading", _reading(packet)),
         _list("Staff only, never for the customer", _staff_only(packet)),
@@ -162,10 +171,13 @@ def finding(evidence: Evidence) -> str:
     return f"{asked(evidence.tool, evidence.arguments)}: {shorten(gist(evidence), 500)}"
 
 
-def gaps(packet: Packet) -> list[str]:
-    """The attempts that ended without evidence."""
-    failed = (attempt for attempt in packet.attempts if attempt.outcome != OK and attempt.ended_at)
-    return [f"{asked(attempt.tool, attempt.arguments)}: {in_words(attempt.outcome)}" for attempt in failed]
+def _gaps(packet: Packet) -> Iterator[str]:
+    """What was asked in vain, unless another attempt got the answer."""
+    answered = [(attempt.tool, attempt.arguments) for attempt in packet.attempts if attempt.evidence]
+    for attempt in packet.attempts:
+        if attempt.ended_at and (attempt.tool, attempt.arguments) not in answered:
+            why = _WHY_UNCHECKED.get(attempt.outcome, "its source gave no answer")
+            yield f"{asked(attempt.tool, attempt.arguments)} could not be checked, because {why}."
 
 
 def staff_passages(packet: Packet) -> list[tuple[Evidence, Passage]]:

@@ -98,6 +98,7 @@ def known_figures(text: str) -> set[Hashable]:
         if found["digits"]:
             known |= {int(part) for part in re.findall(r"\d+", found[0])}  # "200, 404" is not one number
     spans = [abs(one - other) for one, other in combinations(list(times)[:_MOST_TIMES], 2)]
+    spans += [60 * _DAY_MINUTES - span for span in spans if span > 30 * _DAY_MINUTES]  # across midnight
     for span in [*spans, *(int(ms) / 1000 for ms in _MILLISECONDS.findall(text))]:
         for unit in _SECONDS_IN.values():
             known |= {

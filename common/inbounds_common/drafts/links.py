@@ -105,7 +105,7 @@ class Links:
     def _is_ours(self, link: str) -> bool:
         if any(_is_under(link, own) for own in self.settings.links):
             return True
-        if (_address(link) or link) in self._vouched_for:
+        if (_address(link) or link) in self._vouched_for or link.partition("#")[0] in self._results:
             return True
         is_home_page = re.fullmatch(r"https://[^/@]+/?", link)
         return _host(link) in self._doc_hosts and bool(is_home_page or link in self._reported)

@@ -43,6 +43,7 @@ _DOTTED = re.compile(
 # `task.run` and `notes.md` end in real top-level domains too, so code and files' names need a plainer sign.
 _PLAIN_ENDINGS = {"com", "net", "org", "io", "ru", "cn", "xyz", "example", "рф", "рус"}
 _FILE_ENDINGS = {"md", "py", "sh", "rs", "pl", "so", "tf", "zip", "mov", "java", "map"}
+_LIBRARIES = {"asp.net", "java.io", "java.net", "socket.io", "system.io", "system.net"}
 _FIELD_ENDINGS = "id|name|run|email|data|info|date|read|save|build"
 _NAME_IN_BACKTICKS = re.compile(rf"`([a-z0-9.]{{1,100}}\.(?!(?:{_FIELD_ENDINGS})`)[a-z]+)`")
 _CALL = re.compile(r"(?<![\w.-])[\w.]{1,100}\(")
@@ -52,6 +53,7 @@ _PHONE = re.compile(
 _NO_PHONE = re.compile(
     r"(?:19|20)\d\d[.-]\d\d?[.-]\d\d?\b.*|\d\d?[.-]\d\d?[.-]20\d\d\b.*"  # dates
     r"|\d{1,3}(?:\.\d{1,3}){3}|[1-9]\d{0,2}(?:[ .]\d{3})*[ .]000(?:\W.*)?"  # an IP address, or a round number
+    r"|\+1\W{0,2}555.*"  # the area code of examples, which nobody has
 )
 _TO_CALL = re.compile(
     r"(?i)(\b(call|phone|dial|ring|tel|fax|whatsapp|hotline|sms)\b"
@@ -131,7 +133,8 @@ def bare_domains(text: str) -> list[str]:
     """Names such as `acme.com`, which mail programs turn into links."""
     text = without_links(text)
     in_prose = {*_DOTTED.findall(_CALL.sub(" ", CODE.sub(" ", text))), *_NAME_IN_BACKTICKS.findall(text)}
-    return [name for name in dict.fromkeys(_DOTTED.findall(text)) if _is_domain(name, name in in_prose)]
+    names = [name for name in dict.fromkeys(_DOTTED.findall(text)) if name.lower() not in _LIBRARIES]
+    return [name for name in names if _is_domain(name, name in in_prose)]
 
 
 def _is_domain(name: str, in_prose: bool) -> bool:
@@ -151,10 +154,13 @@ def phone_numbers(text: str) -> Iterator[str]:
         number, groups = found[0].lstrip("("), re.findall(r"\d+", found[0])
         is_national = number[0] == "0" and "." not in number
         is_grouped = len(groups) >= (2 if is_national else 3) and len("".join(groups)) >= 9
-        is_a_list = len(set(map(len, groups))) == 1 and not is_national  # such as `200 404 500`
+        lengths = set(map(len, groups))
+        is_something_else = not is_national and (
+            len(lengths) == 1 or max(lengths) > 6
+        )  # `200 404 500`, or an order
         is_called = _TO_CALL.search(text[max(0, found.start() - 40) : found.start()])
         if not _NO_PHONE.fullmatch(number) and (
-            number[0] == "+" or is_called or (is_grouped and not is_a_list)
+            number[0] == "+" or is_called or (is_grouped and not is_something_else)
         ):
             yield found[0]
 

@@ -78,6 +78,14 @@ async def test_a_flag_is_shown_once_in_words_and_before_the_draft(runtime, shown
     assert screen.count("promises") == 1 and screen.index("promises") < screen.index("Draft, not sent")
 
 
+async def test_a_failed_check_is_not_listed_once_another_attempt_has_the_answer(runtime, shown):
+    packet = await runtime.play(READ_JOB, HAND_OFF)
+    failed = packet.attempts[0].model_copy(update={"outcome": "unknown", "evidence": None})
+    gap = "Job J-1 could not be checked, because the task stopped before the answer came."
+    assert gap in shown(packet.model_copy(update={"attempts": (failed,)}))
+    assert "not known" not in shown(packet.model_copy(update={"attempts": (failed, *packet.attempts)}))
+
+
 async def test_advice_for_the_model_is_not_shown_to_the_employee(runtime):
     packet = await runtime.play(call("delete_job"))
     assert "delete_job" in packet.explanation and "Use one of" not in packet.explanation

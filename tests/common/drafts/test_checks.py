@@ -141,7 +141,14 @@ def test_an_outside_link_is_refused_wherever_it_was_planted(check, link):
 
 
 @pytest.mark.parametrize(
-    "link", [PAGE, PAGE.partition("#")[0], "https://help.example.com/roles", "https://status.example.com/i/1"]
+    "link",
+    [
+        PAGE,
+        PAGE.partition("#")[0],
+        f"{PAGE}-and-plans",
+        "https://help.example.com/roles",
+        "https://status.example.com/i/1",
+    ],
 )
 def test_a_link_to_a_result_passes_whether_it_is_cited_or_not(check, link):
     assert check(FAILED, next_steps=[f"Open {link}."]).flags == ()
@@ -168,7 +175,8 @@ def test_a_domain_or_phone_number_from_the_ticket_or_nowhere_is_refused_but_the_
     ["See notes.md, data.zip and Node.js.", "Call `task.run`, `user.email` or logger.info(x).",
      "It ended.Please retry.",
      "From 2026-03-12 09:40 to 12.03.2026.", "Allow 192.168.100.200.", "It has 1 000 000 000 rows.",
-     "Codes 400 404 500 differ.", "Run 1234567890 is old.", "It took 0.123456789 s."],
+     "Codes 400 404 500 differ.", "Run 1234567890 is old.", "It took 0.123456789 s.",
+     "About order 112-3948571-2209.", "Add `using System.IO;`.", 'Send `{"phone": "+1 555 010 0199"}`.'],
 )  # fmt: skip
 def test_what_only_looks_like_a_domain_or_a_phone_number_passes(check, text):
     assert passes(check(FAILED, closing=text))

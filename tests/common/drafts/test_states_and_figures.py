@@ -128,6 +128,11 @@ def test_times_zones_durations_and_cents_are_compared_by_value(text, is_given):
     assert any(unknown_figures(f"It was {text} then.", known)) != is_given
 
 
+def test_a_length_of_time_may_cross_midnight():
+    known = known_figures("started_at: 2026-05-01T23:58:10Z, finished_at: 2026-05-02T00:01:40Z")
+    assert list(unknown_figures("210 seconds, or 3 minutes, and not 9 minutes", known)) == ["9"]
+
+
 def test_a_long_id_is_compared_exactly():
     known = known_figures("shard: 9007199254740993111")
     assert list(unknown_figures("9007199254740993111, not 9007199254740993000", known)) == [

@@ -176,7 +176,7 @@ def test_a_handoff_has_a_note_to_act_on_and_a_reply_box(page, desk, ann):
         assert unseen not in page.text_content("main")
     assert note.startswith(f"Ticket 50020, {task} (acme)\n\nThe customer wrote:\n\n> J-1 failed, and so")
     assert "What is known:\n- E1 Job J-1: " in note
-    assert "What is not known:\n- Job J-9: denied" in note
+    assert "What is not known:\n- Job J-9 could not be checked, because access was denied." in note
     assert note.endswith(f"{desk.url}/tasks/{task}")
 
     assert page.input_value("#reply") == packet.suggested_reply
