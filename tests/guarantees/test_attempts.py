@@ -95,9 +95,11 @@ def rig():
 async def test_a_malformed_call_counts_unsent_and_the_call_past_the_budget_is_refused(rig):
     assert (await rig.attempt(call("open_grant"))).reason == Reason.BAD_CALL
     assert await rig.attempt(READ_JOB) is None
+    assert await rig.attempt(READ_JOB) is None  # refused, and the model gets its last turn
+    rig.task.state.is_last_turn = True
     assert (await rig.attempt(READ_JOB)).reason == Reason.BUDGET
     assert (rig.outcomes, rig.sent) == ([(Code.INVALID_ARGUMENT, False), ("ok", True)], 1)
-    assert [refused.code for refused in rig.task.state.refused] == [Code.BUDGET_EXHAUSTED]
+    assert [refused.code for refused in rig.task.state.refused] == [Code.BUDGET_EXHAUSTED] * 2
 
 
 @pytest.mark.guarantee("G6")

@@ -22,8 +22,8 @@ from inbounds_common.contract.tools import Arguments
 from inbounds_common.health import Finding
 
 _TICKET = Ticket(subject="A test of the connection", body="Where do I find my invoices?")
-# As long as a real search result, so that a context too small for real work shows.
-_RESULT = "This is a test of the connection, and nothing was looked up. " * 160 + "Now call hand_off."
+# As long as the results of a whole task, so that a context too small for real work shows.
+_RESULT = "This is a test of the connection, and nothing was looked up. " * 300 + "Now call hand_off."
 
 
 async def check_model(

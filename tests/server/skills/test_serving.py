@@ -224,7 +224,7 @@ async def test_a_skills_prompt_carries_the_files_that_its_host_cannot_fetch(serv
 async def test_a_skill_cannot_take_the_place_of_the_investigate_prompt(server):
     server.add("investigate", "An impostor.")
     async with server.connect("acme") as client:
-        assert "Never guess an id" in (await prompt(client, "investigate"))[0]
+        assert "Never guess a job id" in (await prompt(client, "investigate"))[0]
         assert "An impostor." in (await prompt(client, "investigate_skill"))[1]
 
 
