@@ -5,6 +5,7 @@ So are the tasks that the next purge needs in order to find it: those of its thr
 """
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic, sleep
@@ -19,7 +20,7 @@ from inbounds_common.contract.grants import PurgeRequest
 from inbounds_common.database import Database, Row, Transaction
 
 BATCH = 50
-_PURGED_PROMPT = "(This prompt quoted earlier messages, which were purged.)"
+_PURGED_PROMPT = UserMessage(text="(This prompt quoted earlier messages, which were purged.)")
 _RUNNING = "(status = 'running' and coalesce(deadline, 0) > ?)"
 _PARENT = "cast(substr(head.parent, 3) as bigint)"  # the number in its name
 # Only a thread's first task can have a parent in another thread. `link` is the one in this workspace.
@@ -38,53 +39,33 @@ class Deleted:
     left_running: int
 
 
-@dataclass(frozen=True)
-class _Choice:
-    chosen: str  # a condition, with its values
-    values: list[object]
-    kept: list[str]
-    by_age: bool
-
-    @property
-    def left(self) -> str:
-        """A condition, whose values are the time and `kept`."""
-        running = f"thread in (select thread from tasks where {_RUNNING})" if self.by_age else _RUNNING
-        return f"({running} or {_among(self.kept)})"
-
-
 def purge(db: Database, discard_work: Callable[[str], None], request: PurgeRequest) -> Deleted:
     """Delete the tasks that the request names. If it is cut short, running it again does the rest."""
-    choice = _choose(db, request)
-    _remember(db, request, choice)
-    tasks = unfinished = last = 0
-    while True:
-        with db.reading() as tx:
-            idle, idle_values = (
-                f"{choice.chosen} and not {choice.left}",
-                [*choice.values, tx.now(), *choice.kept],
-            )
-            search = f"select number, id, thread from tasks where number > ? and {idle} order by number limit {BATCH}"
-            found = tx.all(search, last, *idle_values)
-        if not found:
-            return Deleted(tasks, unfinished, _count(db, choice).left_running)
-        for task in found:  # first, since only the task's row leads to its files
-            discard_work(task["id"])
-        last = found[-1]["number"]
-        with db.writing("purge") as tx:
-            locked_at = monotonic()
-            # The condition again, since a worker may have claimed one meanwhile.
-            delete = f"delete from tasks where number in ({', '.join('?' * len(found))}) and {idle}"
-            numbers = [task["number"] for task in found]
-            not_done = tx.execute(f"{delete} and status != 'done'", *numbers, *idle_values)
-            tasks += not_done + tx.execute(delete, *numbers, *idle_values)
-            unfinished += not_done
-            for thread in {task["thread"] for task in found}:
-                _forget_history(tx, thread, choice)
-        sleep(monotonic() - locked_at)  # leaves running tasks their turn
+    _remember(db, request, chosen := _choose(db, request))
+    tasks = unfinished = 0
+    while idle := [task for task in chosen if not task["stays"]]:
+        chosen_ids = {task["id"] for task in chosen}
+        for batch in (idle[start : start + BATCH] for start in range(0, len(idle), BATCH)):
+            for task_id in (ids := [task["id"] for task in batch]):
+                discard_work(task_id)  # first, since only the task's row leads to its files
+            with db.writing("purge") as tx:
+                locked_at = monotonic()
+                # A worker may have claimed one meanwhile.
+                delete = f"delete from tasks where {_among(ids)} and not {_in_use(request)}"
+                not_done = tx.execute(f"{delete} and status != 'done'", *ids, tx.now())
+                tasks += not_done + tx.execute(delete, *ids, tx.now())
+                unfinished += not_done
+                for thread in {task["thread"] for task in batch}:
+                    _forget_history(tx, thread, but=chosen_ids)
+            sleep(monotonic() - locked_at)  # leaves running tasks their turn
+        chosen = _choose(db, request)
+    return Deleted(tasks, unfinished, left_running=len(chosen))
 
 
 def preview(db: Database, request: PurgeRequest) -> Deleted:
-    return _count(db, _choose(db, request))
+    chosen = _choose(db, request)
+    idle = [task for task in chosen if not task["stays"]]
+    return Deleted(len(idle), sum(task["status"] != "done" for task in idle), len(chosen) - len(idle))
 
 
 def was_purged(tx: Transaction, workspace: str | None, at: float) -> bool:
@@ -133,23 +114,19 @@ def known_workspaces(db: Database) -> set[str]:
     return known.union(*(json.loads(row["candidates"]) for row in guessed))
 
 
-def _remember(db: Database, request: PurgeRequest, choice: _Choice) -> None:
+def _remember(db: Database, request: PurgeRequest, chosen: list[Row]) -> None:
     """A backup may hold these tasks from before they were assigned or moved, so a restore needs their ids."""
-    tasks, moved = [], []
-    if request.workspace:
-        with db.reading() as tx:
-            rows = tx.all(f"select id, workspace from tasks where {choice.chosen}", *choice.values)
-        tasks = [row["id"] for row in rows]
-        moved = [row["id"] for row in rows if row["workspace"] != request.workspace]
+    rows = chosen if request.workspace else []
+    tasks = [row["id"] for row in rows]
+    moved = [row["id"] for row in rows if row["workspace"] != request.workspace]
     terms = {"workspace": request.workspace, "cutoff": request.before, "asked_at": request.asked_at}
     with db.writing(LOCK) as tx:  # so that a seat's task is either stored before this, or sees it
         tx.insert("purges", {**terms, "tasks": json.dumps(tasks), "misfiled": json.dumps(moved)})
 
 
-def _forget_history(tx: Transaction, thread: str, choice: _Choice) -> None:
+def _forget_history(tx: Transaction, thread: str, but: set[str]) -> None:
     """Take the earlier messages out of the thread's later tasks, and out of the prompts that quoted them."""
-    later = f"select id from tasks where thread = ? and not ({choice.chosen})"
-    for task_id in (row["id"] for row in tx.all(later, thread, *choice.values)):
+    for task_id in {row["id"] for row in tx.all("select id from tasks where thread = ?", thread)} - but:
         task = ledger.find(tx, task_id)
         ticket = ledger.ticket_of(tx, task, alone=True).model_copy(update={"history": ""})
         sql = "update tickets set ticket = ?, earlier = null where task_id = ?"
@@ -160,9 +137,7 @@ def _forget_history(tx: Transaction, thread: str, choice: _Choice) -> None:
             tx.execute("update packets set packet = ? where task_id = ?", to_json(packet).decode(), task_id)
         for seq, (_, event) in enumerate(ledger.events_of(tx, task)):
             if isinstance(event, Asked) and event.fresh:
-                blank = event.model_copy(
-                    update={"message": UserMessage(text=_PURGED_PROMPT)}
-                ).model_dump_json()
+                blank = event.model_copy(update={"message": _PURGED_PROMPT}).model_dump_json()
                 tx.execute("update events set event = ? where task_id = ? and seq = ?", blank, task_id, seq)
         if "desk_cards" in tx.tables():  # the desk makes its search card again
             tx.execute("delete from desk_cards where task_id = ?", task_id)
@@ -173,33 +148,24 @@ def _moved_here(db: Database, workspace: str) -> list[Row]:
         return tx.all(_MOVED_HERE, workspace, tx.now(), workspace)
 
 
-def _choose(db: Database, request: PurgeRequest) -> _Choice:
-    workspace, before = request.workspace, request.before
-    condition, values = ("true", []) if before is None else ("created_at < ?", [before])
-    if workspace is None:
-        return _Choice(condition, [*values], [], by_age=True)
-    moved = _moved_here(db, workspace)
+def _choose(db: Database, request: PurgeRequest) -> list[Row]:
+    """The tasks that the request names, the oldest first, and whether each `stays` for now."""
+    moved = _moved_here(db, request.workspace) if request.workspace else []
     earlier, links = [task["id"] for task in moved], {task["link"] for task in moved if task["running"]}
-    kept = [*links, *(task["id"] for task in moved if task["link"] in links)]
-    return _Choice(
-        f"{condition} and (workspace = ? or {_among(earlier)})",
-        [*values, workspace, *earlier],
-        kept,
-        before is not None,
-    )
-
-
-def _count(db: Database, choice: _Choice) -> Deleted:
+    kept = links.union(task["id"] for task in moved if task["link"] in links)
+    owned = f"(workspace = ? or {_among(earlier)})" if request.workspace else "true"
+    sql = f"""select id, thread, workspace, status, {_in_use(request)} as stays from tasks
+        where created_at < ? and {owned} order by number"""
+    before = math.inf if request.before is None else request.before
     with db.reading() as tx:
-        [counts] = tx.all(
-            f"""select count(*) as chosen, count(case when stays then 1 end) as staying,
-            count(case when not stays and finished_at is null then 1 end) as unfinished
-            from (select finished_at, {choice.left} as stays from tasks where {choice.chosen}) as found""",
-            tx.now(),
-            *choice.kept,
-            *choice.values,
-        )
-    return Deleted(counts["chosen"] - counts["staying"], counts["unfinished"], counts["staying"])
+        rows = tx.all(sql, tx.now(), before, *filter(None, [request.workspace]), *earlier)
+    return [{**row, "stays": row["stays"] or row["id"] in kept} for row in rows]
+
+
+def _in_use(request: PurgeRequest) -> str:
+    """A condition whose one value is the time. A purge by age leaves a running task its thread's history."""
+    by_age = request.before is not None or request.workspace is None
+    return f"(thread in (select thread from tasks where {_RUNNING}))" if by_age else _RUNNING
 
 
 def _among(ids: list[str]) -> str:

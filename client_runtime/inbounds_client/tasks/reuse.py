@@ -1,7 +1,6 @@
 """Whether a finished task's packet still holds, so that a batch need not run its ticket again."""
 
 from collections import defaultdict
-from contextlib import suppress
 
 import anyio
 
@@ -16,52 +15,47 @@ from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.skills import SkillError, SkillRef
 
+_Offered = tuple[
+    list[SkillRef], list[SkillRef], object
+]  # the catalogue, the forced skills and the docs index
+
 
 class Reuse:
     """For one batch: it asks the server about each workspace once."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._skills: dict[str, tuple[list[SkillRef], list[SkillRef]]] = {}
-        self._indexes: dict[str, object] = {}
+        self._known: dict[str, _Offered] = {}
         self._asking: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def is_current(self, task: TaskRow, setup: Setup) -> bool:
         """Whether it met no trouble, and had today's model, profile, instructions, skills and docs."""
-        runtime, workspace = self._runtime, str(task.workspace)
+        runtime = self._runtime
         packet = await runtime.packet(task.id)
         if packet.reason is Reason.AUTOMATIC:
             return True
         if task.setup != setup or _met_trouble(packet):
             return False
         try:
-            async with self._asking[workspace]:
-                if workspace not in self._skills:
-                    async with runtime.skill_library(workspace) as library:
-                        self._skills[workspace] = await choose_skills(library, setup.skills, runtime.settings)
+            catalog, forced, index = await self._skills_and_index(str(task.workspace), setup)
         except (ServerLost, OperatorRefused, SkillError):
             return False  # running the ticket reports it
         state = await runtime.db.read(
             lambda tx: replay(task, ledger.ticket_of(tx, task), ledger.events_of(tx, task))
         )
-        if state.started != instruct(
-            state.ticket, *self._skills[workspace], runtime.guidance, runtime.settings
-        ):
-            return False
         searched = {found.data.get("index") for found in packet.evidence if found.kind == "pages"}
-        return not searched or searched == {await self._index_of(workspace)}
+        today = instruct(state.ticket, catalog, forced, runtime.guidance, runtime.settings)
+        return state.started == today and searched <= {index}
 
-    async def _index_of(self, workspace: str) -> object:
-        """Only a search tells what this workspace's docs are now, so the batch makes one, under its own grant."""
+    async def _skills_and_index(self, workspace: str, setup: Setup) -> _Offered:
+        """Only a search tells what a workspace's docs are now, so the batch makes one, under its own grant."""
         async with self._asking[workspace]:
-            if workspace not in self._indexes:
-                self._indexes[workspace] = "unknown"
-                with suppress(ServerLost, OperatorRefused):
-                    async with self._runtime.outside_a_task(workspace, "(checking the index)") as server:
-                        result = await server.call("search_docs", {"query": "index"})
-                    if result.data:
-                        self._indexes[workspace] = result.data.get("index")
-        return self._indexes[workspace]
+            if workspace not in self._known:
+                async with self._runtime.outside_a_task(workspace, "(checking skills and docs)") as server:
+                    skills = await choose_skills(server.skills, setup.skills, self._runtime.settings)
+                    found = await server.call("search_docs", {"query": "index"})
+                self._known[workspace] = *skills, found.data.get("index") if found.data else "unknown"
+        return self._known[workspace]
 
 
 def _met_trouble(packet: Packet) -> bool:
