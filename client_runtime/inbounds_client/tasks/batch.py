@@ -153,7 +153,7 @@ class Batch:
         try:
             outcome = await work()
             if not alone and outcome.packet and outcome.packet.reason is Reason.MODEL_LOST:
-                await self._is_up(outcome.packet.model)
+                await self._stop_if_blocked(outcome.packet.model)
         except _Blocked:
             return Outcome()
         except StoreError:
@@ -196,17 +196,17 @@ class Batch:
 
     async def _wait_for(self, model: str) -> None:
         """Return when the model's provider is up. Call it before a task's clock starts."""
-        while not await self._is_up(model):
+        await self._stop_if_blocked(model)
+        while await self._outage.fault_of(model):
             await anyio.sleep(PAUSE_SECONDS)
+            await self._stop_if_blocked(model)
 
-    async def _is_up(self, model: str) -> bool:
-        """Raises `_Blocked` if waiting cannot help."""
-        fault = await self._runtime.models.health(model)
+    async def _stop_if_blocked(self, model: str) -> None:
+        fault = None if self.blocked else await self._runtime.models.health(model)
         if fault and fault.kind == "blocked":
             self.blocked = fault.message
         if self.blocked:
             raise _Blocked
-        return not await self._outage.fault_of(model)
 
 
 def no_single_workspace(candidates: Sequence[str]) -> str:

@@ -19,7 +19,7 @@ from tests.support.cli import invoke
 from tests.support.firm import make_firm
 from tests.support.processes import wait_for
 from tests.support.queues import enqueue, finished, stored, working
-from tests.support.runtime import HAND_OFF, READ_JOB, outcomes, started
+from tests.support.runtime import HAND_OFF, READ_JOB, outcomes, started, write_script
 
 WAYS = ["run", "upload", "paste", "webhook", "api"]
 PROGRAM = """
@@ -35,7 +35,8 @@ def test_a_ticket_has_one_current_task_whichever_ways_it_and_its_follow_up_come(
     monkeypatch.chdir(tmp_path)
     with ExitStack() as stack:
         glue = stack.enter_context(Glue())
-        firm = make_firm(tmp_path, extra=f"{glue.config}burst_seconds = 0\n{ORGANIZATIONS}")
+        model = f"[model]\nname = '{write_script(tmp_path / 'script.json', [HAND_OFF])}'"
+        firm = make_firm(tmp_path, extra=f"{model}\n{glue.config}burst_seconds = 0\n{ORGANIZATIONS}")
         desk = stack.enter_context(running_desk(firm))
         dana = stack.enter_context(desk.person("dana", "acme"))
 

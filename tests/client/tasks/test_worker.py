@@ -25,12 +25,16 @@ def firm(tmp_path, storage):
     return make_firm(tmp_path, storage=storage)
 
 
-@pytest.fixture
-async def runtime(firm, monkeypatch):
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
     monkeypatch.setattr(rounds, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(rounds, "PAUSE_SECONDS", 0.05)
     monkeypatch.setattr(execute, "PAUSE_SECONDS", 0.05)
     monkeypatch.setattr(claims, "HEARTBEAT_SECONDS", 0.1)
+
+
+@pytest.fixture
+async def runtime(firm):
     async with open_runtime(firm.config) as runtime:
         yield runtime
 
