@@ -38,7 +38,9 @@ def purge_server(settings: ServerSettings, actor: Actor, request: PurgeRequest) 
                     docs := stack.enter_context(open_database(settings.storage, "docs", create=False))
                 )
                 done.pages = private_pages(docs, settings.docs, whole, erase=not request.preview)
+            if done.pages:
+                done.known_workspaces.add(whole)
         if request.rewrite and not request.preview:
-            done.left = [why for db in stores if (why := db.rewrite())]
+            done.left += [why for db in stores if (why := db.rewrite())]
     done.left += stray_copies(settings.storage)
     return done

@@ -98,7 +98,8 @@ def test_a_real_run_leaves_no_text_in_any_file_once_purged(on_sqlite, tmp_path):
     assert all(on_sqlite.holds(text) for text in gone)
     (tmp_path / "head.json").write_text(json.dumps(command_json(tmp_path, "audit", "checkpoint")))
 
-    assert "Removed 1 task " in on_sqlite.purge("--workspace", "globex", "--yes").stdout
+    done = on_sqlite.purge("--workspace", "globex", "--yes", status=1)
+    assert "Removed 1 task " in done.stdout and "The config still lists globex" in done.stderr
 
     assert [on_sqlite.holds(text) for text in gone] == [[]] * len(gone)
     assert on_sqlite.holds("acme-customer")
@@ -135,7 +136,7 @@ def test_age_and_workspace_choose_together(either):
         either.task(workspace, f"new {workspace}", age=29 * DAY)
     either.task(None, "old unassigned", status="unassigned", age=31 * DAY)
     either.world.call(either.world.open())
-    either.purge("--older-than", "30", "--workspace", "acme", "--yes")
+    either.purge("--older-than", "30", "--workspace", "acme", "--yes", status=1)  # for the unassigned one
     assert either.subjects() == {"new acme", "old globex", "new globex", "old unassigned"}
     either.purge("--older-than", "30d", "--yes")
     assert either.subjects() == {"new acme", "new globex"}
@@ -251,7 +252,7 @@ def test_an_unassigned_ticket_that_may_be_the_workspaces_is_named(on_sqlite):
         for candidates in (["acme", "globex"], ["globex", "initech"], []):
             ledger.add(tx, Ticket(body="words"), None, SETUP, "unassigned", candidates)
     said = on_sqlite.purge("--workspace", "acme", "--yes", status=1).stderr
-    assert "may be acme's: T-1." in said and "were kept: T-3." in said and "T-2" not in said
+    assert "may be acme's: T-1, T-3." in said and "T-2" not in said
 
 
 def test_the_files_that_a_move_to_postgresql_left_are_named(tmp_path, postgres_url):

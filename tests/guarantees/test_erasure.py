@@ -10,11 +10,13 @@ import pytest
 from inbounds.api import ScriptedModel, call
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
+from inbounds_common.contract.grants import PurgeRequest
 from inbounds_common.database import open_database
 from inbounds_common.settings import Storage
 from inbounds_server.core.store import open_store
+from inbounds_server.purge import purge_server
 from tests.desk.web.support import REPLY, drafting, running_desk
-from tests.server.audit.logs import World
+from tests.server.audit.logs import ADMIN, World
 from tests.support.cli import invoke
 from tests.support.firm import make_firm
 from tests.support.needs import ROOT, module
@@ -113,7 +115,14 @@ def test_a_purged_workspace_leaves_no_byte_in_any_store(tmp_path, storage):
         for workspace in workspaces:
             plant(desk, workspace)
         assert found_in(storage, theirs) == theirs
-        invoke("purge", "--workspace", "acme", "--yes", "--config", tmp_path)
+        purge, config = (
+            ("purge", "--workspace", "acme", "--yes", "--config", tmp_path),
+            tmp_path / "inbounds.toml",
+        )
+        assert "would index its private pages again" in invoke(*purge, status=1).stderr
+        config.write_text(config.read_text().replace(PRIVATE_DOCS.format("acme"), ""))
+        invoke(*purge)
+        invoke("docs", "sync", "--config", tmp_path)
         assert found_in(storage, theirs + others) == others
         assert len(firm.rows("select 1 from grants where workspace = 'initech' and ticket is not null")) == 1
     invoke("audit", "verify", "--config", tmp_path)
@@ -152,6 +161,30 @@ def test_a_purge_by_age_takes_the_old_message_out_of_the_threads_next_task(tmp_p
         invoke(*command, "--config", tmp_path)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="an open store cannot be read there")
+@pytest.mark.parametrize("workspace", ["acme", "globex"], ids=["run again", "moved"])
+def test_a_purge_by_age_takes_a_later_rerun_of_the_old_message(tmp_path, workspace):
+    firm, words = make_firm(tmp_path), ["firstzq", "otherzq"]
+    with running_desk(firm) as desk:
+        name = desk.run("The export firstzq is slow.", "acme")
+        desk.run("The export otherzq is slow.", "acme")
+        for _ in range(2):
+            with desk.desk.db.writing() as tx:
+                name = threads.again(tx, desk.task(name), desk.desk.setup, by="ann", workspace=workspace).name
+            desk.finished(name)
+        with desk.desk.db.writing() as tx:
+            tx.execute("update tasks set created_at = 0 where number = 1")
+        [first] = firm.rows("select id from tasks where number = 1", store="runtime")
+        # Only its task was made old, and not the server's rows about it.
+        purge_server(firm.config, ADMIN, PurgeRequest(grant=first["id"]))
+        assert found_in(firm.config.storage, words) == words
+        assert (
+            "Removed 3 tasks" in invoke("purge", "--older-than", "30", "--yes", "--config", tmp_path).stdout
+        )
+        assert found_in(firm.config.storage, words) == ["otherzq"]
+    invoke("audit", "verify", "--config", tmp_path)
+
+
 # The tables that do not go with a task's row. Before you add one, make sure that purge reaches it, and plant a word.
 PURGED_BY_NAME = {
     "tasks",
@@ -170,6 +203,7 @@ NO_CUSTOMERS_TEXT = {
     "leavers",
     "purges",
     "trail",
+    "trail_origin",
     "turns",
     "pauses",
     "inbox",

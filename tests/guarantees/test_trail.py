@@ -116,6 +116,27 @@ def test_an_edited_packet_fails_verification_here_and_against_an_export(firm, tm
         assert "T-1: its packet was changed" in invoke("audit", "verify", *more, status=1).stdout
 
 
+@pytest.mark.guarantee("G9")
+@pytest.mark.parametrize("table", ["packets", "desk_verdicts", "tasks"])
+def test_what_was_deleted_fails_verification_unless_a_purge_did_it(firm, table):
+    with running_desk(firm) as desk, desk.person("ann", "acme") as person:
+        person.judge("T-1", "rejected", reply=REPLY, reason="Too curt.")
+    invoke("audit", "verify")
+    edit(firm, f"delete from {table}")
+    assert "was deleted, and no purge covers it" in invoke("audit", "verify", status=1).stdout
+    invoke("purge", "--workspace", "acme", "--yes")
+    invoke("audit", "verify", status=int(table == "tasks"))
+
+
+def test_another_runtimes_packets_are_not_missed_here(firm, tmp_path):
+    env = {"INBOUNDS_OPERATOR_KEY": firm.key("operator", "acme", name="desk")[1]}
+    with firm.serving() as server:
+        (tmp_path / "far.toml").write_text(f'[server]\nurl = "{server.url}"\n[storage]\npath = "far"')
+        invoke("run", "ticket.txt", "--workspace", "acme", "--config", "far.toml", env=env)
+    assert len(firm.rows("select 1 from audit where event = 'task.packet'")) == 2
+    invoke("audit", "verify")
+
+
 def test_a_second_digest_does_not_replace_the_first(firm):
     edit(firm, "update packets set packet = replace(packet, 'editor', 'owner')")
     with ledger.open_ledger(firm.config.storage) as db, db.writing() as tx:

@@ -14,7 +14,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel
 
 from inbounds.admin.purge import purge
-from inbounds.admin.trail import record_read
+from inbounds.admin.trail import reading_tasks
 from inbounds.config import Config
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.tasks import restoring, retention
@@ -39,6 +39,7 @@ from inbounds_server.audit.restore import Replaced, make_safe
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
+from inbounds_server.purge import purge_server
 
 MANIFEST, CHECKPOINT = "manifest.json", "checkpoint.json"
 
@@ -74,8 +75,7 @@ def back_up(config: Config, target: Path) -> tuple[Path, Manifest]:
         target /= f"inbounds-{_for_a_name(manifest.taken_at)}.zip"
     if target.exists():
         raise InboundsError(f"{target} exists already. Give another name, or a folder.")
-    record_read(config, "backup", EVERY_WORKSPACE)
-    with _staging(target.parent) as copy:
+    with reading_tasks(config, "backup", EVERY_WORKSPACE, create=True), _staging(target.parent) as copy:
         _snapshot(storage, stores, copy)
         if "server" in stores:
             with open_store(copy) as db:
@@ -119,7 +119,10 @@ def restore_from(config: Config, source: Path, who: str, *, keep_keys: bool) -> 
             (p.asked_at, p.workspace, p.grant): p for p in purges if p.asked_at >= from_iso(done.taken_at)
         }
         for request in since.values():
-            purge(config.model_copy(update={"storage": copy}), who, request, remote_too=False)
+            if request.grant:
+                purge_server(config.model_copy(update={"storage": copy}), Actor(who, "local"), request)
+            else:
+                purge(config.model_copy(update={"storage": copy}), who, request, remote_too=False)
         done.purges_repeated = len({request.asked_at for request in since.values()})
         aside = storage.path / f"{REPLACED}{_for_a_name(to_iso(time.time()))}"
         for path in (sqlite_path(storage, store) for store in manifest.stores):

@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import chain
 
 from inbounds_client.state import ledger, trail
-from inbounds_common.contract.grants import Act
-from inbounds_common.database import NoStore, Row, Transaction
+from inbounds_common.contract.tools import Json
+from inbounds_common.database import NoStore, Row
 from inbounds_common.settings import Storage
 from inbounds_desk.web.store import migrate_desk, verdict_acts
 from inbounds_server.audit.export import BadLine
@@ -16,50 +16,66 @@ Key = tuple[str, str | None, object]  # the event, the task's id and the version
 
 
 class StoredDigests:
-    """Make it before reading the log, so that each digest has either reached the log or still waits."""
+    """Make it before reading the log, so that each report has either reached the log or still waits."""
 
     def __init__(self, storage: Storage | None) -> None:
+        self._storage = storage
         self._stored: dict[Key, str] = {}
-        self._waiting: dict[Key, str] = {}
-        self._logged: dict[Key, str] = {}
         self._names: dict[str | None, str] = {}
+        self._origin: str | None = None
+        self._waiting: list[tuple[str, str | None, Json]] = []
+        self._logged: dict[Key, str] = {}
+        self._expected: set[Key] = set()  # reported by this ledger, since it was last restored
+        self._purged: set[str | None] = set()
         if storage is None:
             return
         with suppress(NoStore), ledger.open_ledger(storage, create=False) as db:
             migrate_desk(db)
             with db.reading() as tx:
-                self._read(tx)
-
-    def _read(self, tx: Transaction) -> None:
-        self._stored = _by_key(chain(trail.packet_acts(tx), verdict_acts(tx)))
-        self._waiting = _by_key(trail.waiting(tx))
-        self._names = {row["id"]: f"T-{row['number']}" for row in tx.all("select id, number from tasks")}
+                for act in chain(trail.packet_acts(tx), verdict_acts(tx)):
+                    self._stored[act.event, act.grant_id, act.detail["version"]] = act.detail["digest"]
+                self._names = {r["id"]: f"T-{r['number']}" for r in tx.all("select id, number from tasks")}
+                self._origin = trail.origin(tx)
+                self._waiting = [(act.event, act.grant_id, act.detail) for act in trail.waiting(tx)]
 
     def compared_with(self, rows: Iterable[Row | BadLine]) -> Iterator[Row | BadLine]:
-        """Pass the log's rows on. The first digest of each thing counts, so a later row cannot replace it."""
+        """Pass the log's rows on."""
         for row in rows:
-            if not isinstance(row, BadLine) and row["event"] in ("task.packet", "task.verdict"):
-                with suppress(ValueError, LookupError, TypeError):  # a malformed row vouches for nothing
+            # A malformed row vouches for nothing.
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                if not isinstance(row, BadLine) and row["event"].startswith("task."):
                     detail = json.loads(row["detail"])
-                    if (key := (row["event"], row["grant_id"], detail["version"])) in self._stored:
-                        self._logged.setdefault(key, detail["digest"])
+                    is_ours = detail.get("ledger", "") == self._origin or row["grant_id"] in self._names
+                    if is_ours:  # several runtimes may report to one server
+                        self._take(row["event"], row["grant_id"], detail)
             yield row
 
     def changed(self, *, log_is_whole: bool) -> list[str]:
-        """An export may be older than the ledger, so there a missing digest shows nothing."""
-        known, found = self._waiting | self._logged, []
+        """An export may be older than the ledger, and so know nothing of a new task or a purge."""
+        for report in self._waiting:
+            self._take(*report)
+        found = {}
         for key, digest in self._stored.items():
-            what = f"{self._names[key[1]]}: its {key[0].removeprefix('task.')}"
-            if known.get(key, digest) != digest:
-                found.append(f"{what} was changed after it was recorded.")
-            elif key not in known and log_is_whole:
-                found.append(f"{what} was never recorded in this log.")
-        return found
+            if self._logged.get(key, digest) != digest:
+                found[key] = "was changed after it was recorded"
+            elif key not in self._logged and log_is_whole:
+                found[key] = "was never recorded in this log"
+        for key in self._expected - self._stored.keys():
+            if key[1] in self._names or (log_is_whole and key[1] not in self._purged):
+                found[key] = "was deleted, and no purge covers it"
+        if found.keys() - self._stored.keys():  # or it was stored while the log was being read
+            late = StoredDigests(self._storage)._stored.keys() - self._stored.keys()
+            found = {key: what for key, what in found.items() if key not in late}
+        return sorted(
+            f"{self._names.get(task, f'The task {task}')}: its {event.removeprefix('task.')} {what}."
+            for (event, task, _), what in found.items()
+        )
 
-
-def _by_key(acts: Iterable[Act]) -> dict[Key, str]:
-    digests: dict[Key, str] = {}
-    for act in acts:
-        if "digest" in act.detail:
-            digests.setdefault((act.event, act.grant_id, act.detail.get("version")), act.detail["digest"])
-    return digests
+    def _take(self, event: str, task: str | None, detail: Json) -> None:
+        if event == "task.purge":
+            self._purged.add(task)
+        elif event == "task.restore":
+            self._expected.clear()
+        elif event in ("task.packet", "task.verdict"):
+            self._expected.add(key := (event, task, detail["version"]))
+            self._logged.setdefault(key, detail["digest"])  # so that a later row cannot replace it

@@ -33,12 +33,12 @@ def apply_retention(config: Config, days: float) -> None:
     """Purge what is too old from this config's stores. A remote server applies its own setting."""
     from inbounds.admin.purge import purge  # a server with no retention loads nothing of the runtime
 
-    on_postgres = (
-        config.storage.url or config.storage.runtime_url
-    )  # where a rewrite can stop calls for minutes
+    # On PostgreSQL a rewrite can stop calls for minutes.
+    on_postgres = config.storage.url or config.storage.runtime_url
     request = PurgeRequest(before=max(0, time.time() - days * DAY), rewrite=not on_postgres)
-    if not purge(
-        config, "retention", request.model_copy(update={"preview": True}), remote_too=False
-    ).is_nothing:
+    due = purge(config, "retention", request.model_copy(update={"preview": True}), remote_too=False)
+    if due.runtime.tasks or (
+        due.server and (due.server.audit_rows or due.server.grants or due.server.kept_calls)
+    ):
         for why in purge(config, "retention", request, remote_too=False).left:
             log.warning("[retention] left something. %s", why)

@@ -111,14 +111,15 @@ def search(
     query: tuple[str, ...], workspace: str, audience: str, limit: int, source: str, as_json: bool
 ) -> None:
     """Show what search_docs answers for a workspace."""
-    from contextlib import closing
+    from contextlib import closing, suppress
 
     import anyio
     from rich.padding import Padding
 
-    from inbounds.admin.trail import record_read
+    from inbounds.admin.trail import reading_tasks
     from inbounds.output.terminal import plain, print_json, stdout
     from inbounds_common.contract.tools import Audience, Failure
+    from inbounds_common.database import NoStore, open_database
     from inbounds_common.errors import InboundsError
     from inbounds_server.core.visibility import Scope
     from inbounds_server.search.index import DocsIndex, SearchDocs
@@ -126,7 +127,13 @@ def search(
     call = SearchDocs(query=" ".join(query), limit=limit, source=source)
     config = current_config()
     config.require_local("docs search")
-    record_read(config, "docs_search", workspace, {"query": call.query, "audience": audience})
+    # With no index there is nothing to read, and the search says so.
+    with (
+        suppress(NoStore),
+        open_database(config.storage, "docs", create=False),
+        reading_tasks(config, "docs_search", workspace, create=True),
+    ):
+        pass
     with closing(DocsIndex(config.storage, config.docs, config.search)) as index:
         scope = Scope(workspace, Audience(audience))
         data = anyio.run(index.search, scope, call.query, call.limit, call.source)

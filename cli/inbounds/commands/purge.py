@@ -1,5 +1,6 @@
 """The `purge` command."""
 
+import difflib
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -44,6 +45,7 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
     It exits 1 and names what is left, if anything is. With [server], it needs an operator key for '*'.
     """
     from inbounds.admin import purge as both_sides
+    from inbounds.admin.trail import deliver_waiting
     from inbounds_common.contract.grants import PurgeRequest
     from inbounds_common.contract.tools import check_label
 
@@ -53,7 +55,11 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
         check_label(workspace)
     config, who = current_config(), local_user()
     preview = both_sides.purge(config, who, PurgeRequest(workspace=workspace, before=before, preview=True))
-    if workspace and (unknown := both_sides.unknown_workspace(workspace, preview)):
+    if workspace and workspace not in preview.known_workspaces:
+        by_spelling = {name.casefold(): name for name in preview.known_workspaces}
+        close = difflib.get_close_matches(workspace.casefold(), by_spelling, n=1)
+        hint = f" Did you mean {by_spelling[close[0]]}?" if close else ""
+        unknown = f"No such workspace is known here: {workspace}. Nothing was removed.{hint}"
         raise click.ClickException(plain("\n".join([unknown, *preview.left])))
     if not yes:
         _confirm(preview)
@@ -62,16 +68,11 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
         removed.left.append(
             "Old copies may be left inside the stores' files. Purge again without --no-vacuum."
         )
+    deliver_waiting(config)
     if as_json:
         print_json(_as_json(removed))
     else:
         click.echo(f"Removed {_in_words(removed)}.")
-    if removed.server and removed.server.pages:
-        tell(
-            "The next sync indexes those pages again, unless you remove their [[docs]] table from the config."
-        )
-    if removed.unplaced:
-        tell(f"Nothing shows whose these tickets are, so they were kept: {', '.join(removed.unplaced)}.")
     if config.storage.url or config.storage.runtime_url:
         tell("PostgreSQL's write-ahead log, its archives and your backups are beyond a purge.")
     if removed.left:

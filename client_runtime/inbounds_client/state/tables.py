@@ -209,6 +209,7 @@ MIGRATIONS: Migrations = [
             act text not null,
             due double precision not null default 0
         )""",
+        "create table trail_origin (id text primary key)",
         # `tasks` and `misfiled` are lists of ids.
         """create table purges (
             workspace text,

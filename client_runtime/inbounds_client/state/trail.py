@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import json
 import logging
+import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -37,16 +38,18 @@ class AuditLog(Protocol):
 
 
 def acts_about(
-    event: str, tasks: Iterable[TaskRow], person: str | None = None, **detail: object
+    event: str, about: Iterable[TaskRow | str | None], person: str | None = None, **detail: object
 ) -> list[Act]:
-    """The rows that record a read of these tasks: one for each workspace.
+    """The rows that record a read of these tasks or workspaces, by a command, a program or the desk.
 
-    A task with no workspace has a row of its own, so that the read can be attributed once the task is assigned.
+    There is one for each workspace. A task with none has its own, so that it can be attributed once it is assigned.
     """
-    groups: defaultdict[object, list[TaskRow]] = defaultdict(list)
-    for task in tasks:
-        groups[task.workspace or task.number].append(task)
-    acts = []
+    acts, groups = [], defaultdict[object, list[TaskRow]](list)
+    for one in about:
+        if isinstance(one, TaskRow):
+            groups[one.workspace or one.number].append(one)
+        else:
+            acts.append(Act(event=event, workspace=one, person=person, detail=detail))
     for first, *others in groups.values():
         named = detail | {"tasks": [task.name for task in (first, *others)][:_MOST_NAMED]}
         act = Act(event=event, workspace=first.workspace, person=person, detail=named)
@@ -63,11 +66,13 @@ def digest_act(event: str, task_id: str, workspace: str | None, version: object,
 
 
 def packet_act(task_id: str, workspace: str | None, stored: str) -> Act:
-    packet = json.loads(stored)
-    for earlier_messages in ("history", "earlier_findings"):  # a purge by age may empty these
-        packet["ticket"].pop(earlier_messages, None)
-    # A restore hands off unfinished tasks, whose real packets the log may know already.
-    version = "restored" if packet.get("reason") == "restored" else None
+    packet, version = {}, None
+    with suppress(ValueError, LookupError, TypeError, AttributeError):  # what is no packet now matches none
+        packet = json.loads(stored)
+        for earlier_messages in ("history", "earlier_findings"):  # a purge by age may empty these
+            packet["ticket"].pop(earlier_messages, None)
+        # A restore hands off unfinished tasks, whose real packets the log may know already.
+        version = "restored" if packet["reason"] == "restored" else None
     return digest_act("task.packet", task_id, workspace, version, packet)
 
 
@@ -77,15 +82,7 @@ def packet_acts(tx: Transaction) -> Iterator[Act]:
     last = 0
     while rows := tx.all(f"{sql} order by number limit 200", last):
         for row in rows:
-            try:
-                yield packet_act(row["id"], row["workspace"], row["packet"])
-            except (
-                ValueError,
-                LookupError,
-                TypeError,
-                AttributeError,
-            ):  # it is no packet now, so it matches none
-                yield digest_act("task.packet", row["id"], row["workspace"], None, {})
+            yield packet_act(row["id"], row["workspace"], row["packet"])
         last = rows[-1]["number"]
 
 
@@ -97,6 +94,12 @@ def note(tx: Transaction, *acts: Act) -> None:
 
 def waiting(tx: Transaction) -> list[Act]:
     return [Act.model_validate_json(row["act"]) for row in tx.all("select act from trail order by number")]
+
+
+def origin(tx: Transaction) -> str | None:
+    """What tells this ledger's reports from another's. It is made at the first delivery."""
+    row = tx.one("select id from trail_origin")
+    return str(row["id"]) if row else None
 
 
 async def deliver(db: Database, server: AuditLog) -> None:
@@ -144,7 +147,9 @@ def _claim(operator: OperatorInfo, tx: Transaction) -> list[Row]:
     ours = [*operator.workspaces, EVERY_WORKSPACE]
     covered = f"coalesce(workspace, '{EVERY_WORKSPACE}') in ({', '.join('?' * len(ours))})"
     condition, values = ("true", []) if operator.covers(EVERY_WORKSPACE) else (covered, ours)
-    sql = f"select * from trail where due <= ? and {condition} order by number limit {MAX_ACTS}"
+    if origin(tx) is None:
+        tx.insert("trail_origin", {"id": secrets.token_hex(8)})
+    sql = f"select * from trail, trail_origin where due <= ? and {condition} order by number limit {MAX_ACTS}"
     if rows := tx.all(sql, tx.now(), *values):
         _change(f"update trail set due = {tx.now() + _CLAIMED_FOR}", rows, tx)
     return rows
@@ -156,4 +161,5 @@ def _change(statement: str, rows: list[Row], tx: Transaction) -> None:
 
 def _act_of(row: Row) -> Act:
     act = Act.model_validate_json(row["act"])
-    return act.model_copy(update={"detail": act.detail | {"done_at": to_iso(row["at"])}})
+    of_ledger = {"ledger": row["id"]} if act.event.startswith("task.") else {}
+    return act.model_copy(update={"detail": act.detail | of_ledger | {"done_at": to_iso(row["at"])}})

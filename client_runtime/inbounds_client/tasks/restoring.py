@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from inbounds_client.runtime.task import end_without_running
-from inbounds_client.state import ledger
+from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Reason
+from inbounds_common.contract.grants import Act
 from inbounds_common.database import Transaction
 
 # Where nothing tells how many numbers were given out after the backup, more are skipped than could have been.
@@ -30,6 +31,7 @@ def last_number(tx: Transaction) -> int:
 
 def make_safe(tx: Transaction, *, used_up_to: int, is_certain: bool, age: float) -> Restored:
     """`used_up_to` is from the store that was replaced. It is certain if that store went on from this backup."""
+    trail.note(tx, Act(event="task.restore"))  # why the log may know packets that are not here
     unfinished = ledger.unfinished(tx)
     for task in unfinished:
         end_without_running(tx, task, Reason.RESTORED)

@@ -21,7 +21,7 @@ from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.seats import SeatInbox
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.addresses import is_loopback
-from inbounds_common.contract.grants import Act, GrantInfo, OperatorInfo
+from inbounds_common.contract.grants import GrantInfo, OperatorInfo
 from inbounds_common.database import Transaction
 from inbounds_desk.helpdesks.helpdesk import Helpdesk
 from inbounds_desk.tickets.incoming import ReadOptions
@@ -139,9 +139,7 @@ class Visit:
     async def record(self, event: str, *about: TaskRow | str | None, **detail: object) -> None:
         """Put what they are about to see or do in the audit log, or raise. It is `about` tasks or workspaces."""
         event, person = f"desk.{event}", self.person.name if self.login.vouched_for else None
-        acts = trail.acts_about(event, (one for one in about if isinstance(one, TaskRow)), person, **detail)
-        workspaces = (one for one in about if not isinstance(one, TaskRow))
-        acts += [Act(event=event, workspace=one, person=person, detail=detail) for one in workspaces]
+        acts = trail.acts_about(event, about, person, **detail)
         # An open page refreshes itself, which is no new read. Anyone can claim that, so a record must be recent.
         key = self.person.name, "".join(act.model_dump_json() for act in acts)
         if not (self.request.method == "GET" and is_background(self.request) and self.desk.recorded.get(key)):

@@ -29,14 +29,13 @@ def verdict_acts(tx: Transaction, task: str | None = None) -> list[Act]:
     """The audit rows that vouch for a task's verdicts, the oldest first, or for all verdicts."""
     sql = f"""select task_id, workspace, verdict, given.reason, edited_reply, reviewer, at, undone_at
         from desk_verdicts given join tasks on id = task_id {"where id = ?" if task else ""} order by given.number"""
-    return [
-        trail.digest_act("task.verdict", row["task_id"], row.pop("workspace"), _version(row), row)
-        for row in tx.all(sql, *filter(None, [task]))
-    ]
-
-
-def _version(verdict: Row) -> str:
-    return f"{verdict['reviewer']} {verdict['at']} {verdict['undone_at']}"
+    acts = []
+    for row in tx.all(sql, *filter(None, [task])):
+        workspace = row.pop("workspace")
+        for state in [row | {"undone_at": None}, row] if row["undone_at"] else [row]:  # given, then undone
+            version = f"{state['reviewer']} {state['at']} {state['undone_at']}"
+            acts.append(trail.digest_act("task.verdict", state["task_id"], workspace, version, state))
+    return acts
 
 
 MIGRATIONS: Migrations = [
