@@ -14,19 +14,17 @@ from inbounds_server.skills import registry
 
 def purge_server(settings: ServerSettings, actor: Actor, request: PurgeRequest) -> Purged:
     """Remove what the request names or, for a preview, count it. This blocks until it is done."""
-    done = Purged(known_workspaces={source.workspace for source in settings.docs if source.workspace})
-    whole = request.whole_workspace
+    done, whole = Purged(), request.whole_workspace
     with ExitStack() as stack:
         stores = []
         with suppress(NoStore):
             stores.append(db := stack.enter_context(open_store(settings.storage, create=False)))
             db.migrate("skills", registry.MIGRATIONS)
             if request.preview:
-                erased = retention.preview(db, request)
+                done = retention.preview(db, request)
                 done.known_workspaces |= retention.known_workspaces(db, request.workspace)
             else:
-                erased = retention.purge(db, actor, request)
-            done = done.model_copy(update=vars(erased))
+                done = retention.purge(db, actor, request)
             if whole:
                 with db.writing() as tx:
                     done.skills = registry.count_private(tx, whole)
@@ -42,5 +40,6 @@ def purge_server(settings: ServerSettings, actor: Actor, request: PurgeRequest) 
                 done.known_workspaces.add(whole)
         if request.rewrite and not request.preview:
             done.left += [why for db in stores if (why := db.rewrite())]
+    done.known_workspaces |= {source.workspace for source in settings.docs if source.workspace}
     done.left += stray_copies(settings.storage)
     return done

@@ -230,6 +230,4 @@ def test_every_table_goes_with_its_task_or_is_accounted_for():
     live = {table for table in made if " " not in table and f"dropped {table}" not in made}
     loose = {table for table in live if not goes_with_its_task(table)}
     assert {"tickets", "desk_terms"} <= live - loose
-    assert (
-        loose - PURGED_BY_NAME - NO_CUSTOMERS_TEXT - {"holders", "erased"} == set()
-    )  # an old one, and verify's
+    assert loose - PURGED_BY_NAME - NO_CUSTOMERS_TEXT - {"holders"} == set()  # an old one

@@ -39,7 +39,6 @@ from inbounds_server.audit.restore import Replaced, make_safe
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
-from inbounds_server.purge import purge_server
 
 MANIFEST, CHECKPOINT = "manifest.json", "checkpoint.json"
 
@@ -110,19 +109,21 @@ def restore_from(config: Config, source: Path, who: str, *, keep_keys: bool) -> 
                 f"{source} was changed after it was made: its audit log fails at row {bad_row}."
             )
         done = Restoration(taken_at=manifest.taken_at, stores=manifest.stores)
-        purges = (
-            _prepare_server(storage, copy, manifest, done, who, keep_keys) if "server" in done.stores else []
-        )
-        purges += _prepare_runtime(storage, copy, manifest, done) if "runtime" in done.stores else []
+        replaced, actor = Replaced(), Actor(who, "local")
+        if "server" in done.stores:
+            with suppress(StoreError), _as_it_is(storage, "server") as old_store:
+                replaced = Replaced.read(old_store, manifest.checkpoint)
+            with open_store(copy) as db, db.writing() as tx:
+                about = manifest.model_dump(mode="json", include={"taken_at", "checkpoint"})
+                again, done.keys_turned_off = make_safe(tx, actor, replaced, about, keep_keys=keep_keys)
+            done.keys_revoked_again = again if replaced.knows_all else None
+        purges = replaced.purges + (_prepare_runtime(storage, copy, done) if "runtime" in done.stores else [])
         # Both stores record a purge, and it is applied once.
         since = {
             (p.asked_at, p.workspace, p.grant): p for p in purges if p.asked_at >= from_iso(done.taken_at)
         }
         for request in since.values():
-            if request.grant:
-                purge_server(config.model_copy(update={"storage": copy}), Actor(who, "local"), request)
-            else:
-                purge(config.model_copy(update={"storage": copy}), who, request, remote_too=False)
+            purge(config.model_copy(update={"storage": copy}), who, request, remote_too=False)
         done.purges_repeated = len({request.asked_at for request in since.values()})
         aside = storage.path / f"{REPLACED}{_for_a_name(to_iso(time.time()))}"
         for path in (sqlite_path(storage, store) for store in manifest.stores):
@@ -205,23 +206,7 @@ def _require_unused(path: Path) -> None:
             ) from None
 
 
-def _prepare_server(
-    storage: Storage, copy: Storage, manifest: Manifest, done: Restoration, who: str, keep_keys: bool
-) -> list[PurgeRequest]:
-    """Returns the purges that the replaced store knew of."""
-    replaced = Replaced()
-    with suppress(StoreError), _as_it_is(storage, "server") as old:
-        replaced = Replaced.read(old, manifest.checkpoint)
-    with open_store(copy) as db, db.writing() as tx:
-        about = manifest.model_dump(mode="json", include={"taken_at", "checkpoint"})
-        again, done.keys_turned_off = make_safe(tx, Actor(who, "local"), replaced, about, keep_keys=keep_keys)
-    done.keys_revoked_again = again if replaced.knows_all else None
-    return replaced.purges
-
-
-def _prepare_runtime(
-    storage: Storage, copy: Storage, manifest: Manifest, done: Restoration
-) -> list[PurgeRequest]:
+def _prepare_runtime(storage: Storage, copy: Storage, done: Restoration) -> list[PurgeRequest]:
     """Returns the purges that the replaced store knew of."""
     used_up_to, went_on, purges = 0, False, []
     with open_ledger(copy) as db, db.writing() as tx:
@@ -230,11 +215,10 @@ def _prepare_runtime(
             used_up_to, purges = restoring.last_number(old), retention.recorded_purges(old)
             went_on = bool(old.one("select 1 from tasks where id = ?", newest))
         went_on = went_on or any(newest in tasks for _, tasks in purges)
-        age = time.time() - from_iso(manifest.taken_at)
-        restored = restoring.make_safe(tx, used_up_to=used_up_to, is_certain=went_on, age=age)
+        age = time.time() - from_iso(done.taken_at)
+        done.tasks_ended, done.next_task = restoring.make_safe(tx, used_up_to, is_certain=went_on, age=age)
         for request, tasks in purges:
             restoring.refile(tx, tasks, request.workspace)
-    done.tasks_ended, done.next_task = restored.ended, restored.next_task
     return [request for request, _ in purges]
 
 

@@ -30,7 +30,8 @@ def purge(config: Config, who: str, request: PurgeRequest, *, remote_too: bool =
     removed, ledger = Removed(), None
     with ExitStack() as stack:
         with suppress(NoStore):
-            ledger = stack.enter_context(open_ledger(config.storage, create=False))
+            if request.grant is None:  # one grant's purge is the server's alone
+                ledger = stack.enter_context(open_ledger(config.storage, create=False))
         # A task's grant has the task's id.
         grants = retention.unknown_to_server(ledger, request) if ledger and not request.preview else []
         requests = [PurgeRequest(grant=id, asked_at=request.asked_at, rewrite=False) for id in grants]

@@ -21,10 +21,8 @@ def copy_to_postgres(storage: Storage, progress: Callable[[str], None]) -> dict[
 
     with ExitStack() as stack:
         databases = [stack.enter_context(open_postgres(storage, store)) for store in stores]
-        from inbounds_common.database.copy import (
-            copy_store,
-            tables_with_rows,  # needs the extra
-        )
+        # Imported only now, since opening PostgreSQL says which extra is missing.
+        from inbounds_common.database.copy import copy_store, tables_with_rows
 
         # As their writer, so that the stores are copied as they all stood at one moment.
         files = [stack.enter_context(Sqlite(sqlite_path(storage, store))) for store in stores]

@@ -128,11 +128,8 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
 
 
 def _cells(row: "Json") -> list[object]:
-    about = (
-        row["arguments"]
-        if str(row["event"]).startswith(("call.", "draft."))
-        else row["arguments"] or row["detail"]
-    )
+    is_a_call = row["event"].startswith(("call.", "draft."))
+    about = row["arguments"] or (not is_a_call and row["detail"])
     parts = [
         row["event"],
         row["tool"],

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _changing_keys(*, create: bool = False) -> Iterator[tuple["Transaction", "Actor"]]:
+def _keys(*, create: bool = False) -> Iterator[tuple["Transaction", "Actor"]]:
     from inbounds_server.core.audit_log import Actor
     from inbounds_server.core.store import open_store
 
@@ -98,7 +98,7 @@ def create(
     kind: keys.Kind = (
         "workspace" if workspace else "operator" if operator else "seat" if seat else "publisher"
     )
-    with _changing_keys(create=True) as (tx, actor):
+    with _keys(create=True) as (tx, actor):
         scope = (workspace,) if workspace else listed or (("*",) if publisher else ())
         key_id, token = keys.create(
             tx,
@@ -137,7 +137,7 @@ def rotate(key_id: str, overlap: float, expires: float | None, as_json: bool) ->
     """Create a key with the same name and rights, and let the old one expire after an overlap."""
     from inbounds_server.core import keys
 
-    with _changing_keys() as (tx, actor):
+    with _keys() as (tx, actor):
         new = keys.rotate(tx, actor, key_id, overlap, None if expires is None else tx.now() + expires)
     _print_new(*new, as_json)
 
@@ -149,12 +149,9 @@ def list_keys(as_json: bool) -> None:
     """List keys. Their tokens are not stored."""
     from inbounds_common.database import NoStore
     from inbounds_server.core import keys
-    from inbounds_server.core.store import open_store
 
-    config = current_config()
-    config.require_local("key")
     found = []
-    with suppress(NoStore), open_store(config.storage, create=False) as db, db.reading() as tx:
+    with suppress(NoStore), _keys() as (tx, _):
         found = keys.list_all(tx)
     if as_json:
         print_json(found)
@@ -185,7 +182,7 @@ def revoke(key_id: str | None, person: str | None, as_json: bool) -> None:
     if (key_id is None) == (person is None):
         raise click.UsageError("Give a key's ID, or --person NAME.")
     config = current_config()
-    with _changing_keys() as (tx, actor):
+    with _keys() as (tx, actor):
         if person is None:
             grants.revoke_key(tx, actor, key_id := keys.id_of(tx, str(key_id).strip()))
             answer, said = {"id": key_id, "revoked": True}, f"Revoked {key_id}."

@@ -1,7 +1,5 @@
 """A restored ledger has forgotten all that happened since its backup. This keeps it from happening twice."""
 
-from dataclasses import dataclass
-
 from inbounds_client.runtime.task import end_without_running
 from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Reason
@@ -10,12 +8,6 @@ from inbounds_common.database import Transaction
 
 # Where nothing tells how many numbers were given out after the backup, more are skipped than could have been.
 SKIPPED, SKIPPED_A_SECOND = 100_000, 10
-
-
-@dataclass(frozen=True)
-class Restored:
-    ended: int
-    next_task: str
 
 
 def newest_task(tx: Transaction) -> str | None:
@@ -29,8 +21,11 @@ def last_number(tx: Transaction) -> int:
     return int(last["seq"]) if last else 0
 
 
-def make_safe(tx: Transaction, *, used_up_to: int, is_certain: bool, age: float) -> Restored:
-    """`used_up_to` is from the store that was replaced. It is certain if that store went on from this backup."""
+def make_safe(tx: Transaction, used_up_to: int, *, is_certain: bool, age: float) -> tuple[int, str]:
+    """Hand off the unfinished tasks. Return their count, and the name of the next task.
+
+    `used_up_to` is from the store that was replaced. It is certain if that store went on from this backup.
+    """
     trail.note(tx, Act(event="task.restore"))  # why the log may know packets that are not here
     unfinished = ledger.unfinished(tx)
     for task in unfinished:
@@ -43,7 +38,7 @@ def make_safe(tx: Transaction, *, used_up_to: int, is_certain: bool, age: float)
     last = max(used_up_to, last_number(tx) + skipped)
     tx.execute("delete from sqlite_sequence where name = 'tasks'")
     tx.execute("insert into sqlite_sequence (name, seq) values ('tasks', ?)", last)
-    return Restored(len(unfinished), f"T-{last + 1}")
+    return len(unfinished), f"T-{last + 1}"
 
 
 def refile(tx: Transaction, task_ids: list[str], workspace: str | None) -> None:

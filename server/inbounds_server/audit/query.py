@@ -50,9 +50,7 @@ class Filter:
     since: str | None = None
     until: str | None = None
     workspace_or_none: str | None = None
-    data_of: str | None = (
-        None  # a workspace, also in rows about all workspaces or about a task that became its own
-    )
+    data_of: str | None = None  # a workspace, with rows about all, and about tasks that became its own
 
     def to_sql(self) -> tuple[str, list[str]]:
         conditions = {

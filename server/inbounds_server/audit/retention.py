@@ -6,10 +6,9 @@ opened afresh, or its workspace key from being renewed early.
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from time import monotonic, sleep
 
-from inbounds_common.contract.grants import PurgeRequest
+from inbounds_common.contract.grants import Purged, PurgeRequest
 from inbounds_common.database import Database, Transaction
 from inbounds_common.times import from_iso, to_iso
 from inbounds_server.audit.query import Filter
@@ -21,20 +20,13 @@ BATCH = 250
 Condition = tuple[str, list[object]]
 
 
-@dataclass(frozen=True)
-class Erased:
-    audit_rows: int
-    grants: int
-    kept_calls: int = 0
-
-
-def purge(db: Database, actor: Actor, request: PurgeRequest) -> Erased:
+def purge(db: Database, actor: Actor, request: PurgeRequest) -> Purged:
     """Erase what the request names. If it is cut short, the log still verifies, and a second run does the rest."""
-    chosen = _chosen(request)
+    chosen, until = _chosen(request), None if request.before is None else to_iso(request.before)
     with db.writing() as tx:
         _close_live_grants(tx, actor, chosen["kept_calls"])
         # An older version kept the arguments of refusals with no workspace. They could be anyone's, so they go too.
-        detail = {"before": _until(request), "no_workspace": True, "asked_at": request.asked_at}
+        detail = {"before": until, "no_workspace": True, "asked_at": request.asked_at}
         own_row = record(
             tx, "purge", actor, tx.now(), workspace=request.workspace, grant_id=request.grant, detail=detail
         )
@@ -44,9 +36,8 @@ def purge(db: Database, actor: Actor, request: PurgeRequest) -> Erased:
     kept = _erase(db, "kept_calls", "number", "delete from kept_calls", chosen["kept_calls"])
     condition, values = chosen["audit"]
     blank = "update audit set ticket = null, arguments = null, salt = null"
-    return Erased(
-        _erase(db, "audit", "seq", blank, (f"{condition} and seq < ?", [*values, own_row])), blanked, kept
-    )
+    rows = _erase(db, "audit", "seq", blank, (f"{condition} and seq < ?", [*values, own_row]))
+    return Purged(audit_rows=rows, grants=blanked, kept_calls=kept)
 
 
 def recorded_purges(tx: Transaction) -> Iterator[PurgeRequest]:
@@ -60,14 +51,14 @@ def recorded_purges(tx: Transaction) -> Iterator[PurgeRequest]:
         )
 
 
-def preview(db: Database, request: PurgeRequest) -> Erased:
+def preview(db: Database, request: PurgeRequest) -> Purged:
     catch_up(db)
     with db.reading() as tx:
-        counts = [
+        rows, opened, kept = [
             tx.all(f"select count(*) as n from {table} where {condition}", *values)[0]["n"]
             for table, (condition, values) in _chosen(request).items()
         ]
-    return Erased(*counts)
+    return Purged(audit_rows=rows, grants=opened, kept_calls=kept)
 
 
 def known_workspaces(db: Database, wanted: str | None) -> set[str]:
@@ -79,10 +70,6 @@ def known_workspaces(db: Database, wanted: str | None) -> set[str]:
     return {row["workspace"] for row in named}.union(*(json.loads(key["workspaces"]) for key in keys))
 
 
-def _until(request: PurgeRequest) -> str | None:
-    return None if request.before is None else to_iso(request.before)
-
-
 def _chosen(request: PurgeRequest) -> dict[str, Condition]:
     workspace, before, grant = request.workspace, request.before, request.grant
 
@@ -92,7 +79,8 @@ def _chosen(request: PurgeRequest) -> dict[str, Condition]:
         return " and ".join(given) or "true", [*given.values()]
 
     # Verification reads a purge row with this same filter.
-    rows, values = Filter(workspace_or_none=workspace, until=_until(request), grant=grant).to_sql()
+    until = None if before is None else to_iso(before)
+    rows, values = Filter(workspace_or_none=workspace, until=until, grant=grant).to_sql()
     opened, opened_values = of_table("opened_at", "id")
     return {
         "audit": (f"{rows} and (ticket is not null or arguments is not null)", [*values]),

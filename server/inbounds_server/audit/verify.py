@@ -17,6 +17,11 @@ from inbounds_server.core.audit_log import ERASABLE, FIRST_HASH, content_digest,
 
 Kind = Literal["unreadable", "sequence", "edited", "erased", "rewritten", "truncated", "rules"]
 PURGES_SHOWN = 20
+# `erased` holds the erased rows that no purge has explained yet.
+_SCRATCH = """pragma journal_mode = off;
+    create table erased (seq integer primary key, workspace text, at text, grant_id text);
+    create index erased_by_time on erased (at);
+    create index erased_by_workspace on erased (workspace, at)"""
 # What a row raises if it hashes rightly but inbounds never wrote it.
 _MALFORMED = (
     AttributeError,
@@ -60,7 +65,9 @@ class Verdict:
 
 def verify(rows: Iterable[Row | BadLine], checkpoints: Iterable[Checkpoint] = ()) -> Verdict:
     try:
-        with closing(open_scratch()) as scratch:
+        # A private temporary file keeps memory flat. No ticket or argument is written to it.
+        with closing(sqlite3.connect("")) as scratch:
+            scratch.executescript(_SCRATCH)
             walk = _Walk(scratch, checkpoints)
             for row in rows:
                 walk.take(row)
@@ -72,7 +79,7 @@ def verify(rows: Iterable[Row | BadLine], checkpoints: Iterable[Checkpoint] = ()
 class _Walk:
     def __init__(self, scratch: sqlite3.Connection, checkpoints: Iterable[Checkpoint]) -> None:
         self._replay = Replay(scratch)
-        self._erasures = Erasures(scratch)
+        self._scratch = scratch
         self._checkpoints = deque(sorted(checkpoints, key=lambda checkpoint: checkpoint.seq))
         self._problems: dict[Kind, Problem] = {}
         self._purges: deque[Purge] = deque(maxlen=PURGES_SHOWN)
@@ -95,7 +102,7 @@ class _Walk:
                 self._explain(row)
 
     def verdict(self) -> Verdict:
-        if (erased := self._erasures.first()) is not None:
+        if (erased := self._scratch.execute("select min(seq) from erased").fetchone()[0]) is not None:
             self._report(erased, "erased", "Its ticket and arguments were erased, and no purge covers it.")
         if self._checkpoints and not self._broken:
             known = self._checkpoints[-1].seq
@@ -131,12 +138,13 @@ class _Walk:
             self._report(self._seq, "rules", breach)
         if _is_erased(row):
             self._erased += 1
-            self._erasures.add(row)
+            self._scratch.execute("insert into erased values (:seq, :workspace, :at, :grant_id)", row)
 
     def _explain(self, purge: Row) -> Purge:
         workspace, terms = purge["workspace"], json.loads(purge["detail"])
         before, scope = terms["before"], "workspace_or_none" if terms.get("no_workspace") else "workspace"
-        erased = self._erasures.explain(Filter(until=before, grant=purge["grant_id"], **{scope: workspace}))
+        covered, values = Filter(until=before, grant=purge["grant_id"], **{scope: workspace}).to_sql()
+        erased = self._scratch.execute(f"delete from erased where {covered}", values).rowcount
         return Purge(purge["seq"], purge["at"], purge["who"], workspace, before, erased, purge["grant_id"])
 
     def _meet_checkpoints(self) -> None:
@@ -161,33 +169,3 @@ class _Walk:
 
 def _is_erased(row: Row) -> bool:
     return row["salt"] is None and all(row[column] is None for column in ERASABLE)
-
-
-def open_scratch() -> sqlite3.Connection:
-    """Open a private temporary file, which keeps memory flat. No ticket or argument is written to it."""
-    scratch = sqlite3.connect("")
-    scratch.execute("pragma journal_mode = off")
-    return scratch
-
-
-class Erasures:
-    """The erased rows that no purge has explained yet."""
-
-    def __init__(self, scratch: sqlite3.Connection) -> None:
-        scratch.execute(
-            "create table erased (seq integer primary key, workspace text, at text, grant_id text)"
-        )
-        scratch.execute("create index erased_by_time on erased (at)")
-        scratch.execute("create index erased_by_workspace on erased (workspace, at)")
-        self._scratch = scratch
-
-    def add(self, row: Row) -> None:
-        self._scratch.execute("insert into erased values (:seq, :workspace, :at, :grant_id)", row)
-
-    def explain(self, covered: Filter) -> int:
-        condition, values = covered.to_sql()
-        return self._scratch.execute(f"delete from erased where {condition}", values).rowcount
-
-    def first(self) -> int | None:
-        seq: int | None = self._scratch.execute("select min(seq) from erased").fetchone()[0]
-        return seq

@@ -115,19 +115,12 @@ def left_at(tx: Transaction, name: str) -> float | None:
 
 
 def list_all(tx: Transaction) -> list[Json]:
-    times = {
-        "created_at": "created_at",
-        "revoked_at": "revoked_at",
-        "expires_at": "expires_at",
-        "last_used_at": "used_at",
-    }
+    sql = """select id, kind, name, attempts, seconds, workspaces, created_at, revoked_at, expires_at,
+        used_at as last_used_at from keys where kind != 'grant' order by created_at"""
     return [
-        {
-            **{column: key[column] for column in ("id", "kind", "name", "attempts", "seconds")},
-            "workspaces": json.loads(key["workspaces"]),
-            **{name: key[column] and to_iso(key[column]) for name, column in times.items()},
-        }
-        for key in tx.all("select * from keys where kind != 'grant' order by created_at")
+        {name: value and to_iso(value) if name.endswith("_at") else value for name, value in key.items()}
+        | {"workspaces": json.loads(key["workspaces"])}
+        for key in tx.all(sql)
     ]
 
 

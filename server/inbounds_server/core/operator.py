@@ -8,6 +8,7 @@ from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Budget, Standing
 from inbounds_common.contract.grants import (
     EVERY_WORKSPACE,
+    MAX_SEAT_WORK,
     NO_CUSTOMER,
     Act,
     GrantInfo,
@@ -51,10 +52,6 @@ class OperatorActions:
     transport: str
     settings: CoreSettings
 
-    @property
-    def _actor(self) -> Actor:
-        return Actor(self.operator.name, self.transport)
-
     def _acting_for(self, person: str | None) -> Actor:
         name = self.operator.name
         return Actor(name if person in (None, name) else f"{person}{VIA}{name}", self.transport)
@@ -91,7 +88,7 @@ class OperatorActions:
             return Refusal(
                 404, "No grant of your workspaces has that id. `inbounds grant list` shows the ids."
             )
-        return describe(grants.close(tx, self._actor, grant, "closed by an operator"), tx.now())
+        return describe(grants.close(tx, self._acting_for(None), grant, "closed by an operator"), tx.now())
 
     def record(self, tx: Transaction, *acts: Act) -> Refusal | None:
         """Record all of them or none. Any operator may report a read of every workspace."""
@@ -100,16 +97,15 @@ class OperatorActions:
             return Refusal(403, f"The operator {self.operator.name} has no access to this workspace.")
         for act in acts:
             about = act.model_dump(exclude={"event", "person"})
-            if (
-                grant := act.grant_id and grants.by_id(tx, act.grant_id)
-            ) and grant.workspace == act.workspace:
+            grant = act.grant_id and grants.by_id(tx, act.grant_id)
+            if grant and grant.workspace == act.workspace:
                 about["ticket"] = act.ticket or grant.ticket
             if act.workspace == EVERY_WORKSPACE:  # no workspace's purge would reach them
                 about["ticket"] = about["arguments"] = None
             record(tx, act.event, self._acting_for(act.person), tx.now(), **about)
         return None
 
-    def seat_work(self, tx: Transaction, after: float, limit: int) -> list[SeatWork]:
+    def seat_work(self, tx: Transaction, after: float) -> list[SeatWork]:
         """The seats' grants that have had a call since `after`, the least recently used first."""
         ours, workspaces = self._ours()
         sql = f"""select * from grants join (
@@ -124,7 +120,7 @@ class OperatorActions:
                 calls=grants.calls_of(tx, row["id"]),
                 updated_at=row["updated_at"],
             )
-            for row in tx.all(sql, after, *workspaces, limit)
+            for row in tx.all(sql, after, *workspaces, MAX_SEAT_WORK)
         ]
 
     def newest(self, tx: Transaction, limit: int = MAX_LISTED_GRANTS) -> list[GrantInfo]:
@@ -204,9 +200,7 @@ class OperatorActions:
         return describe(grant, grant.opened_at, ticket_code=code)
 
 
-def describe(
-    grant: Grant, now: float, *, token: str | None = None, ticket_code: str | None = None
-) -> GrantInfo:
+def describe(grant: Grant, now: float, **secret: str) -> GrantInfo:
     budget = rules.as_of(grant.budget, now)
     return GrantInfo(
         id=grant.id,
@@ -223,6 +217,5 @@ def describe(
         deadline=None if budget.deadline is None else to_iso(budget.deadline),
         seconds_left=None if budget.deadline is None else max(0, budget.deadline - now),
         drafts=grant.drafts,
-        token=token,
-        ticket_code=ticket_code,
+        **secret,
     )

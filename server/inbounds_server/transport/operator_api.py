@@ -76,7 +76,7 @@ def operator_routes(service: Service) -> list[Route]:
             after = float(request.query_params.get("after", 0))
         except ValueError:
             raise HTTPException(422, "after: seconds since the epoch are needed") from None
-        work = await service.db.read(lambda tx: operator.seat_work(tx, after, MAX_SEAT_WORK))
+        work = await service.db.read(lambda tx: operator.seat_work(tx, after))
         for one in work:
             if (reading := (operator.operator.name, one.grant.id, one.updated_at)) not in audited:
                 await record(

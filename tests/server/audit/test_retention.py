@@ -2,11 +2,10 @@ import uuid
 
 import pytest
 
-from inbounds_common.contract.grants import PurgeRequest
+from inbounds_common.contract.grants import Purged, PurgeRequest
 from inbounds_server.audit import query as reading
 from inbounds_server.audit import retention
 from inbounds_server.audit.export import Checkpoint, take_checkpoint
-from inbounds_server.audit.retention import Erased
 from inbounds_server.audit.verify import verify
 from tests.server.audit.logs import ADMIN, found, two_tickets
 
@@ -35,14 +34,14 @@ def tickets(world):
 def test_purging_a_workspace_leaves_the_others_and_the_chain(world):
     two_tickets(world)
     kept = Checkpoint(**take_checkpoint(world.db))
-    assert retention.preview(world.db, PurgeRequest(workspace="acme")) == Erased(5, 1)
+    assert retention.preview(world.db, PurgeRequest(workspace="acme")) == Purged(audit_rows=5, grants=1)
     assert erased(world) == []
-    assert purge(world, "acme") == Erased(5, 1)
+    assert purge(world, "acme") == Purged(audit_rows=5, grants=1)
     assert (erased(world), tickets(world)) == ([1, 2, 3, 4, 5], [None, "globex ticket Ж"])
     assert "J-acme" not in str(world.rows())
     assert "J-globex" in str(world.rows())
     assert world.problems([kept]) == []
-    assert purge(world, "acme") == Erased(0, 0)
+    assert purge(world, "acme") == Purged(audit_rows=0, grants=0)
 
 
 def test_purging_by_age_leaves_what_is_newer_even_if_the_clock_was_set_back(clocked):
@@ -50,8 +49,8 @@ def test_purging_by_age_leaves_what_is_newer_even_if_the_clock_was_set_back(cloc
     two_tickets(clocked)
     clocked.now -= 0.001
     two_tickets(clocked)
-    assert purge(clocked, "globex", cutoff) == Erased(5, 1)
-    assert purge(clocked, None, cutoff) == Erased(5, 1)
+    assert purge(clocked, "globex", cutoff) == Purged(audit_rows=5, grants=1)
+    assert purge(clocked, None, cutoff) == Purged(audit_rows=5, grants=1)
     assert erased(clocked) == list(range(11, 21))
     assert [ticket is None for ticket in tickets(clocked)] == [False, False, True, True]
     assert clocked.problems() == []
@@ -124,7 +123,7 @@ def test_calls_go_on_between_batches_and_a_purge_cut_short_still_verifies(clocke
         patch.setattr(retention, "sleep", between_batches)
         purge(clocked, "acme")
     assert (outcomes, erased(clocked), clocked.problems()) == (["ok", "ok"], [1, 2], [])
-    assert purge(clocked, "acme") == Erased(3, 0)
+    assert purge(clocked, "acme") == Purged(audit_rows=3, grants=0)
 
 
 def test_a_purge_during_verification_is_no_false_alarm(world, monkeypatch):
