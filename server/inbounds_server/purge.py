@@ -15,6 +15,7 @@ from inbounds_server.skills import registry
 def purge_server(settings: ServerSettings, actor: Actor, request: PurgeRequest) -> Purged:
     """Remove what the request names or, for a preview, count it. This blocks until it is done."""
     done, whole = Purged(), request.whole_workspace
+    configured = {source.workspace for source in settings.docs if source.workspace}
     with ExitStack() as stack:
         stores = []
         with suppress(NoStore):
@@ -32,14 +33,16 @@ def purge_server(settings: ServerSettings, actor: Actor, request: PurgeRequest) 
                         registry.purge_workspace(tx, actor, whole)
         if whole:
             with suppress(NoStore):
+                # Even before the first sync, the index must remember the purge.
+                create = whole in configured and not request.preview
                 stores.append(
-                    docs := stack.enter_context(open_database(settings.storage, "docs", create=False))
+                    docs := stack.enter_context(open_database(settings.storage, "docs", create=create))
                 )
                 done.pages = private_pages(docs, settings.docs, whole, erase=not request.preview)
             if done.pages:
                 done.known_workspaces.add(whole)
         if request.rewrite and not request.preview:
-            done.left += [why for db in stores if (why := db.rewrite())]
-    done.known_workspaces |= {source.workspace for source in settings.docs if source.workspace}
+            done.left = [why for db in stores if (why := db.rewrite())]
+    done.known_workspaces |= configured
     done.left += stray_copies(settings.storage)
     return done

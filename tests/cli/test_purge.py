@@ -98,12 +98,33 @@ def test_a_real_run_leaves_no_text_in_any_file_once_purged(on_sqlite, tmp_path):
     assert all(on_sqlite.holds(text) for text in gone)
     (tmp_path / "head.json").write_text(json.dumps(command_json(tmp_path, "audit", "checkpoint")))
 
-    done = on_sqlite.purge("--workspace", "globex", "--yes", status=1)
-    assert "Removed 1 task " in done.stdout and "The config still lists globex" in done.stderr
+    assert "Removed 1 task " in on_sqlite.purge("--workspace", "globex", "--yes").stdout
 
     assert [on_sqlite.holds(text) for text in gone] == [[]] * len(gone)
     assert on_sqlite.holds("acme-customer")
     assert command_json(tmp_path, "audit", "verify", "--checkpoint", tmp_path / "head.json")["erased"] > 0
+
+
+@pytest.mark.parametrize("was_synced", [True, False])
+def test_private_pages_stay_out_until_their_table_is_removed_and_added_again(tmp_path, was_synced):
+    def sync():
+        said = invoke("docs", "sync", "--config", config).stderr
+        found = invoke("docs", "search", "zeppelin", "--workspace", "umbrella", "--config", config).stdout
+        return "umbrella was purged" in said, "deal.md" in found
+
+    (tmp_path / "deals").mkdir()
+    (tmp_path / "deals/deal.md").write_text("# Deal\n\nA zeppelin for each seat.")
+    table = '[[docs]]\nkind = "folder"\npath = "deals"\nworkspace = "umbrella"\n'
+    make_firm(tmp_path, extra=table)
+    whole = (config := tmp_path / "inbounds.toml").read_text()
+    if not was_synced:
+        shutil.rmtree(tmp_path / ".inbounds")
+    invoke("purge", "--workspace", "umbrella", "--yes", "--config", config)
+    assert sync() == sync() == (True, False)
+    config.write_text(whole.replace(table, ""))
+    assert sync() == (False, False)
+    config.write_text(whole)
+    assert sync() == (False, True)
 
 
 def test_stray_copies_go_with_a_rewrite_and_without_one_the_purge_fails(on_sqlite):

@@ -115,13 +115,7 @@ def test_a_purged_workspace_leaves_no_byte_in_any_store(tmp_path, storage):
         for workspace in workspaces:
             plant(desk, workspace)
         assert found_in(storage, theirs) == theirs
-        purge, config = (
-            ("purge", "--workspace", "acme", "--yes", "--config", tmp_path),
-            tmp_path / "inbounds.toml",
-        )
-        assert "would index its private pages again" in invoke(*purge, status=1).stderr
-        config.write_text(config.read_text().replace(PRIVATE_DOCS.format("acme"), ""))
-        invoke(*purge)
+        invoke("purge", "--workspace", "acme", "--yes", "--config", tmp_path)
         invoke("docs", "sync", "--config", tmp_path)
         assert found_in(storage, theirs + others) == others
         assert len(firm.rows("select 1 from grants where workspace = 'initech' and ticket is not null")) == 1
@@ -202,6 +196,7 @@ NO_CUSTOMERS_TEXT = {
     "keys",
     "leavers",
     "purges",
+    "purged_workspaces",
     "trail",
     "trail_origin",
     "turns",

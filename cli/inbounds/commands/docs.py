@@ -47,7 +47,12 @@ def sync(allow_empty: bool, as_json: bool) -> None:
             tell(f"Only staff get {page.name} in {source.source}: {page.reason}.")
         if counts := source.left_out.items():
             tell(f"Left out of {source.source}: {', '.join(f'{count:,} {what}' for what, count in counts)}.")
-        if not source.pages:
+        if source.purged:
+            tell(
+                f"Left out {source.source}, since {source.workspace} was purged. Remove its [[docs]] table. "
+                "To index it after all, sync once without that table, and add it again."
+            )
+        elif not source.pages:
             tell(f"{source.source} has no pages. In a folder, these are read: {', '.join(SUFFIXES)}.")
     if as_json:
         print_json(asdict(report))

@@ -73,6 +73,10 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
         print_json(_as_json(removed))
     else:
         click.echo(f"Removed {_in_words(removed)}.")
+    if removed.server and removed.server.pages:
+        tell(
+            "Syncs now leave its private pages out. The folder or site that they came from is yours to delete."
+        )
     if config.storage.url or config.storage.runtime_url:
         tell("PostgreSQL's write-ahead log, its archives and your backups are beyond a purge.")
     if removed.left:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from inbounds_common.database import Database, Transaction
 from inbounds_server.search.passages import Listing, Passage, Progress, Unreadable, without_addresses
-from inbounds_server.search.shelves import COUNT_BITS, MAX_COUNT, marks, stored_passages
+from inbounds_server.search.shelves import COUNT_BITS, MAX_COUNT, marks, purged_workspaces, stored_passages
 from inbounds_server.search.words import ANALYSER, terms_of
 
 if TYPE_CHECKING:
@@ -22,11 +22,11 @@ _BATCH = 500
 
 
 def commit(db: Database, *revisions: "Revision") -> bool:
-    """Write the revisions, or return False if another sync has changed their shelves since they were read."""
+    """Write the revisions, or return False if a sync or a purge has changed their shelves meanwhile."""
     with db.writing("sync") as tx:
         for revision in revisions:
             row = tx.one("select version from shelves where id = ?", revision.shelf) or {}
-            if row.get("version") != revision.based_on:
+            if row.get("version") != revision.based_on or purged_workspaces(tx) != revision.purged:
                 return False
         for revision in revisions:
             revision.write(tx)
@@ -36,6 +36,7 @@ def commit(db: Database, *revisions: "Revision") -> bool:
 class Revision:
     def __init__(self, tx: Transaction, shelf: str, workspace: str | None) -> None:
         self.shelf, self._workspace = shelf, workspace
+        self.purged = purged_workspaces(tx)
         row = tx.one("select version, analyser, model from shelves where id = ?", shelf) or {}
         self.based_on: str | None = row.get("version")
         self.model_before: str | None = row.get("model")

@@ -46,6 +46,7 @@ MIGRATIONS = [
         "create table turns (taken_at double precision not null)",  # when a server last began a sync
     ],
     ["alter table pages add column memo text"],
+    ["create table purged_workspaces (workspace text primary key)"],
 ]
 
 # An entry is a uint32: a passage's slot, then a byte for how often it has the term.
@@ -104,7 +105,7 @@ def marks(values: Sequence[object]) -> str:
 
 
 def private_pages(db: Database, sources: Sequence[DocsSource], workspace: str, *, erase: bool = False) -> int:
-    """Count a workspace's own pages, and with `erase` remove them, until a sync finds them in the config again."""
+    """Count a workspace's own pages, and with `erase` remove them and keep syncs from adding them again."""
     db.migrate("docs", MIGRATIONS)
     configured = {shelf.id: shelf.source.workspace for shelf in shelves_of(sources)}
     pages = 0
@@ -115,4 +116,11 @@ def private_pages(db: Database, sources: Sequence[DocsSource], workspace: str, *
             # The first release did not store whose a shelf was. One that the config no longer names may be theirs.
             if erase and (is_own or (stored is None and shelf not in configured)):
                 drop_shelf(tx, shelf)
+        if erase and (pages or workspace in configured.values()):
+            tx.execute("insert into purged_workspaces values (?) on conflict do nothing", workspace)
     return pages
+
+
+def purged_workspaces(tx: Transaction) -> set[str]:
+    """Their sources are indexed as empty, until a sync finds that the config lists none of theirs."""
+    return {row["workspace"] for row in tx.all("select workspace from purged_workspaces")}

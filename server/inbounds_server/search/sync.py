@@ -3,7 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -19,7 +19,7 @@ from inbounds_server.search.index import load_encoder
 from inbounds_server.search.passages import LeftOut, Listed, Listing, Progress, Skipped, Unreadable
 from inbounds_server.search.revision import Revision, commit
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, FolderSource, SearchSettings, SiteSource
-from inbounds_server.search.shelves import MIGRATIONS, Shelf, drop_shelf, shelves_of
+from inbounds_server.search.shelves import MIGRATIONS, Shelf, drop_shelf, purged_workspaces, shelves_of
 
 # Corrupt data, a corrupt index or a missing table, on SQLite and on PostgreSQL.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002", "42P01")
@@ -38,6 +38,7 @@ class SourceReport:
     skipped: tuple[Skipped, ...] = ()  # pages that are not in the index, and why
     for_staff: tuple[Skipped, ...] = ()  # pages that customers do not get, and why
     left_out: dict[str, int] = field(default_factory=dict)  # what was passed over on purpose, by reason
+    purged: bool = False  # its workspace was purged, so it was not read
 
 
 @dataclass
@@ -134,6 +135,8 @@ def sync_docs(
         except InboundsError as error:
             report.failures.append(str(error))
     with db.writing("sync") as tx:
+        for workspace in purged_workspaces(tx) - {source.workspace for source in sources}:
+            tx.execute("delete from purged_workspaces where workspace = ?", workspace)
         retired = {row["id"] for row in tx.all("select id from shelves")} - {shelf.id for shelf in shelves}
         filled = {row["shelf"] for row in tx.all("select distinct shelf from pages")}
         if filled and filled <= retired and not allow_empty:
@@ -160,6 +163,8 @@ def _read_source(
     source: DocsSource, sources: Sequence[DocsSource], revisions: dict[Audience, Revision], progress: Progress
 ) -> SourceReport:
     report = SourceReport(source.name, source.workspace, source.audience)
+    if source.workspace in revisions[source.audience].purged:
+        return replace(report, purged=True)
     left_out: Counter[str] = Counter()
     after: dict[str, str] = {}
     progress(f"Reading {source.name}", 0, None)
