@@ -231,6 +231,7 @@ async def test_a_flood_stands_before_nobody_and_never_has_every_slot(runtime, mo
 async def test_tickets_wait_out_an_outage_with_no_clock_running(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setitem(protocol.PROBE_EVERY, "passing", 0.1)
+    monkeypatch.setattr("inbounds_client.runtime.turn.MAX_PAUSE", 1)
     with ClaudeApi([error(529, "Overloaded")]) as api:
         firm = make_firm(tmp_path, extra=f'[model]\nname = "claude"\nbase_url = "{api.url}"')
         async with open_runtime(firm.config) as runtime, working(runtime):
