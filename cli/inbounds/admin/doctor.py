@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,10 +25,9 @@ from inbounds_common.settings import Storage
 from inbounds_desk.helpdesks import helpdesk
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.operator import past_maxima
-from inbounds_server.core.store import open_store
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.sync import check_sources
-from inbounds_server.service import known_workspaces
+from inbounds_server.service import workspaces_of
 from inbounds_server.sources.jobs import Jobs
 from inbounds_server.sources.lookups import Lookup, arguments_of
 from inbounds_server.sources.settings import LookupSettings
@@ -81,19 +80,13 @@ async def examine(path: Path, model: str | None) -> list[Finding]:
     }
     findings = [Finding("config", "ok", f"{path} is valid.")]
     with TemporaryDirectory(prefix="inbounds-doctor-") as scratch:
-        examination = Examination(config, model, Storage(path=Path(scratch)), _known_workspaces(config))
+        examination = Examination(config, model, Storage(path=Path(scratch)), workspaces_of(config))
         for subject, check in checks.items():
             try:
                 findings += await check(examination)
             except InboundsError as error:
                 findings.append(Finding(subject, "fault", str(error)))
     return findings
-
-
-def _known_workspaces(config: Config) -> list[str]:
-    with suppress(InboundsError), open_store(config.storage, create=False) as db:
-        return known_workspaces(config, db)
-    return known_workspaces(config, None)
 
 
 async def _jobs(it: Examination) -> list[Finding]:
