@@ -1,6 +1,7 @@
 """The audit log knows every reader of the runtime's store, and vouches for its packets."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -126,6 +127,17 @@ def test_what_was_deleted_fails_verification_unless_a_purge_did_it(firm, table):
     assert "was deleted, and no purge covers it" in invoke("audit", "verify", status=1).stdout
     invoke("purge", "--workspace", "acme", "--yes")
     invoke("audit", "verify", status=int(table == "tasks"))
+
+
+def test_a_restore_of_the_runtime_alone_excuses_only_what_came_after_its_backup(firm, tmp_path):
+    shutil.copytree(".inbounds", "far", ignore=shutil.ignore_patterns("server.*", "docs.*"))
+    (tmp_path / "far.toml").write_text('[storage]\npath = "far"')
+    invoke("backup", "saved.zip", "--config", "far.toml")
+    invoke("again", "T-1")
+    invoke("restore", "saved.zip")
+    invoke("audit", "verify")
+    edit(firm, "delete from packets")
+    assert "T-1: its packet was deleted" in invoke("audit", "verify", status=1).stdout
 
 
 def test_another_runtimes_packets_are_not_missed_here(firm, tmp_path):

@@ -215,8 +215,9 @@ def _prepare_runtime(storage: Storage, copy: Storage, done: Restoration) -> list
             used_up_to, purges = restoring.last_number(old), retention.recorded_purges(old)
             went_on = bool(old.one("select 1 from tasks where id = ?", newest))
         went_on = went_on or any(newest in tasks for _, tasks in purges)
-        age = time.time() - from_iso(done.taken_at)
-        done.tasks_ended, done.next_task = restoring.make_safe(tx, used_up_to, is_certain=went_on, age=age)
+        done.tasks_ended, done.next_task = restoring.make_safe(
+            tx, used_up_to, is_certain=went_on, taken_at=done.taken_at
+        )
         for request, tasks in purges:
             restoring.refile(tx, tasks, request.workspace)
     return [request for request, _ in purges]

@@ -25,7 +25,7 @@ class StoredDigests:
         self._origin: str | None = None
         self._waiting: list[tuple[str, str | None, Json]] = []
         self._logged: dict[Key, str] = {}
-        self._expected: set[Key] = set()  # reported by this ledger, since it was last restored
+        self._expected: dict[Key, str] = {}  # what this ledger reported, and when
         self._purged: set[str | None] = set()
         if storage is None:
             return
@@ -60,7 +60,7 @@ class StoredDigests:
                 found[key] = "was changed after it was recorded"
             elif key not in self._logged and log_is_whole:
                 found[key] = "was never recorded in this log"
-        for key in self._expected - self._stored.keys():
+        for key in self._expected.keys() - self._stored.keys():
             if key[1] in self._names or (log_is_whole and key[1] not in self._purged):
                 found[key] = "was deleted, and no purge covers it"
         if found.keys() - self._stored.keys():  # or it was stored while the log was being read
@@ -74,8 +74,9 @@ class StoredDigests:
     def _take(self, event: str, task: str | None, detail: Json) -> None:
         if event == "task.purge":
             self._purged.add(task)
-        elif event == "task.restore":
-            self._expected.clear()
+        elif event == "task.restore":  # the backup holds nothing that came after it
+            self._expected = {key: at for key, at in self._expected.items() if at < detail["taken_at"]}
         elif event in ("task.packet", "task.verdict"):
-            self._expected.add(key := (event, task, detail["version"]))
+            key = event, task, detail["version"]
+            self._expected[key] = detail.get("done_at", "")
             self._logged.setdefault(key, detail["digest"])  # so that a later row cannot replace it

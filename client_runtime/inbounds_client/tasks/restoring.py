@@ -5,6 +5,7 @@ from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Reason
 from inbounds_common.contract.grants import Act
 from inbounds_common.database import Transaction
+from inbounds_common.times import from_iso
 
 # Where nothing tells how many numbers were given out after the backup, more are skipped than could have been.
 SKIPPED, SKIPPED_A_SECOND = 100_000, 10
@@ -21,12 +22,12 @@ def last_number(tx: Transaction) -> int:
     return int(last["seq"]) if last else 0
 
 
-def make_safe(tx: Transaction, used_up_to: int, *, is_certain: bool, age: float) -> tuple[int, str]:
+def make_safe(tx: Transaction, used_up_to: int, *, is_certain: bool, taken_at: str) -> tuple[int, str]:
     """Hand off the unfinished tasks. Return their count, and the name of the next task.
 
     `used_up_to` is from the store that was replaced. It is certain if that store went on from this backup.
     """
-    trail.note(tx, Act(event="task.restore"))  # why the log may know packets that are not here
+    trail.note(tx, Act(event="task.restore", detail={"taken_at": taken_at}))
     unfinished = ledger.unfinished(tx)
     for task in unfinished:
         end_without_running(tx, task, Reason.RESTORED)
@@ -34,7 +35,7 @@ def make_safe(tx: Transaction, used_up_to: int, *, is_certain: bool, age: float)
     tx.execute("update outbox set tries = tries + 1 where state = 'waiting'")
     if "desk_logins" in tx.tables():  # some may have been ended since
         tx.execute("delete from desk_logins")
-    skipped = 0 if is_certain else SKIPPED + round(SKIPPED_A_SECOND * max(0, age))
+    skipped = 0 if is_certain else SKIPPED + round(SKIPPED_A_SECOND * max(0, tx.now() - from_iso(taken_at)))
     last = max(used_up_to, last_number(tx) + skipped)
     tx.execute("delete from sqlite_sequence where name = 'tasks'")
     tx.execute("insert into sqlite_sequence (name, seq) values ('tasks', ?)", last)
