@@ -58,7 +58,7 @@ class Chatwoot(Vendor):
         timestamp = headers.get("x-chatwoot-timestamp", "")
         expected = hmac.digest(self.secret.encode(), f"{timestamp}.".encode() + body, "sha256").hex()
         check_signature(f"sha256={expected}", headers.get("x-chatwoot-signature", ""))
-        check_age(timestamp, int)
+        check_age(timestamp)
 
     def ticket_in(self, event: Fields) -> str:
         account = self.settings.account_id

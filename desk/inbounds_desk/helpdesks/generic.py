@@ -1,4 +1,4 @@
-"""Any help desk, through a few lines of glue: our own JSON, signed both ways as Standard Webhooks says."""
+"""Any help desk, through a service of the user's own: our own JSON, signed both ways as Standard Webhooks says."""
 
 import base64
 import json
@@ -15,12 +15,12 @@ from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.helpdesks.vendor import BadSignature, Vendor
 from inbounds_desk.tickets.fields import Fields
 
-# We cannot know what the help desk behind the glue would run.
+# We cannot know what the help desk behind the service would run.
 _ACTIVE = r"(?i)\{(?=[{%])|mention:(?=//)"
 
 
 class Generic(Vendor):
-    name = "The help desk's glue"
+    name = "The service at notes_url"
 
     def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
         super().__init__(settings, web)
@@ -37,7 +37,7 @@ class Generic(Vendor):
         self._signer = Webhook(key)
 
     async def post_note(self, ticket: str, note: Note) -> bool:
-        """Every try has the same `webhook-id`, by which the glue knows a repeat."""
+        """Every try has the same `webhook-id`, by which the service knows a repeat."""
         text = "\n\n".join(note.blocks(_ACTIVE))
         body = json.dumps({"reference": ticket, "task_id": note.task, "private": True, "text": text}).encode()
         reply = await self.web.send(self.name, "POST", self.url, self.signed(note.id, body), content=body)
@@ -46,7 +46,7 @@ class Generic(Vendor):
         except InboundsError as error:
             if reply.status >= 300:
                 raise self.refusal(reply, str(error)) from None
-            return True  # glue need not answer with JSON
+            return True  # it need not answer with JSON
         return answer.flag("private") is not False and not answer.flag("public")
 
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:

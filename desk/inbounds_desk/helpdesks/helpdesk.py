@@ -51,11 +51,9 @@ def open_vendor(settings: HelpdeskSettings, config: RuntimeSettings) -> Vendor:
                 f"[sandbox] uses {variable}, the help desk's credential. No script may have it."
             )
     web = Web(LARGEST_REPLY)
-    return (
-        Custom(settings, web, config.folder)
-        if settings.kind == "python"
-        else VENDORS[settings.kind](settings, web)
-    )
+    if settings.kind == "python":
+        return Custom(settings, web, config.folder)
+    return VENDORS[settings.kind](settings, web)
 
 
 class Helpdesk:
@@ -73,9 +71,8 @@ class Helpdesk:
                 if settings.can_read and settings.polls_every:
                     group.start_soon(self._repeat, self.inbox.poll, stop)
                 if settings.posts_notes:
-                    group.start_soon(
-                        self._repeat, outbox.Outbox(self.inbox.db, self._vendor, desk_url).deliver_one, stop
-                    )
+                    notes = outbox.Outbox(self.inbox.db, self._vendor, desk_url)
+                    group.start_soon(self._repeat, notes.deliver_one, stop)
                 await stop.wait()
                 group.cancel_scope.deadline = anyio.current_time() + 5  # what is cut short is safe to redo
         finally:

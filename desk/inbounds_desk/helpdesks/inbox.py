@@ -39,6 +39,8 @@ from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 log = logging.getLogger(__name__)
 
+Files = dict[tuple[str, str], bytes]  # by name and address
+
 LOCK = "inbox"
 LEASE_SECONDS = 15  # two desks that fetch one ticket still make one task
 OVERLAP_SECONDS = 300  # a help desk's search lags behind its tickets, and its clock is not ours
@@ -114,9 +116,8 @@ class Inbox:
         except InboundsError as error:
             log.warning("The help desk's changes were not listed. %s", error)
             problem, self._failures = str(error), self._failures + 1
-            await self.db.write(
-                lambda tx: tx.execute("update polls set problem = ? where kind = ?", problem, kind), LOCK
-            )
+            sql = "update polls set problem = ? where kind = ?"
+            await self.db.write(lambda tx: tx.execute(sql, problem, kind), LOCK)
             return pause_after(self._failures, error)
         # Times are in whole seconds, so a ticket may change again and keep its time. A second fetch sees that.
         seen = self._first_seen = {change: self._first_seen.get(change, now) for change in changes}
@@ -132,18 +133,14 @@ class Inbox:
 
     def _mark(self, tx: Transaction) -> tuple[float, float, float]:
         """The time now, that of the last poll, and that from which to list."""
-        now, start_from = tx.now(), self.settings.start_from
-        sql = "insert into polls (kind, began_at, polled_at) values (?, ?, ?) on conflict do nothing"
-        tx.execute(sql, self.settings.kind, now, now)
+        now = tx.now()
+        start = now - seconds_in(self.settings.start_from or "0")
+        # An earlier `start_from` than any before it moves the mark back, once.
+        sql = """insert into polls (kind, began_at, polled_at) values (?, ?, ?) on conflict (kind) do update
+            set began_at = excluded.began_at, polled_at = excluded.polled_at
+            where excluded.began_at < polls.began_at"""
+        tx.execute(sql, self.settings.kind, start, start)
         [row] = tx.all("select * from polls where kind = ?", self.settings.kind)
-        if start_from and (start := now - seconds_in(start_from)) < row["began_at"]:
-            row = {"began_at": start, "polled_at": start}
-            tx.execute(
-                "update polls set began_at = ?, polled_at = ? where kind = ?",
-                start,
-                start,
-                self.settings.kind,
-            )
         return now, row["polled_at"], max(int(row["began_at"]), row["polled_at"] - OVERLAP_SECONDS)
 
     async def fetch_one(self) -> float | None:
@@ -152,15 +149,13 @@ class Inbox:
         if not (row := await self.db.read(lambda tx: tx.one(sql, tx.now(), f"{self.settings.kind}:%"))):
             return None
         signal, why = Signal(**row), None
-        await self.db.write(lambda tx: _put_off(tx, signal, LEASE_SECONDS, signal.problem), LOCK)
+        await self.db.write(lambda tx: _postpone(tx, signal, LEASE_SECONDS, signal.problem), LOCK)
         try:
             if message := await self._fetch(signal.ticket.partition(":")[2]):
                 arrival = await self.db.write(lambda tx: submit(tx, message, self.setup), SUBMIT_LOCK)
                 arrival.log(self.settings.kind)
-                if (
-                    not arrival.is_new and message.ids[1:]
-                ):  # another desk took some of them, but perhaps not all
-                    return 0
+                if not arrival.is_new and message.ids[1:]:
+                    return 0  # another desk took some of the messages, but perhaps not all
         except StoreError:
             raise
         except (Final, BadInput) as error:
@@ -170,7 +165,7 @@ class Inbox:
             pause, why = pause_after(signal.tries + 1, error), str(error)
             is_missing = isinstance(error, Refused) and error.status == 404
             if not (is_missing and signal.due - (signal.failing_since or signal.due) > DAY):
-                await self.db.write(lambda tx: _put_off(tx, signal, pause, why), LOCK)
+                await self.db.write(lambda tx: _postpone(tx, signal, pause, why), LOCK)
                 return 0
         await self.db.write(lambda tx: _finish(tx, signal, why), LOCK)
         return 0
@@ -189,10 +184,11 @@ class Inbox:
             raise PassedOver(
                 "Only staff or a program wrote since the customer's last message, which has its task."
             )
-        new = [post for post in unanswered if post.id in unknown]
-        if conversation.solved or not new:
-            raise PassedOver(_why_not(conversation, written))
-        files: dict[tuple[str, str], bytes] = {}
+        if conversation.solved:
+            raise PassedOver("It is solved already.")
+        if not (new := [post for post in unanswered if post.id in unknown]):
+            raise PassedOver(_why_no_question(written))
+        files: Files = {}
         for file in [file for post in reversed(conversation.questions()) for file in post.files][:MOST_FILES]:
             if (content := await self.vendor.download(file[1])) is not None:
                 files[file] = content
@@ -207,11 +203,7 @@ class Inbox:
         return message
 
     def message_in(
-        self,
-        ticket: str,
-        conversation: Conversation,
-        new: Sequence[Post],
-        files: dict[tuple[str, str], bytes],
+        self, ticket: str, conversation: Conversation, new: Sequence[Post], files: Files
     ) -> Message:
         """The message that the `new` posts make, with the `files` that were downloaded."""
         ids = [post.id for post in new]
@@ -241,23 +233,15 @@ class Inbox:
         return digest(self.settings.kind, ticket, post)
 
 
-def _why_not(conversation: Conversation, written: Sequence[Post]) -> str:
-    if conversation.solved:
-        return "It is solved already."
+def _why_no_question(written: Sequence[Post]) -> str:
     if not written:
         return "It has no public message from the customer."
-    if written[-1].automatic:
+    if (last := written[-1]).automatic:
         return AUTOMATIC
-    return (
-        "An employee has already answered it."
-        if written[-1] in conversation.questions()
-        else "Its message is empty."
-    )
+    return "An employee has already answered it." if last.text or last.files else "Its message is empty."
 
 
-def _within_limits(
-    conversation: Conversation, new: Sequence[str], files: dict[tuple[str, str], bytes]
-) -> Conversation:
+def _within_limits(conversation: Conversation, new: Sequence[str], files: Files) -> Conversation:
     """The newest posts that fit in a ticket. Our own notes go: their evidence may even be another workspace's."""
     posts: list[Post] = []
     room, is_cut = _MOST_CHARACTERS, False
@@ -276,7 +260,7 @@ def _within_limits(
     return replace(conversation, posts=posts[::-1], attachments=attachments, warnings=warnings)
 
 
-def _put_off(tx: Transaction, signal: Signal, seconds: float, problem: str | None) -> None:
+def _postpone(tx: Transaction, signal: Signal, seconds: float, problem: str | None) -> None:
     sql = "update inbox set tries = ?, due = ?, problem = ?, failing_since = ? where ticket = ?"
     tx.execute(
         sql, signal.tries + 1, tx.now() + seconds, problem, signal.failing_since or tx.now(), signal.ticket

@@ -90,7 +90,7 @@ class Outbox:
         except InboundsError as error:
             log.warning("The note of %s is not delivered. %s", due.task.name, error)
             failure, is_slow = error, time.monotonic() - began > SLOW_SECONDS
-            await self._db.write(lambda tx: _put_off(tx, due, failure, is_slow), _LOCK)
+            await self._db.write(lambda tx: _postpone(tx, due, failure, is_slow), _LOCK)
         else:
             if state:
                 await self._db.write(lambda tx: _settle(tx, due, state), _LOCK)
@@ -150,7 +150,7 @@ def _hold(tx: Transaction, due: Delivery, tries: int) -> bool:
     return not pauses.why(tx, "notes") and bool(tx.execute(sql, *values))
 
 
-def _put_off(tx: Transaction, due: Delivery, error: InboundsError, is_slow: bool) -> None:
+def _postpone(tx: Transaction, due: Delivery, error: InboundsError, is_slow: bool) -> None:
     """Try again later, unless the answer was final or the note has been failing for a day."""
     sql = f"""update outbox set problem = ?, due = ?, failing_since = coalesce(failing_since, ?),
         state = case when ? = 1 or failing_since < ? then 'failed' else state end

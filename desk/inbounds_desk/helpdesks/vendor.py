@@ -3,7 +3,7 @@
 import hmac
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -142,20 +142,14 @@ def check_signature(expected: str, given: str) -> None:
         raise BadSignature("The signature is missing or wrong. Check the webhook's secret in the config.")
 
 
-def check_age(timestamp: str, read: Callable[[str], float]) -> None:
-    try:
-        age = time.time() - read(timestamp)
-    except (ValueError, OverflowError):
-        raise BadSignature("The signature's timestamp is not a time.") from None
-    if abs(age) > FRESH_SECONDS:
-        raise BadSignature(
-            f"The signature's time is over {FRESH_SECONDS // 60} minutes from the desk's clock."
-        )
+def check_age(timestamp: str) -> None:
+    if abs(time.time() - (seconds_of(timestamp) or 0)) > FRESH_SECONDS:
+        raise BadSignature(f"Its timestamp is not within {FRESH_SECONDS // 60} minutes of the desk's clock.")
 
 
 def seconds_of(stamp: str) -> float | None:
     """A time in ISO 8601 or in seconds, as vendors write them."""
     try:
         return float(stamp) if stamp.replace(".", "", 1).isdecimal() else from_iso(stamp)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None

@@ -7,7 +7,6 @@ from typing import Any
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.settings import reveal
-from inbounds_common.times import from_iso
 from inbounds_common.upstream.settings import OAuth
 from inbounds_common.upstream.tokens import Tokens
 from inbounds_common.upstream.web import Reply, Web
@@ -82,7 +81,7 @@ class Zendesk(Vendor):
         timestamp = headers.get("x-zendesk-webhook-signature-timestamp", "")
         expected = hmac.digest(self.secret.encode(), timestamp.encode() + body, "sha256")
         check_signature(base64.b64encode(expected).decode(), headers.get("x-zendesk-webhook-signature", ""))
-        check_age(timestamp, from_iso)
+        check_age(timestamp)
 
     async def _pages(self, path: str, **query: str) -> AsyncIterator[Fields]:
         query["page[size]"] = "100"

@@ -2,11 +2,11 @@
 
 import html
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
+from itertools import chain
 from typing import Literal
 from urllib.parse import unquote
 
@@ -37,20 +37,13 @@ _BOTS = ("bot", "agentbot", "captainassistant", "system", "team")
 _WORDS: dict[str, Mark] = {
     **dict.fromkeys(("user", "enduser", "customer", "client", "contact", "lead", "visitor"), "Customer"),
     **dict.fromkeys(("requester", "incoming", "inbound", "in"), "Customer"),
-    **dict.fromkeys((*_STAFF.split("|"), *_BOTS, "outgoing", "outbound", "out"), "Support"),
+    **dict.fromkeys((*_STAFF.split("|"), *_BOTS, "template", "outgoing", "outbound", "out"), "Support"),
     **dict.fromkeys(
         ("note", "internal", "private", "internalnote", "privatenote", "whisper", "activity"), "Note"
     ),
     **dict.fromkeys(("public", "external", "publicreply", "publiccomment"), "Public"),
 }
-_CHATWOOT: dict[str, Mark] = {
-    "0": "Customer",
-    "1": "Support",
-    "2": "Note",
-    "3": "Support",
-    "template": "Support",
-}
-_INTERCOM_CUSTOMERS = ("user", "lead", "contact", "visitor")
+_CHATWOOT: dict[str, Mark] = {"0": "Customer", "1": "Support", "2": "Note", "3": "Support"}
 _INTERCOM_PUBLIC = ("comment", "open", "close", "assignment", "assign_and_reopen", "quick_reply")
 _FRESHDESK_OUTBOUND = "10"
 _ZENDESK_MACHINE_MADE = 4  # one of a comment's flags
@@ -76,8 +69,8 @@ UNATTRIBUTED = (
 
 
 def marks_of(record: Fields) -> set[Mark]:
-    """Raises BadInput if a field speaks of authors or privacy in words that are not known."""
-    return set(_marks(record))
+    """What its fields say of its author and its privacy. Raises BadInput if they say it in unknown words."""
+    return {mark for name, value in record.raw.items() if (mark := _mark(record, name, value))}
 
 
 def says_who(record: Fields) -> bool:
@@ -92,39 +85,32 @@ def role_of(marks: set[Mark]) -> Role | None:
     return "Support" if "Support" in marks else "Customer" if "Customer" in marks else None
 
 
-def _marks(record: Fields) -> Iterator[Mark]:
-    for name, value in record.raw.items():
-        key = fold(name)
-        if isinstance(value, dict) and re.fullmatch(_WHO, key):
-            role = Fields(value).text("role", "type")
-            # Help Scout's `user` is an agent, and Intercom's a customer.
-            yield from (
-                [_word(name, "agent" if (key, role) == ("createdby", "user") else role)] if role else []
-            )
-        elif not _may_mark(key) or value is None or value == "":
-            continue
-        elif _SAYS_WHO.fullmatch(key):
-            yield _word(name, value)
-        elif _SAYS_KIND.fullmatch(key):
-            yield from _kind(key, fold(str(value)[:100]), record)
-        elif (flag := truth(value)) is not None:
-            meanings = next(meanings for pattern, meanings in _FLAGS.items() if re.fullmatch(pattern, key))
-            yield meanings[0 if flag else 1]
-        elif key not in NOTES:  # which hold a note's text
-            yield _word(name, value)
+def _mark(record: Fields, name: str, value: object) -> Mark | None:
+    key = fold(name)
+    if isinstance(value, dict) and re.fullmatch(_WHO, key):
+        role = Fields(value).text("role", "type")
+        if (key, role) == ("createdby", "user"):  # Help Scout's `user` is an agent, and Intercom's a customer
+            return "Support"
+        return _word(name, role) if role else None
+    if not _may_mark(key) or value is None or value == "":
+        return None
+    if _SAYS_KIND.fullmatch(key):
+        return _kind(key, fold(str(value)[:100]), record)
+    if not _SAYS_WHO.fullmatch(key) and (flag := truth(value)) is not None:
+        yes, no = next(meanings for pattern, meanings in _FLAGS.items() if re.fullmatch(pattern, key))
+        return yes if flag else no
+    return None if key in NOTES else _word(name, value)  # a `private_note` may hold a note's text
 
 
-def _kind(key: str, word: str, record: Fields) -> Iterator[Mark]:
-    """A ticket's own `type` is a category, such as Question or Support, unless it says that it is a note."""
+def _kind(key: str, word: str, record: Fields) -> Mark | None:
     mark = (_CHATWOOT.get(word) if key == "messagetype" else None) or _WORDS.get(word)
-    if key not in ("type", "kind"):
-        # Only to Intercom, which calls its agents admins, is a comment always public.
-        by_admin = record.text("author_type", "message_author_type").lower() == "admin"
-        if word == "comment" and (key == "parttype" or (key == "messagetype" and by_admin)):
-            mark = "Public"
-        yield from filter(None, ["Note" if word.startswith("note") else mark])
-    elif mark == "Note" and word not in ("internal", "private", "activity"):
-        yield mark
+    if key in ("type", "kind"):  # a ticket's own is a category, such as Support or Internal
+        return mark if mark == "Note" and word not in ("internal", "private", "activity") else None
+    # Only to Intercom, which calls its agents admins, is a comment always public.
+    by_admin = record.text("author_type", "message_author_type").lower() == "admin"
+    if word == "comment" and (key == "parttype" or (key == "messagetype" and by_admin)):
+        return "Public"
+    return "Note" if word.startswith("note") else mark
 
 
 @lru_cache(maxsize=4096)
@@ -147,9 +133,12 @@ def is_intercom(record: Fields) -> bool:
 
 
 def has_thread(record: Fields) -> bool:
-    return any(map(record.children, ("comments", "conversations", *_THREADS))) or bool(
-        record.child("comment").raw
-    )
+    return bool(_comments(record)) or any(map(record.children, ("conversations", *_THREADS)))
+
+
+def _comments(record: Fields) -> list[Fields]:
+    """A webhook has only the comment that set it off."""
+    return record.children("comments") + ([latest] if (latest := record.child("comment")).raw else [])
 
 
 def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post]:
@@ -157,16 +146,12 @@ def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post
     if is_intercom(record):
         return _intercom(record, body, warnings)
     text = as_text(record.text(*BODY) if body is None else body, warnings)
-    comments = record.children("comments")
-    if (latest := record.child("comment")).raw:
-        comments.append(latest)
-    comments = _oldest_first(comments)
-    conversations = record.children("conversations")
+    comments = _oldest_first(_comments(record))
     repeated = bool(comments) and _repeats_a_comment(record, text, comments)
     thread = [item for name in _THREADS for item in record.children(name)]
     replies = [
         *_zendesk(record, comments, repeated, warnings),
-        *(_freshdesk(record, item, warnings) for item in _oldest_first(conversations)),
+        *(_freshdesk(record, item, warnings) for item in _oldest_first(record.children("conversations"))),
         *marked_posts(thread, None, warnings),
     ]
     if repeated or (thread and not text):
@@ -265,10 +250,8 @@ def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields])
     if not description or (opened and first == opened):
         return True
     copies = (comment.text(name) for comment in comments for name in ("body", "plain_body", "value"))
-    letters = _letters(description)
-    return any(_letters(as_text(copy, [])) == letters for copy in copies) or any(
-        _letters(html_to_text(comment.text("html_body"), [])) == letters for comment in comments
-    )
+    pages = (html_to_text(comment.text("html_body"), []) for comment in comments)
+    return _letters(description) in map(_letters, chain((as_text(copy, []) for copy in copies), pages))
 
 
 def _freshdesk(ticket: Fields, item: Fields, warnings: list[str]) -> Post:
@@ -283,23 +266,21 @@ def _intercom(record: Fields, body: str | None, warnings: list[str]) -> list[Pos
     source = record.child("source")
     opening = body or source.text("body") or record.child("ticket_attributes").text("default_description")
     first = Fields({"created_at": record.get("created_at"), **source.raw})
-    posts = [_post(first, _intercom_role(source), _intercom_text(opening, warnings))]
+    posts = [_intercom_post(first, opening, True, warnings)]
     for part in _oldest_first(record.children("conversation_parts") + record.children("ticket_parts")):
         # Intercom keeps adding kinds of part. One that we do not know stays with the staff.
-        role = _intercom_role(part) if part.text("part_type") in _INTERCOM_PUBLIC else "Note"
-        posts.append(_post(part, role, _intercom_text(part.text("body"), warnings)))
+        is_public = part.text("part_type") in _INTERCOM_PUBLIC
+        posts.append(_intercom_post(part, part.text("body"), is_public, warnings))
     if record.text("category").lower() in ("back-office", "tracker") and not record.flag("is_shared"):
         return [Post("Note", post.text) for post in posts]
     return posts
 
 
-def _intercom_role(part: Fields) -> Role:
-    return "Customer" if (part.child("author").text("type") or "user") in _INTERCOM_CUSTOMERS else "Support"
-
-
-def _intercom_text(body: str, warnings: list[str]) -> str:
-    is_plain = "</" not in body and "<br" not in body  # with display_as=plaintext
-    return body if is_plain else html_to_text(body, warnings)
+def _intercom_post(part: Fields, body: str, is_public: bool, warnings: list[str]) -> Post:
+    is_customers = part.child("author").text("type") in ("", "user", "lead", "contact", "visitor")
+    is_plain = not re.search("</|<br|<img", body)  # with display_as=plaintext
+    role: Role = "Note" if not is_public else "Customer" if is_customers else "Support"
+    return _post(part, role, body if is_plain else html_to_text(body, warnings))
 
 
 def _letters(text: str) -> str:
@@ -363,7 +344,5 @@ def is_solved(record: Fields) -> bool:
 
 
 def _oldest_first(items: list[Fields]) -> list[Fields]:
-    times = [time_in(item) for item in items]
-    if not all(times):
-        return items
-    return [item for _, item in sorted(zip(times, items, strict=True), key=lambda pair: from_iso(pair[0]))]
+    is_dated = all(map(time_in, items))
+    return sorted(items, key=lambda item: from_iso(time_in(item))) if is_dated else items

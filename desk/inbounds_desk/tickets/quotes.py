@@ -96,14 +96,9 @@ def messages_of(history: str) -> list[str]:
     bare = _bare(lines)
     starts, at = [0], 0
     while at < len(lines):
-        if length := _attribution(lines, bare, at) or int(lines[at] in _LABELS):
+        if length := _introduction(lines, bare, at):
             starts.append(at)
-            at += length
-        elif _opens_history(bare, at):
-            starts.append(at - 1 if at and _RULE.fullmatch(bare[at - 1]) else at)
-            at = _past_headers(bare, at)
-        else:
-            at += 1
+        at += length or 1
     messages = ("\n".join(lines[start:end]).strip() for start, end in pairwise([*starts, len(lines)]))
     return [message for message in messages if message]
 
@@ -111,13 +106,15 @@ def messages_of(history: str) -> list[str]:
 def words_of(message: str) -> str:
     """One of `messages_of` without the label, the attribution or the headers that introduce it."""
     lines = message.split("\n")
-    bare = _bare(lines)
-    start = int(len(lines) > 1 and bool(_RULE.fullmatch(bare[0])))
-    if length := _attribution(lines, bare, start) or int(lines[start] in _LABELS):
-        start += length
-    elif _opens_history(bare, start):
-        start = _past_headers(bare, start)
-    return "\n".join(line.lstrip("> ") for line in lines[start:]).strip()
+    return "\n".join(line.lstrip("> ") for line in lines[_introduction(lines, _bare(lines), 0) :]).strip()
+
+
+def _introduction(lines: list[str], bare: list[str], at: int) -> int:
+    """How many lines introduce a message here, if one begins."""
+    below = at + (at + 1 < len(lines) and bool(_RULE.fullmatch(bare[at])))
+    if _opens_history(bare, below):
+        return _past_headers(bare, below) - at
+    return _attribution(lines, bare, at) or int(lines[at] in _LABELS)
 
 
 def forwarded_messages(text: str) -> Iterator[tuple[str, str, str]]:

@@ -1,11 +1,11 @@
 """JSON objects and table rows as tickets: one each, or one for all the messages of a conversation."""
 
-import base64
 import json
 import re
+from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 
 from inbounds_client.state.ticket import Attachment
 from inbounds_common.text import one_line
@@ -37,7 +37,7 @@ from inbounds_desk.tickets.text import as_text, sender_of, text_of
 
 Row = tuple[str, Fields]  # with where it was found
 MAX_WRAPPERS = 8
-MAX_VALUES = 5_000_000
+MAX_VALUES, MAX_OBJECTS = 5_000_000, 1_000_000
 
 _FORMATTED_NUMBER = re.compile(r"(\d+|\d{1,3}(?:[,. '\u202f]\d{3})+)(?:[.,]00?)?")
 _CONVERSATION = ("conversationid", "threadid", "chatid", "ticketid", "ticketnumber", "caseid", "issuekey")
@@ -119,17 +119,15 @@ def read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incoming
     posts = _posts(rows, options, warnings)
     posts += [Post("Note", note) for row in rows for note in _notes(row, options, warnings)]
     first = next((row for row in rows if len(rows) > 1 and role_of(marks_of(row)) == "Customer"), rows[0])
-    subject = next(filter(None, map(_subject, rows)), "")
+    subject = _first(map(_subject, rows))
     conversation = Conversation(
         subject, posts, sender=_sender(first), warnings=warnings, attachments=_attachments(rows)
     )
-    reference = (
-        first.child("conversation").text("id") or first.text(*fields.REFERENCE) or _conversation(first)
-    )
+    reference = first.child("conversation").text("id") or first.text(*fields.REFERENCE, *_CONVERSATION)
     ticket = conversation.as_ticket(_request(conversation, first), reference or origin, first.text("history"))
-    organization = next(filter(None, map(_organization, rows)), None)
-    workspace = next(filter(None, (workspace_in(row, options.workspace_column) for row in rows)), None)
-    mentioned = one_line(next(filter(None, (row.text(*fields.WORKSPACE) for row in rows)), "")[:200])
+    organization = _first(map(_organization, rows)) or None
+    workspace = _first(workspace_in(row, options.workspace_column) for row in rows) or None
+    mentioned = one_line(_first(row.text(*fields.WORKSPACE) for row in rows)[:200])
     return Incoming(ticket, origin, organization, workspace, (organization, workspace or mentioned or None))
 
 
@@ -142,6 +140,10 @@ def conversation_in(record: Fields) -> Conversation:
     return Conversation(
         _subject(record), posts, organizations, _sender(record), record, warnings, is_solved(record), files
     )
+
+
+def _first(texts: Iterable[str | None]) -> str:
+    return next(filter(None, texts), "")
 
 
 def _organization(record: Fields) -> str:
@@ -173,10 +175,8 @@ def _posts(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> lis
 
 def _sender(record: Fields) -> str:
     people = (record.child("requester"), record.child("sender"), record.child("source").child("author"))
-    name = record.text(*fields.SENDER_NAME) or next(filter(None, (who.text("name") for who in people)), "")
-    address = record.text(*fields.SENDER_ADDRESS) or next(
-        filter(None, (who.text("email") for who in people)), ""
-    )
+    name = _first([record.text(*fields.SENDER_NAME), *(who.text("name") for who in people)])
+    address = _first([record.text(*fields.SENDER_ADDRESS), *(who.text("email") for who in people)])
     return name if address in name else f"{name} <{address}>"
 
 
@@ -219,12 +219,10 @@ def check_is_ticket(record: Fields, options: ReadOptions, noun: str = "field") -
 
 
 def _subject(record: Fields) -> str:
-    subject = (
-        record.child("source").text("subject")
-        or record.child("ticket_attributes").text("default_title")
-        or record.text(*fields.SUBJECT)
+    intercoms = record.child("source").text("subject") or record.child("ticket_attributes").text(
+        "default_title"
     )
-    return as_text(subject, [])
+    return as_text(intercoms or record.text(*fields.SUBJECT), [])
 
 
 def _request(conversation: Conversation, record: Fields) -> list[Post]:
@@ -267,16 +265,11 @@ def _notes(record: Fields, options: ReadOptions, warnings: list[str]) -> Iterato
 def _attachments(rows: list[Fields]) -> list[Attachment]:
     seen = [row for row in rows if role_of(marks_of(row)) != "Note"]
     files = [file for row in seen for file in row.children("attachments") if file.has("content")]
+    encoded = [(file.text("name", "file_name"), "".join(file.text("content").split())) for file in files]
     try:
-        return name_safely(
-            [(file.text("name", "file_name"), _base64(file.text("content"))) for file in files]
-        )
+        return name_safely([(name, b64decode(text, altchars=b"-_", validate=True)) for name, text in encoded])
     except ValueError:
         raise BadInput("An attachment's content is not base64.") from None
-
-
-def _base64(text: str) -> bytes:
-    return base64.b64decode("".join(text.split()), altchars=b"-_", validate=True)
 
 
 def looks_like_json(text: str) -> bool:
@@ -294,23 +287,19 @@ def looks_like_json(text: str) -> bool:
 
 def read_json(name: str, text: str, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
     _check_size(text)
-    found = (
-        [value] if isinstance(value, Unreadable) else _records(*value, depth=0)
-        for value in _values(name, text)
-    )
-    return read_records(chain.from_iterable(found), options)
+    return read_records(_values(name, text), options)
 
 
 def _check_size(text: str) -> None:
     """Parsed, each value takes up to a hundred times the room of its text."""
-    if sum(map(text.count, "{[,")) > MAX_VALUES:
-        raise BadInput(f"It has over {MAX_VALUES:,} JSON values. Split it into smaller files.")
+    if text.count(",") > MAX_VALUES or text.count("{") + text.count("[") > MAX_OBJECTS:
+        raise BadInput(f"It has over {MAX_VALUES:,} JSON values or {MAX_OBJECTS:,} objects. Split it.")
 
 
-def _values(name: str, text: str) -> Iterator[tuple[str, object] | Unreadable]:
+def _values(name: str, text: str) -> Iterator[Row | Unreadable]:
     """One document, or else objects one after another, of which any may be broken."""
     try:
-        yield name, _DECODER.decode(text)
+        yield from _records(name, _DECODER.decode(text))
         return
     except (ValueError, RecursionError):
         pieces = [text] if text.lstrip().startswith("[") else _NEXT_VALUE.split(text)
@@ -321,7 +310,7 @@ def _values(name: str, text: str) -> Iterator[tuple[str, object] | Unreadable]:
             while value_text := _VISIBLE.search(piece, position):
                 start += piece.count("\n", position, value_text.start())
                 value, position = _DECODER.raw_decode(piece, value_text.start())
-                yield f"{name} line {start}", value
+                yield from _records(f"{name} line {start}", value)
                 start += piece.count("\n", value_text.start(), position)
         except json.JSONDecodeError as error:
             cause = f"It is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
@@ -344,13 +333,13 @@ def json_object(content: bytes) -> Fields:
 
 def unwrapped(event: Fields) -> Fields:
     """The one ticket in a JSON object."""
-    match list(islice(_records("", event.raw, 0), 2)):
+    match list(islice(_records("", event.raw), 2)):
         case [(_, record)]:
             return record
     raise BadInput("It must hold exactly one ticket.")
 
 
-def _records(origin: str, value: object, depth: int) -> Iterator[Row | Unreadable]:
+def _records(origin: str, value: object, depth: int = 0) -> Iterator[Row | Unreadable]:
     if depth > MAX_WRAPPERS:
         yield Unreadable(origin, f"Its JSON has no ticket within {MAX_WRAPPERS} levels.")
     elif isinstance(value, list):

@@ -6,9 +6,10 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from inbounds_desk.tickets.fields import Fields, fold, listing
 from inbounds_desk.tickets.incoming import BadInput, Unreadable
@@ -94,9 +95,9 @@ class Table:
 
 def find_table(text: str, expected: Collection[str], separators: str = _SEPARATORS) -> Table:
     """The header is the early row that names most of the expected columns, or else the first full one."""
-    if max(map(text.count, separators)) > MAX_CELLS:
-        raise BadInput(_TOO_LARGE)
     lines = [line + "\n" for line in _HINT.sub("", text).split("\n")]
+    if max(map(text.count, separators)) > MAX_CELLS or max(map(len, lines)) > 5 * MAX_CHARACTERS:
+        raise BadInput(_TOO_LARGE)
     wanted = {fold(name) for name in expected} - {""}
     best, best_rank = Table(lines, ",", [], [], len(lines)), (0, 0)
     for separator in separators:
@@ -115,7 +116,7 @@ def _leniently(lines: list[str], separator: str) -> Iterator[tuple[list[str], in
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     with suppress(csv.Error):
         for cells in reader:
-            yield _strip(cells), reader.line_num
+            yield _strip(cells[: MAX_COLUMNS + 1]), reader.line_num
 
 
 def _strip(cells: list[str]) -> list[str]:
@@ -133,41 +134,28 @@ def sheets_of(content: bytes) -> dict[str, str]:
                     f"It unpacks to over {MAX_UNPACKED // 1_000_000} MB. Split it into smaller files."
                 )
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            room = _Room(MAX_CELLS, MAX_UNPACKED)
-            sheets = {}
-            for sheet in book.worksheets:
-                if sheet.sheet_state == "visible":
-                    sheet.reset_dimensions()  # exporters often state them wrongly
-                    sheets[sheet.title] = _as_csv(sheet.iter_rows(values_only=True), room)
+            return dict(_as_csv(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)))
     except BadInput:
         raise
     except Exception:  # openpyxl lets through whatever its parsers raise
         raise BadInput(
             "It is a document, an archive or a damaged workbook. Save it as CSV or text, or unpack it."
         ) from None
-    return {title: text for title, text in sheets.items() if text.strip('",\n')}
 
 
-@dataclass
-class _Room:
-    """A small file can repeat one long text, or reach a far cell, many times."""
-
-    cells: int
-    characters: int
-
-
-def _as_csv(rows: Iterable[Sequence[object]], room: _Room) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in rows:
-        cells = ["" if cell is None else _shown(cell) for cell in row]
-        room.cells -= len(cells) or 10
-        room.characters -= sum(map(len, cells))
-        if min(room.cells, room.characters) < 0:
-            raise BadInput(_TOO_LARGE)
-        writer.writerow(cells)
-    return text.getvalue()
+def _as_csv(book: Any) -> Iterator[tuple[str, str]]:
+    cells = characters = 0  # a small file can repeat one long text, or reach a far cell, many times
+    for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+        sheet.reset_dimensions()  # exporters often state them wrongly
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        for row in sheet.iter_rows(values_only=True):
+            shown = ["" if cell is None else _shown(cell) for cell in row]
+            cells, characters = cells + (len(shown) or 10), characters + sum(map(len, shown))
+            if cells > MAX_CELLS or characters > MAX_UNPACKED:
+                raise BadInput(_TOO_LARGE)
+            writer.writerow(shown)
+        if text.getvalue().strip('",\n'):
+            yield sheet.title, text.getvalue()
 
 
 def _shown(cell: object) -> str:

@@ -1,16 +1,28 @@
 """Whose ticket it is. Only the operator's column and lookup have a say: never the text or the sender."""
 
-from inbounds_client.settings.desk import LookupFile, TicketSettings
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+
+import anyio
+from cachetools import TTLCache
+
+from inbounds_client.settings.desk import CUSTOMER_FIELDS, CustomerSource, LookupFile, TicketSettings
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import InboundsError
 from inbounds_common.health import Finding
+from inbounds_common.sources import open_source
+from inbounds_common.sources.source import BadArgument, NotFound, Unsuitable
 from inbounds_common.text import one_line
-from inbounds_desk.tickets.customers import Customers
+from inbounds_common.upstream.faults import SourceError
 from inbounds_desk.tickets.fields import exact_id
 from inbounds_desk.tickets.incoming import BadInput, Incoming, Unreadable
 from inbounds_desk.tickets.records import organization_id
 from inbounds_desk.tickets.tables import find_table
 from inbounds_desk.tickets.text import text_of
+
+FRESH_SECONDS = 10  # so that a batch of tickets does not ask once for each
+Pairs = list[tuple[str, str]]  # an organisation, and one of its workspaces
 
 _SUBJECT = "ticket lookup"
 _REMEDY = "Check [tickets.lookup] in the config."
@@ -19,10 +31,14 @@ _REMEDY = "Check [tickets.lookup] in the config."
 class WorkspaceLookup:
     def __init__(self, settings: TicketSettings) -> None:
         self._settings = settings
-        lookup = settings.lookup
-        self._file = lookup if isinstance(lookup, LookupFile) else None
-        self._customers = Customers(lookup) if lookup and not isinstance(lookup, LookupFile) else None
+        self._inline = [
+            (organization, workspace)
+            for organization, listed in settings.organizations.items()
+            for workspace in ([listed] if isinstance(listed, str) else listed)
+        ]
         self._loaded: tuple[object, dict[str, set[str]]] | None = None
+        self._answers: TTLCache[str | None, Pairs] = TTLCache(10_000, FRESH_SECONDS)
+        self._asking = threading.Lock()
 
     def candidates(self, incoming: Incoming, given: str | None = None) -> list[str]:
         """Exactly one binds the ticket. With none or several, a person picks.
@@ -37,9 +53,7 @@ class WorkspaceLookup:
         listed = self._listed(incoming.organization)
         if incoming.workspace is None:
             return sorted(listed)
-        if incoming.workspace in listed:
-            return [incoming.workspace]
-        return [incoming.workspace, *sorted(listed)]
+        return [incoming.workspace] if incoming.workspace in listed else [incoming.workspace, *sorted(listed)]
 
     @property
     def is_configured(self) -> bool:
@@ -74,8 +88,8 @@ class WorkspaceLookup:
             return []
         try:
             workspaces = self._workspaces()
-            if self._customers and not workspaces:  # it may answer for only one organisation at a time
-                self._customers.pairs("0")
+            if not workspaces and not isinstance(self._settings.lookup, LookupFile | None):
+                self._workspaces("0")  # it may answer for only one organisation at a time
                 return [Finding(_SUBJECT, "ok", "It answers, and is asked for each ticket's organisation.")]
         except InboundsError as error:
             return [Finding(_SUBJECT, "fault", str(error), _REMEDY)]
@@ -88,28 +102,31 @@ class WorkspaceLookup:
         return [Finding(_SUBJECT, "ok", detail)]
 
     def _workspaces(self, organization: str | None = None) -> dict[str, set[str]]:
-        """The workspaces of each organisation. With one named, the others may be left out."""
-        if self._customers:
-            return _index(self._inline_pairs() + self._customers.pairs(organization))
-        lookup = self._file  # a desk runs for days, so the file is read again whenever it changes
-        try:
-            status = lookup.path.stat() if lookup else None
-            version = (status.st_mtime_ns, status.st_size) if status else None
-            if self._loaded is None or self._loaded[0] != version:
-                self._loaded = version, _index(self._inline_pairs() + (_file_pairs(lookup) if lookup else []))
-        except OSError as error:
-            raise InboundsError(f"The lookup {error.filename} cannot be read: {error.strerror}.") from None
-        return self._loaded[1]
+        """The workspaces of each organisation. With one named, the others may be left out. It blocks.
 
-    def _inline_pairs(self) -> list[tuple[str, str]]:
-        return [
-            (organization, workspace)
-            for organization, listed in self._settings.organizations.items()
-            for workspace in ([listed] if isinstance(listed, str) else listed)
-        ]
+        An organisation that was not found is asked for again, so a new customer is known at once.
+        """
+        lookup = self._settings.lookup
+        with self._asking:
+            if not isinstance(lookup, LookupFile | None):
+                if not (pairs := self._answers.get(organization)):
+                    with ThreadPoolExecutor(1) as thread:  # the caller's thread may already run an event loop
+                        pairs = thread.submit(anyio.run, _source_pairs, lookup, organization).result()
+                    self._answers[organization] = pairs
+                return _index(self._inline + pairs)
+            try:  # a desk runs for days, so the file is read again whenever it changes
+                status = lookup and lookup.path.stat()
+                version = status and (status.st_mtime_ns, status.st_size)
+                if not self._loaded or self._loaded[0] != version:
+                    self._loaded = version, _index(self._inline + (_file_pairs(lookup) if lookup else []))
+            except OSError as error:
+                raise InboundsError(
+                    f"The lookup {error.filename} cannot be read: {error.strerror}."
+                ) from None
+            return self._loaded[1]
 
 
-def _index(pairs: list[tuple[str, str]]) -> dict[str, set[str]]:
+def _index(pairs: Pairs) -> dict[str, set[str]]:
     workspaces: dict[str, set[str]] = {}
     for organization, workspace in pairs:
         if organization and (workspace := one_line(workspace)):
@@ -117,7 +134,25 @@ def _index(pairs: list[tuple[str, str]]) -> dict[str, set[str]]:
     return workspaces
 
 
-def _file_pairs(lookup: LookupFile) -> list[tuple[str, str]]:
+async def _source_pairs(lookup: CustomerSource, organization: str | None) -> Pairs:
+    """Ask the firm's own system about one organisation, or about all that it lists."""
+    async with aclosing(open_source(lookup, lookup.folder, "[tickets.lookup]", CUSTOMER_FIELDS)) as source:
+        try:
+            fetched = await source.fetch(None, {"organization_id": organization})
+        except (NotFound, Unsuitable, BadArgument):
+            return []
+        except SourceError as error:
+            raise InboundsError(f"[tickets.lookup] cannot be read. {error}") from None
+    if not all(name in row for row in fetched.rows for name in CUSTOMER_FIELDS):
+        raise InboundsError("[tickets.lookup] must give organization_id and workspace_id in each row.")
+    if organization and fetched.more:  # half a list could bind a ticket to the wrong one of two workspaces
+        raise InboundsError("[tickets.lookup] gave too many rows. Make it filter by organization_id.")
+    rows = ([row[name] for name in CUSTOMER_FIELDS] for row in fetched.rows)
+    pairs = [(organization_id(str(a)), str(b)) for a, b in rows if a is not None and b is not None]
+    return [pair for pair in pairs if organization in (None, pair[0])]
+
+
+def _file_pairs(lookup: LookupFile) -> Pairs:
     origin, columns = str(lookup.path), (lookup.organization_column, lookup.workspace_column)
     pairs = []
     try:
