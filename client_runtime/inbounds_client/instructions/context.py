@@ -135,7 +135,7 @@ def offered_tools(state: State, served: Sequence[type[Arguments]]) -> Offered:
     offered: list[type[Arguments]] = [*served, Draft, HandOff, NoReply, Note, Reread]
     if state.has_read_staff_text:
         offered.remove(Draft)
-    if state.started and (state.started.offered or state.started.left_out or state.started.forced):
+    if state.loadable_skills:
         offered.append(LoadSkill)
     if any(loaded.shell for loaded in state.skills.values()):
         offered.append(RunCommand)

@@ -4,7 +4,6 @@ from inbounds_client.instructions.context import offered_tools
 from inbounds_client.model.protocol import Model
 from inbounds_client.runtime import answers
 from inbounds_client.runtime.attempt import Tools, attempt, preload
-from inbounds_client.runtime.review import reject_draft, review_draft
 from inbounds_client.runtime.skills import load_skill
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.runtime.turn import consult
@@ -26,9 +25,9 @@ async def investigate(task: Task, model: Model, tools: Tools, settings: RuntimeS
         # A skill may name a tool that has no source here. Calling it is a failed check, not a bad call.
         match proposal := parse_call(call.name, call.arguments, tools.server.listed | offered):
             case Draft():
-                ending = await review_draft(task, call, proposal, model, settings)
+                ending = await answers.review_draft(task, call, proposal, model, settings)
             case Failure() if call.name == Draft.tool:
-                ending = reject_draft(task, call, [proposal.message])
+                ending = answers.reject_draft(task, call, [proposal.message])
             case HandOff():
                 ending = answers.hand_off(task, proposal)
             case NoReply():

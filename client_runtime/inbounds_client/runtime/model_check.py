@@ -53,14 +53,10 @@ async def check_model(
                 state.apply(0, Answered(call=call, text="Not run." if place else _RESULT))
             if isinstance(second := await ask(), Fault):
                 return [_trouble(model, second)]
-            without = f" It refuses {' and '.join(sorted(model.refused))}, so tasks do without." * bool(
-                model.refused
-            )
-            return [
-                Finding(
-                    "model", "ok", f"{model.name} calls a tool, and goes on from a tool's result.{without}"
-                )
-            ]
+            detail = f"{model.name} calls a tool, and goes on from a tool's result."
+            if model.refused:
+                detail += f" It refuses {' and '.join(sorted(model.refused))}, so tasks do without."
+            return [Finding("model", "ok", detail)]
     late = f"{model.name} gave no answer in a task's {profile.seconds:g} s."
     return [Finding("model", "fault", late, "Check [model] base_url, or raise [limits] seconds.")]
 

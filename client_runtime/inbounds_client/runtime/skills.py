@@ -20,12 +20,7 @@ async def load_forced_skills(task: Task, tools: Tools) -> None:
 
 
 async def load_skill(task: Task, tools: Tools, call: Call, proposal: LoadSkill) -> None:
-    started = task.state.started
-    pinned = (
-        {skill.name: skill for skill in (*started.left_out, *started.offered, *started.forced)}
-        if started
-        else {}
-    )
+    pinned = {skill.name: skill for skill in task.state.loadable_skills}
     wanted = f"{proposal.name}/{proposal.path}"
     try:
         if proposal.name not in pinned:

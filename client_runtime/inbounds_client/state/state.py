@@ -12,7 +12,7 @@ from inbounds_client.state.proposals import STAFF_TEXT
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.state.visible import Visible, visible_part
 from inbounds_common.contract.budget import Budget
-from inbounds_common.contract.skills import MAIN_FILE
+from inbounds_common.contract.skills import MAIN_FILE, SkillRef
 from inbounds_common.contract.tools import Code, Json
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import REREAD_TOOL, Evidence, Grounds
@@ -64,9 +64,7 @@ class State:
 
     conversation: Conversation = field(default_factory=Conversation)
     pending: deque[Call] = field(default_factory=deque)  # proposed, and not yet acted on
-    unsent: list[tuple[Call, Attempt | events.Answered]] = field(
-        default_factory=list
-    )  # answers for the model
+    unsent: list[tuple[Call, Attempt | events.Answered]] = field(default_factory=list)  # for the model
     last_model_event: events.Asked | events.Replied | events.ModelFailed | None = None
     turns: int = 0  # requests made
     answers: int = 0  # requests that ended, in a reply or a fault
@@ -88,6 +86,10 @@ class State:
     @property
     def skills(self) -> dict[str, events.SkillLoaded]:
         return {file.skill.name: file for file in self.skill_files.values() if file.path == MAIN_FILE}
+
+    @property
+    def loadable_skills(self) -> tuple[SkillRef, ...]:
+        return (*self.started.left_out, *self.started.offered, *self.started.forced) if self.started else ()
 
     @property
     def turns_left(self) -> int:

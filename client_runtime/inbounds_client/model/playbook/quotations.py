@@ -14,8 +14,6 @@ MIN_SIMILARITY, _UNRELATED = 0.65, 0.4
 MIN_LEAD = 0.3  # by which the second page's score must fall short of the first's
 _ANSWER, _EXPLANATION = 400, 800  # bytes that are enough: the remedy for an error often comes last
 _BEFORE_A_NUMBER = r"(?im)(^\W*|(error|code|status|http|exit|ошибк\w*|код\w*|错误|代码)\W{0,4})"
-
-
 MAX_QUOTE = 1200  # characters
 _ADDRESS = re.compile(r" \((?:https?://|mailto:)[^\s)]{1,500}\)")  # as search keeps a link: `words (address)`
 _BLOCK = re.compile(r"(?ms)^ {0,8}```.*?(?:^ {0,8}```|\Z)|\S[^\n]*(?:\n(?! {0,8}```)[^\n]*?\S[^\n]*)*")
@@ -29,7 +27,7 @@ class Quotation:
 
     @property
     def text(self) -> str:
-        return as_read(self.quote)
+        return _as_read(self.quote)
 
 
 def about_message(searches: Sequence[Evidence], message: str, language: str) -> Quotation | None:
@@ -98,7 +96,7 @@ def about_words(search: Evidence, language: str) -> Quotation | None:
     rivals = [other["score"] for other in others if language_of(other["text"]) == language_of(text)]
     lead = 1 - max(rivals, default=0) / hit["score"] if hit["score"] else 0
     in_heading = asked & content(heading)
-    paragraphs = [block for block in blocks(text) if not is_code(block[0])]
+    paragraphs = [block for block in _blocks(text) if not _is_code(block[0])]
     if lead < MIN_LEAD or hit.get("similarity", 1) < _UNRELATED or not paragraphs:
         return None
     best = max(paragraphs, key=lambda block: len(asked & content(block[0]) - in_heading))
@@ -106,7 +104,7 @@ def about_words(search: Evidence, language: str) -> Quotation | None:
     found = _quoted(search, hit, 0 if from_the_top else best.start(), enough=_ANSWER)
     if found is None or (says("asks_limit", question) and not says("gives_limit", found.text)):
         return None
-    if any(is_table_row(block[0]) for block in blocks(found.quote)):
+    if any(_is_table_row(block[0]) for block in _blocks(found.quote)):
         return None  # which row applies depends on the customer's plan, or on more than the question says
     if heading == hit["title"] and len(text) > len(found.quote) + 50:
         return None  # what opens a page says what the page is about, and seldom answers anything
@@ -145,15 +143,15 @@ def _is_readable(hit: Json, language: str) -> bool:
 def _quoted(
     search: Evidence, hit: Json, start: int, code: str | None = None, enough: int = _EXPLANATION
 ) -> Quotation | None:
-    quote = quote_from(hit["text"], start, enough, code)
-    says_something = len(content(as_read(quote)) - content(code or "")) >= 2 and not is_code(quote)
+    quote = _quote_from(hit["text"], start, enough, code)
+    says_something = len(content(_as_read(quote)) - content(code or "")) >= 2 and not _is_code(quote)
     return Quotation(quote, hit["url"], search.id) if says_something else None
 
 
 def _openings(text: str, words: str) -> Iterator[int]:
     """Where the lines of prose start whose first sentence names `words`."""
-    for block in blocks(text):
-        for line in () if is_code(block[0]) else re.finditer(r"[^\n]+", block[0]):
+    for block in _blocks(text):
+        for line in () if _is_code(block[0]) else re.finditer(r"[^\n]+", block[0]):
             first = next((s for s in mentions.sentences(line[0]) if len(s) > 3), "")
             if _names(first, words) or (" " in words and words in " ".join(_words(first))):
                 yield block.start() + line.start()
@@ -161,9 +159,9 @@ def _openings(text: str, words: str) -> Iterator[int]:
 
 def _past_the_symptom(text: str, error: list[str]) -> int:
     """Past an opening such as "If you see this error:" with the error below it, which the customer knows."""
-    first = blocks(text)[:3]
+    first = _blocks(text)[:3]
     restates = (
-        len(first) == 3 and is_code(first[1][0]) and first[0][0].endswith(":") and len(first[0][0]) < 80
+        len(first) == 3 and _is_code(first[1][0]) and first[0][0].endswith(":") and len(first[0][0]) < 80
     )
     return first[2].start() if restates and _shared_run(error, _words(first[1][0])) else 0
 
@@ -189,21 +187,21 @@ def _shared_run(some: list[str], others: list[str]) -> list[str]:
     return some[run.a : run.a + run.size]
 
 
-def blocks(text: str) -> list[re.Match[str]]:
+def _blocks(text: str) -> list[re.Match[str]]:
     """Paragraphs and blocks of code."""
     return list(_BLOCK.finditer(text))
 
 
-def is_code(block: str) -> bool:
+def _is_code(block: str) -> bool:
     return block.lstrip().startswith("```")
 
 
-def is_table_row(block: str) -> bool:
+def _is_table_row(block: str) -> bool:
     """As search keeps one: `heading: cell; heading: cell`."""
     return re.match(r"[^:;\n]{1,60}: [^;\n]{0,500}; [^:;\n]{1,60}: ", block) is not None
 
 
-def quote_from(text: str, start: int, enough: int, code: str | None = None) -> str:
+def _quote_from(text: str, start: int, enough: int, code: str | None = None) -> str:
     """From `start`, whole sentences and short blocks of code. It never ends on "do the following:".
 
     No paragraph is begun once it has `enough` bytes.
@@ -212,9 +210,9 @@ def quote_from(text: str, start: int, enough: int, code: str | None = None) -> s
     first = None
     for piece_end, piece, begins_block in _pieces(text, start):
         is_done = begins_block and end == good_end and len(text[start:end].encode()) >= enough
-        if is_done or piece_end - start > MAX_QUOTE or mentions.links(as_read(piece)):
+        if is_done or piece_end - start > MAX_QUOTE or mentions.links(_as_read(piece)):
             break
-        if first and not is_code(piece) and _is_next_entry(piece, first, code):
+        if first and not _is_code(piece) and _is_next_entry(piece, first, code):
             break
         first, end = first or piece, piece_end
         if not re.search(r"([:：]|^\W*\d+\.)\W{0,2}$", piece):
@@ -222,16 +220,16 @@ def quote_from(text: str, start: int, enough: int, code: str | None = None) -> s
     return text[start:good_end].strip()
 
 
-def as_read(quote: str) -> str:
+def _as_read(quote: str) -> str:
     """Without the addresses of its links, which may lead anywhere."""
     return _ADDRESS.sub("", quote)
 
 
 def _pieces(text: str, start: int) -> Iterator[tuple[int, str, bool]]:
-    for block in blocks(text):
+    for block in _blocks(text):
         at = max(block.start(), start)
         rest = text[at : block.end()]
-        for number, piece in enumerate([rest] if is_code(rest) else mentions.sentences(rest)):
+        for number, piece in enumerate([rest] if _is_code(rest) else mentions.sentences(rest)):
             at = text.index(piece, at) + len(piece)
             yield at, piece.strip(), number == 0
 
