@@ -43,7 +43,7 @@ def evidence_for(claim, written, data):
     pages = pages_of(data, written["docs"])
     # A snippet is served inside the pages that include it.
     named = [pages[claim["page"]]] if claim["page"] in pages else pages.values()
-    hits = [vars(passage) | {"audience": "customer"} for page in named for passage in page.read()]
+    hits = [passage._asdict() | {"audience": "customer"} for page in named for passage in page.read()]
     holding = [hit for hit in hits if passages(evidence({"results": [hit]}))[0].holds(claim["quote"])]
     return evidence({"results": holding[:1]})
 
