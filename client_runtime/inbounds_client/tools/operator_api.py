@@ -1,5 +1,6 @@
 """The client of the operator API."""
 
+from copy import copy
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -28,16 +29,26 @@ class OperatorRefused(InboundsError):
     """The server answered no: a bad key, a workspace that is not this operator's, or limits past its maxima."""
 
 
+def _headers(key: str) -> dict[str, str]:
+    if not (key.isascii() and key.isprintable() and key.strip()):
+        raise OperatorRefused("That is not an operator key. `inbounds key create --operator` makes one.")
+    return {"Authorization": f"Bearer {key.strip()}"}
+
+
 class OperatorApi:
     def __init__(self, url: str, key: str) -> None:
         address = httpx.URL(url)
         if address.scheme != "https" and not is_loopback(address.host):
             raise InboundsError(f"{url} would carry keys in the clear. Use https, or a loopback address.")
-        if not (key.isascii() and key.isprintable() and key.strip()):
-            raise OperatorRefused("That is not an operator key. `inbounds key create --operator` makes one.")
         self.url = url
-        headers = {"Authorization": f"Bearer {key.strip()}"}
-        self._http = new_client(url, seconds=10, base_url=f"{url}/operator", headers=headers)
+        self._headers = _headers(key)
+        self._http = new_client(url, seconds=10, base_url=f"{url}/operator")
+
+    def with_key(self, key: str) -> Self:
+        """Return a client for another operator that shares this one's connections, and needs no closing."""
+        other = copy(self)
+        other._headers = _headers(key)
+        return other
 
     async def me(self, seat: str | None = None) -> OperatorInfo:
         """With `seat`, `has_seat` is about that person's seat and not the operator's own."""
@@ -82,7 +93,7 @@ class OperatorApi:
 
     async def _ask(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         try:
-            response = await self._http.request(method, path, json=body, **options)
+            response = await self._http.request(method, path, json=body, headers=self._headers, **options)
         except httpx.HTTPError as error:
             raise ServerLost(f"Cannot reach the server at {self.url} ({type(error).__name__}).") from None
         if "json" in response.headers.get("content-type", ""):

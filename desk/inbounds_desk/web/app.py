@@ -134,19 +134,15 @@ def listen_for_desk(host: str, port: int, public_url: str | None) -> socket.sock
 async def serve_desk(desk: Desk, listener: socket.socket, stop: anyio.Event) -> None:
     """Serve until `stop`, and then finish the requests and tasks that are under way."""
     server = web_server(build_app(desk), grace_seconds=5)
-    try:
-        async with anyio.create_task_group() as group:
-            group.start_soon(server.serve, [listener])
-            if desk.helpdesk:
-                group.start_soon(desk.helpdesk.run, desk.url, stop)
-            group.start_soon(desk.seat_work.watch, desk.runtime.operator, stop)
-            if concurrency := desk.runtime.settings.desk.concurrency:
-                group.start_soon(lambda: work_queue(desk.runtime, concurrency=concurrency, stop=stop))
-            await stop.wait()
-            server.should_exit = True
-    finally:
-        with anyio.CancelScope(shield=True):
-            await desk.logins.aclose()
+    async with anyio.create_task_group() as group:
+        group.start_soon(server.serve, [listener])
+        if desk.helpdesk:
+            group.start_soon(desk.helpdesk.run, desk.url, stop)
+        group.start_soon(desk.seat_work.watch, desk.runtime.operator, stop)
+        if concurrency := desk.runtime.settings.desk.concurrency:
+            group.start_soon(lambda: work_queue(desk.runtime, concurrency=concurrency, stop=stop))
+        await stop.wait()
+        server.should_exit = True
 
 
 def _error_page(request: Request, error: Exception) -> Response:

@@ -85,9 +85,7 @@ class Desk:
 
     def new_link(self) -> str | None:
         """Return a link that signs in as the desk's own operator, if only this machine can reach the desk."""
-        if not is_loopback(urlsplit(self.url).netloc) or not is_loopback(
-            urlsplit(self._listening_url).netloc
-        ):
+        if not all(is_loopback(urlsplit(url).netloc) for url in (self.url, self._listening_url)):
             return None
         # The demo has no keys, so its link is the only way back in, and lasts.
         return f"{self.url}/sign-in?link={self.logins.new_link(lasting=self.is_demo)}"

@@ -98,13 +98,7 @@ VIEWS = {
 class Line:
     task: TaskRow
     waiting: Waiting | None
-    standing: str
-    reviewer: str | None
-    preview: str
-    sender: str
-    in_thread: int
-    escalates: bool
-    flagged: bool
+    row: Row  # with its card's `standing`, `preview` and `sender`, and the columns of `_lines`
     open_for: list[str]  # the colleagues who have it open
 
 
@@ -185,7 +179,7 @@ def _focus(numbers: list[int], place: Place) -> int | None:
 
 
 def _lines(tx: Transaction, person: OperatorInfo, rows: list[Row]) -> list[Line]:
-    """Asked apart from the selection, so that it is asked of one page only."""
+    """Add what the queue shows of each task. It is a query of its own, so that it reads only one page."""
     found = tx.all(
         f"""select number,
         (select reviewer from desk_verdicts where task_id = tasks.id and undone_at is null
@@ -200,18 +194,7 @@ def _lines(tx: Transaction, person: OperatorInfo, rows: list[Row]) -> list[Line]
     )
     more, open_for = {row["number"]: row for row in found}, reviews.colleagues(tx, person.name)
     return [
-        Line(
-            task := task_row(row),
-            why(tx, task),
-            row["standing"],
-            more[row["number"]]["reviewer"],
-            row["preview"],
-            row["sender"],
-            more[row["number"]]["in_thread"],
-            bool(more[row["number"]]["escalates"]),
-            bool(more[row["number"]]["flagged"]),
-            open_for.get(row["id"], []),
-        )
+        Line(task := task_row(row), why(tx, task), row | more[task.number], open_for.get(task.id, []))
         for row in rows
     ]
 

@@ -56,7 +56,6 @@ class Logins:
         # A link lends the desk's own operator, who may be another after a restart. So its login ends then.
         self._this_run = _BY_LINK + secrets.token_urlsafe()
         self._links: dict[str, float] = {}
-        self._apis: dict[str, tuple[float, OperatorApi]] = {}  # kept for their connections
 
     def new_link(self, lasting: bool = False) -> str:
         token = secrets.token_urlsafe(32)
@@ -81,8 +80,7 @@ class Logins:
                     f"{what} The desk needs an operator key, which begins with inb_operator_."
                 )
         try:
-            async with OperatorApi(self._desk_api.url, key) as api:
-                await api.me()
+            await self._desk_api.with_key(key).me()
         except OperatorRefused:
             raise InboundsError("That key is unknown, expired, revoked, or not an operator's key.") from None
         return key
@@ -98,29 +96,22 @@ class Logins:
         known = re.match(r"([A-Za-z0-9_-]{43})\.", previous_cookie)
         cookie = f"{known[1] if known else secrets.token_urlsafe(32)}.{secrets.token_urlsafe(32)}"
 
-        def store(tx: Transaction) -> float:
-            now = tx.now()
-            tx.execute("delete from desk_logins where expires_at <= ?", now)
+        def store(tx: Transaction) -> None:
+            tx.execute("delete from desk_logins where expires_at <= ?", now := tx.now())
             login = {"digest": _digest(cookie), "sealed_key": _seal(cookie, credential)}
             tx.insert("desk_logins", {**login, "expires_at": now + LOGIN_SECONDS})
-            return now
 
-        # A minute late, so that no request which is under way loses its connection.
-        await self._close_apis(await self._db.write(store) - 60)
+        await self._db.write(store)
         return cookie
 
     async def find(self, cookie: str) -> Login | None:
         """Return the cookie's login, or None if it has ended. Raise `ServerLost` if the server cannot say."""
-        digest = _digest(cookie)
         sql = "select * from desk_logins where digest = ? and expires_at > ?"
-        row = await self._db.read(lambda tx: tx.one(sql, digest, tx.now()))
+        row = await self._db.read(lambda tx: tx.one(sql, _digest(cookie), tx.now()))
         if row is None:
             return None
-        key, own_api = _unseal(cookie, bytes(row["sealed_key"])), None
-        if not key.startswith((_BY_LINK, _BY_PROVIDER)):
-            if digest not in self._apis:
-                self._apis[digest] = row["expires_at"], OperatorApi(self._desk_api.url, key)
-            own_api = self._apis[digest][1]
+        key = _unseal(cookie, bytes(row["sealed_key"]))
+        own_api = None if key.startswith((_BY_LINK, _BY_PROVIDER)) else self._desk_api.with_key(key)
         if (person := await self._person(key, own_api)) is None:
             await self.end(cookie)
             return None
@@ -144,14 +135,6 @@ class Logins:
         await self._db.write(
             lambda tx: tx.execute("delete from desk_logins where digest = ?", _digest(cookie))
         )
-
-    async def aclose(self) -> None:
-        await self._close_apis(float("inf"))
-
-    async def _close_apis(self, expired_by: float) -> None:
-        expired = [digest for digest, (expires_at, _) in self._apis.items() if expires_at <= expired_by]
-        for _, api in [self._apis.pop(digest) for digest in expired]:
-            await api.__aexit__()
 
 
 def browser_of(cookie: str) -> str:

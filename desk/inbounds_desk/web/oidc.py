@@ -8,7 +8,6 @@ from typing import Any
 import httpx2
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
-from pydantic import BaseModel
 
 from inbounds_client.settings.desk import SignInSettings
 from inbounds_common.claims import employee_in
@@ -18,15 +17,6 @@ from inbounds_common.http import client_options
 from inbounds_common.settings import reveal
 
 log = logging.getLogger(__name__)
-
-
-class PendingSignIn(BaseModel):
-    """What the browser keeps while it is at the provider, so that only that browser can finish."""
-
-    state: str
-    nonce: str
-    code_verifier: str
-    wanted: str = "/"
 
 
 class Provider:
@@ -44,23 +34,22 @@ class Provider:
             },
         )
 
-    async def begin(self, wanted: str) -> tuple[str, PendingSignIn]:
-        """Where to send the browser."""
+    async def begin(self) -> tuple[str, str, str]:
+        """Return where to send the browser, the `state` that it comes back with, and the proof that it must keep."""
         with self._faults():
             issuer = (await self._client.load_server_metadata()).get("issuer")
             if issuer != self._settings.issuer:
                 raise ValueError(f"it calls itself {issuer}, and [desk.oidc] issuer must match")
             started = await self._client.create_authorization_url(self._callback)
-            return started["url"], PendingSignIn(wanted=wanted, **started)
+            return started["url"], started["state"], f"{started['nonce']}.{started['code_verifier']}"
 
-    async def finish(self, pending: PendingSignIn, code: str) -> OperatorInfo:
+    async def finish(self, proof: str, code: str) -> OperatorInfo:
         settings = self._settings
         with self._faults():
-            token = await self._client.fetch_access_token(
-                self._callback, code=code, code_verifier=pending.code_verifier
-            )
+            nonce, verifier = proof.split(".")
+            token = await self._client.fetch_access_token(self._callback, code=code, code_verifier=verifier)
             issuer: dict[str, Any] = {"iss": {"essential": True, "values": [settings.issuer]}}
-            claims = token["userinfo"] = await self._client.parse_id_token(token, pending.nonce, issuer)
+            claims = token["userinfo"] = await self._client.parse_id_token(token, nonce, issuer)
             if claims is None:
                 raise ValueError("it gave no ID token")
             lacks_one = not {settings.name_claim, settings.entitlements_claim} <= claims.keys()

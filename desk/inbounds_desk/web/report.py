@@ -13,7 +13,7 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.view import shorten
 from inbounds_client.tasks.spend import cost_of
 from inbounds_common.contract.grants import OperatorInfo
-from inbounds_common.database import Database, Row
+from inbounds_common.database import Database
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
 from inbounds_desk.web.search import words_of
@@ -58,8 +58,8 @@ class Report(BaseModel):
 
 @dataclass(frozen=True)
 class _Outcome:
-    fate: str | None
-    reason: str | None
+    fate: str
+    reason: str | None  # of a handoff
     seconds: float
     tokens: Usage
     cost: float | None
@@ -76,7 +76,14 @@ def build_report(db: Database, settings: RuntimeSettings, person: OperatorInfo, 
     wording: dict[str, str] = {}  # of each task's message
     for row in finished_since(db, person, since):
         packet = Packet.model_validate_json(row["packet"])
-        outcome = _outcome(row, packet, cost_of(settings, packet.model, packet.usage))
+        outcome = _Outcome(
+            "edited" if row["standing"] == "accepted" and row["is_edited"] else row["standing"],
+            packet.reason,
+            max(0, row["finished_at"] - (row["started_at"] or row["finished_at"])),
+            packet.usage,
+            cost_of(settings, packet.model, packet.usage),
+            row["thread"],
+        )
         if row["standing"] == "dismissed":
             dismissed.append(outcome)
             continue
@@ -107,16 +114,9 @@ def money(amount: float) -> str:
     return f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}"
 
 
-def _outcome(row: Row, packet: Packet, cost: float | None) -> _Outcome:
-    fate = "edited" if row["standing"] == "accepted" and row["is_edited"] else row["standing"]
-    seconds = max(0, row["finished_at"] - (row["started_at"] or row["finished_at"]))
-    return _Outcome(
-        None if packet.reason else fate, packet.reason, seconds, packet.usage, cost, row["thread"]
-    )
-
-
 def _figures(outcomes: list[_Outcome]) -> Figures:
-    fates, seconds = Counter(one.fate for one in outcomes), [one.seconds for one in outcomes] or [0]
+    fates = Counter(one.fate for one in outcomes if not one.reason)
+    seconds = [one.seconds for one in outcomes] or [0]
     judged = fates["accepted"] + fates["edited"] + fates["rejected"]
     costs = [(one.thread, one.cost) for one in outcomes if one.cost is not None]
     cost = sum(amount for _, amount in costs)
@@ -137,11 +137,8 @@ def _figures(outcomes: list[_Outcome]) -> Figures:
 def _note_if_unanswered(questions: dict[str, Question], words: str, subject: str, packet: Packet) -> None:
     """Note the question if the docs were searched, and no claim rests on what they gave."""
     searches = {evidence.id: evidence for evidence in packet.evidence if evidence.kind == "pages"}
-    if (
-        not searches
-        or packet.reason not in _FOUND_NOTHING
-        or any(c.evidence in searches for c in packet.claims)
-    ):
+    is_cited = any(claim.evidence in searches for claim in packet.claims)
+    if is_cited or not searches or packet.reason not in _FOUND_NOTHING:
         return
     text = shorten(packet.ticket.body, 160) if packet.ticket.subject else ""
     asked = questions.setdefault(

@@ -6,8 +6,7 @@ it displaces is kept, and offered again. A verdict's words never change: a later
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from inbounds_client.runtime.task import packet_of
@@ -135,7 +134,12 @@ class Review:
     def flags(self) -> list[list[Flag]]:
         """The draft's flags, by sentence. One tick answers all of a sentence's flags."""
         by_sentence = defaultdict(list)
-        for flag in self.packet.flags:
+        # A draft from before there were flags has only its marked claims.
+        for flag in self.packet.flags or (
+            Flag(kind="unsupported", sentence=claim.text.strip(), reason=claim.doubt or "")
+            for claim in self.packet.claims
+            if claim.support == "unsupported"
+        ):
             by_sentence[flag.sentence].append(flag)
         return list(by_sentence.values())
 
@@ -191,9 +195,9 @@ def prepare(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> 
 
 def record(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> None:
     if row := prepare(tx, task, person, decision):
-        with _vouched_for(tx, task):
-            tx.insert("desk_verdicts", row)
-        review = _settle(tx, task, person)
+        tx.insert("desk_verdicts", row)
+        review = settle(tx, task, person)
+        trail.note(tx, *verdict_acts(tx, review.verdicts[0].number))
         if decision.reply:
             _drop_edits(tx, review, decision.reply, decision.version)
 
@@ -212,27 +216,14 @@ def undoable(review: Review, number: int) -> Verdict | None:
 def undo(tx: Transaction, review: Review, number: int) -> None:
     """Undo a verdict. Its text is the person's edit again, unless they have a newer one."""
     if verdict := undoable(review, number):
-        with _vouched_for(tx, review.task):
-            tx.execute("update desk_verdicts set undone_at = ? where number = ?", tx.now(), number)
-        undone = _settle(tx, review.task, review.person)
+        tx.execute("update desk_verdicts set undone_at = ? where number = ?", tx.now(), number)
+        trail.note(tx, verdict_acts(tx, number)[-1])  # the log already has its giving
+        undone = settle(tx, review.task, review.person)
         if reply := review.edit.reply if review.edit else verdict.edited_reply:
             put_in_box(tx, undone, reply)
 
 
-def bring_back(tx: Transaction, review: Review) -> None:
-    """Undo the dismissal of a task that has no verdict, but came on a ticket that had been dismissed."""
-    _settle(tx, review.task, review.person)
-
-
-@contextmanager
-def _vouched_for(tx: Transaction, task: TaskRow) -> Iterator[None]:
-    """Report to the audit log the digest of each verdict that the block writes."""
-    before = verdict_acts(tx, task.id)
-    yield
-    trail.note(tx, *(act for act in verdict_acts(tx, task.id) if act not in before))
-
-
-def _settle(tx: Transaction, task: TaskRow, person: str) -> Review:
+def settle(tx: Transaction, task: TaskRow, person: str) -> Review:
     """Pass the standing verdict on to the queue, and an accepted reply to the thread's next task."""
     review = review_of(tx, task, person)
     standing = review.standing
@@ -272,16 +263,15 @@ def arrive(tx: Transaction, task: TaskRow, person: str, seconds: float = 0) -> N
     tx.execute(sql, task.id, person, now + seconds)
 
 
-def move_seat(tx: Transaction, person: str, task: TaskRow | None, seconds: float) -> None:
-    """Show colleagues which task a person's seat is working on."""
-    seat = f"{person}'s seat"
-    tx.execute("delete from desk_presence where person = ?", seat)
-    if task:
-        arrive(tx, task, seat, seconds)
-
-
 def leave(tx: Transaction, task: TaskRow, person: str) -> None:
     tx.execute("delete from desk_presence where task_id = ? and person = ?", task.id, person)
+
+
+def move_seat(tx: Transaction, person: str, task: TaskRow | None, seconds: float) -> None:
+    """Show colleagues which task a person's seat is working on."""
+    tx.execute("delete from desk_presence where person = ?", seat := f"{person}'s seat")
+    if task:
+        arrive(tx, task, seat, seconds)
 
 
 def colleagues(tx: Transaction, person: str) -> dict[str, list[str]]:

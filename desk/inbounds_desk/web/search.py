@@ -8,7 +8,6 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from pydantic_core import from_json
@@ -30,7 +29,6 @@ _PHRASE = re.compile(r'["“„«][^"“”«»]+["“”»]|\S+')
 SEARCHED_CHARACTERS = 200_000
 _SEARCHED = ("reference", "sender_name", "sender_address", "subject", "body", "history")
 _CATCHING_UP = threading.Lock()
-_BATCH = 500
 _TERMS_AT_ONCE = 400  # in one statement, since a statement for each is slow on PostgreSQL
 _BATCH_CHARACTERS = 500_000  # of stored tickets, so that no write holds up the tasks for long
 
@@ -79,40 +77,16 @@ def _holders(tx: Transaction, term: bytes) -> list[str]:
     return [str(row["number"]) for row in tx.all(sql, term, term + b"\xff")]
 
 
-@dataclass(frozen=True)
-class _Card:
-    number: int
-    parent: str | None
-    may_grow: bool
-    preview: str
-    sender: str
-    words: str
-    terms: set[bytes]
-
-
 def catch_up(db: Database) -> None:
     """Write the missing cards. Pages that open together wait for one of them to do the work."""
-    with db.reading() as tx:
-        is_behind = bool(_due(tx))
-    if is_behind:
-        with _CATCHING_UP:
-            _write_due(db)
-
-
-def _write_due(db: Database) -> None:
-    with db.reading() as tx:
-        numbers = _due(tx)
-    for first in range(0, len(numbers), _BATCH):
-        with db.reading() as tx:
-            sql = f"""select number, length(ticket) as size from tasks join tickets on task_id = id
-                where number in ({", ".join(map(str, numbers[first : first + _BATCH]))})"""
-            sizes = tx.all(sql)
+    with _CATCHING_UP:
         batches, total = defaultdict(list), 0
-        for row in sizes:
-            total += row["size"]
-            batches[total // _BATCH_CHARACTERS].append(row["number"])
-        for batch in batches.values():
-            _write(db, batch)
+        with db.reading() as tx:
+            for row in _due(tx):
+                total += row["size"] or 0
+                batches[total // _BATCH_CHARACTERS].append(row["number"])
+        for numbers in batches.values():
+            _write(db, numbers)
 
 
 def restate(tx: Transaction, tasks: list[TaskRow]) -> None:
@@ -121,19 +95,13 @@ def restate(tx: Transaction, tasks: list[TaskRow]) -> None:
     tx.execute_many(_RESTATE, [(task.number,) for task in tasks])
 
 
-def _due(tx: Transaction) -> list[int]:
+def _due(tx: Transaction) -> list[Row]:
     """List the tasks whose cards are missing or old. It counts, since PostgreSQL commits numbers out of order."""
     [count] = tx.all("select (select count(*) from tasks) - (select count(*) from desk_cards) as missing")
-    new = tx.all(
-        """select number from tasks where not exists (select 1 from desk_cards where number = tasks.number)
-        order by number desc limit ?""",
-        max(0, count["missing"]),
-    )
-    started = tx.all(
-        f"""select number from desk_cards where may_grow = 1
-        and not (select {_WAITING} from tasks where number = desk_cards.number)"""
-    )
-    return [row["number"] for row in new + started]
+    sized = "select number, (select length(ticket) from tickets where task_id = id) as size from tasks"
+    new = f"{sized} where not exists (select 1 from desk_cards where number = tasks.number)"
+    started = f"{sized} where number in (select number from desk_cards where may_grow = 1) and not {_WAITING}"
+    return tx.all(f"{new} order by number desc limit ?", max(0, count["missing"])) + tx.all(started)
 
 
 def _write(db: Database, numbers: list[int]) -> None:
@@ -141,11 +109,22 @@ def _write(db: Database, numbers: list[int]) -> None:
         sql = f"""select number, parent, ticket, {_WAITING} as may_grow from tasks join tickets on task_id = id
             where number in ({", ".join(map(str, numbers))})"""
         rows = tx.all(sql)
-    made = list(map(_card, rows))
-    terms = [(card.number, term) for card in made for term in card.terms]
+    cards, terms = [], list[tuple[int, bytes]]()
+    for row in rows:
+        ticket = from_json(row["ticket"])
+        preview = (
+            one_line(ticket["body"][:1000]) if ticket["subject"].strip() not in ("", ticket["body"]) else ""
+        )
+        sender = one_line(ticket.get("sender_name") or ticket.get("sender_address", ""))
+        texts = [*(ticket.get(name) or "" for name in _SEARCHED), *ticket["notes"]]
+        words = words_of(" ".join(texts)[:SEARCHED_CHARACTERS])
+        cards.append(
+            (preview[:160], sender[:200], f" {' '.join(words)} ", int(row["may_grow"]), row["number"])
+        )
+        terms += [(row["number"], term) for term in set(terms_of(words))]
     with db.writing("desk cards") as tx:
-        tx.execute_many(_PUT, [(c.preview, c.sender, c.words, int(c.may_grow), c.number) for c in made])
-        tx.execute_many(_RESTATE, [(int(card.parent[2:]),) for card in made if card.parent])
+        tx.execute_many(_PUT, cards)
+        tx.execute_many(_RESTATE, [(int(row["parent"][2:]),) for row in rows if row["parent"]])
         for first in range(0, len(terms), _TERMS_AT_ONCE):
             _add_terms(tx, terms[first : first + _TERMS_AT_ONCE])
 
@@ -155,14 +134,3 @@ def _add_terms(tx: Transaction, terms: list[tuple[int, bytes]]) -> None:
     sql = f"""insert into desk_terms select * from (values {", ".join(["(?, ?)"] * len(terms))}) as given
         where exists (select 1 from desk_cards where number = column1) on conflict do nothing"""
     tx.execute(sql, *chain.from_iterable(terms))
-
-
-def _card(row: Row) -> _Card:
-    ticket = from_json(row["ticket"])
-    subject, body = ticket["subject"], ticket["body"]
-    preview = one_line(body[:1000])[:160] if subject.strip() not in ("", body) else ""
-    sender = one_line(ticket.get("sender_name") or ticket.get("sender_address", ""))[:200]
-    texts = [*(ticket.get(name) or "" for name in _SEARCHED), *ticket["notes"]]
-    words = words_of(" ".join(texts)[:SEARCHED_CHARACTERS])
-    spaced, terms = f" {' '.join(words)} ", set(terms_of(words))
-    return _Card(row["number"], row["parent"], row["may_grow"], preview, sender, spaced, terms)

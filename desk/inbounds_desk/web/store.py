@@ -25,12 +25,13 @@ STANDING = f"""coalesce(
 _BATCH = 200
 
 
-def verdict_acts(tx: Transaction, task: str | None = None) -> list[Act]:
-    """The audit rows that vouch for a task's verdicts, the oldest first, or for all verdicts."""
+def verdict_acts(tx: Transaction, number: int | None = None) -> list[Act]:
+    """Return the audit rows that vouch for all verdicts, the oldest first, or for the one with this number."""
     sql = f"""select task_id, workspace, verdict, given.reason, edited_reply, reviewer, at, undone_at
-        from desk_verdicts given join tasks on id = task_id {"where id = ?" if task else ""} order by given.number"""
+        from desk_verdicts given join tasks on id = task_id
+        {"where given.number = ?" if number else ""} order by given.number"""
     acts = []
-    for row in tx.all(sql, *filter(None, [task])):
+    for row in tx.all(sql, *filter(None, [number])):
         workspace = row.pop("workspace")
         for state in [row | {"undone_at": None}, row] if row["undone_at"] else [row]:  # given, then undone
             version = f"{state['reviewer']} {state['at']} {state['undone_at']}"

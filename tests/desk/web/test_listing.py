@@ -130,7 +130,7 @@ def test_words_that_join_a_waiting_ticket_are_found_once_it_has_started(db):
 def test_paging_goes_both_ways_and_new_tasks_shift_nothing(db, monkeypatch):
     monkeypatch.setattr(listing, "PAGE", 2)
     monkeypatch.setattr(listing, "MOST_COUNTED", 3)
-    monkeypatch.setattr(search, "_BATCH", 2)
+    monkeypatch.setattr(search, "_BATCH_CHARACTERS", 500)
     for _ in range(5):
         add(db)
 

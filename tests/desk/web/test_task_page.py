@@ -153,6 +153,10 @@ def test_an_unsupported_claim_is_marked_with_the_reason(desk, ann):
         "It says otherwise.",
     ]
     assert "Flagged" in texts(ann.get("/"), ".chip")
+    # A draft from an older release is like this one: it has the mark, and no flag.
+    assert texts(response, ".flag q") == [CLAIMS[1]["text"]]
+    assert "First tick each one" in ann.judge(packet.task_id).text
+    assert ann.judge(packet.task_id, ticked=0).status_code == 200
 
 
 def test_a_handoff_shows_the_sender_the_readers_warnings_and_what_to_read(desk, ann):

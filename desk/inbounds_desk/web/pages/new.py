@@ -24,12 +24,7 @@ from inbounds_desk.web.store import may_see
 
 MOST_TICKETS = 1000
 MOST_FILES = 100
-
-
-@dataclass(frozen=True)
-class _Placed:
-    incoming: Incoming
-    candidates: list[str]
+_Placed = tuple[Incoming, list[str]]  # a ticket, and its possible workspaces
 
 
 @dataclass(frozen=True)
@@ -59,7 +54,7 @@ async def add(visit: Visit) -> Response:
 
 async def _add(visit: Visit, items: list[_Placed | Unreadable], pick: str | None) -> Response:
     setup = visit.desk.runtime.setup(profile=visit.field("profile") or "triage")
-    placed = [(item.incoming, item.candidates) for item in items if isinstance(item, _Placed)]
+    placed = [item for item in items if not isinstance(item, Unreadable)]
     for workspace, count in Counter(found[0] if len(found) == 1 else None for _, found in placed).items():
         await visit.record("submit", workspace, tickets=count)
     once = visit.field("once").replace("\0", "")[:100] or None
@@ -94,11 +89,12 @@ async def _for_seat(visit: Visit, items: list[_Placed | Unreadable]) -> Response
         raise InboundsError(f"{first.origin}: {first.cause}")
     if others:
         raise InboundsError("A seat takes one ticket at a time, and there are several here.")
-    if len(first.candidates) != 1:
+    incoming, candidates = first
+    if len(candidates) != 1:
         raise InboundsError("Pick a workspace.")
     # The seat's work is filed by this label, so two pasted tickets must not share one.
     label = _reference(visit) or f"(pasted {secrets.token_hex(4)})"
-    return await open_seat(visit, first.candidates[0], label, first.incoming.ticket)
+    return await open_seat(visit, candidates[0], label, incoming.ticket)
 
 
 def _place_all(visit: Visit, pick: str | None) -> list[_Placed | Unreadable]:
@@ -133,7 +129,7 @@ def _place(visit: Visit, item: Incoming, pick: str | None) -> _Placed | Unreadab
     if not may_see(visit.person, None, candidates):
         cause = "It may belong to a workspace that is not yours." if candidates else "Pick its workspace."
         return Unreadable(item.origin, cause)
-    return _Placed(item, candidates)
+    return item, candidates
 
 
 def _uploads(visit: Visit) -> list[UploadFile]:

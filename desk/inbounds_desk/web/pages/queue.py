@@ -15,6 +15,8 @@ from inbounds_desk.web.report import build_report
 from inbounds_desk.web.reviews import DISMISSED, Decision, Review, review_of
 from inbounds_desk.web.store import judged_workspaces, may_see, narrowed, workspaces_of
 
+PERIODS = (7, 30, 90, 365)  # of the report, in days
+
 
 @signed_in
 async def queue(visit: Visit) -> Response:
@@ -62,9 +64,6 @@ async def export(visit: Visit) -> Response:
         media_type="application/jsonl",
         headers={"Content-Disposition": 'attachment; filename="verdicts.jsonl"'},
     )
-
-
-PERIODS = (7, 30, 90, 365)  # days
 
 
 @signed_in

@@ -11,7 +11,7 @@ from inbounds_client.state.task_row import TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.threads import SEAT
-from inbounds_common.contract.grants import MAX_TICKET_TEXT, GrantInfo, GrantRequest, paste_line, ticket_terms
+from inbounds_common.contract.grants import MAX_TICKET_TEXT, GrantRequest, paste_line, ticket_terms
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_common.masking import mask
@@ -25,12 +25,13 @@ from inbounds_desk.web.store import task_where
 @signed_in
 async def seat(visit: Visit) -> Response:
     """Show the seat's code and what has come of it. A reload shows the same code, and opens no other grant."""
-    opened = visit.desk.seats.get(visit.login.csrf_token)
-    if opened is None or not visit.person.covers(opened[0].workspace) or await _is_purged(visit, opened[0]):
-        raise HTTPException(
-            404, "The desk no longer has your seat's code. Open the ticket for your seat again."
-        )
-    grant, to_paste = opened
+    grant, to_paste = visit.desk.seats.get(visit.login.csrf_token, (None, ""))
+    if (
+        grant is None
+        or not visit.person.covers(grant.workspace)
+        or await visit.desk.db.read(lambda tx: was_purged(tx, grant.workspace, from_iso(grant.opened_at)))
+    ):
+        raise HTTPException(404, "The desk no longer has your seat's code. Open the ticket for it again.")
     await visit.record("seat", grant.workspace, grant=grant.id)
     await visit.desk.seat_work.collect(visit.api)
 
@@ -88,7 +89,3 @@ def _no_seat(visit: Visit) -> str:
         f"You have no seat yet. Ask whoever runs the server for a key from `inbounds key create --seat {name}`, and "
         "for the bundle for Claude Desktop. Open the bundle, and type the key in when it asks."
     )
-
-
-async def _is_purged(visit: Visit, grant: GrantInfo) -> bool:
-    return await visit.desk.db.read(lambda tx: was_purged(tx, grant.workspace, from_iso(grant.opened_at)))

@@ -1,7 +1,6 @@
 """Signing in and out."""
 
 import logging
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Awaitable, Callable
 
 from starlette.datastructures import FormData
@@ -55,35 +54,29 @@ async def to_provider(request: Request) -> Response:
     if desk.provider is None:
         raise HTTPException(404, "This desk has no provider to sign in with. Set [desk.oidc].")
     try:
-        address, pending = await desk.provider.begin(wanted)
+        address, state, proof = await desk.provider.begin()
     except InboundsError as error:
         return _form(request, 502, wanted, str(error))
     response = go_to(address)
-    kept = urlsafe_b64encode(pending.model_dump_json().encode()).decode().rstrip("=")
-    _set_cookie(response, desk, f"-{pending.state}", kept, PENDING_SECONDS)  # one for each tab
+    # Only the browser that began can finish. Each of its tabs has a cookie of its own.
+    _set_cookie(response, desk, f"-{state}", f"{proof}|{wanted}", PENDING_SECONDS)
     return response
 
 
 async def from_provider(request: Request) -> Response:
     desk: Desk = request.app.state.desk
-    if (provider := desk.provider) is None:
-        raise HTTPException(404, "This desk has no provider to sign in with. Set [desk.oidc].")
-    from inbounds_desk.web.oidc import PendingSignIn
-
-    query = request.query_params
+    provider, query = desk.provider, request.query_params
     suffix = f"-{query.get('state', '')}"
-    try:
-        kept = request.cookies[desk.cookie_name + suffix]
-        pending = PendingSignIn.model_validate_json(urlsafe_b64decode(kept + "=="))
-    except (KeyError, ValueError):
+    proof, _, wanted = request.cookies.get(desk.cookie_name + suffix, "").partition("|")
+    if not (provider and proof):
         return _form(request, 401, "", "That sign-in is too old, or was begun in another browser. Try again.")
 
     async def credential() -> str:
         if "code" not in query:
             raise InboundsError(f"The firm's provider refused the sign-in ({query.get('error', '')[:50]}).")
-        return await desk.logins.with_provider(await provider.finish(pending, query["code"]))
+        return await desk.logins.with_provider(await provider.finish(proof, query["code"]))
 
-    response = await _attempt(request, credential, pending.wanted)
+    response = await _attempt(request, credential, wanted)
     _set_cookie(response, desk, suffix, "", 0)
     return response
 

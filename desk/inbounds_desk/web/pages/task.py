@@ -28,6 +28,8 @@ from inbounds_desk.web.listing import after_verdict, neighbours, whole_number
 from inbounds_desk.web.reviews import Decision, Version, as_typed
 from inbounds_desk.web.store import has_tasks, workspaces_of
 
+LONGEST_HINT = 2000
+
 
 @signed_in
 async def task(visit: Visit) -> Response:
@@ -152,9 +154,6 @@ async def picked(visit: Visit, offered: tuple[str, ...] = ()) -> str:
     raise UnknownWorkspace(workspace, known)
 
 
-LONGEST_HINT = 2000
-
-
 def act(page: Callable[[Visit, TaskRow], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
     """Make the endpoint for a form on a task's page. A refusal is shown on that page."""
 
@@ -179,9 +178,8 @@ async def review(visit: Visit, row: TaskRow) -> Response:
     decision = Decision(visit.field("verdict"), reason, reply, version, visit.fields("ticked"))
 
     def keep_their_words(tx: Transaction) -> None:
-        if (review := visit.review(tx)).is_own(reply) or (
-            reply and review.edit and review.edit.reply == reply
-        ):
+        review = visit.review(tx)
+        if review.is_own(reply) or (reply and review.edit and review.edit.reply == reply):
             reviews.save(tx, review, reply, version, review.revision)
 
     try:
@@ -207,9 +205,9 @@ async def give_verdict(visit: Visit, row: TaskRow, decision: Decision) -> None:
 async def undo(visit: Visit, row: TaskRow) -> Response:
     db, number = visit.desk.db, whole_number(visit.field("number")) or 0
     review = await db.read(visit.review)
-    if row.dismissed and not review.standing:
+    if row.dismissed and not review.standing:  # it came on a ticket that had been dismissed
         await visit.record("undo", row, verdict=reviews.DISMISSED)
-        await db.write(lambda tx: reviews.bring_back(tx, visit.review(tx)), row.id)
+        await db.write(lambda tx: reviews.settle(tx, visit.task(tx), visit.person.name), row.id)
     elif verdict := reviews.undoable(review, number):
         await visit.record("undo", row, verdict=verdict.verdict)
         await db.write(lambda tx: reviews.undo(tx, visit.review(tx), number), row.id)
@@ -226,9 +224,8 @@ async def edit(visit: Visit, row: TaskRow) -> Response:
         if then == "used":
             reviews.put_in_box(tx, review, reply)
         else:
-            reviews.save(
-                tx, review, reply, version, reviews.DISCARDED if then == "discarded" else version.seen
-            )
+            seen = reviews.DISCARDED if then == "discarded" else version.seen
+            reviews.save(tx, review, reply, version, seen)
         return review.conflict(version)
 
     conflict = await visit.desk.db.write(save, row.id)
