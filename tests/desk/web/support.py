@@ -107,6 +107,11 @@ def write(page, text):
     page.get_by_text("Saved", exact=True).wait_for()
 
 
+def return_to(page):
+    """As from another tab, which refreshes the page without the wait for its timer."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
 def read_it(page):
     """After a verdict, the next task takes none until it has been on the screen for a moment."""
     page.wait_for_timeout(750)

@@ -14,6 +14,7 @@ from tests.desk.web.support import (
     drafting,
     press_and_leave,
     read_it,
+    return_to,
     task_of,
     write,
 )
@@ -111,6 +112,7 @@ def test_colleagues_see_each_other_and_a_verdict_as_it_happens(page, bobs_page, 
     assert page.inner_text(".presence") == "bob has it open"
     write(bobs_page, "Bob's words.")
     press_and_leave(bobs_page, "a")
+    return_to(page)
     page.locator(".verdict", has_text="by bob").wait_for()
     assert "Bob's words." in page.text_content(".versions")
     wait_for(lambda: "bob has" not in page.request.get(f"/tasks/{shared}").text())

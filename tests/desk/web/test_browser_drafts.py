@@ -68,9 +68,8 @@ def test_a_flagged_draft_waits_for_each_flag_and_is_copied_as_mail_and_as_html(
 
 def test_a_follow_up_from_the_help_desk_makes_the_open_draft_stale_and_keeps_the_edit(page, desk):
     def deliver(text):
-        body = json.dumps(
-            {"id": "881", "organization_id": "1", "subject": "Export", "description": text}
-        ).encode()
+        ticket = {"id": "881", "organization_id": "1", "subject": "Export", "is_public": True}
+        body = json.dumps({**ticket, "description": text}).encode()
         with Person(desk.url) as zendesk:
             task = zendesk.post("/webhooks/zendesk", content=body, headers=signed(body)).json()["task_id"]
         return desk.finished(task).task_id

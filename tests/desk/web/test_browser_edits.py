@@ -8,6 +8,7 @@ from tests.desk.web.support import (
     copied,
     press_and_leave,
     read_it,
+    return_to,
     sign_in,
     task_of,
     write,
@@ -63,6 +64,7 @@ def test_a_colleagues_verdict_never_changes_the_text_and_is_replaced_only_after_
     write(page, "Ann's words.")
     click_and_leave(page, "Done")
     root.judge(task, reply="Root's words.")
+    return_to(page)
     page.locator("#conflict", has_text=f"root accepted {task}").wait_for()
     assert copied(page) == "Ann's words."
     press_and_leave(page, "a")

@@ -22,6 +22,7 @@ function swap(part, fresh) {
 }
 
 async function refresh() {
+  if (document.hidden || !document.querySelector("[data-live]")) return;
   const { body } = document;
   const address = new URL(body.dataset.address, location);
   for (const field of all("[data-version]")) address.searchParams.set(field.name, field.value);
@@ -41,9 +42,10 @@ async function refresh() {
 (async () => {
   for (;;) {
     await new Promise((wake) => setTimeout(wake, document.querySelector("[data-busy]") ? BUSY_MS : IDLE_MS));
-    if (!document.hidden && document.querySelector("[data-live]")) await refresh();
+    await refresh();
   }
 })();
+document.addEventListener("visibilitychange", refresh); // someone back from the help desk sees at once what changed
 
 let present; // the form that names the task which the desk knows to be open here
 let seenAt = Date.now();

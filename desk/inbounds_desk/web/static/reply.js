@@ -56,6 +56,7 @@ on("input", "#reply", ({ form }) => {
   editOf(form).forEach(keep);
   saveSoon(form, "Saving…", SAVE_MS);
 });
+on("focusout", "#reply", ({ form }) => save(form));
 addEventListener("pagehide", () => save(byId("review")));
 
 on("click", "[data-edits]", ({ form }) => {
