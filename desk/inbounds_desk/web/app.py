@@ -114,9 +114,7 @@ def build_app(desk: Desk) -> ASGIApp:
             metrics.route(measure=partial(monitoring.measure, desk.db)),
             Route("/static/{path:path}", static_file),
         ],
-        exception_handlers=dict.fromkeys(
-            (HTTPException, OperatorRefused, ServerLost, StoreError, ClientDisconnect), _error_page
-        ),
+        exception_handlers=dict.fromkeys((HTTPException, InboundsError, ClientDisconnect), _error_page),
     )
     app.router.redirect_slashes = False  # behind a proxy, it would lead to the inner address
     app.state.desk = desk
@@ -148,10 +146,10 @@ async def serve_desk(desk: Desk, listener: socket.socket, stop: anyio.Event) -> 
 def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
-    elif isinstance(error, OperatorRefused):
-        status, message = 403, str(error)
     elif isinstance(error, ClientDisconnect):
         return Response(status_code=400)
+    elif not isinstance(error, ServerLost | StoreError):
+        status, message = 403 if isinstance(error, OperatorRefused) else 422, str(error)
     else:
         log.error("%s", error)  # it names paths and addresses, which are not for a visitor
         what = "the server, which checks access" if isinstance(error, ServerLost) else "its database"

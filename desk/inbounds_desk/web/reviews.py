@@ -86,7 +86,7 @@ class Review:
 
     @property
     def revision(self) -> int:
-        """It grows with each verdict, and with each undoing."""
+        """A number that grows with each verdict, and with each undoing."""
         return sum(1 if verdict.undone_at is None else 2 for verdict in self.verdicts)
 
     @property

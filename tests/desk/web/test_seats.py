@@ -54,7 +54,8 @@ def test_a_seat_gets_the_ticket_masked_shows_to_colleagues_and_learns_of_a_denia
         assert texts(person.get("/seat"), "#progress strong") == ["A call was denied, which closed this code"]
 
 
-def test_a_seats_draft_joins_its_ticket_takes_a_verdict_and_runs_again_as_usual(desk):
+def test_a_seats_draft_joins_its_ticket_takes_a_verdict_and_runs_again_as_usual(desk, monkeypatch):
+    monkeypatch.setattr("inbounds_client.tasks.seats._PAUSE", 0.1)
     seat_key = desk.firm.key("seat", name="eve")[1]
 
     async def draft(response):

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from inbounds.api import Ticket
@@ -7,6 +8,7 @@ from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_desk.web import reviews, store
+from inbounds_desk.web.pages.task import give_verdict
 from tests.desk.web.support import REPLY, html, running_desk, texts
 from tests.support.firm import make_firm
 
@@ -141,6 +143,21 @@ def test_a_message_on_a_dismissed_ticket_is_dismissed_too_until_it_is_brought_ba
     assert texts(root.get(f"/tasks/{task}"), ".verdict button") == ["Bring back"]
     root.submit(f"/tasks/{task}/undo")
     assert task in texts(root.get("/?view=unassigned"), ".row .name")
+
+
+def test_dismissing_several_stops_with_a_message_at_one_that_a_colleague_judges_just_then(
+    desk, ann, root, monkeypatch
+):
+    task = desk.run()
+
+    async def judged_first(*arguments):
+        await anyio.to_thread.run_sync(root.judge, task)
+        await give_verdict(*arguments)
+
+    monkeypatch.setattr("inbounds_desk.web.pages.queue.give_verdict", judged_first)
+    response = ann.submit("/", task=task)
+    assert (response.status_code, f"root accepted {task}" in response.text) == (422, True)
+    assert [line["verdict"] for line in ann.verdicts(task)] == ["accepted"]
 
 
 def test_a_handoffs_untouched_suggestion_is_exported_as_no_edit(desk, ann):

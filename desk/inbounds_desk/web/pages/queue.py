@@ -43,7 +43,7 @@ async def queue(visit: Visit) -> Response:
 
 @signed_in
 async def dismiss(visit: Visit) -> Response:
-    """Dismiss the ticked tasks, except any that a colleague has judged meanwhile."""
+    """Dismiss the ticked tasks, except any that a colleague has judged since the page was loaded."""
 
     def unjudged(tx: Transaction) -> list[Review]:
         tasks = filter(None, (visit.find(tx, name) for name in dict.fromkeys(visit.fields("task"))))

@@ -143,6 +143,7 @@ def choices(tx: Transaction, visit: Visit) -> list[str]:
 
 
 async def picked(visit: Visit, offered: tuple[str, ...] = ()) -> str:
+    """Return the form's workspace, if it is the person's and is known or confirmed."""
     if not (workspace := visit.field("workspace").strip()):
         raise InboundsError("Pick a workspace.")
     if not visit.person.covers(check_label(workspace)):
