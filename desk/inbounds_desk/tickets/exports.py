@@ -49,9 +49,10 @@ _FRESHDESK_OUTBOUND = "10"
 _ZENDESK_MACHINE_MADE = 4  # one of a comment's flags
 _FRESHDESK_SOLVED = ("4", "5")
 _STATUSES = ("status", "state", "ticketstatus", "statuscategory", "статус", "状态")
-_SOLVED = (
-    *("solved", "resolved", "closed", "done", "deleted", "spam"),
-    *("решена", "решён", "решен", "закрыта", "закрыт", "已解决", "已关闭"),
+_SOLVED = re.compile(
+    r"(solved|resolved|closed|done|completed|cancell?ed|deleted|spam|gelöst|geschlossen"
+    r"|реш[её]на?|закрыта?|已解决|已关闭)\b",
+    re.IGNORECASE,
 )
 _TYPED_DATE = re.compile(r"(\d{1,4})([./])(\d\d?)\2(\d{1,4})")
 _CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d)?)(?:\s?([AP])M)?", re.IGNORECASE)
@@ -146,12 +147,16 @@ def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post
     if is_intercom(record):
         return _intercom(record, body, warnings)
     text = as_text(record.text(*BODY) if body is None else body, warnings)
-    comments = _oldest_first(_comments(record))
+    comments = oldest_first(_comments(record))
+    # Freshdesk's first API called its conversations notes, and wrapped each one.
+    conversations = record.children("conversations") or [
+        note.child("note") if note.has("note") else note for note in record.children("notes")
+    ]
     repeated = bool(comments) and _repeats_a_comment(record, text, comments)
     thread = [item for name in _THREADS for item in record.children(name)]
     replies = [
         *_zendesk(record, comments, repeated, warnings),
-        *(_freshdesk(record, item, warnings) for item in _oldest_first(record.children("conversations"))),
+        *(_freshdesk(record, item, warnings) for item in oldest_first(conversations)),
         *marked_posts(thread, None, warnings),
     ]
     if repeated or (thread and not text):
@@ -164,7 +169,7 @@ def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post
 def marked_posts(items: list[Fields], body_column: str | None, warnings: list[str]) -> list[Post]:
     """Messages of any help desk, by their marks. One that has none is never taken for the customer's."""
     posts = []
-    for item in _oldest_first(items):
+    for item in oldest_first(items):
         text = as_text(item.at(body_column) if body_column else item.text(*BODY), warnings)
         if (role := role_of(marks_of(item))) is None and text:
             warnings.append(UNATTRIBUTED)
@@ -267,7 +272,7 @@ def _intercom(record: Fields, body: str | None, warnings: list[str]) -> list[Pos
     opening = body or source.text("body") or record.child("ticket_attributes").text("default_description")
     first = Fields({"created_at": record.get("created_at"), **source.raw})
     posts = [_intercom_post(first, opening, True, warnings)]
-    for part in _oldest_first(record.children("conversation_parts") + record.children("ticket_parts")):
+    for part in oldest_first(record.children("conversation_parts") + record.children("ticket_parts")):
         # Intercom keeps adding kinds of part. One that we do not know stays with the staff.
         is_public = part.text("part_type") in _INTERCOM_PUBLIC
         posts.append(_intercom_post(part, part.text("body"), is_public, warnings))
@@ -340,9 +345,9 @@ def is_solved(record: Fields) -> bool:
         record.text("status") in _FRESHDESK_SOLVED or record.flag("deleted") or record.flag("spam")
     ):
         return True
-    return any(fold(record.text(name)[:20]) in _SOLVED for name in _STATUSES)
+    return any(_SOLVED.match(record.text(name)) for name in _STATUSES)
 
 
-def _oldest_first(items: list[Fields]) -> list[Fields]:
+def oldest_first(items: list[Fields]) -> list[Fields]:
     is_dated = all(map(time_in, items))
     return sorted(items, key=lambda item: from_iso(time_in(item))) if is_dated else items

@@ -28,20 +28,6 @@ SENDER_ADDRESS = (
 )
 ORGANIZATION = ("organizationid", "organisationid", "orgid", "companyid")
 WORKSPACE = ("workspaceid", "workspace")
-CUSTOMER = (
-    *(
-        "organization",
-        "organisation",
-        "organizationname",
-        "org",
-        "company",
-        "companyname",
-        "tenant",
-        "tenantid",
-    ),
-    *("account", "accountid", "accountname", "customer", "customerid", "clientid", "requesterid"),
-    *("requesteremail", "customeremail", "организация", "компания", "клиент", "客户", "公司"),
-)
 NOTES = ("notes", "note", "internalnotes", "internalnote", "privatenotes", "privatenote")
 
 _TRUE = ("true", "t", "1", "yes", "y", "истина", "да", "是", "wahr", "vrai", "verdadero")

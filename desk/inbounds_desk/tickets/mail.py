@@ -12,12 +12,7 @@ from inbounds_desk.tickets import senders
 from inbounds_desk.tickets.exports import time_in
 from inbounds_desk.tickets.fields import Fields
 from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver, ReadOptions, name_safely
-from inbounds_desk.tickets.mailbox import (
-    looks_like_mail,
-    part_typed_lines,
-    refuse_a_second_mail,
-    tidy,
-)
+from inbounds_desk.tickets.mailbox import looks_like_mail, refuse_a_second_mail, split_typed_lines, tidy
 from inbounds_desk.tickets.mime import Mime, Part, unflowed
 from inbounds_desk.tickets.quotes import is_forward, is_reply, split_history
 from inbounds_desk.tickets.text import as_text, clean, html_to_text, make_ticket, paragraphs, sender_of
@@ -54,7 +49,7 @@ def read_mail(origin: str, content: bytes, options: ReadOptions, firm: Collectio
 
 
 def _read(origin: str, content: bytes, mime: Mime, options: ReadOptions, firm: Collection[str]) -> Incoming:
-    content, typed = part_typed_lines(content)
+    content, typed = split_typed_lines(content)
     mail = mime.parse(content)
     header = partial(mime.header, mail)
     subject, sender = header("subject"), senders.author_of(header)
@@ -70,12 +65,13 @@ def _read(origin: str, content: bytes, mime: Mime, options: ReadOptions, firm: C
     enclosed = _enclosed_text(contents.files, mime)
     remark, aside = "", contents.aside
     forwarded = is_forward(subject, text := clean(text)) and senders.forwarded_request(text, sender)
-    if senders.is_colleague(sender, header("to")):
-        if forwarded:
-            remark, sender, text = forwarded
-        elif enclosed:
-            remark, sender, text = text, mime.header(next(_enclosed_mails(contents.files, mime)), "from"), ""
-    elif forwarded and forwarded[0] and not senders.is_colleague(forwarded[1], f"{header('to')}, {sender}"):
+    by_colleague = senders.is_colleague(sender, header("to"))
+    is_third_party = forwarded and not senders.is_colleague(forwarded.sender, f"{header('to')}, {sender}")
+    if forwarded and (by_colleague or (is_third_party and senders.went_to_staff(forwarded, header("to")))):
+        remark, sender, _, text = forwarded
+    elif enclosed and by_colleague:
+        remark, sender, text = text, mime.header(next(_enclosed_mails(contents.files, mime)), "from"), ""
+    elif forwarded and forwarded.remark and is_third_party:
         mime.warnings.append("It forwards a third party's mail. The remark above that may be a colleague's.")
     if remark:
         remark, aside = paragraphs(remark, aside), ""

@@ -60,7 +60,7 @@ def split_mailbox(content: bytes, named_so: bool) -> list[bytes]:
     return [_ESCAPED.sub(b"", mail) for mail in mails if mail.strip()]
 
 
-def part_typed_lines(mail: bytes) -> tuple[bytes, bytes]:
+def split_typed_lines(mail: bytes) -> tuple[bytes, bytes]:
     """The mail, and the lines among its headers that a person typed, such as `Problem: it failed`."""
     text = mail.decode("latin-1")  # one character for each byte, and back
     block = _HEADERS.match(text if text.endswith("\n") else text + "\n")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from inbounds_desk.tickets.text import clean
 
@@ -117,8 +118,14 @@ def _introduction(lines: list[str], bare: list[str], at: int) -> int:
     return _attribution(lines, bare, at) or int(lines[at] in _LABELS)
 
 
-def forwarded_messages(text: str) -> Iterator[tuple[str, str, str]]:
-    """For each message that a text forwards: the text above it, its sender, and the text from there on."""
+class Forwarded(NamedTuple):
+    remark: str  # all that stands above it
+    sender: str
+    recipients: str
+    text: str
+
+
+def forwarded_messages(text: str) -> Iterator[Forwarded]:
     lines = text.split("\n")
     bare = _bare(lines)
     at = 0
@@ -127,7 +134,10 @@ def forwarded_messages(text: str) -> Iterator[tuple[str, str, str]]:
             end = _past_headers(bare, at)
             headers = filter(None, map(_HEADER.match, bare[at : end + 5]))
             sender = next((one.string[one.end() :] for one in headers if one.lastgroup == "sender"), "")
-            yield "\n".join(lines[:at]).strip().rstrip("_-\n"), sender, "\n".join(lines[at:])
+            recipients = next(filter(_TO.match, bare[at : end + 5]), "")
+            yield Forwarded(
+                "\n".join(lines[:at]).strip().rstrip("_-\n"), sender, recipients, "\n".join(lines[at:])
+            )
             at = end
         else:
             at += 1

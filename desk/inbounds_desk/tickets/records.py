@@ -18,6 +18,7 @@ from inbounds_desk.tickets.exports import (
     is_solved,
     marked_posts,
     marks_of,
+    oldest_first,
     posts_of,
     role_of,
     says_who,
@@ -41,12 +42,16 @@ MAX_VALUES, MAX_OBJECTS = 5_000_000, 1_000_000
 
 _FORMATTED_NUMBER = re.compile(r"(\d+|\d{1,3}(?:[,. '\u202f]\d{3})+)(?:[.,]00?)?")
 _CONVERSATION = ("conversationid", "threadid", "chatid", "ticketid", "ticketnumber", "caseid", "issuekey")
+_CUSTOMER = re.compile(
+    "(workspace|organi[sz]ation|org|company|tenant|account|customer|client|firma?|kunden?|cliente|empresa"
+    "|организация|компания|клиент|客户|公司)(name|id|number|no|code|key|slug|domain|email|名称)?|requester(id|email)"
+)
 _COMMENTS = re.compile(r"(comments?|(comment|note)(body|text)|replies|reply|комментари[ий]|评论)\d*")
 _NOTES = re.compile(rf"({'|'.join(fields.NOTES)})\d*")
 _BODIES = re.compile(rf"({'|'.join(fields.BODY)})\d*")
 _DECODER = json.JSONDecoder(strict=False)  # typed JSON has real line breaks in its strings
 _WRAPPERS = (
-    *("ticket", "tickets", "freshdesk_webhook", "request", "requests"),
+    *("ticket", "tickets", "helpdesk_ticket", "freshdesk_webhook", "request", "requests"),
     *("conversation", "conversations", "results", "data", "item", "items", "detail", "payload"),
 )
 _VISIBLE = re.compile(r"[^\s,]")
@@ -83,7 +88,15 @@ def _by_customer(rows: list[Row], options: ReadOptions) -> dict[str, list[Row]]:
     """Some firms number tickets for each customer, so rows with one id may be several customers'."""
     if len(rows) == 1:
         return {"": rows}
-    columns = list(zip(*(_customer_names(row, options) for _, row in rows), strict=True))
+    named = [
+        name
+        for name in {name: None for _, row in rows for name in row.raw}
+        if _CUSTOMER.fullmatch(fold(name))
+    ]
+    named.sort(
+        key=lambda name: fold(name).startswith(("customer", "requester"))
+    )  # these may be only a person
+    columns = list(zip(*(_customer_names(row, named, options) for _, row in rows), strict=True))
     if all(any(names) for *names, domain in zip(*columns, strict=True) if domain):
         columns.pop()  # the rows name their customer, so people from other firms are only copied in
     telling = [column for column in columns if len(set(column) - {""}) > 1]
@@ -93,14 +106,14 @@ def _by_customer(rows: list[Row], options: ReadOptions) -> dict[str, list[Row]]:
     return groups
 
 
-def _customer_names(row: Fields, options: ReadOptions) -> list[str]:
+def _customer_names(row: Fields, columns: list[str], options: ReadOptions) -> list[str]:
     """Whatever on a row could tell its customer from another, ending with the domain of its author."""
     domain = ""
     with suppress(BadInput):  # reading the row reports it
         if role_of(marks_of(row)) == "Customer":
             domain = sender_of(_sender(row))[1].rpartition("@")[2]
     workspace = row.at(options.workspace_column) if options.workspace_column else ""
-    names = [workspace, _organization(row), *map(row.text, fields.WORKSPACE + fields.CUSTOMER), domain]
+    names = [workspace, _organization(row), *map(row.text, columns), domain]
     return ["" if name.isalpha() and truth(name) is not None else name.casefold() for name in names]
 
 
@@ -113,7 +126,7 @@ def read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incoming
     rows = list({repr(row.raw): row for row in rows}.values())  # joined exports repeat a ticket
     if len(rows) > 1:
         exact_id(_conversation(rows[0]))  # or strangers' rows would share it
-    if not options.solved and is_solved(rows[-1]):
+    if not options.solved and is_solved(oldest_first(rows)[-1]):
         raise PassedOver("It is solved already.")
     warnings: list[str] = []
     posts = _posts(rows, options, warnings)

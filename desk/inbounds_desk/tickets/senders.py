@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection
 from itertools import islice
 
-from inbounds_desk.tickets.quotes import forwarded_messages
+from inbounds_desk.tickets.quotes import Forwarded, forwarded_messages
 from inbounds_desk.tickets.text import sender_of
 
 Header = Callable[[str], str]
@@ -34,14 +34,20 @@ def author_of(header: Header) -> str:
 
 def is_colleague(sender: str, recipients: str) -> bool:
     """Whether they share a firm's name, as sam@firm.com and support@firm.zendesk.com do."""
-    return bool(_names(sender_of(sender)[1])[-1:]) and _names(sender_of(sender)[1])[-1] in _names(recipients)
+    return any(name in _names(recipients) for name in _names(sender_of(sender)[1])[-1:])
 
 
-def forwarded_request(text: str, insiders: str) -> tuple[str, str, str] | None:
-    """The remarks above the first message from an outsider, or else above the first; its sender; and itself."""
+def forwarded_request(text: str, insiders: str) -> Forwarded | None:
+    """The first forwarded message from an outsider, or else the first."""
     found = list(islice(forwarded_messages(text), _MOST_FORWARDS))
-    outsiders = [one for one in found if "@" in one[1] and not is_colleague(one[1], insiders)]
+    outsiders = [one for one in found if "@" in one.sender and not is_colleague(one.sender, insiders)]
     return next(iter(outsiders or found), None)
+
+
+def went_to_staff(forwarded: Forwarded, support: str) -> bool:
+    """Whether it was sent to someone else at the firm, who may pass it on from an address of any domain."""
+    address = sender_of(forwarded.recipients)[1].lower()
+    return address not in support.lower() and is_colleague(address, support)
 
 
 def firms_domains(content: bytes) -> set[str]:

@@ -168,13 +168,15 @@ def test_no_run_of_bytes_raises(name, pieces):
     ("limit", "name", "content", "cause"),
     [
         ("records.MAX_VALUES", "a.json", [{}] * 30, "JSON values"),
+        ("records.MAX_OBJECTS", "a.json", [{}] * 30, "objects"),
+        ("tables.MAX_CHARACTERS", "a.csv", "subject,body\n" + "a," * 60, "too much text"),
         ("incoming.MAX_ITEMS", "a.json", [{"body": "x"}] * 30, "tickets or rows"),
         ("incoming.MAX_ITEMS", "a.csv", 'subject,body\nA,"open\n' + "B,x\n" * 30, "tickets or rows"),
         ("incoming.MAX_ITEMS", "a.mbox", "From a Tue Feb 3 10:00\nSubject: A\n\nB\n" * 30, "tickets or rows"),
         ("tables.MAX_CELLS", "a.csv", "subject,body\n" + "," * 30, "cells"),
         ("read.MAX_LINES", "a.csv", "subject,body" + "\n" * 30, "lines"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_file_past_a_limit_is_refused_whole(monkeypatch, limit, name, content, cause):
     monkeypatch.setattr(f"inbounds_desk.tickets.{limit}", 20)

@@ -101,7 +101,10 @@ def test_an_agents_message_is_a_note_unless_it_is_marked_public(column, value):
     ("column", "one", "other"),
     [
         ("org_id", "1", "2"),
-        ("Company", "Acme", "Globex"),
+        *(
+            (name, "Acme", "Globex")
+            for name in ("Company", "Client", "Customer name", "Workspace slug", "Kunde")
+        ),
         ("workspace", "a", "b"),
         ("email", "a@a.example", "b@b.example"),
     ],
@@ -121,7 +124,7 @@ def test_someone_copied_in_from_another_firm_does_not_split_a_customers_ticket()
 
 
 def test_solved_tickets_are_passed_over_unless_asked_for():
-    rows = "subject,body,Status\nA,One,Open\nB,Two,Solved\nC,Three,closed\nD,Four,Pending"
+    rows = "subject,body,Status\nA,One,Open\nB,Two,Solved\nC,Three,closed (duplicate)\nD,Four,Pending"
     assert [getattr(item, "passed_over", False) for item in parse("a.csv", rows)] == [
         False,
         True,
@@ -129,6 +132,17 @@ def test_solved_tickets_are_passed_over_unless_asked_for():
         False,
     ]
     assert len([item.ticket for item in parse("a.csv", rows, solved=True)]) == 4
+
+
+def test_a_reopened_ticket_runs_though_its_newest_row_comes_first():
+    rows = (
+        "ticket_id,body,author_type,status,date\n1,Again,user,open,2026-02-03\n1,Help,user,solved,2026-02-01"
+    )
+    assert only("a.csv", rows).ticket.body == "Help\n\nAgain"
+
+
+def test_notes_may_be_objects():
+    assert only("a.json", {"body": "Help", "notes": [{"body": "Owes us"}]}).ticket.notes == ("Owes us",)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,13 @@ def test_a_colleagues_remark_above_a_forward_is_a_staff_note(block, to):
     assert QUESTION in ticket.body and REMARK not in ticket.customer_text
 
 
+def test_a_colleague_at_another_address_is_known_by_whom_the_customer_wrote_to():
+    text = forward("gmail").replace("a@b.example", "kim@firm.example") + QUESTION
+    ticket = only("a.eml", mail("kim@home.example", text, subject="Fwd: Stop")).ticket
+    assert (ticket.notes, ticket.sender_address) == ((REMARK,), "ola@buyer.example")
+    assert REMARK in only("a.eml", mail("pat@buyer.example", text, subject="Fwd: Stop")).ticket.body
+
+
 def test_every_remark_in_a_chain_of_colleagues_is_a_note():
     text = forward("gmail", "Lee <lee@firm.example>", "Yours.") + forward("gmail") + QUESTION
     ticket = only("a.eml", mail("kim@firm.example", text, subject="Fwd: Fwd: Stop")).ticket
