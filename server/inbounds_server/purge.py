@@ -1,4 +1,4 @@
-"""Purging everything that the server holds: its store, private skills and the index of private pages."""
+"""Purge what the server holds: its store, private skills and the index of private pages."""
 
 from contextlib import ExitStack, suppress
 

@@ -1,4 +1,4 @@
-"""Reviewing a draft that a host submits, with the same checks as in the runtime."""
+"""Review a draft that a host submits, with the same checks as in the runtime."""
 
 from inbounds_common.contract.tools import Code, Failure, Json, parse_call
 from inbounds_common.drafts.draft import Draft

@@ -1,4 +1,4 @@
-"""Puts the server's parts together. Transports get everything that they need from here."""
+"""Put the server's parts together into the one object that transports use."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -66,7 +66,7 @@ def workspaces_of(settings: ServerSettings) -> list[str]:
 
 
 def known_workspaces(settings: ServerSettings, db: Database | None) -> list[str]:
-    """Those that the config names, and those of the latest grants."""
+    """Return the workspaces that the config names, and those of the latest grants."""
     known = settings.listed_workspaces
     if db:
         with db.reading() as tx:

@@ -1,4 +1,4 @@
-"""What `serve`, `desk` and `worker` tell their operator: JSON lines on stderr, and traces if a collector is named."""
+"""Log JSON lines to stderr for `serve`, `desk` and `worker`, and send traces if a collector is named."""
 
 import json
 import logging
@@ -49,7 +49,7 @@ class JsonLines(logging.Handler):
 
 
 def log_as_json(packages: Sequence[str] = ("inbounds_server",)) -> None:
-    # Libraries speak from WARNING up: below that, httpx logs URLs, which can hold a source's secret.
+    # Libraries log from WARNING up: below that, httpx logs URLs, which can hold a source's secret.
     logging.basicConfig(level=logging.WARNING, handlers=[JsonLines()], force=True)
     for package in packages:
         logging.getLogger(package).setLevel(logging.INFO)
@@ -58,7 +58,7 @@ def log_as_json(packages: Sequence[str] = ("inbounds_server",)) -> None:
 
 @contextmanager
 def exporting_traces() -> Iterator[None]:
-    """Set up by OpenTelemetry's own environment variables. The MCP SDK makes a span for each request."""
+    """Export traces as OpenTelemetry's environment variables say. The MCP SDK makes a span per request."""
     if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT")):
         yield
         return

@@ -1,1 +1,1 @@
-"""Reading, verifying and purging the audit log, which `core/audit_log.py` writes."""
+"""Read, verify and purge the audit log, which `core/audit_log.py` writes."""

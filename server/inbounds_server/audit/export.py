@@ -1,4 +1,4 @@
-"""What leaves the store to be kept elsewhere: exports and checkpoints."""
+"""Write and read the audit log's exports and checkpoints, which are kept outside the store."""
 
 import json
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def take_checkpoint(db: Database) -> Row:
 
 
 def read_checkpoints(file: IO[str]) -> list[Checkpoint]:
-    """One checkpoint, or many appended to one file, each on a line or indented."""
+    """Read a file of one or more checkpoints, each on one line or indented."""
     text = file.read(LARGEST_CHECKPOINT_FILE + 1)
     if len(text) > LARGEST_CHECKPOINT_FILE:
         raise InboundsError(f"The checkpoint file is over {LARGEST_CHECKPOINT_FILE:,} characters. Split it.")
@@ -55,7 +55,7 @@ def read_checkpoints(file: IO[str]) -> list[Checkpoint]:
 
 
 def export_line(row: Row) -> str:
-    """ASCII, with each column as it is stored, since that is what the hashes cover."""
+    """Write a row as a line of ASCII JSON. Columns stay as stored, since the hashes cover that form."""
     return _encode(row) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""Reading the log in the store: all of it in order, or the rows that match a filter."""
+"""Read the stored audit log: all of it in order, or the rows that match a filter."""
 
 import json
 from collections.abc import Iterator
@@ -22,11 +22,9 @@ _DATA_OF = f"""(workspace in (?, '{EVERY_WORKSPACE}') or event not in ('call.set
 
 
 def all_rows(db: Database, after: int | None = None) -> Iterator[Row]:
-    """In short transactions, so that a slow reader never makes the write-ahead log grow.
-
-    It reads on to the newest row. A purge is recorded before it erases, so whoever has seen an erased
-    row goes on to see the row that explains it.
-    """
+    """Yield rows in short transactions, so that a slow reader never makes the write-ahead log grow. It
+    reads on to the newest row. A purge is recorded before it erases, so whoever has seen an erased row
+    goes on to see the row that explains it."""
     catch_up(db)
     where, values = ("", []) if after is None else ("where seq > ?", [after])
     while True:
@@ -40,7 +38,7 @@ def all_rows(db: Database, after: int | None = None) -> Iterator[Row]:
 
 @dataclass(frozen=True)
 class Filter:
-    """A row matches if it meets all that is given. Times are as `to_iso` writes them."""
+    """Conditions that a row must all meet. Times are in the format of `to_iso`."""
 
     who: str | None = None
     workspace: str | None = None
@@ -72,7 +70,7 @@ class Filter:
 
 
 def newest(db: Database, matching: Filter, limit: int, events: str = "true") -> list[Json]:
-    """The last `limit` matches, oldest first, with their JSON columns decoded."""
+    """Return the last `limit` matches, oldest first, with their JSON columns decoded."""
     catch_up(db)
     condition, values = matching.to_sql()
     with db.reading() as tx:

@@ -1,4 +1,4 @@
-"""The budget rules, run again over the log: a faulty gate shows here even if its chain is whole.
+"""Replay the budget rules over the log, to find a faulty gate even when the hash chain is intact.
 
 Only what was allowed can be a breach. The gate may refuse or withhold for reasons that the log does not
 hold, such as an expiry that it saw during a throttled refusal, before the clock was set back.
@@ -21,7 +21,7 @@ IN_MEMORY = 2000  # grants. Clocks jump, so any grant may be named again, and no
 
 
 class SpillingMap(Generic[T]):
-    """Holds what was put lately in memory, and the rest on disk."""
+    """A map that keeps its newest entries in memory, and the rest on disk."""
 
     def __init__(self, scratch: sqlite3.Connection, table: str) -> None:
         scratch.execute(f"create table {table} (key text primary key, value blob) without rowid")
@@ -58,7 +58,7 @@ class Replay:
         self._windows = SpillingMap[Budget](scratch, "windows")  # each workspace credential's last grant
 
     def breach_in(self, row: Row) -> str | None:
-        """Takes the rows in order."""
+        """Apply the next row of the log, and return the rule that it breaks, if any."""
         event, grant_id = row["event"], row["grant_id"]
         if event == "grant.open":
             return self._open(row)

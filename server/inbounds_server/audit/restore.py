@@ -1,4 +1,4 @@
-"""Making a restored store safe: it has forgotten every revocation and purge since its backup."""
+"""Make a restored store safe, since it lacks every revocation and purge made after its backup."""
 
 import json
 from dataclasses import dataclass, field

@@ -1,7 +1,7 @@
-"""Erasing customers' words from the server's store: tickets, arguments and kept results.
+"""Erase customers' words from the server's store: tickets, arguments and kept results.
 
-No audit row or grant is deleted. The chain needs every row, and a grant's is what stops its task from being
-opened afresh, or its workspace key from being renewed early.
+No audit row or grant is deleted. The chain needs every row, and a grant's is what stops its task from
+being opened afresh, or its workspace key from being renewed early.
 """
 
 import json
@@ -62,7 +62,7 @@ def preview(db: Database, request: PurgeRequest) -> Purged:
 
 
 def known_workspaces(db: Database, wanted: str | None) -> set[str]:
-    """Those with a grant or a key. The log is slow to search, so only `wanted` is looked for there."""
+    """Return the workspaces with a grant or a key. The log is slow, so it is searched only for `wanted`."""
     with db.reading() as tx:
         named = tx.all("select distinct workspace from grants")
         named += tx.all("select workspace from audit where workspace = ? limit 1", wanted) if wanted else []
@@ -90,7 +90,7 @@ def _chosen(request: PurgeRequest) -> dict[str, Condition]:
 
 
 def _close_live_grants(tx: Transaction, actor: Actor, kept_calls: Condition) -> None:
-    """Evidence is numbered by counting what is kept, so one that went on would give E1 a second meaning."""
+    """Close open grants: evidence is numbered by counting kept results, so they would reuse E1."""
     condition, values = kept_calls
     sql = f"""select * from grants where standing = 'open' and coalesce(deadline, lapses_at) > ?
         and id in (select grant_id from kept_calls where {condition})"""
@@ -99,7 +99,7 @@ def _close_live_grants(tx: Transaction, actor: Actor, kept_calls: Condition) -> 
 
 
 def _erase(db: Database, table: str, key: str, statement: str, chosen: Condition) -> int:
-    """The search holds no lock, and the lock is left free for as long as each batch held it."""
+    """Erase in batches. The search holds no lock, and after each batch other writers get equal time."""
     condition, values = chosen
     count = last = 0
     search = f"select {key} from {table} where {key} > ? and {condition} order by {key} limit {BATCH}"

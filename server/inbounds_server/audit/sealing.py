@@ -1,4 +1,4 @@
-"""Sealing the rows that wait on PostgreSQL: a server does it as it runs, and a reader before it reads."""
+"""Add waiting audit rows to the hash chain on PostgreSQL, as a server runs and before a read."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ EVERY = 0.25  # seconds
 
 
 def catch_up(db: Database) -> None:
-    """Afterwards the chain holds every row that was committed before. With none waiting, it only reads."""
+    """Add every committed row to the chain. If none is waiting, nothing is written."""
     with db.reading() as tx:
         newest = tx.all("select max(number) as n from audit_waiting")[0]["n"]
     while newest:

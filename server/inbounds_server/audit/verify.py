@@ -1,4 +1,4 @@
-"""Checking a log in one pass: its chain, its erasures, its checkpoints and the budget rules."""
+"""Verify an audit log in one pass: its chain, its erasures, its checkpoints and the budget rules."""
 
 import json
 import sqlite3
@@ -22,7 +22,7 @@ _SCRATCH = """pragma journal_mode = off;
     create table erased (seq integer primary key, workspace text, at text, grant_id text);
     create index erased_by_time on erased (at);
     create index erased_by_workspace on erased (workspace, at)"""
-# What a row raises if it hashes rightly but inbounds never wrote it.
+# The errors raised by a row that has a valid hash but that inbounds never wrote.
 _MALFORMED = (
     AttributeError,
     LookupError,
@@ -55,7 +55,7 @@ class Purge:
 @dataclass(frozen=True)
 class Verdict:
     problems: list[Problem]  # the first of each kind, in order of row
-    rows: int  # how many are chained rightly, from the first
+    rows: int  # how many, from the first, have a valid hash
     grants: int
     erased: int
     vouched_for: int  # the last row that matched a checkpoint

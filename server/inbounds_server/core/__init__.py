@@ -1,1 +1,1 @@
-"""All that decides who gets what. An auditor starts at `gate.py`."""
+"""The code that decides who may see what. An auditor starts at `gate.py`."""

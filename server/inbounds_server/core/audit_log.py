@@ -70,7 +70,7 @@ def row_hash(previous_hash: str, row: Row) -> str:
 
 
 def head(tx: Transaction) -> Row:
-    """The `seq` and `hash` of the last row."""
+    """Return the `seq` and `hash` of the last row."""
     return tx.one("select seq, hash from audit order by seq desc limit 1") or {"seq": 0, "hash": FIRST_HASH}
 
 
@@ -142,7 +142,7 @@ def _append(tx: Transaction, last: Row, rows: list[Row]) -> None:
 
 
 def _number_admits(tx: Transaction, last_seq: int, rows: list[Row]) -> None:
-    """A settle's admit is among these rows, or was sealed lately. So the search goes back from the end."""
+    """Give each settle row its admit row's number. That row is recent, so search back from the end."""
     numbers = {row["content_digest"]: seq for seq, row in enumerate(rows, last_seq + 1)}
     settles = [(row, json.loads(row["detail"])) for row in rows if row["event"] in SETTLES]
     earlier = "select content_digest, seq from audit where seq > ? and seq <= ? and content_digest = any(?)"

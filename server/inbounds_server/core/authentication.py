@@ -1,4 +1,4 @@
-"""From a presented token to a verified caller, or to nobody."""
+"""Check a presented token, and find out who the caller is."""
 
 import hmac
 import logging
@@ -39,7 +39,7 @@ class Authenticator:
         self._oidc = oidc
 
     def temporary_operator_key(self, name: str) -> str:
-        """A key held in memory alone, so that it ends with this process, however that ends."""
+        """Make an operator key that is held only in memory, so that it ends with this process."""
         token = keys.new_token("operator")
         self._temporary = keys.secret_digest(token), Operator(name=name, workspaces=(EVERY_WORKSPACE,))
         return token
@@ -53,10 +53,8 @@ class Authenticator:
     async def verify(
         self, token: str, transport: str, *, operating: bool = False, address: str | None = None
     ) -> Caller | Refused:
-        """The caller, or why not.
-
-        `operating` is for the operator API, where an employee's OIDC token is an operator, not a seat.
-        """
+        """Return the token's caller, or why it is refused. `operating` is for the operator API, where an
+        employee's OIDC token is an operator, not a seat."""
         if self._temporary and hmac.compare_digest(keys.secret_digest(token), self._temporary[0]):
             return self._temporary[1]
         if self._oidc is None or token.startswith(keys.TOKEN_PREFIX):

@@ -16,7 +16,7 @@ class Identity:
 
 @dataclass(frozen=True, kw_only=True)
 class GrantHolder(Identity):
-    """Holds the token of one grant."""
+    """A caller that holds the token of one grant."""
 
     grant_id: str
     workspace: str
@@ -24,7 +24,7 @@ class GrantHolder(Identity):
 
 @dataclass(frozen=True, kw_only=True)
 class WorkspaceHost(Identity):
-    """Serves one workspace. Callers with the same name share one grant at a time."""
+    """A host that serves one workspace. Callers with the same name share one grant at a time."""
 
     workspace: str
     attempts: int | None = None
@@ -44,11 +44,11 @@ class Seat(Person):
 
 
 class Operator(Person):
-    """Opens and closes grants, and cannot call tools."""
+    """A person who opens and closes grants, and cannot call tools."""
 
 
 class Publisher(Person):
-    """Adds skills and chooses their defaults, and can do nothing else."""
+    """A person who adds skills and chooses their defaults, and can do nothing else."""
 
 
 Caller = GrantHolder | WorkspaceHost | Seat | Operator | Publisher

@@ -39,7 +39,7 @@ from inbounds_server.core.visibility import Scope, may_call
 
 log = logging.getLogger(__name__)
 
-# From the arguments of `submit_draft`, what they may rest on and the seconds left, to the verdict.
+# Takes the arguments of `submit_draft`, their evidence and the seconds left, and gives the verdict.
 Review = Callable[[object, Grounds, float], Awaitable[Json | Failure]]
 
 
@@ -146,7 +146,7 @@ class Gate:
         return Admitted(grant, now, row, grants.grounds_of(tx, grant))
 
     def _grant_for(self, call: Call, tx: Transaction, now: float) -> Grant | Failure:
-        """The credential decides. The ticket code can only match or fail."""
+        """Find the call's grant from its credential. A ticket code is only checked, and never picks one."""
         match call.caller and keys.still_valid(tx, call.caller):
             case GrantHolder() as holder:
                 return grants.by_id(tx, holder.grant_id) or refusals.NO_IDENTITY

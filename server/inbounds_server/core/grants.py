@@ -1,4 +1,4 @@
-"""Grants as they are stored, and the results kept on those that take drafts.
+"""Store grants, and the results that their drafts may cite.
 
 `operator.py` decides who may open a grant, and `gate.py` spends it.
 """
@@ -87,7 +87,7 @@ def count_submission(tx: Transaction, grant: Grant) -> Grant:
 
 
 def as_of(tx: Transaction, grant: Grant, now: float) -> Grant:
-    """An expiry that was acted on is stored, so that a clock set back cannot undo it."""
+    """Expire the grant if it is due, and store that, so that a clock set back cannot undo it."""
     return save(tx, grant, rules.as_of(grant.budget, now))
 
 
@@ -121,7 +121,7 @@ def revoke_person(tx: Transaction, actor: Actor, person: str) -> list[str]:
 
 
 def note(tx: Transaction, event: str, actor: Actor, now: float, grant: Grant | None, **about: Any) -> RowName:
-    """An audit row about a grant."""
+    """Record an audit row about a grant."""
     if grant is not None:
         about |= {"workspace": grant.workspace, "grant_id": grant.id, "ticket": grant.ticket}
     return record(tx, event, actor, now, **about)
@@ -157,7 +157,7 @@ def calls_of(tx: Transaction, grant_id: str) -> list[KeptCall]:
 
 
 def grounds_of(tx: Transaction, grant: Grant) -> Grounds:
-    """The customer's words are only those that the grant was opened with: a model could invent any others."""
+    """Gather what a draft is checked against. The ticket is the grant's, since a model could invent one."""
     evidence, skill_texts, ticket = {}, [], grant.ticket_text or ""
     for call in calls_of(tx, grant.id):
         result = call.result

@@ -1,4 +1,4 @@
-"""Keys and grant tokens: random, shown once, stored as digests."""
+"""Create, check and revoke keys and grant tokens, which are shown once and stored as digests."""
 
 import hashlib
 import json
@@ -46,7 +46,7 @@ def create(
     issued_with: str | None = None,
     expires_at: float | None = None,
 ) -> tuple[str, str]:
-    """Returns the key's id and its token. `issued_with` is the operator's key that asked for a grant's."""
+    """Return a new key's id and token. For a grant token, `issued_with` is the operator's key."""
     key_id, token, now = f"key-{secrets.token_hex(8)}", new_token(kind), tx.now()
     terms = {
         "kind": kind,
@@ -141,7 +141,7 @@ def identify(tx: Transaction, token: str) -> Caller | None:
 
 
 def still_valid(tx: Transaction, caller: Caller) -> Caller | None:
-    """The caller as they stand in this transaction, so that no call slips past a revocation."""
+    """Check the caller again inside this transaction, so that no call slips past a revocation."""
     if caller.key_id is not None:
         return caller_of(tx, tx.one("select * from keys where id = ?", caller.key_id))
     if caller.signed_in_at is not None:

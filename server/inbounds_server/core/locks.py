@@ -1,10 +1,9 @@
-"""Which of the store's writers wait for each other.
+"""Name the locks that decide which of the store's writers wait for each other.
 
-Whoever spends, opens or closes a grant holds that grant's lock, so calls on different grants never wait for
-each other. A seat's grants share one lock, and so do a workspace key's, since each replaces the one before.
-
-All of these are under the store's default lock, which whoever revokes a key holds. So a revocation waits for
-every admit and settle that has begun, and each later one sees it.
+Whoever spends, opens or closes a grant holds that grant's lock, so calls on different grants never wait
+for each other. A seat's grants share one lock, and so do a workspace key's, since each replaces the one
+before. All of these are under the store's default lock, which whoever revokes a key holds. So a revocation
+waits for every admit and settle that has begun, and each later one sees it.
 """
 
 from inbounds_common.contract.grants import GrantRequest
@@ -27,7 +26,7 @@ def of_caller(caller: Caller | None) -> str:
 
 
 def of_grant(tx: Transaction, grant_id: str) -> str:
-    """A grant's holder never changes, so this can be read before the lock is taken."""
+    """Return a grant's lock name. Its holder never changes, so this is safe to read without the lock."""
     grant = grants.by_id(tx, grant_id)
     return f"/{grant.kind} {grant.holder}" if grant and grant.holder else f"/grant {grant_id}"
 

@@ -46,7 +46,7 @@ def past_maxima(maxima: GrantSettings, attempts: int, seconds: float) -> Refusal
 
 @dataclass(frozen=True)
 class OperatorActions:
-    """One operator's actions. Each method runs in the transaction that it is given."""
+    """The actions of one operator. Each method runs in the transaction that it is given."""
 
     operator: Operator
     transport: str
@@ -57,7 +57,7 @@ class OperatorActions:
         return Actor(name if person in (None, name) else f"{person}{VIA}{name}", self.transport)
 
     def open(self, tx: Transaction, request: GrantRequest, task_id: str | None = None) -> GrantInfo | Refusal:
-        """With `task_id`, the clock starts now, and opening again gives the same grant with a fresh token."""
+        """Open a grant. With `task_id`, its clock starts now, and reopening gives it a fresh token."""
         now, actor = tx.now(), self._acting_for(request.requested_by)
         existing = None if task_id is None else grants.by_id(tx, task_id)
         grant = existing or self._new_grant(request, task_id, actor, now)
@@ -91,7 +91,7 @@ class OperatorActions:
         return describe(grants.close(tx, self._acting_for(None), grant, "closed by an operator"), tx.now())
 
     def record(self, tx: Transaction, *acts: Act) -> Refusal | None:
-        """Record all of them or none. Any operator may report a read of every workspace."""
+        """Record all of the acts or none. Any operator may report a read of every workspace."""
         named = {act.workspace for act in acts if act.workspace} - {EVERY_WORKSPACE}
         if keys.still_valid(tx, self.operator) is None or not all(map(self.operator.covers, named)):
             return Refusal(403, f"The operator {self.operator.name} has no access to this workspace.")
@@ -106,7 +106,7 @@ class OperatorActions:
         return None
 
     def seat_work(self, tx: Transaction, after: float) -> list[SeatWork]:
-        """The seats' grants that have had a call since `after`, the least recently used first."""
+        """Return the seats' grants that had a call since `after`, least recently used first."""
         ours, workspaces = self._ours()
         sql = f"""select * from grants join (
             select grant_id as id, max(at) as updated_at from kept_calls where at > ? group by grant_id
@@ -130,7 +130,7 @@ class OperatorActions:
         return [describe(grants.from_row(row), now) for row in rows]
 
     def _ours(self) -> tuple[str, tuple[str | None, ...]]:
-        """A condition on `workspace`, and its values."""
+        """Return an SQL condition that matches this operator's workspaces, and its values."""
         if EVERY_WORKSPACE in self.operator.workspaces:
             return "true", ()
         workspaces = (*self.operator.workspaces, None)  # `in ()` is not SQL
@@ -156,7 +156,8 @@ class OperatorActions:
         return past_maxima(self.settings.grants, grant.budget.attempts, grant.budget.seconds)
 
     def _why_not_vouch(self, tx: Transaction, request: GrantRequest) -> str | None:
-        """A desk opens the seat of someone who signed in with no key. It may close only what it could anyway."""
+        """Say why a desk may not open the seat of a person with no key. It may close only what it could
+        anyway."""
         name, seat = self.operator.name, request.requested_by
         if seat is None or seat != request.seat:
             return f"The operator {name} may open grants only for the seat {name}."

@@ -1,4 +1,4 @@
-"""What the gate says when it says no. A host's model reads these, and so does the person beside it."""
+"""The gate's refusal messages, written for a host's model and for the person who uses it."""
 
 from inbounds_common.contract.budget import MAX_SUBMISSIONS, Standing
 from inbounds_common.contract.tools import Code, Failure

@@ -1,14 +1,14 @@
-"""A limit per caller and minute.
+"""Limit how often each caller may do something in a minute.
 
-It keeps repeated refusals and failed logins from filling the audit log, and repeated lines from filling the
-server's own log. The HTTP guards and skill reads use it as their rate limit.
+It keeps repeated refusals and failed logins from filling the audit log, and repeated lines from filling
+the server's own log. The HTTP guards and skill reads use it as their rate limit.
 """
 
 from collections import Counter
 
 
 class Throttle:
-    """Counts in this process, and has no lock: use each one from the event loop, or under one lock."""
+    """A counter for one process. It has no lock, so use it from the event loop or under one lock."""
 
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute
@@ -16,7 +16,8 @@ class Throttle:
         self._counts: Counter[object] = Counter()
 
     def excess(self, who: object, now: float) -> int:
-        """Count one more. 0 within the limit; 1 for the first past it, which is worth a row of its own."""
+        """Count one more, and return how far past the limit it is. The first one past is worth an audit
+        row."""
         if (minute := int(now // 60)) != self._minute:
             self._minute, self._counts = minute, Counter()
         self._counts[who] += 1

@@ -1,4 +1,4 @@
-"""Who may see a job, a row, a page or a skill. Sources fetch; these rules decide."""
+"""The rules for who may see a job, a row, a page or a skill."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,28 +21,29 @@ _PUBLIC_TOOLS = ("search_docs", "read_service_status")
 
 @dataclass(frozen=True)
 class Scope:
-    """Sources take this, never a bare workspace id. On the path of a call, only the gate makes one,
-    and only from the grant that the credential led to."""
+    """What a call may see. Sources take this, never a bare workspace id. During a call, only the gate
+    makes one, and only from the credential's grant."""
 
     workspace: str
     audience: Audience = Audience.CUSTOMER
 
 
 def owns(scope: Scope, owner: object) -> bool:
-    """`owner` is as a backend gave it. Ask this first, so that no fault in a foreign record ever shows."""
+    """Whether the scope owns a record. Ask this first, so that no error about a foreign record shows."""
     is_an_id = isinstance(owner, str | int | Decimal | UUID) and not isinstance(owner, bool)
     return is_an_id and str(owner) == scope.workspace
 
 
 def own_job(scope: Scope, found: Json | Failure | None) -> Json | Failure:
-    """The last check of a job's owner, so that a wrong query or a careless API is not enough to leak."""
+    """Check a job's owner one last time, so that a wrong query or a careless API cannot leak it."""
     if isinstance(found, Failure):
         return found
     return found if found is not None and found.get("workspace_id") == scope.workspace else refusals.DENIED
 
 
 def own_rows(scope: Scope, rows: Iterable[Json]) -> bool:
-    """A lookup's rows are released all or none, since one foreign row shows that its query is wrong."""
+    """Whether the scope owns every row. One foreign row shows that the query is wrong, so none is
+    released."""
     return all(owns(scope, row.get("workspace_id")) for row in rows)
 
 
@@ -85,13 +86,13 @@ class SkillView:
     staff: bool = False  # only staff see a version that has never been the default
 
     def owners_of(self, address: Address) -> list[str]:
-        """Whose skill an address may mean, in order. An address never names a workspace."""
+        """Return the owners whose skill an address may mean, in order. An address never names a workspace."""
         own = [] if self.owner == SHARED else [self.owner]
         return [*own, SHARED] if address.version is None else own if address.private else [SHARED]
 
 
 def skill_view(tx: Transaction, caller: Caller | None, ticket_code: object = None) -> SkillView:
-    """The credential decides, and no grant is opened or spent."""
+    """Work out which skills the credential may see, without opening or spending a grant."""
     match caller and keys.still_valid(tx, caller):
         case None | Publisher():
             return SkillView(refusal=refusals.NO_IDENTITY.message)

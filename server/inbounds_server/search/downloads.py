@@ -17,7 +17,7 @@ SECONDS_A_REQUEST = 60
 
 
 class Downloader:
-    """Gives a sync, which is not asynchronous, the use of our HTTP client. It follows no redirect."""
+    """A blocking wrapper of our HTTP client, for use by a sync. It follows no redirect."""
 
     def __init__(self, portal: BlockingPortal, sender: Web | Tokens, tries: int) -> None:
         self._portal, self._sender, self._tries = portal, sender, tries

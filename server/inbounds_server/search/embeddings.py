@@ -1,4 +1,4 @@
-"""Vectors for search by meaning: the model that makes them, and how they are stored."""
+"""Make the vectors for search by meaning, and hold them in memory."""
 
 import hashlib
 import json

@@ -25,7 +25,7 @@ Identity = tuple[int, int]
 
 
 def identity(folder: Path) -> Identity:
-    """Return what is the same however the path is spelled: through a link, or in another letter case."""
+    """Identify a folder however its path is spelled: through a link, or in another letter case."""
     status = folder.stat()
     return status.st_dev, status.st_ino
 

@@ -127,7 +127,7 @@ class _Folder:
         """Put a page's snippets in, and take its template constructs out."""
 
         def read(name: str) -> str | None:
-            """Only a file of this source, and only one that the page's readers may see."""
+            """Read a snippet, if it is a file of this source that the page's readers may see."""
             try:
                 snippet = self._read(name) if name in self._files.paths else None
             except Unreadable:

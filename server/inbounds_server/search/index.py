@@ -1,4 +1,4 @@
-"""The tool `search_docs`, and the index as a server reads it."""
+"""The tool `search_docs`, which searches the index of the docs."""
 
 import hashlib
 import logging
@@ -52,7 +52,7 @@ class DocsIndex:
     def __init__(
         self, store: Database | Storage, sources: Sequence[DocsSource], search: SearchSettings = WORDS_ONLY
     ) -> None:
-        """Given a `Storage`, it opens the index when first needed, so a damaged one stops nothing else."""
+        """Given a `Storage`, open the index on first use, so that a damaged one stops nothing else."""
         self._store, self._settings, self._model = store, search, search.model
         self._shelves = shelves_of(sources)
         self._db: Database | None = None
@@ -64,7 +64,7 @@ class DocsIndex:
     async def search(
         self, scope: Scope, query: str, limit: int, source: str | None = None, language: str = ""
     ) -> Json | Failure:
-        """Search the shelves that `scope` may see. Nothing past the first line knows of any other."""
+        """Search the shelves that `scope` may see. No other shelf is opened."""
         shelves = [shelf for shelf in self._shelves if shelf.is_open_to(scope)]
         if not shelves:
             return Failure(Code.UNAVAILABLE, _NO_SOURCES, not_configured=True)

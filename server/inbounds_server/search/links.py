@@ -1,4 +1,4 @@
-"""Where each site generator publishes a folder's pages, and where the links in those pages lead."""
+"""Work out the published address of each page in a docs folder, and where its links lead."""
 
 import posixpath
 import re
@@ -12,7 +12,7 @@ from inbounds_common.text import normalize
 from inbounds_server.search.passages import followable
 from inbounds_server.search.settings import MARKDOWN, FolderSource
 
-# From a heading's text, and how many earlier headings came to the same anchor, to its own.
+# Makes a heading's anchor from its text and the number of earlier headings with the same anchor.
 Anchors = Callable[[str, int], str]
 
 _LINK = re.compile(
@@ -23,7 +23,7 @@ _NUMBER_PREFIX = re.compile(r"^(?!\d+[-_.]\d)\d+\s*[-_.]+\s*(?=[^-_.\s])")  # bu
 
 @dataclass(frozen=True)
 class Generator:
-    # From a page's folder, its name without the suffix and its front matter, to its path on the site.
+    # Makes a page's path on the site from its folder, its name without the suffix and its front matter.
     path: Callable[[str, str, dict[str, str]], str]
     anchors: Anchors
     unpublished: tuple[str, ...] = ()
@@ -63,14 +63,14 @@ def _mkdocs_anchor(text: str, earlier: int) -> str:
 
 
 def _mintlify_anchor(text: str, earlier: int) -> str:
-    """This follows Mintlify's published source, since its sites cannot be built offline."""
+    """Make an anchor as Mintlify's published source does. Its sites cannot be built offline to check."""
     dashed = re.sub(r"[\s.!*~()-]+", "-", text.lower().replace("'", "’")).strip("-")
     anchor = re.sub(r'[?,;:"\[\]{}\u200d\ufe0f\u2600-\u27bf\U0001f000-\U0001faff]', "", dashed)
     return f"{anchor}-{earlier + 1}" if earlier else anchor
 
 
 def _sphinx_anchor(text: str, earlier: int) -> str:
-    """For Markdown, through MyST. A heading that Sphinx can only number gets the link of the one above it."""
+    """Make an anchor as MyST does. A heading that Sphinx can only number links to the one above it."""
     from docutils.nodes import make_id
 
     return "" if earlier else make_id(text)

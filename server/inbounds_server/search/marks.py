@@ -58,7 +58,7 @@ def why_not_indexed(name: str, fields: Fields, source: DocsSource) -> LeftOut | 
 
 
 def why_for_staff(name: str, fields: Fields, source: DocsSource) -> str:
-    """Return what keeps a page of a customers' source from them, or "" if nothing does."""
+    """Return why a page in a source for customers is staff-only, or "" if it is not."""
     if source.audience == Audience.STAFF:
         return ""
     for key, value in fields.items():

@@ -1,4 +1,4 @@
-"""Pages as sources list them, and how a page is split into the passages that are searched."""
+"""Split the pages that a source lists into the passages that are searched."""
 
 import posixpath
 import re
@@ -64,7 +64,7 @@ class Listing:
     digest: str
     read: Callable[[], list[Passage]]
     restricted: str = ""  # why only staff may read it
-    memo: str = ""  # what its source wants to be told of it at the next sync
+    memo: str = ""  # a note that its source gets back at the next sync
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Skipped:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A file that is no page, on purpose. These are counted and not named."""
+    """A file that is deliberately not indexed. Reports count these and do not name them."""
 
     reason: str  # a suffix, such as `.pdf`, for a kind of file that is not read
 
@@ -86,7 +86,7 @@ Progress = Callable[[str, int, int | None], None]
 
 
 def followable(address: str, *, relative: bool = False) -> str:
-    """Return an address as a passage shows it, or "" for one that is not the web's or a mailbox's."""
+    """Return an address as a passage shows it, or "" unless it is a web or mail address."""
     if len(address) > MAX_ADDRESS or not (relative or address.startswith(("https://", "http://", "mailto:"))):
         return ""
     return _NOT_IN_AN_ADDRESS.sub(lambda sign: quote(sign[0], errors="replace"), address)

@@ -1,4 +1,4 @@
-"""Score passages by words (BM25) and by meaning, as if the caller's shelves held the only pages in the world."""
+"""Score passages by words (BM25) and by meaning, using only the shelves that the caller may see."""
 
 import math
 from array import array
@@ -39,7 +39,7 @@ class Page:
 
 
 class LoadedShelf:
-    """What ranking needs of every passage on a shelf. It holds until the next sync."""
+    """What ranking needs to know of every passage on a shelf. It is valid until the next sync."""
 
     def __init__(self, tx: Transaction, shelf: Shelf, version: str, vectors: "Vectors | None") -> None:
         self.id, self.audience, self.version, self.vectors = shelf.id, shelf.audience, version, vectors

@@ -1,4 +1,4 @@
-"""The changes to one shelf, which are gathered with no lock held and then written in one transaction."""
+"""Gather the changes to one shelf with no lock held, then write them in one transaction."""
 
 import hashlib
 import json

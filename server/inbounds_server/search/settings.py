@@ -66,7 +66,7 @@ class _Source(Section):
 
     @property
     def location(self) -> PurePath:
-        """One source is inside another if its location is."""
+        """Return a path by which to tell whether one source is inside another."""
         return PurePath(self.name)
 
     def path_of(self, page: str) -> str:
@@ -74,7 +74,7 @@ class _Source(Section):
         return f"{self.name}/{page}"
 
     def weigher(self) -> Callable[[str], float]:
-        """Return what gives a page's weight. Of the patterns that match it, the last counts."""
+        """Return a function that gives a page's weight. Of the patterns that match, the last counts."""
         weights = self.weight if isinstance(self.weight, dict) else {"**": self.weight}
         tests = [(matcher([pattern]), weight) for pattern, weight in reversed(weights.items())]
         return lambda page: next(

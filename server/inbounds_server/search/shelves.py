@@ -62,7 +62,7 @@ class Shelf:
 
     @property
     def is_main(self) -> bool:
-        """False for the shelf that holds the staff-only pages of a customers' source."""
+        """Whether this is a source's main shelf, and not the one for its staff-only pages."""
         return self.audience == self.source.audience
 
     def is_open_to(self, scope: Scope) -> bool:
@@ -100,7 +100,7 @@ def drop_shelf(tx: Transaction, shelf: str) -> None:
 
 
 def marks(values: Sequence[object]) -> str:
-    """The placeholders for `in (…)`."""
+    """Return the placeholders for `in (…)`."""
     return ", ".join("?" * len(values))
 
 
@@ -122,5 +122,5 @@ def private_pages(db: Database, sources: Sequence[DocsSource], workspace: str, *
 
 
 def purged_workspaces(tx: Transaction) -> set[str]:
-    """Their sources are indexed as empty, until a sync finds that the config lists none of theirs."""
+    """Return the purged workspaces. Their sources stay empty until a sync finds none in the config."""
     return {row["workspace"] for row in tx.all("select workspace from purged_workspaces")}

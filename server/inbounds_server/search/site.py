@@ -1,4 +1,4 @@
-"""A published site, read as its visitors see it."""
+"""Crawl a published docs site, and read it as its visitors see it."""
 
 import hashlib
 import html
@@ -155,7 +155,8 @@ class _Crawl:
         return []
 
     def _from_llms_txt(self) -> list[tuple[str, ...]]:
-        """It often links to a Markdown copy of each page. The page itself is the one to show a customer."""
+        """List the pages in llms.txt. It often links to Markdown copies, but customers need the page
+        itself."""
         for url in self._places_for("llms.txt"):
             links = (resolved(url, link) for link in re.findall(r"\]\(([^\s()]++)", self._file(url)))
             if pages := [(link.removesuffix(".md"), link) for link in links if self._name(link)]:

@@ -190,7 +190,7 @@ def _read_source(
 
 
 def _refuse_to_empty(source: DocsSource, report: SourceReport) -> None:
-    """A folder that is not mounted, or a site that is half deployed, looks like one whose pages were deleted."""
+    """Refuse to empty a source: an unmounted folder or a half-deployed site also seems to have no pages."""
     before = report.pages - report.added + report.removed
     if before and not report.pages:
         raise InboundsError(f"{source.name} has no pages now. {_IF_MEANT}")

@@ -1,4 +1,4 @@
-"""A Zendesk Help Center, read through its API."""
+"""Read a Zendesk Help Center through its API."""
 
 import hashlib
 from collections.abc import Iterator

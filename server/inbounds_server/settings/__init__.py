@@ -38,6 +38,6 @@ class ServerSettings(CoreSettings):
 
     @model_validator(mode="after")
     def _let_replies_link_to_the_status_page(self) -> Self:
-        if self.status and self.status.url:  # a section is frozen, but this is still its making
+        if self.status and self.status.url:  # sections are frozen, but this one is still being built
             object.__setattr__(self, "drafts", self.drafts.with_status_page(self.status.url))
         return self

@@ -15,7 +15,7 @@ _QUOTABLE = r"[!#-\[\]-~]+"  # what can stand between quotation marks in a heade
 
 
 def check_url(url: str) -> str:
-    """Neither a credential nor the public keys that check one may travel in the clear."""
+    """Refuse an unencrypted URL, since credentials and the keys that check them travel over it."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("write a whole URL, such as https://inbounds.example.com")
@@ -27,13 +27,13 @@ def check_url(url: str) -> str:
 
 
 def origin_of(url: str) -> str:
-    """As a browser writes it: in lower case, and without the scheme's own port."""
+    """Return a URL's origin as a browser writes it: in lower case, without the default port."""
     parts = urlsplit(url.lower())
     return f"{parts.scheme}://{parts.netloc.removesuffix(':443' if parts.scheme == 'https' else ':80')}"
 
 
 def short_name(scope: str) -> str:
-    """Entra ID is asked for `api://ID/support`, and puts `support` in the token."""
+    """Return a scope as tokens hold it. Entra ID turns `api://ID/support` into `support`."""
     return scope.rpartition("/")[2] if "://" in scope else scope
 
 

@@ -1,1 +1,1 @@
-"""Skills: importing, versioning and serving them."""
+"""Import skills, keep their versions and serve them."""

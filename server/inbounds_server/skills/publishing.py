@@ -1,4 +1,4 @@
-"""Changes to the registry of skills: an operator's, a publisher's, and adding those that come with the package."""
+"""Change the registry of skills for an operator or a publisher, and add the bundled skills."""
 
 import logging
 from collections.abc import Callable

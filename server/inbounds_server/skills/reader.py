@@ -1,4 +1,4 @@
-"""Reading the registry for a caller, within what `core/visibility.py` allows."""
+"""Read skills from the registry for a caller, within what `core/visibility.py` allows."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -25,14 +25,15 @@ _UNKNOWN = "There is no such skill or file."  # also the answer for another work
 
 
 class SkillReader:
-    """Each method raises MCPError when it has nothing to give."""
+    """Reads skills for a caller. Each method raises MCPError when it has nothing to give."""
 
     def __init__(self, db: Database, transport: str) -> None:
         self._db = db
         self._transport = transport
 
     async def catalog(self, caller: Caller | None) -> list[Version]:
-        """Empty for a refused caller: hosts list as they connect, and the tools' refusals say more."""
+        """List the caller's skills. A refused caller gets none and no error, since hosts list as they
+        connect."""
 
         def visible(tx: Transaction) -> list[Version]:
             view = skill_view(tx, caller)
@@ -41,13 +42,13 @@ class SkillReader:
         return await _answer(self._db.read(visible))
 
     async def manifest(self, caller: Caller | None, uri: str) -> tuple[Address, Version]:
-        """The version that a URI lies in."""
+        """Return the version of a skill that a URI points into."""
         return await _answer(self._db.read(lambda tx: _locate(tx, skill_view(tx, caller), uri)))
 
     async def read(
         self, caller: Caller | None, uri: str, more: Callable[[Version], list[str]] = lambda _: []
     ) -> tuple[Version, dict[str, bytes]]:
-        """One file, and any `more` of the same version. They are on record before they are returned."""
+        """Read one file, and any `more` of the same version. The read is audited before they are returned."""
         actor = Actor(caller.name if caller else None, self._transport)
         return await _answer(
             self._db.write(
@@ -63,7 +64,7 @@ def read_files(
     uri: str,
     more: Callable[[Version], list[str]] = lambda _: [],
 ) -> tuple[Version, dict[str, bytes]] | MCPError:
-    """A refusal is returned, since raising it would roll its audit row back."""
+    """Read the files, or return a refusal. Raising it would roll its audit row back."""
     about: Json = {"workspace": view.owner or None}
     if view.grant:
         about |= {"grant_id": view.grant.id, "ticket": view.grant.ticket}

@@ -1,6 +1,7 @@
-"""Skills as they are stored. A version never changes; only a skill's default moves.
+"""Store skills and their versions.
 
-Each workspace numbers its own skills, apart from the shared ones, so no number tells of another's.
+A version never changes; only a skill's default moves. Each workspace numbers its own skills, apart from
+the shared ones, so no number tells of another's.
 """
 
 import json
@@ -101,21 +102,22 @@ def add(tx: Transaction, actor: Actor, owner: str, bundle: "Bundle", *, keep_def
 
 
 def add_bundled(tx: Transaction, bundle: "Bundle") -> None:
-    """An upgrade replaces the package's own version, and never one that an operator added or chose."""
+    """Add a bundled skill. It replaces the package's older version, never one that an operator chose or
+    added."""
     if bundle.digest not in shared_digests(tx):  # or an older replica's start would roll the default back
         default = _default(tx, SHARED, bundle.name)
         add(tx, PACKAGE, SHARED, bundle, keep_default=bool(default and default["added_by"] != PACKAGE.name))
 
 
 def choose_default(tx: Transaction, actor: Actor, owner: str, name: str, choice: Choice) -> Version:
-    """A number holds the default there. `latest` lets it follow what is added again."""
+    """Set a skill's default version. A number pins it, and `latest` makes it follow new versions."""
     version = require(tx, owner, name, choice)
     _move_default(tx, actor, version, held=choice != "latest")
     return version
 
 
 def withdraw(tx: Transaction, actor: Actor, owner: str, name: str) -> None:
-    """Serve no version of it until a default is chosen again."""
+    """Stop serving a skill until a default is chosen again."""
     detail = {**require(tx, owner, name, None).identity, "withdrawn": True}
     tx.execute("update skill_defaults set held = 1, withdrawn = 1 where owner = ? and name = ?", owner, name)
     record(tx, "skill.default", actor, tx.now(), workspace=owner or None, detail=detail)
@@ -144,7 +146,7 @@ def find(
 
 
 def require(tx: Transaction, owner: str, name: str, choice: Choice) -> Version:
-    """`find`, for an operator's command."""
+    """Like `find`, but raise an error for the operator if there is no such version."""
     if version := find(tx, owner, name, choice):
         return version
     if latest := find(tx, owner, name, "latest"):
@@ -154,7 +156,8 @@ def require(tx: Transaction, owner: str, name: str, choice: Choice) -> Version:
 
 
 def defaults_for(tx: Transaction, owner: str) -> list[Version]:
-    """The shared skills and this owner's, by name. A private skill takes the place of its namesake."""
+    """Return the default versions of shared skills and this owner's. A private one hides a shared
+    namesake."""
     rows = tx.all(f"{_DEFAULTS} where owner in (?, ?) and withdrawn = 0", SHARED, owner)
     rows.sort(key=lambda row: (row["name"], row["owner"] != SHARED))
     return [_version(row) for row in {row["name"]: row for row in rows}.values()]
@@ -163,7 +166,7 @@ def defaults_for(tx: Transaction, owner: str) -> list[Version]:
 def read(
     tx: Transaction, actor: Actor, version: Version, paths: Iterable[str], **about: Any
 ) -> dict[str, bytes]:
-    """The only way to a file's content, so none is read without an audit row."""
+    """Read a version's files, and audit the read. There is no other way to their content."""
     digests = {path: version.files[path]["digest"] for path in paths}
     detail = {**version.identity, "files": digests}
     record(tx, "skill.read", actor, tx.now(), decision="released", outcome="ok", detail=detail, **about)
@@ -176,7 +179,7 @@ def shared_digests(tx: Transaction) -> set[str]:
 
 
 def overview(tx: Transaction) -> list[Json]:
-    """Every owner's skills with their history, for an operator."""
+    """List every owner's skills with their history, for an operator."""
     history: dict[tuple[str, str], list[Json]] = {}
     columns = "owner, name, number, digest, added_by, added_at"
     for row in tx.all(f"select {columns} from skill_versions order by number"):
@@ -247,8 +250,9 @@ def count_private(tx: Transaction, workspace: str) -> int:
 
 
 def purge_workspace(tx: Transaction, actor: Actor, workspace: str) -> int:
-    """Every version, and each file that no other skill also holds. Returns the number of skills."""
-    if not workspace or not (count := count_private(tx, workspace)):  # no name is the shared skills' owner
+    """Delete a workspace's skills and the files that no other skill holds, and count the skills."""
+    # an empty name would mean the shared skills
+    if not workspace or not (count := count_private(tx, workspace)):
         return 0
     theirs, others = (_file_digests(tx, comparison, workspace) for comparison in ("=", "<>"))
     tx.execute_many("delete from skill_files where digest = ?", [[digest] for digest in theirs - others])

@@ -43,7 +43,7 @@ class Jobs:
         self._is_unscoped = isinstance(settings, HttpJobs) and not settings.is_scoped
 
     async def read(self, scope: Scope, job_id: str) -> Json | Failure | None:
-        """The job, or None for one that is missing or not this workspace's."""
+        """Return the job, or None if it is missing or belongs to another workspace."""
         try:
             own = await self._own_rows(scope, job_id)
             if len(own) > 1:

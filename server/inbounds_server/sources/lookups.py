@@ -52,7 +52,7 @@ class Lookup:
         self._source = open_source(settings, folder, self._subject, ["workspace_id"])
 
     async def read(self, scope: Scope, values: Json) -> Json | Failure:
-        """`values` has every argument, with None for an absent one."""
+        """Run the lookup. `values` has every argument, with None for an absent one."""
         try:
             return await self._read(scope, values)
         except SourceError as error:

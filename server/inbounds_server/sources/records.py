@@ -1,4 +1,4 @@
-"""What leaves the server of a source's row: bounded JSON, and what the operator is told about its fields."""
+"""Turn a source's row into masked JSON of limited size, and warn the operator about its fields."""
 
 import json
 import logging
@@ -28,9 +28,8 @@ _MAIL_NAME = re.compile(r"(?i)mails?(_?address(es)?)?$")
 
 
 def to_json(record: Json, required: Collection[str]) -> Json:
-    """The row as JSON with its secrets masked, and the `required` fields first and as text.
-
-    Check its owner first, so that no fault in a foreign row ever shows."""
+    """Return the row as masked JSON, with the `required` fields first and as text. Check its owner first,
+    so that no fault in a foreign row ever shows."""
     kept: Json = {}
     for name in required:
         if not isinstance(record.get(name), str | int | Decimal | UUID | Enum):
@@ -67,7 +66,7 @@ def _fit(value: object, name: str, limit: int) -> tuple[object, int]:
 
 
 def _plain(value: object, name: str | None = None, depth: int = 0) -> object:
-    """The same value in JSON's types, as text where JSON would change it. Given its field's `name`, it is masked."""
+    """Convert a value to JSON's types, or to text if JSON would change it. With a `name`, mask it too."""
     match value:
         case Enum():
             return _plain(value.value, name, depth)
@@ -100,7 +99,7 @@ def _plain(value: object, name: str | None = None, depth: int = 0) -> object:
 
 
 def who_sees(subject: str, fields: Mapping[str, str]) -> list[Finding]:
-    """`fields` gives each field's name at its source, or its path there."""
+    """Tell the operator who will see these fields. `fields` gives each one's name or path at its source."""
     listed = ", ".join(fields) or "every field that the function returns"
     detail = f"The customer who owns it, staff on that customer's tickets and the model see: {listed}."
     found = {
@@ -122,13 +121,13 @@ def cautions(subject: str, found: Mapping[str, str]) -> list[Finding]:
 
 
 def sensitive_fields(records: Iterable[Json]) -> dict[str, str]:
-    """Each field of these results that holds a mail address, or in which a secret was masked."""
+    """Find the fields of these results that hold a mail address or a masked secret."""
     texts = [(name, as_text(value)) for record in records for name, value in record.items()]
     found = {name: MAIL for name, text in texts if "mail address" in mask(text, ["mail"])[1]}
     return found | {name: SECRET for name, text in texts if "[masked " in text}
 
 
 def alert(event: str, message: str, level: int = logging.WARNING) -> None:
-    """A log line that an alert can match by its `event`, and a count. Neither holds a record's values."""
+    """Log and count an `event` that an alert can match. Neither holds a record's values."""
     log.log(level, "%s", message, extra={"fields": {"event": event}})
     metrics.count_source_alert(event)

@@ -133,7 +133,8 @@ class Status:
             return None
 
     async def _fetch(self, name: str) -> _Copy:
-        """Callers that arrive together share one request. An expired copy is never served."""
+        """Fetch a status document, with one request for callers that arrive together. No expired copy is
+        used."""
         with within(self._settings.timeout_seconds):
             async with self._fetching[name]:
                 copy = self._copies.get(name)
@@ -158,7 +159,7 @@ def _from_function(rows: list[Json], scope: Scope) -> Document:
 
 
 def _address(page: str, name: str) -> str:
-    """People paste the page's own address, or any address within its API."""
+    """Return a status document's URL, given the page's own address or any address within its API."""
     parts = urlsplit(page)
     root = re.sub(r"/api(/v2(/.*)?)?$", "", parts.path.rstrip("/"))
     if root.endswith(".json"):  # a copy that is served from elsewhere

@@ -1,4 +1,4 @@
-"""Statuspage's public JSON, and the short report made from it. No I/O."""
+"""Parse Statuspage's public JSON, and make a short report from it."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def seconds(text: object) -> float:
 
 
 def _keyword(text: object) -> str:
-    """`Partial outage`, in a summary written by hand, is `partial_outage`."""
+    """Turn a hand-written `Partial outage` into `partial_outage`."""
     return "_".join(re.findall(r"\w+", normalize("NFKC", str(text)[:MAX_NAME]).lower()))
 
 
@@ -40,7 +40,7 @@ Name = Annotated[str, BeforeValidator(lambda text: clip(str(text), MAX_NAME))]
 
 
 class _Lenient(BaseModel):
-    """Pages that copy this API leave out, or send as null, whatever is empty."""
+    """A model that allows missing and null fields, since pages that copy this API leave out empty ones."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -189,7 +189,7 @@ def _event(event: Event, summary: Document, times: Sequence[str] = ("started_at"
 
 
 def _full_name(component: Component, summary: Document) -> str:
-    """Large pages repeat the same names in every group."""
+    """Name a component with its group, since large pages repeat the same names in every group."""
     group = next((c.name for c in summary.components if c.id == component.group_id), component.name)
     return component.name if group == component.name else f"{group} / {component.name}"
 

@@ -1,1 +1,1 @@
-"""The gate on the wire: MCP over stdio and HTTP, and the operator API."""
+"""The ways to reach the gate: MCP over stdio and HTTP, and the operator API."""

@@ -1,4 +1,4 @@
-"""What a request passes before it reaches MCP or the operator API, and its line in the log."""
+"""Check and log each HTTP request before it reaches MCP or the operator API."""
 
 import logging
 import time
@@ -22,7 +22,7 @@ _LOOPBACK = [f"{host}{port}" for host in ("127.0.0.1", "localhost", "[::1]") for
 
 
 class Guards:
-    """Each check raises HTTPException, with a message that says what to do."""
+    """The checks on a request. Each raises HTTPException, with a message that says what to do."""
 
     def __init__(self, settings: ServerSettings, authenticator: Authenticator) -> None:
         http = settings.http
@@ -42,7 +42,7 @@ class Guards:
                 self._challenge.append(f'scope="{" ".join(scopes)}"')
 
     async def check_site(self, request: Request) -> None:
-        """Keeps web pages out, even by DNS rebinding. Forwarded headers are not trusted for this."""
+        """Refuse requests from web pages, even by DNS rebinding. Forwarded headers are not trusted."""
         refusal = await TransportSecurityMiddleware(self.sites).validate_request(request)
         if refusal is not None and refusal.status_code == 421:
             raise HTTPException(421, "This Host is not served. Set [http] public_url or hosts on the server.")
@@ -81,7 +81,8 @@ def after(app: ASGIApp, check: Callable[[Request], Awaitable[None]]) -> ASGIApp:
 
 
 def logged_and_uncached(app: ASGIApp) -> ASGIApp:
-    """The line has no header, query or body, where secrets and customers' words are."""
+    """Log each request and forbid caching. Headers, query and body may hold secrets, so they are not
+    logged."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()

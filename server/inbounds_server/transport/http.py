@@ -1,4 +1,4 @@
-"""MCP at /mcp and the operator API at /operator. There are no sessions, so any replica can answer."""
+"""Serve MCP at /mcp and the operator API at /operator, without sessions, so that any replica can answer."""
 
 import logging
 from functools import partial
@@ -39,7 +39,7 @@ def build_app(service: Service, authenticator: Authenticator) -> Starlette:
     )
 
     async def health(request: Request) -> JSONResponse:
-        """Open to any Host, since a load balancer asks by address."""
+        """Answer a health check from any Host, since a load balancer asks by address."""
         await service.db.ready()
         return JSONResponse({"status": "ok"})
 
@@ -52,7 +52,7 @@ def build_app(service: Service, authenticator: Authenticator) -> Starlette:
             )
 
     async def resource_metadata(request: Request) -> JSONResponse:
-        """RFC 9728: tells a host where its user logs in."""
+        """Tell a host where its user logs in (RFC 9728)."""
         await guards.check_site(request)
         if oidc is None:
             raise HTTPException(404, "This server has no login. Connect with a key.")

@@ -1,4 +1,4 @@
-"""How a transport learns who is calling."""
+"""Find out who is calling, for each transport."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

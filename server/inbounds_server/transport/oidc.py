@@ -1,4 +1,4 @@
-"""From a provider's signed access token to a caller. We issue no tokens, and send none anywhere."""
+"""Verify a provider's signed access token and find its caller. We issue no tokens and forward none."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 KEYS_FRESH_SECONDS = 300  # how long a key that the provider withdrew still works
 KEYS_STALE_SECONDS = 3600  # how long an outage of the provider goes unnoticed by those who hold a token
-FETCH_PAUSE_SECONDS = 5  # so that made-up key ids cannot turn us on the provider
+FETCH_PAUSE_SECONDS = 5  # so that made-up key ids cannot make us flood the provider
 CLOCK_SKEW_SECONDS = 5
 
 _TIME: TypeAdapter[float] = TypeAdapter(FiniteFloat)
@@ -93,7 +93,7 @@ class OidcVerifier:
         self._keys = ProviderKeys(settings.issuer)
 
     async def verify(self, token: str, *, operating: bool) -> Caller | Refused:
-        """The caller, or what is wrong with the token, in words that hold nothing of it."""
+        """Return the caller, or what is wrong with the token, without quoting any of it."""
         try:
             header = jwt.get_unverified_header(token)
             if header.get("alg") not in self._settings.algorithms:

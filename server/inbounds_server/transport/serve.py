@@ -1,4 +1,4 @@
-"""The ways to run a server: over stdio, over HTTP in one process or several, and beside another command."""
+"""Run a server over stdio, over HTTP in one process or several, or beside another command."""
 
 import logging
 import math
@@ -43,7 +43,7 @@ async def serve_stdio(settings: ServerSettings, token: str) -> None:
 
 
 async def serve_http(settings: ServerSettings, listener: socket.socket) -> None:
-    """Until SIGTERM or SIGINT. Calls that are under way are then settled and answered."""
+    """Serve until SIGTERM or SIGINT, then finish the calls that are under way."""
     async with open_service(settings) as service:
         app = build_app(service, authenticator_for(service))
         server = web_server(app, math.ceil(settings.grants.call_seconds) + 5)
@@ -67,7 +67,7 @@ class LocalServer:
 
 @contextmanager
 def local_server(settings: ServerSettings, operator: str) -> Iterator[LocalServer]:
-    """A real server on loopback. It is a thread, so it cannot outlive its command, even after kill -9."""
+    """Run a real server on loopback, in a thread so that it cannot outlive its command even after kill -9."""
     started: Future[tuple[uvicorn.Server, str]] = Future()
 
     async def serve() -> None:
@@ -94,7 +94,7 @@ def local_server(settings: ServerSettings, operator: str) -> Iterator[LocalServe
 
 
 def run_workers(count: int, work: Callable[[], None]) -> int:
-    """Until a signal, or until one ends. Then all stop, and whatever supervises the server starts it again."""
+    """Run workers until a signal comes or one ends. Then stop them all, for a supervisor to restart."""
     context = multiprocessing.get_context("spawn")
     workers = [context.Process(target=_until_orphaned, args=[work]) for _ in range(count)]
     asked = threading.Event()
@@ -121,7 +121,7 @@ def run_workers(count: int, work: Callable[[], None]) -> int:
 
 
 def _until_orphaned(work: Callable[[], None]) -> None:
-    """A worker whose parent was killed would otherwise keep the port."""
+    """Run `work`, and stop if the parent is killed, or this worker would keep the port."""
 
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():

@@ -1,4 +1,4 @@
-"""Publishing skills over HTTP, at /operator/skills, for a publisher's key and no other."""
+"""Let a publisher's key, and no other, publish skills over HTTP at /operator/skills."""
 
 import tempfile
 from functools import partial
@@ -71,14 +71,15 @@ def skills_mount(db: Database, guards: Guards) -> Mount:
 
 
 def _admit(publisher: Publisher, tx: Transaction, owner: str) -> None:
-    """A shared skill reaches every workspace, so it needs a key for all of them."""
+    """Check that the publisher may change this owner's skills. A shared one needs a key for all
+    workspaces."""
     if keys.still_valid(tx, publisher) is None or not publisher.covers(owner or "*"):
         which = f"skills of {owner}" if owner else "shared skills, which need --workspaces '*'"
         raise HTTPException(403, f"The publisher {publisher.name} may not change the {which}.")
 
 
 def _only_skill(content: bytes) -> "Bundle":
-    """Imported again here, with every limit: the sender's own import counts for nothing."""
+    """Import the uploaded skill again, with every limit, since the sender's own import is not trusted."""
     from inbounds_server.skills.bundles.importing import Broken, import_skills  # most starts need no YAML
 
     with tempfile.TemporaryDirectory() as folder:

@@ -94,7 +94,7 @@ def _read_docx(content: bytes) -> tuple[list[Block], str]:
         ).value
     except Unreadable:
         raise
-    except Exception:  # mammoth lets out whatever a damaged file causes
+    except Exception:  # mammoth raises all kinds of errors for a damaged file
         raise Unreadable("it is damaged, has a password, or is not a Word file") from None
     # A table's first row names its columns, though few authors mark it so.
     html = re.sub(r"<table><tr>.*?</tr>", lambda row: re.sub(r"<(/?)td", r"<\1th", row[0]), html)

@@ -1,4 +1,4 @@
-"""A help page's HTML, without the site around it. Markdown and Zendesk articles come through here too."""
+"""Read a help page's HTML without the site around it. Markdown and Zendesk articles use this too."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,11 +14,12 @@ from inbounds_common.text import one_line
 from inbounds_server.search.marks import Fields, field_name
 from inbounds_server.search.passages import MAX_TITLE, Block, Code, Document, Heading, Unreadable
 
-# From a link as the page has it to where it leads, or to "" if that is not known.
+# Turns a link as written into the address that it leads to, or "" if that is not known.
 Links = Callable[[str], str]
 
 _REFRESH = re.compile(r"""(?i)\s*+0\s*+;\s*+url=["']?([^"']++)""")
-_ABOUT_THE_FIRM = ("owner", "organization", "classification", "category")  # for search engines, and no marks
+# these are for search engines, and restrict nothing
+_ABOUT_THE_FIRM = ("owner", "organization", "classification", "category")
 _MARKS = ("class", "audience", "data-audience", "data-visibility", "data-mc-conditions")
 _FOR_STAFF = re.compile(r"(?i)(?<![\w-])(?:internal|staff|agents?(?=-only))(?:-only|-note)?(?![\w-])")
 _CONTROLS = frozenset(("headerlink", "hash-link", "header-anchor", "lang", "linenos", "viewcode-link"))

@@ -44,7 +44,7 @@ class Includes:
         self._added = 0
 
     def expand(self, text: str, *trail: str) -> str:
-        """`trail` is the page's name, then that of each snippet on the way to this text."""
+        """Replace each include with its snippet. `trail` names the page and the snippets that led here."""
         if not any(sign in text for sign in _SIGNS):
             return text
         is_rst = trail[0].lower().endswith(".rst")

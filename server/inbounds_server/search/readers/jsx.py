@@ -1,4 +1,4 @@
-"""What a JSX tag or expression shows, as far as that can be told without running it."""
+"""Work out what a JSX tag or expression shows, without running it."""
 
 import re
 from collections.abc import Iterator
@@ -36,12 +36,12 @@ _NOT_SHOWN = re.compile(
 
 
 def is_component(name: str) -> bool:
-    """<Note> and <my-note> are components, and <BR> is HTML."""
+    """Whether a tag is a component, as <Note> and <my-note> are. <BR> is HTML."""
     return name == "FAQ" or "-" in name or (name[:1].isupper() and not name.isupper())
 
 
 def attributes(tag: re.Match[str]) -> dict[str, str]:
-    """Return them as they are written, with their quotes or braces."""
+    """Return a tag's attributes as they are written, with their quotes or braces."""
     return {key: value for key, value in _ATTRIBUTE.findall(tag["attributes"] or "") if key}
 
 

@@ -119,7 +119,7 @@ def read_markdown(
 
 
 def _with_anchors(blocks: list[Block], anchors: Anchors) -> Iterator[Block]:
-    """A heading can name itself, with `{#id}` or `{ #id .class }`."""
+    """Give each heading the anchor that it sets with `{#id}` or `{ #id .class }`."""
     taken: dict[str, int] = {}
     for block in blocks:
         if not isinstance(block, Heading) or block.anchor:
@@ -202,7 +202,7 @@ class _Rewriter:
         return self._counted("".join(map(template.format, jsx.shown_by(tag, self._constants))))
 
     def _is_markup(self, tag: re.Match[str]) -> bool:
-        """What is never closed is text, such as <your-api-key> or List<String>."""
+        """Whether a tag is markup. One that is never closed, such as <your-api-key>, is text."""
         name = (tag["name"] or "").lower()
         if name in _SWALLOWING and not tag["end"] and not tag["empty"]:
             # "Add the <script> tag" must not hide the rest of the page.

@@ -1,4 +1,4 @@
-"""reStructuredText, by way of docutils' HTML. Sphinx is not run, so what it adds is read as plain text."""
+"""Read reStructuredText through docutils' HTML. Sphinx is not run, so its additions are plain text."""
 
 import re
 from collections.abc import Sequence
@@ -51,13 +51,13 @@ def read_rst(text: str, links: Links) -> Document:
         roles.register_local_role(name, _plain_role)
     try:
         parts = publish_parts(text, writer="html5", settings_overrides=_SETTINGS)
-    except Exception as error:  # docutils lets out whatever odd input causes, such as a RecursionError
+    except Exception as error:  # docutils raises all kinds of errors for odd input
         raise Unreadable(f"docutils cannot read it ({type(error).__name__})") from None
     return Document(blocks_of(parts["body"], links))
 
 
 class _Plain(Directive):
-    """Its first line as a paragraph, then its content."""
+    """A directive that is shown as its first line, then its content."""
 
     optional_arguments, final_argument_whitespace, has_content = 1, True, True
 

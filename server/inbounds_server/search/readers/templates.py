@@ -90,7 +90,7 @@ class _Construct:
 
 
 def without_mdx_fences(page: str) -> str:
-    """Docusaurus fences some of a page's own tags, to keep them from translators."""
+    """Remove the fences that Docusaurus puts around a page's own tags to keep them from translators."""
     return _MDX_BLOCK.sub(r"\2", page) if "mdx-" in page else page
 
 
@@ -174,7 +174,7 @@ def _constructs(page: str, found: list[re.Match[str]]) -> list[_Construct | None
 
 
 def _key(name: str) -> str:
-    """Conditions and loops close in many ways: `endif`, `/each`, or a bare `end`."""
+    """Return the name that pairs a tag with its closing one, which may be `endif`, `/each` or `end`."""
     return "if" if not name or _CONDITION.fullmatch(name) else name
 
 

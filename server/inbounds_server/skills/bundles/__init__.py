@@ -1,1 +1,1 @@
-"""From a folder or an archive to a checked skill."""
+"""Turn a folder or an archive into a checked skill."""

@@ -1,4 +1,4 @@
-"""The zip that OpenAI's and Anthropic's Skills APIs take."""
+"""Export a skill as the zip that OpenAI's and Anthropic's Skills APIs take."""
 
 import io
 import re
@@ -13,7 +13,7 @@ OPENAI_MAX_FILES = 500
 
 
 def to_zip(name: str, files: dict[str, bytes]) -> bytes:
-    """One top folder. Nothing in it depends on the time, so a version always gives the same zip."""
+    """Zip the files under one top folder. It holds no times, so a version always gives the same zip."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path, content in sorted(files.items()):
@@ -24,7 +24,7 @@ def to_zip(name: str, files: dict[str, bytes]) -> bytes:
 
 
 def upload_problems(frontmatter: Json, paths: Collection[str]) -> list[str]:
-    """Where those APIs are stricter than the format."""
+    """List what those APIs would refuse although the skill format allows it."""
     problems = []
     if reserved := re.search("anthropic|claude", frontmatter["name"]):
         problems.append(f"Anthropic's API refuses a name with {reserved[0]!r} in it.")

@@ -1,4 +1,4 @@
-"""Reads the header of a SKILL.md as people write it, and fixes it into what the format allows."""
+"""Read the header of a SKILL.md as people write it, and fix it to fit the format."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _CUT_BY_HASH = re.compile(r"""\s*(?![\s"'|>#])(?:(?!\s#).)*(?<=\S) #[^\s#]""", r
 
 
 def split(text: str, warnings: list[str]) -> tuple[str, str]:
-    """The header without its fences, and the body."""
+    """Return the header without its fences, and the body."""
     opening = _OPENING.search(text)
     closing = opening and _CLOSING.search(text, opening.end())
     # A header inside a code block, further down, is an example.
@@ -40,7 +40,7 @@ def split(text: str, warnings: list[str]) -> tuple[str, str]:
 
 
 def parse(header: str, warnings: list[str]) -> Json:
-    """Scalars stay text, so 1.10 is not 1.1. Bad YAML is read key by key, so one line spoils nothing else."""
+    """Parse a header as text, so 1.10 is not 1.1. Bad YAML is read key by key, to save the good lines."""
     header = textwrap.dedent(re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), header))
     keys = list(_KEY.finditer(header))
     ends = [*(key.start() for key in keys[1:]), len(header)]
@@ -65,7 +65,7 @@ def parse(header: str, warnings: list[str]) -> Json:
 
 
 def fix(fields: Json, name: str, warnings: list[str]) -> Json:
-    """What the format has no room for goes into `metadata`, so that nothing is lost."""
+    """Make the fields fit the format. Extra ones go into `metadata`, so that nothing is lost."""
     if not one_line(fields.get("description", "")):
         raise SkillError(f"The header of {MAIN_FILE} has no description.")
     given = fields.get("metadata") or {}
@@ -101,13 +101,13 @@ def fix(fields: Json, name: str, warnings: list[str]) -> Json:
 
 
 def legal_name(text: str) -> str:
-    """Empty if nothing of it can be kept."""
+    """Turn a text into a valid skill name, or "" if nothing of it can be kept."""
     letters = "".join(c for c in normalize("NFKD", text) if not unicodedata.combining(c))
     return re.sub("[^a-z0-9]+", "-", letters.lower()).strip("-")[:MAX_NAME].rstrip("-")
 
 
 def _clean(text: str) -> str:
-    """Without what YAML readers disagree about, or UTF-8 cannot hold. Escaped surrogate pairs are joined."""
+    """Remove what YAML readers disagree about or UTF-8 cannot hold, and join escaped surrogate pairs."""
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", " ", text)
 
@@ -117,13 +117,13 @@ def _text(value: object) -> str:
 
 
 def _value(source: str) -> Any:
-    """What follows a key, or None if that is not YAML."""
+    """Parse what follows a key, or return None if it is not YAML."""
     mapping = _yaml(f"value: {source}")
     return mapping["value"] if len(mapping) == 1 else None
 
 
 def _yaml(document: str) -> Json:
-    """Empty unless it is a plain mapping. Aliases could make a small header huge."""
+    """Parse a plain mapping, or return an empty one. Aliases are refused, as they can make it huge."""
     try:
         depth = 0
         for event in yaml.parse(document, yaml.BaseLoader):

@@ -1,4 +1,4 @@
-"""From skills as people publish them to bundles that every host accepts, with a warning for each change.
+"""Turn published skills into bundles that every host accepts, with a warning for each change.
 
 Fixing comes before hashing, so a folder, its zip and its Windows checkout are one version.
 """
@@ -44,7 +44,7 @@ class Broken:
 
 
 def import_skills(*sources: Path) -> Iterator[Bundle | Broken]:
-    """Every skill in some folders and zips. One that is broken does not stop the others."""
+    """Import every skill in these folders and zips. A broken one does not stop the others."""
     taken: dict[str, tuple[str, str]] = {}  # the origin and digest of each name
     for found in chain.from_iterable(map(find_skills, sources)):
         try:
@@ -87,7 +87,7 @@ def _fix(found: Found, taken: dict[str, tuple[str, str]]) -> Bundle:
 
 
 def _name(given: str, found: Found, taken: dict[str, tuple[str, str]], warnings: list[str]) -> str:
-    """The header's name counts, unless it has none to use or a neighbour has the better claim to it."""
+    """Choose a skill's name: the header's, unless that is unusable or belongs to a neighbouring skill."""
     own, folder = frontmatter.legal_name(given), frontmatter.legal_name(found.folder or "")
     if own and folder not in ("", own) and (own in taken or own in found.namesakes):
         warnings.append(f"Another skill here is named {own}, so this one is named {folder}, like its folder.")
@@ -127,7 +127,7 @@ def _as_hosts_read(name: str, content: bytes) -> Json | None:
 
 
 def _render(fields: Json) -> str:
-    """The SDK writes the header, and checks that it reads back."""
+    """Write the header with the SDK, which checks that it reads back."""
     name, rest = fields["name"], {k: v for k, v in fields.items() if k not in ("name", "description")}
     try:
         skill = SkillDefinition(

@@ -1,4 +1,4 @@
-"""The strict check for authors: all that the importer would fix, and what makes a skill work badly."""
+"""Check a skill strictly for its author: what the importer would fix, and what makes it work badly."""
 
 import posixpath
 import re
@@ -71,7 +71,8 @@ def lint(bundle: Bundle) -> list[str]:
 
 
 def _missing_paths(body: str, bundle: Bundle) -> Iterator[str]:
-    """Only what is plainly the skill's: any other file may be the customer's, or one that a script writes."""
+    """Yield the skill's own paths that do not exist. Other paths may be the customer's, or a script's
+    output."""
     folders = {*_FOLDERS, *(path.partition("/")[0] for path in bundle.files if "/" in path)}
     body = re.sub(r"\]\([^()\s]{1,300}\)", "]", body)  # links are checked as links
     for match in _PATH.finditer(body):

@@ -1,4 +1,4 @@
-"""Finds the skills in a folder or a zip, and reads their files into memory.
+"""Find the skills in a folder or a zip, and read their files into memory.
 
 Paths, links and sizes are judged from the listing, before any content is read. Nothing is written to disk.
 """
@@ -29,7 +29,7 @@ _FAULTS = (SkillError, OSError, zipfile.BadZipFile, zlib.error, EOFError, NotImp
 
 @dataclass
 class Found:
-    """A skill's files as they came, or the cause for which they were not read."""
+    """A skill's files as they came, or why they were not read."""
 
     origin: str
     folder: str | None  # its name, if the skill has a folder of its own
@@ -49,7 +49,7 @@ class _Entry:
 
 
 def find_skills(source: Path) -> Iterator[Found]:
-    """One skill at a time, so that a large collection is never all in memory."""
+    """Yield one skill at a time, so that a large collection is never all in memory."""
     try:
         if source.is_dir():
             # Not the resolved name: a link to a skill is named for the skill, whatever it points to.
@@ -143,7 +143,7 @@ def _read(top: str, entries: list[_Entry], warnings: list[str]) -> dict[str, byt
 
 
 def _follow(path: str, top: str, listed: dict[str, _Entry]) -> list[tuple[str, _Entry]]:
-    """A link becomes a copy of the skill's own file or folder that it points to."""
+    """Replace a link with a copy of the skill's own file or folder that it points to."""
     if (link := listed[path].link) is None:
         return [(path, listed[path])]
     copies = [
@@ -161,7 +161,7 @@ def _is_main(path: str) -> bool:
 
 
 def _folders(path: str) -> list[str]:
-    """`a/b/c` lies in `a/` and `a/b/`."""
+    """Return the folders that hold a path: `a/` and `a/b/` for `a/b/c`."""
     return [path[: slash.end()] for slash in re.finditer("/", path[: 4 * MAX_PATH])]
 
 

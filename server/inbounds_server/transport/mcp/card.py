@@ -1,4 +1,4 @@
-"""A checked draft in the chat: an MCP App for hosts that show one, and the same in text for those that do not."""
+"""Show a checked draft in the chat: as an MCP App where the host supports one, and as text elsewhere."""
 
 from collections.abc import Iterator
 from importlib.resources import files
@@ -21,7 +21,7 @@ _PAGE_META = {"ui": {"prefersBorder": True, "permissions": {"clipboardWrite": {}
 
 
 def serve_card(server: Server[Any], service: Service, identify: Identify) -> None:
-    """The page is the same for everyone and holds no data, so a host may cache it."""
+    """Serve the card's page. It is the same for everyone and holds no data, so a host may cache it."""
     others = server.get_request_handler("resources/read")
     assert others is not None
 
@@ -42,7 +42,7 @@ def as_text(draft: Json) -> str:
 
 
 def _sections(draft: Json) -> Iterator[str]:
-    """Others' words are kept to one line, or come last, so that they cannot pass for a section."""
+    """Yield the card as text. Others' words stay on one line or come last, so they cannot fake a section."""
     yield "The draft passed its checks. Nothing was sent. Show the employee all of this, with the reply unchanged."
     if escalation := draft["escalation"]:
         yield one_line(f"ESCALATE to {escalation['to']}: {escalation['why']}")

@@ -44,7 +44,7 @@ class LoadSkill(Arguments):
 
 
 def shared_catalog(tx: Transaction) -> str:
-    """For the tool's description. Hosts keep that across tickets, so it names no workspace's skill."""
+    """List the shared skills for the tool's description. Hosts reuse that, so it names no private skill."""
     skills = registry.defaults_for(tx, SHARED)
     room = MAX_DESCRIPTION - len(LoadSkill.description()) - 100  # for the two sentences around the list
     share = room // max(1, len(skills))

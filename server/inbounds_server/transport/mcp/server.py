@@ -105,7 +105,8 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
     reads = Throttle(service.settings.http.reads_per_minute)
 
     def reads_too_much(caller: Caller | None) -> bool:
-        """Reads are audited and cost no attempt, so no budget keeps them from filling the log."""
+        """Whether the caller is over the limit on reads, which cost no attempt and could fill the audit
+        log."""
         return bool(reads.excess(caller and (caller.key_id, caller.name), time.time()))
 
     async def limit_reads(ctx: Context, call_next: CallNext) -> HandlerResult:
@@ -129,7 +130,7 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
 
 
 async def _keep_faults_private(ctx: Context, call_next: CallNext) -> HandlerResult:
-    """A fault's text names the server's files and hosts, and is for its operator."""
+    """Hide an error's text from the caller, since it names the server's files and hosts."""
     try:
         return await call_next(ctx)
     except InboundsError as error:
@@ -138,7 +139,7 @@ async def _keep_faults_private(ctx: Context, call_next: CallNext) -> HandlerResu
 
 
 async def _pass_malformed_calls_on(ctx: Context, call_next: CallNext) -> HandlerResult:
-    """The SDK would reject these before the gate saw them. Reshaped, they are counted and refused there."""
+    """Reshape malformed calls so that the gate counts and refuses them. The SDK would drop them first."""
     if ctx.method != "tools/call":
         return await call_next(ctx)
     params = dict(ctx.params or {})
@@ -190,7 +191,7 @@ def _input_schema(arguments: type[Arguments], needs_ticket_code: bool) -> Json:
 
 
 def _output_schema(data: Json, drafts: bool) -> Json:
-    """Covers failures too: some clients check an error's `structuredContent` against it."""
+    """Build a tool's output schema. It covers failures too, since some clients check errors against it."""
     codes = [code.value for code in Code if drafts or code is not Code.DRAFT_REJECTED]
     error = {
         "code": {"type": "string", "enum": codes},

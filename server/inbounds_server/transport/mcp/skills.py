@@ -24,7 +24,7 @@ _MIME_TYPES = {**mimetypes.MimeTypes().types_map[True], ".md": "text/markdown"}
 
 
 def serve_skills(server: Server[Any], service: Service, transport: str, identify: Identify) -> None:
-    """Results keep the SDK's cache hints, private and stale at once, since they depend on the credential."""
+    """Serve skills. Results are marked private and not cacheable, since they depend on the credential."""
     prepare_registry(service.db)
     reader = SkillReader(service.db, transport)
 
