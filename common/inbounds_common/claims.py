@@ -1,4 +1,4 @@
-"""Reads who a person is from an OpenID Connect provider's claims, for the server and for the desk."""
+"""Read who a person is from an OpenID Connect provider's claims, for the server and for the desk."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ ID: TypeAdapter[str] = TypeAdapter(Label, config={"coerce_numbers_to_str": True}
 def employee_in(
     claims: Mapping[str, object], name_claim: str, entitlements_claim: str | None
 ) -> OperatorInfo | str:
-    """The employee and their workspaces, or what is wrong, as the end of "The token …"."""
+    """Return the employee and their workspaces, or a problem that completes "The token …"."""
     if not (entitlements_claim and (workspaces := listed(claims.get(entitlements_claim)))):
         return "names no workspace"
     if name_claim == "email" and claims.get("email_verified") in (False, "false"):
@@ -26,5 +26,5 @@ def employee_in(
 
 
 def listed(claim: object) -> list[object]:
-    """A claim as a list. Some providers write a list of one as the value alone."""
+    """Return a claim as a list. Some providers write a list of one as the value alone."""
     return claim if isinstance(claim, list) else [] if claim is None else [claim]

@@ -1,4 +1,4 @@
-"""Reaching Claude through Anthropic, Bedrock or Vertex. Importing this takes a second, so do it late."""
+"""Connect to Claude through Anthropic, Bedrock or Vertex. This takes a second to import, so do it late."""
 
 import os
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Access:
 
 
 def reach_claude(name: str = "claude", base_url: str | None = None) -> Access:
-    """`name` is `claude`, a model's id, `bedrock:ID` or `vertex:ID`. The client never retries by itself."""
+    """Make a client for `claude`, a model's id, `bedrock:ID` or `vertex:ID`. It never retries by itself."""
     options: dict[str, Any] = {
         "base_url": base_url,
         "max_retries": 0,

@@ -1,4 +1,4 @@
-"""What an error code looks like. Search ranks by it, and drafts are checked for it."""
+"""Recognise error codes, which search ranks by and drafts are checked for."""
 
 import re
 
@@ -30,5 +30,5 @@ def is_error_code(word: str) -> bool:
 
 
 def error_codes(text: str) -> list[str]:
-    """In order, once each. A job's id, a field's name or a part of a link can have the same shape."""
+    """Return each word shaped like an error code, once and in order. Ids and field names can match too."""
     return [word for word in dict.fromkeys(_WORD.findall(text)) if is_error_code(word)]

@@ -1,10 +1,10 @@
-"""Faults that a person can fix."""
+"""The errors that a person can fix, and how they are worded."""
 
 from pydantic import ValidationError
 
 
 class InboundsError(Exception):
-    """Its message says what is wrong and what to do. It holds no secret and needs no traceback."""
+    """An error whose message says what is wrong and what to do. It holds no secret and needs no traceback."""
 
 
 class StoreError(InboundsError):

@@ -44,21 +44,21 @@ def new_client(
     proxy_plain_http: bool = True,
     **more: Any,
 ) -> httpx.AsyncClient:
-    """A client for the host of `url`, or for any host. `seconds` is the longest silence that it waits out."""
+    """Make a client for the host of `url`, or for any host. It waits out `seconds` of silence at most."""
     return _make(httpx.AsyncClient, client_options(url, seconds, max_bytes, proxy_plain_http) | more)
 
 
 def new_sdk_client(
     url: str, *, seconds: float, kind: type[httpx2.AsyncClient] = httpx2.AsyncClient, **more: Any
 ) -> httpx2.AsyncClient:
-    """The same for the mcp and anthropic SDKs, which take only httpx2's client or their own `kind` of it."""
+    """Make such a client for the mcp and anthropic SDKs, which need httpx2's or their own `kind` of it."""
     return _make(kind, client_options(url, seconds) | more)
 
 
 def client_options(
     url: str, seconds: float | None, max_bytes: int = MAX_REPLY, proxy_plain_http: bool = True
 ) -> dict[str, Any]:
-    """The rules, as arguments that both libraries take. Authlib constructs its own client from them."""
+    """Return our rules as arguments that both libraries take. Authlib builds its own client from them."""
 
     async def limit_size(response: Any) -> None:
         read = response.aiter_bytes

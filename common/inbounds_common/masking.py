@@ -20,7 +20,7 @@ _ISSUED = (  # how the keys of well-known services begin
     r"(?:sk-|hf_|pn[ub]_)[A-Za-z0-9]{32}|(?:SK|dapi)[0-9a-f]{32}|[0-9a-f]{32}-us\d|(?:xox[abeoprs]|xapp)-\d{1,20}-\w",
     r"\d{8,10}:AA[\w-]{33}|[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27}",  # Telegram's and Discord's bots
 )
-# In each of these, the first group is what goes.
+# In each of these, the first group is what is masked.
 _SHAPES = [
     (kind, re.compile(pattern, re.ASCII))
     for kind, pattern in (
@@ -132,7 +132,7 @@ _CONTACTS = {
 
 
 def mask(text: str, also: Collection[Contact] = ()) -> tuple[str, tuple[str, ...]]:
-    """The text with `[masked KIND]` in place of each secret, and the kinds that were found."""
+    """Replace each secret with `[masked KIND]`. Return the text, and the kinds that were found."""
     pieces: list[str] = []
     kinds: dict[str, None] = {}
     done = 0
@@ -206,7 +206,7 @@ def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
 
 
 def _secret_after(text: str, at: int) -> tuple[int, int] | None:
-    """Where the secret is, after a word such as "password". The further off, the less it may look like prose."""
+    """Find the secret after a word such as "password". The further off, the less it may look like prose."""
     if assigned := _ASSIGNED.match(text, at):
         start, end, quoted = _value_at(text, assigned.end())
         value = text[start:end]
@@ -256,7 +256,7 @@ def _is_a_state(value: str) -> bool:
 
 
 def _is_word(value: str) -> bool:
-    """`Password: wrong` is what the ticket is about."""
+    """Whether a value is an ordinary word and no secret, as in `Password: wrong`."""
     value = value.rstrip("!?")
     return value.replace("-", "").isalpha() and (
         value[1:].islower() or value.isupper() or not value.isascii()

@@ -37,7 +37,7 @@ _docs_age = _meter.create_gauge("inbounds.docs.age", "s", "How long ago the docs
 
 
 def count_call(tool: str | None, outcome: str, seconds: float) -> None:
-    """`tool` is None for a name that the server does not offer."""
+    """Count a tool call. `tool` is None for a name that the server does not offer."""
     about = {"tool": tool or "unknown", **_process()}
     _calls.add(1, {**about, "outcome": str(outcome)})
     _latency.record(seconds, about)
@@ -48,7 +48,7 @@ def count_source_alert(event: str) -> None:
 
 
 def count_task(reason: str | None, usage: Mapping[str, int]) -> None:
-    """`reason` is a handoff's, and None for a draft."""
+    """Count a finished task. `reason` is why it was handed off, or None for a draft."""
     _tasks.add(1, {"result": "handoff" if reason else "draft"})
     if reason:
         _handoffs.add(1, {"reason": str(reason)})
@@ -68,7 +68,7 @@ def set_docs_age(seconds: float) -> None:
 
 @cache
 def start() -> Callable[[], bytes] | None:
-    """Nothing is counted before this. Gives what writes Prometheus's text, or None without the extra."""
+    """Start counting. Return a function that writes Prometheus's text, or None without the extra."""
     try:
         from opentelemetry.exporter.prometheus import PrometheusMetricReader
         from opentelemetry.sdk.metrics import MeterProvider
@@ -86,7 +86,7 @@ def route(
     measure: Callable[[], Awaitable[object]] | None = None,
     admit: Callable[[Request], Awaitable[object]] | None = None,
 ) -> Route:
-    """`/metrics`, for the holder of the token and whoever `admit` does not raise on. `measure` sets gauges."""
+    """Serve `/metrics` to the token's holder and to whoever `admit` accepts. `measure` sets the gauges."""
 
     async def scrape(request: Request) -> Response:
         if not _has_token(request):
@@ -111,5 +111,5 @@ def _has_token(request: Request) -> bool:
 
 
 def _process() -> dict[str, str]:
-    """`serve --workers` shares one address. Unlabelled, its processes' counts would look like resets."""
+    """Label this process. `serve --workers` shares one address, so its counts would look like resets."""
     return {"process": str(os.getpid())}

@@ -13,7 +13,7 @@ logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # it logs each flaw that 
 
 
 class BadPdf(InboundsError):
-    """The message is a clause that says why, such as "it needs a password"."""
+    """A PDF that cannot be read. The message is a clause, such as "it needs a password"."""
 
 
 def pdf_pages(content: bytes, max_pages: int, max_bytes: int = 10_000_000) -> list[str]:
@@ -38,5 +38,5 @@ def pdf_pages(content: bytes, max_pages: int, max_bytes: int = 10_000_000) -> li
         raise BadPdf("it needs a password") from None
     except pypdf.errors.LimitReachedError:
         raise BadPdf("it is too large once unpacked") from None
-    except Exception:  # pypdf lets out whatever a damaged file causes
+    except Exception:  # pypdf raises all kinds of errors for a damaged file
         raise BadPdf("it is damaged, or is not a PDF file") from None

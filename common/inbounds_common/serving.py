@@ -1,4 +1,4 @@
-"""Serving a web app: the same socket and the same uvicorn for the server, the desk and a worker."""
+"""Serve a web app with uvicorn, in the same way for the server, the desk and a worker."""
 
 import asyncio
 import logging
@@ -19,9 +19,9 @@ logging.getLogger("uvicorn.error").addFilter(
 
 
 def web_server(app: ASGIApp, grace_seconds: int) -> uvicorn.Server:
-    """`await it.serve([listener])` runs until `it.should_exit` is set, or in the main thread until a signal.
+    """Make a server that runs until `should_exit` is set or, in the main thread, until a signal.
 
-    uvicorn then finishes its requests, and raises that signal again for whoever handled it before.
+    It then finishes its requests, and raises that signal again for whoever handled it before.
     """
     config = uvicorn.Config(
         app,

@@ -1,4 +1,4 @@
-"""Decoding and normalising text that comes from outside."""
+"""Decode and normalise text that comes from outside."""
 
 import json
 import math
@@ -18,13 +18,14 @@ _THIRTY_MARKS = re.compile(r"((?:[^\w\x00-\u02ff]|[\uff9e\uff9f]){30})")
 
 
 def decode(content: bytes, encoding: str | webencodings.Encoding = "utf-8", errors: str = "strict") -> str:
-    """Bytes as text with Unix line ends. A byte-order mark outranks `encoding`. Raises UnicodeDecodeError."""
+    """Decode bytes, with Unix line ends. A byte-order mark outranks `encoding`. Raises UnicodeDecodeError."""
     text: str = webencodings.decode(content, encoding, errors)[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
-    """Unicode's own sorts a run of accents in quadratic time, so runs longer than any language's are cut."""
+    """Normalise Unicode. Unnaturally long runs of accents are cut, since sorting them takes quadratic
+    time."""
     return "".join(unicodedata.normalize(form, piece) for piece in _THIRTY_MARKS.split(text))
 
 

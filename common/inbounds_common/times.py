@@ -1,4 +1,4 @@
-"""Times are seconds since the epoch inside, and ISO 8601 in UTC outside."""
+"""Convert between seconds since the epoch, which the code uses, and the ISO 8601 that people see."""
 
 import re
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ def to_iso(seconds: float) -> str:
 
 
 def from_iso(text: str) -> float:
-    """A time with no offset is UTC. Raises ValueError."""
+    """Parse an ISO time, as UTC if it has no offset. Raises ValueError."""
     moment = datetime.fromisoformat(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 

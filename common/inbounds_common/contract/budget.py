@@ -39,7 +39,7 @@ class Budget:
 
 
 def start(budget: Budget, now: float) -> Budget:
-    """Fix the deadline, unless it is fixed already."""
+    """Set the deadline, unless it is set already."""
     return budget if budget.deadline is not None else replace(budget, deadline=now + budget.seconds)
 
 
@@ -49,7 +49,7 @@ def time_is_up(budget: Budget, now: float) -> bool:
 
 
 def as_of(budget: Budget, now: float) -> Budget:
-    """Expiry goes into the budget, so that a clock set back cannot undo it."""
+    """Mark the budget as expired if it is due, so that a clock set back cannot undo that."""
     return stop(budget, Standing.EXPIRED) if time_is_up(budget, now) else budget
 
 
@@ -58,7 +58,7 @@ def stop(budget: Budget, standing: Standing) -> Budget:
 
 
 def admit(budget: Budget, now: float) -> tuple[Budget, Code | None]:
-    """The budget after one more call is asked for, and the refusal, if any."""
+    """Spend an attempt. Return the new budget, and the refusal, if any."""
     budget = as_of(budget, now)
     if refusal := _refusal(budget):
         return budget, refusal
@@ -68,7 +68,7 @@ def admit(budget: Budget, now: float) -> tuple[Budget, Code | None]:
 
 
 def settle(budget: Budget, now: float, *, denied: bool) -> tuple[Budget, Code | None]:
-    """The budget after an admitted call ends, and the reason to withhold its result, if any."""
+    """End an admitted call. Return the new budget, and the reason to withhold the result, if any."""
     budget = as_of(budget, now)
     if refusal := _refusal(budget):
         return budget, refusal
@@ -76,7 +76,8 @@ def settle(budget: Budget, now: float, *, denied: bool) -> tuple[Budget, Code | 
 
 
 def admit_draft(budget: Budget, now: float, submitted: int) -> tuple[Budget, Code | None]:
-    """A draft reads no source, so it costs no attempt and starts no clock. It has a limit of its own."""
+    """Admit a draft, within a limit of its own. It reads no source, so costs no attempt and starts no
+    clock."""
     budget = as_of(budget, now)
     return budget, _refusal(budget) or (Code.BUDGET_EXHAUSTED if submitted >= MAX_SUBMISSIONS else None)
 

@@ -43,7 +43,7 @@ class GrantRequest(BaseModel):
 
 
 def ticket_terms(text: str, sender: str) -> Json:
-    """The fields of a `GrantRequest` that drafts are checked against, cut to what the server takes."""
+    """Return the ticket's fields for a `GrantRequest`, cut to the size that the server takes."""
     return {"ticket_text": text[:MAX_TICKET_TEXT], "ticket_sender": one_line(sender)[:200] or None}
 
 
@@ -102,7 +102,7 @@ class Act(BaseModel):
 
 
 class PurgeRequest(BaseModel):
-    """Names what matches all of `workspace`, `before` and `grant` that are given."""
+    """A request to purge whatever matches every one of `workspace`, `before` and `grant` that is given."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -121,7 +121,7 @@ class PurgeRequest(BaseModel):
 
     @property
     def whole_workspace(self) -> str | None:
-        """Private skills and pages have no age that matters, so they go only with all of their workspace."""
+        """Return the workspace if all of it is purged. Only then do its private skills and pages go too."""
         return self.workspace if self.before is None and self.grant is None else None
 
 
@@ -138,7 +138,7 @@ class Purged(BaseModel):
 
 
 def paste_line(grant: GrantInfo) -> str:
-    """What an employee pastes into a host's chat. Only the answer to opening a seat's grant holds its code."""
+    """Return the line that an employee pastes into a chat. Only a newly opened seat's grant has the code."""
     return (
         f"Look into ticket {grant.ticket} of workspace {grant.workspace} with the inbounds tools. "
         f"Pass ticket_code {grant.ticket_code} in every call; you have {grant.attempts} attempts. "

@@ -57,10 +57,8 @@ class SkillRef(BaseModel):
 
 @dataclass(frozen=True)
 class Address:
-    """`skill://NAME/PATH` follows the default; `skill://shared.3/NAME/PATH` never changes.
-
-    An address names no workspace: `private` means the workspace of whoever asks.
-    """
+    """The URI of a skill's file. `skill://NAME/PATH` follows the default, and `skill://shared.3/NAME/PATH`
+    never changes. An address names no workspace: `private` means the workspace of whoever asks."""
 
     name: str
     version: Choice = None
@@ -102,7 +100,7 @@ class Rollout(BaseModel):
 
 
 def split_version(text: str) -> tuple[str, Choice] | None:
-    """`name`, `name@3` or `name@latest` in its two parts, or None if it is none of them."""
+    """Split `name`, `name@3` or `name@latest` into name and version, or return None for anything else."""
     match = _NAME_AND_VERSION.fullmatch(text.strip().lower())
     return (match[1], _choice(match[2])) if match else None
 
@@ -128,7 +126,8 @@ def _choice(version: str | None) -> Choice:
 
 
 def requirements_of(files: dict[str, bytes]) -> list[str]:
-    """Options, paths and URLs are refused: they could pick another index, or read this machine's files."""
+    """Read a skill's pip requirements. Options, paths and URLs could reach other indexes or files, so they
+    fail."""
     try:
         text = decode(files.get("requirements.txt", b""))
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""A tool call as both sides see it: closed arguments, and the envelope of its result."""
+"""The arguments and the result of a tool call, as the server and the runtime both see them."""
 
 import json
 import re
@@ -48,7 +48,7 @@ def check_label(label: str) -> str:
 
 
 def storable(arguments: object) -> object:
-    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    """Make arguments safe to store: JSON can spell half a surrogate pair, which UTF-8 cannot."""
     return json.loads(json.dumps(arguments, ensure_ascii=False).encode(errors="replace"))
 
 
@@ -131,7 +131,7 @@ def parse_call(tool: str, arguments: object, offered: Mapping[str, type[Argument
 
 
 def arguments_for(tool: str, description: str, schema: Json) -> type[Arguments]:
-    """For an object of scalars. Anything richer is let through, for the tool's server to check."""
+    """Build an arguments model from a schema of scalars. Anything richer is left for its server to check."""
     required = schema.get("required", ())
     # An argument's name may be one that pydantic keeps for itself, so it is only an alias.
     fields: dict[str, Any] = {
@@ -160,7 +160,7 @@ def _annotation(schema: Json) -> Any:
 
 
 def lossless(arguments: object, schema: dict[str, Any]) -> object:
-    """Converts only what loses nothing. Anything else stays as it is, for the schema's own check to name."""
+    """Convert arguments to their schema's types where nothing is lost. Validation reports the rest."""
     return _converted(arguments, schema, schema.get("$defs", {}))
 
 

@@ -41,7 +41,7 @@ def sqlite_path(storage: Storage, store: Store) -> Path:
 
 
 def open_database(storage: Storage, store: Store, *, create: bool = True) -> Database:
-    """Without `create`, a store that does not exist raises `NoStore`, and nothing is made."""
+    """Open a store. Without `create`, a missing one raises `NoStore` and nothing is made."""
     if url_of(storage, store) is not None:
         return open_postgres(storage, store, create=create)
     from inbounds_common.database.sqlite import Sqlite

@@ -1,4 +1,4 @@
-"""Copying a SQLite store to PostgreSQL, whatever tables it has."""
+"""Copy a SQLite store to PostgreSQL, whatever tables it has."""
 
 import re
 from graphlib import TopologicalSorter
@@ -11,12 +11,12 @@ from inbounds_common.errors import StoreError
 
 
 def tables_with_rows(target: PostgresTransaction) -> list[str]:
-    """Tables that a command has only created do not count."""
+    """Return the tables that hold data, and not those that a command has only created."""
     return [name for name in _own_tables(target) if target.one(f'select 1 from "{name}" limit 1')]
 
 
 def copy_store(source: SqliteTransaction, target: PostgresTransaction) -> dict[str, int]:
-    """Replaces the target's tables. Returns how many rows each table has."""
+    """Replace the target's tables with the source's, and return how many rows each has."""
     for name in _own_tables(target):
         target.execute(f'drop table "{name}" cascade')
     target.migrate("copy", [])  # only makes the table of migrations
@@ -47,7 +47,8 @@ def _own_tables(target: PostgresTransaction) -> list[str]:
 
 
 def _in_postgres_types(create: str) -> str:
-    """SQLite keeps a table's statement as the migration wrote it, so this undoes only `column_types`."""
+    """Convert a `create table` to PostgreSQL's types. SQLite keeps it as written, so only `column_types`
+    differ."""
     for kind, in_sqlite in SqliteTransaction.column_types.items():
         create = re.sub(rf"(?<=\w) +{in_sqlite}\b", f" {PostgresTransaction.column_types[kind]}", create)
     return create
@@ -66,7 +67,7 @@ def _copy_rows(source: SqliteTransaction, target: PostgresTransaction, name: str
 
 
 def _continue_numbering(source: SqliteTransaction, target: PostgresTransaction, name: str) -> None:
-    """From the last number given out, not the last one kept: a purged T-17 must not come back."""
+    """Continue ids from the last one given out, not the last one kept: a purged T-17 must not come back."""
     identity = """select pg_get_serial_sequence(quote_ident(table_name), column_name) as sequence
         from information_schema.columns
         where table_schema = current_schema() and table_name = ? and is_identity = 'YES'"""

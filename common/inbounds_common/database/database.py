@@ -28,7 +28,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def execute(self, sql: str, *values: object) -> int:
-        """Returns how many rows changed."""
+        """Run a statement, and return how many rows changed."""
 
     @abstractmethod
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
@@ -38,7 +38,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def now(self) -> float:
-        """The clock that every user of this database shares, in whole milliseconds like an ISO time."""
+        """Return the time by the database's clock, which all its users share, in whole milliseconds."""
 
     @abstractmethod
     def lock(self, name: str) -> None:
@@ -48,7 +48,7 @@ class Transaction(ABC):
     def tables(self) -> list[str]: ...
 
     def send(self, sql: str, *values: object) -> None:
-        """`execute`, with no answer. So it can travel with the commit."""
+        """Like `execute`, but with no result, so that it can be sent together with the commit."""
         self.execute(sql, *values)
 
     def one(self, sql: str, *values: object) -> Row | None:
@@ -94,7 +94,7 @@ class NoStore(StoreError):
 
 
 class Database(ABC):
-    """Safe to share between threads. Any fault of the database is raised as `StoreError`."""
+    """A database that threads can share. Any fault in it is raised as `StoreError`."""
 
     dialect: ClassVar[str]
     patience: float  # the seconds after which `read` and `write` give up on a database that does not answer
@@ -112,7 +112,7 @@ class Database(ABC):
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Transaction]:
-        """A consistent snapshot, which holds up no writer."""
+        """Open a consistent snapshot, which blocks no writer."""
 
     @abstractmethod
     def rewrite(self) -> str | None:
@@ -120,7 +120,7 @@ class Database(ABC):
 
     @abstractmethod
     def faults(self) -> AbstractContextManager[None]:
-        """Turns the driver's errors into `StoreError`."""
+        """Turn the driver's errors into `StoreError`."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -129,10 +129,9 @@ class Database(ABC):
     async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T: ...
 
     async def write(self, work: Callable[[Transaction], T], lock: str = "", *, brief: bool = False) -> T:
-        """`writing`, off the event loop. Once begun it runs to its end, even if cancelled.
-
-        `brief` promises that `work` touches only a few rows, by their keys. That saves round trips to PostgreSQL.
-        """
+        """Run `work` in a write transaction, off the event loop. Once begun it runs to its end, even if
+        cancelled. `brief` promises that `work` touches only a few rows, by their keys. That saves round
+        trips to PostgreSQL."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
             result = await self._write(work, lock, brief)
@@ -147,10 +146,10 @@ class Database(ABC):
 
     @abstractmethod
     async def read_briefly(self, work: Callable[[Transaction], T]) -> T:
-        """`read`, for a few rows found by their keys. Each query may see a later moment than the last."""
+        """Like `read`, for a few rows found by key. Each query may see a later moment than the last."""
 
     async def ready(self) -> None:
-        """Raises `StoreError` unless a write succeeds. However often it is asked, it writes about once a second."""
+        """Raise `StoreError` unless a write succeeds. It writes at most about once a second."""
 
         def probe(tx: Transaction) -> None:
             # As many pages as a call writes, since a full disk may still have room for one.

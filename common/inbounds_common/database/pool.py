@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL, which outlive its restarts, and give up on it when it freezes."""
+"""A pool of PostgreSQL connections that survives restarts, and gives up when the database freezes."""
 
 import logging
 import math
@@ -34,7 +34,7 @@ logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # in an outage it war
 
 
 class Connection(psycopg.Connection[Row]):
-    """A frozen server still answers TCP's probes, so only a time limit of our own can notice it."""
+    """A connection with its own time limit, since a frozen server still answers TCP's probes."""
 
     until = math.inf  # by `time.monotonic`
 
@@ -81,7 +81,7 @@ class Pool:
 
     @contextmanager
     def lend(self, begin: Callable[[Connection], T], until: float = math.inf) -> Iterator[T]:
-        """Yields what `begin` returns. That is also the check that a connection is alive, so it may be repeated."""
+        """Borrow a connection and yield `begin`'s result. `begin` may be repeated if a connection is dead."""
         give_up_at = min(until, time.monotonic() + WAIT_SECONDS)
         while (left := give_up_at - time.monotonic()) > 0:
             try:
@@ -107,7 +107,7 @@ class Pool:
         raise StoreError(TOO_SLOW)
 
     def close(self) -> None:
-        """Also wakes any thread that is waiting for an answer, or it would hold up the exit."""
+        """Close the pool, and wake any thread that waits for an answer, or it would delay the exit."""
         self._pool.close(timeout=0.5)
         for connection in list(self._lent):
             with (

@@ -47,7 +47,7 @@ Query = tuple[str, ...]  # a select, and the keys that it looks up
 
 @lru_cache(maxsize=512)
 def _with_marks(sql: str, mark: str) -> str:
-    """Each `?` outside quotes becomes `mark`, with its number in place of `{}`."""
+    """Replace each `?` outside quotes with `mark`, with its number in place of `{}`."""
     numbers = itertools.count(1)
     return re.sub(
         r"'[^']*'|\?", lambda found: mark.format(next(numbers)) if found[0] == "?" else found[0], sql
@@ -55,7 +55,7 @@ def _with_marks(sql: str, mark: str) -> str:
 
 
 def _limiting(silence: float) -> str:
-    """0 is no limit. The second setting is for a client that freezes while it is being sent a long answer."""
+    """Return SQL that limits a client's silence (0 for no limit), even while it is sent a long answer."""
     limit = round(1000 * silence)
     return f"set local idle_in_transaction_session_timeout = {limit}; set local tcp_user_timeout = {limit}"
 
@@ -78,7 +78,7 @@ class PostgresTransaction(Transaction):
         self.lookups: list[Query] = []
 
     def begin_writing(self, lock: str, silence: float, reads: Sequence[Query]) -> None:
-        """Each statement sees what was committed before it started, so the reads see the lock's last holder's."""
+        """Begin, lock and prefetch. The reads come after the lock, so they see what its last holder wrote."""
         self._silence, self.holds_default_lock = silence, lock == ""
         above = [self._locking("", "_shared")] if lock.startswith("/") else []
         begin = ["begin isolation level read committed", _limiting(silence), *above, self._locking(lock)]
@@ -157,7 +157,8 @@ class PostgresTransaction(Transaction):
         return f"select pg_advisory_xact_lock{mode}({key})"
 
     def _allow_time_to_send(self, size: int) -> None:
-        """PostgreSQL counts a client as silent until the whole of a statement has arrived."""
+        """Extend the time limit, since PostgreSQL counts a client as silent until a whole statement
+        arrives."""
         if self._silence and size > _SLOWEST_BYTES_A_SECOND:
             self.connection.execute(_limiting(self._silence + size / _SLOWEST_BYTES_A_SECOND), prepare=False)
 
@@ -276,7 +277,7 @@ class Postgres(Database):
         return await self._in_time(write_now, turn)
 
     async def _in_time(self, run: Callable[[float], T], turn: AbstractAsyncContextManager[object]) -> T:
-        """The thread gives up at the same moment as its caller, so that it begins nothing later."""
+        """Run in a thread that gives up at the same moment as its caller, so that it starts nothing later."""
         until = time.monotonic() + self.patience
         try:
             async with asyncio.timeout(self.patience), turn:
@@ -285,7 +286,7 @@ class Postgres(Database):
             raise StoreError(TOO_SLOW) from None
 
     def _find_schema(self, create: bool) -> None:
-        """Created only if missing, so that a role that was given its schema needs no right to create one."""
+        """Find the schema, and create it only if missing, so that a role needs no right to create one."""
         with self.reading(until=time.monotonic() + self.patience) as tx:
             if tx.one("select 1 from pg_namespace where nspname = ?", self.schema):
                 return
@@ -296,7 +297,7 @@ class Postgres(Database):
 
 
 def _older_transactions_end(connection: Connection) -> bool:
-    """Wait for them, since a vacuum keeps every deleted row that one of them could still see."""
+    """Wait for older transactions to end, since a vacuum keeps every deleted row that they could see."""
     [now] = connection.execute("select pg_current_xact_id()::text as id").fetchall()
     give_up_at = time.monotonic() + READERS_WAIT
     while connection.execute(_IS_HELD_BACK, [now["id"]]).fetchall()[0]["held"]:

@@ -1,4 +1,4 @@
-"""SQLite in WAL mode, synced at every commit."""
+"""Keep a store in a SQLite file, in WAL mode and synced to disk at every commit."""
 
 import asyncio
 import os
@@ -52,7 +52,7 @@ class SqliteTransaction(Transaction):
         return round(self._clock(), 3)
 
     def lock(self, name: str) -> None:
-        """A writer holds the whole file already."""
+        """Do nothing, since a writer already holds the whole file."""
 
     def tables(self) -> list[str]:
         return [name for name in self.db.table_names() if not name.startswith("sqlite_")]
@@ -83,10 +83,9 @@ class Sqlite(Database):
 
     @contextmanager
     def writers_lock(self) -> Iterator[None]:
-        """Before 3.51.3, SQLite can lose a WAL commit that overlaps another connection's checkpoint.
-
-        Checkpoints happen inside commits, so one lock around every write keeps the two apart.
-        """
+        """Hold the lock that all writers share. Before 3.51.3, SQLite can lose a WAL commit that overlaps
+        another connection's checkpoint. Checkpoints happen inside commits, so one lock around every write
+        keeps the two apart."""
         give_up_at = time.monotonic() + self.patience
         with ExitStack() as held:
             if not self._one_thread.acquire(timeout=self.patience):
@@ -163,12 +162,13 @@ class Sqlite(Database):
             self._writer.close()
 
     def _files_now(self) -> tuple[tuple[int, int, bool], int]:
-        """Which files have our names, and when the main one was last written."""
+        """Identify the files now at our paths, and when the main one was last written."""
         file, log = self.path.stat(), self._log_path.stat()
         return (file.st_ino, log.st_ino, file.st_size > 0), file.st_mtime_ns
 
     def _require_same_files(self) -> None:
-        """SQLite would carry on with a file that nobody else can reach, and so never see a key revoked."""
+        """Fail if the files were replaced. SQLite would carry on with the old ones, and miss a revoked
+        key."""
         if self._is_closed:
             raise StoreError(f"Cannot use {self.path}: it is closed")
         with suppress(FileNotFoundError):
@@ -212,13 +212,13 @@ class _Write:
 
 
 class GroupCommit:
-    """Writes that wait together share one transaction, and so one sync to disk."""
+    """Runs writes that wait together in one transaction, so that they share one sync to disk."""
 
     def __init__(self, file: Sqlite) -> None:
         self._file = file
         # Its own thread, so that no slow job holds up a write.
         self._thread = ThreadPoolExecutor(1, "inbounds-store")
-        # Each event loop has a line for as long as a task of its own is serving it.
+        # Each event loop has a queue for as long as one of its tasks is serving it.
         self._lines: dict[asyncio.AbstractEventLoop, tuple[list[_Write], asyncio.Task[None]]] = {}
 
     def submit(self, work: Callable[[Transaction], Any]) -> asyncio.Future[Any]:
@@ -259,7 +259,7 @@ class GroupCommit:
                 write.error = write.error or error
 
     def _run_apart(self, tx: Transaction, write: _Write) -> None:
-        """A write that fails leaves nothing behind, and takes no other with it."""
+        """Run one write so that, if it fails, it leaves nothing behind and the others still succeed."""
         tx.execute("savepoint write")
         try:
             with self._file.faults():

@@ -1,4 +1,4 @@
-"""Tracing each claim to the passage that it quotes, and each job id and error code to its source."""
+"""Trace each claim to the passage that it quotes, and each job id and error code to its source."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -112,7 +112,7 @@ def _trace(claim: Claim, place: Place, grounds: Grounds) -> Citation | str:
 
 
 def _without_markdown(quote: str) -> str:
-    """A model may write a list or a link back as Markdown. A link keeps its address, which must match too."""
+    """Strip the Markdown that a model adds to a quote. A link keeps its address, which must match too."""
     return _MARKDOWN_LINK.sub(r"\1 (\2)", _LIST_MARK.sub("", quote))
 
 
@@ -122,7 +122,7 @@ def _named_values(text: str, passage: Passage) -> tuple[bool, int]:
 
 
 def by_job(text: str, jobs: Sequence[Passage], own: Passage | None = None) -> Iterator[tuple[str, Passage]]:
-    """A text cut at each job that it names, since what follows an id is about that job."""
+    """Split a text at each job that it names, since what follows an id is about that job."""
     text = _ASIDE.sub(" ", mentions.as_typed(text))
     named = [job for job in jobs if contains(text, job.job_id)]
     starts = sorted(
@@ -138,7 +138,7 @@ def by_job(text: str, jobs: Sequence[Passage], own: Passage | None = None) -> It
 
 
 def speaks_for_us(citation: Citation, job_id_pattern: str) -> str | None:
-    """The words in which a claim tells of a job or the docs, and does not say that it is the customer's account."""
+    """Return the words that state something about a job or the docs without crediting the customer."""
     text = citation.claim.text
     state = _A_JOBS_STATE.search(text)
     of_a_job = [*mentions.job_ids(text, job_id_pattern), *([state[0]] if state else [])]
@@ -182,13 +182,15 @@ class Names:
 
     @cached_property
     def _reported(self) -> str:
-        """Not a command's output or a search's query, which the model could fill with anything."""
+        """Return the text that sources reported. Command output and search queries are the model's, so not
+        those."""
         cited = {c.passage.text for c in self.cited if c.evidence.kind not in ("computed", "searches")}
         return mentions.as_typed("\n".join([*cited, self.grounds.customers_words, self.grounds.hint]))
 
     @cached_property
     def _attached(self) -> str:
-        """A command may find a name anywhere in a file. The files are too large to normalise while other tasks wait."""
+        """Return the attached files' whole text, where a command may find a name. It is too large to
+        normalise."""
         is_computed = any(c.evidence.kind == "computed" for c in self.cited)
         return "\n".join(self.grounds.attached_texts.values()).upper() if is_computed else ""
 
@@ -197,11 +199,11 @@ class Names:
         return _gives(self._reported, name) or bool(re.search(rf"{word}(?!\w)(?<!\w{word})", self._attached))
 
     def _is_ours(self, name: str, text: str) -> bool:
-        """A code in the firm's own text is real. The ids in its examples are nobody's jobs."""
+        """Whether a name is a code in the firm's own text. Job ids there are only examples."""
         return bool(mentions.code_like(name)) and not self._job_ids(name) and _gives(text, name)
 
     def _is_no_finding(self, name: str, text: str, is_advice: bool) -> bool:
-        """An example of an id, or the name of a setting, says nothing about what happened."""
+        """Whether a name is an example id or a setting, and so says nothing about what happened."""
         if self._is_ours(name, "\n".join(self.grounds.skill_texts)):
             return True
         if is_advice and _gives(self.grounds.public_text, name):
@@ -218,7 +220,8 @@ class Names:
                 yield name
 
     def _of_a_job(self, citation: Citation) -> Iterator[str]:
-        """A claim may contrast its job with another, but not borrow that one's id or error."""
+        """Yield a problem if a claim gives its job the id or error of another. It may still contrast the
+        two."""
         text, own = citation.claim.text, citation.passage
         jobs = list({c.passage.job_id: c.passage for c in self.cited if c.passage.job_id}.values())
         names_its_job = contains(mentions.as_typed(text), own.job_id)
@@ -253,5 +256,5 @@ def _is_an_error(name: str, text: str) -> bool:
 
 
 def _is_their_report(name: str, text: str) -> bool:
-    """Whether the clause that has a name puts it down to the customer, as "your log shows…" does."""
+    """Whether the clause with a name credits it to the customer, as "your log shows…" does."""
     return any(name in clause and _ATTRIBUTED.search(clause) for clause in re.split("[,;，；]", text))

@@ -114,7 +114,7 @@ def _odds_against(chance: float) -> float:
 
 
 def _scores(name: str, texts: list[str], claims: list[str]) -> tuple[float, float]:
-    """The most that any text entails any form of the claim, and the most that any contradicts it."""
+    """Return the highest entailment and contradiction scores of any text for any form of the claim."""
     model, labels, _ = _load(name)
     entailed = contradicted = 0.0
     for pair in ((text, claim) for claim in claims for text in texts):
@@ -158,7 +158,8 @@ def _stems(text: str) -> set[str]:
 
 
 def premises(claim: CheckedClaim, evidence: Evidence) -> list[str]:
-    """From the narrowest to the widest: such a model misses a fact in a long text, and its subject in a short one."""
+    """Return texts from narrow to wide: the model misses a fact in a long one, and its subject in a short
+    one."""
     passage = next(passage for passage in passages(evidence) if passage.text == claim.passage)
     if passage.record or passage.is_list:
         return [plain(premise) for premise in _of_a_record(passage, claim.quote)]
@@ -172,7 +173,7 @@ def premises(claim: CheckedClaim, evidence: Evidence) -> list[str]:
 
 
 def hypotheses(claim: CheckedClaim) -> list[str]:
-    """The claim, and the claim without what the rules have checked or it does not assert."""
+    """Return the claim, and a form without the parts that rules have checked or that it does not assert."""
     return list(dict.fromkeys([plain(claim.text), _ASIDES.sub("", plain(claim.text))]))
 
 
@@ -186,7 +187,7 @@ def _in_words(time: re.Match[str]) -> str:
 
 
 def _of_a_record(passage: Passage, quote: str) -> list[str]:
-    """Given `status: failed`, the model doubts even "The export failed"."""
+    """Write a record as sentences. Given `status: failed`, the model doubts even "The export failed"."""
     record = passage.record or dict(re.findall(r"(\w+): ([^,]*)", passage.text[:_MOST]))
     facts = {
         name: f"The {name.replace('_', ' ')} is {str(value).rstrip('.')}."

@@ -1,4 +1,4 @@
-"""What a draft rests on, and the parts of it that a claim can quote."""
+"""The evidence behind a draft, and the passages of it that a claim can quote."""
 
 import json
 import re
@@ -48,13 +48,14 @@ class Evidence(Record):
 
     @property
     def kind(self) -> Kind:
-        """By the shape of the data, so that a server can add a tool without a change here."""
+        """Tell the kind from the data's shape, so that a server can add a tool without a change here."""
         by_field = (kind for field, kind in _KIND_BY_FIELD.items() if field in self.data)
         return _KIND_BY_TOOL.get(self.tool) or next(by_field, "other")
 
     @property
     def is_the_firms(self) -> bool:
-        """False for a command's output, the ticket and its files: the model or the customer chose their words."""
+        """Whether the firm wrote it. The model or the customer wrote a command's output, a ticket and its
+        files."""
         return self.tool not in _KIND_BY_TOOL
 
 
@@ -130,7 +131,7 @@ class Grounds:
 
     @cached_property
     def public(self) -> list[Passage]:
-        """What the firm's sources gave and the customer may see, whether it is cited or not."""
+        """Return the passages from the firm's sources that the customer may see, cited or not."""
         found = (evidence for evidence in self.evidence.values() if evidence.is_the_firms)
         return [passage for evidence in found for passage in passages(evidence) if not passage.staff_only]
 
@@ -174,23 +175,23 @@ def staff_texts(grounds: Grounds) -> list[str]:
 
 @lru_cache(maxsize=8)  # a draft looks for many things in the same few texts
 def comparable(text: str) -> str:
-    """Without what honest copying changes: spacing, case, quotation marks, character width and ё."""
+    """Remove what honest copying changes: spacing, case, quotation marks, character width and ё."""
     spaced = " ".join(normalize("NFKC", text).translate(_QUOTE_MARKS).casefold().split())
     return re.sub("(?<=[\u3000-\u9fff]) | (?=[\u3000-\u9fff])", "", spaced.replace("ё", "е"))
 
 
 def without_markup(text: str) -> str:
-    """A link as a reader sees it: its words, and not its address."""
+    """Return the text as a reader sees it, with each link's words and not its address."""
     return _LINK.sub(r"\1", text)
 
 
 def without_full_stop(quote: str) -> str:
-    """A quotation that stops before its sentence does is often closed with one."""
+    """Drop a final full stop, which is often added to a quotation that ends mid-sentence."""
     return quote.rstrip().rstrip(".。")
 
 
 def contains(text: str, wanted: str, any_ending: bool = False) -> bool:
-    """As whole words, so that `J-4` is not found in `J-42`. Chinese has no spaces, so it needs none."""
+    """Whether the text has these whole words, so `J-4` is not found in `J-42`. Chinese needs no spaces."""
     return _in_order(text, [wanted], any_ending)
 
 
@@ -226,13 +227,13 @@ def _made_evidence(id: str, tool: str, title: str, text: str) -> Evidence:
 
 
 def _fields(data: object) -> str:
-    """`name: value, …`, which is also how the JSON that the model saw reads without its quotation marks."""
+    """Write data as `name: value, …`, which is the JSON that the model saw without its quotation marks."""
     return ", ".join(_pairs("", data))
 
 
 @lru_cache(maxsize=8)
 def _quoted_pairs(quote: str) -> tuple[str, ...]:
-    """Copied JSON, as `_fields` writes it."""
+    """Rewrite copied JSON in the form that `_fields` gives."""
     flat = re.sub(r"\b\w+ ?: ?\[? ?\{|[][{}]", "", comparable(quote))
     return tuple(re.sub(r"^(\w+) ?: ?", r"\1: ", pair.strip()) for pair in re.split(r", ?(?=\w+ ?:)", flat))
 

@@ -1,4 +1,4 @@
-"""Numbers, dates and times of day, compared by value, so that `1,000,000` is `a million` and `12 March` a timestamp."""
+"""Compare numbers, dates and times by value, so that `1,000,000` matches `a million`."""
 
 import re
 from collections.abc import Hashable, Iterator, Set
@@ -108,7 +108,8 @@ def known_figures(text: str) -> set[Hashable]:
 
 
 def unknown_figures(text: str, known: Set[Hashable], spelled: bool = False) -> Iterator[str]:
-    """`spelled` also takes numbers in words, from three up: smaller ones are mostly turns of speech."""
+    """Yield the figures not in `known`. `spelled` adds numbers in words, from three up: less is mostly
+    idiom."""
     text = re.sub(r"(?m)^ {0,8}\d\d?[.)] |24/7", " ", mentions.without_links(text))
     for found in _FIGURE.finditer(text):
         if word := found["word"]:
@@ -136,7 +137,7 @@ def _in_units(found: re.Match[str], unit: str, known: Set[Hashable]) -> set[Hash
 
 
 def _clock(found: re.Match[str]) -> list[int]:
-    """A time of day in minutes. `9:40` may be in the morning or the evening, but `09:40` and `21:40` may not."""
+    """Return a time's possible values in minutes. `9:40` may be morning or evening, unlike `09:40`."""
     hour, minute = int(found["hour"]), int(found["minute"] or 0)
     if found["half"]:
         return [(hour % 12 + 12 * (found["half"].lower() == "p")) * 60 + minute]
@@ -151,7 +152,7 @@ def _hours_ahead(found: re.Match[str]) -> tuple[float, ...]:
 
 
 def _values(found: re.Match[str]) -> set[Hashable]:
-    """More than one where the writing is ambiguous, as in 03/12/2026."""
+    """Return a figure's possible values: several if it is ambiguous, as 03/12/2026 is."""
     if day := found["day"] or found["day2"] or found["day3"] or found["day4"]:
         name = (found["name"] or found["name2"] or "").rstrip(".")
         by_name = (number for number, month in enumerate(_MONTHS, 1) if re.fullmatch(month, name, re.I))

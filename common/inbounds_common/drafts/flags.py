@@ -64,7 +64,8 @@ class Rules:
             )
 
     def _promises(self, words: str, citation: Citation | None, rough: bool) -> Faults:
-        """What the firm would have to honour, unless the cited passage or the employee's hint says it too."""
+        """Flag what the firm would have to honour, unless the cited passage or the employee's hint says
+        it."""
         source = self._said_by_us(citation)
         for kind, reason in _COMMITMENTS.items():
             is_excused = words.endswith("?") or (self.draft.escalation and kind == "passed_on")
@@ -74,7 +75,7 @@ class Rules:
                 return
 
     def _states(self, sentence: str, words: str, citation: Citation | None) -> Faults:
-        """Hold a sentence against the record of each job that it names or cites."""
+        """Check a sentence against the record of each job that it names or cites."""
         if citation and not citation.evidence.is_the_firms:
             return
         own = citation.passage if citation and citation.passage.job_id else None
@@ -103,7 +104,7 @@ class Rules:
                     yield "past", f"{name} is how things stand now, but this speaks of the past."
 
     def _unfounded(self, sentence: str, citation: Citation | None) -> Faults:
-        """A figure that no source gives, or the customer's own account told as our finding."""
+        """Flag a figure that no source gives, or the customer's own account told as our finding."""
         if citation:
             rows = citation.evidence.data["rows"] if citation.evidence.kind == "rows" else ()
             counts = set(range(1, len(rows) + 1))  # a count of rows is in no row
@@ -150,7 +151,7 @@ def _is_mostly_in(words: str, source: set[str]) -> bool:
 
 
 def _without_quoted(text: str, quotes: list[str]) -> str:
-    """A source's own sentences are not our claims. Short quotes, such as a field's value, stay."""
+    """Remove a source's own sentences, which are not our claims. Short quotes, such as a value, stay."""
     for sentence in quotes:
         if len(sentence.encode()) > 30:
             text = text.replace(sentence.strip().rstrip(".!?。"), " ")

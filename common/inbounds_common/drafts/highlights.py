@@ -1,4 +1,4 @@
-"""Where a quotation lies in its passage, for the desk and the card to mark it."""
+"""Find where a quotation lies in its passage, so that the desk and the card can highlight it."""
 
 import re
 import unicodedata
@@ -50,7 +50,7 @@ def _stretches(passage: str, spans: list[Span]) -> Iterator[tuple[str, bool]]:
 
 
 def _in_order(pieces: list[str], passage: str) -> list[Span]:
-    """The checks forgive spacing, case and quotation marks, so the search is by the other characters."""
+    """Find the pieces in order, ignoring spacing, case and quotation marks as the checks do."""
     searched, places = _searchable(passage)
     spans, position = [], 0
     for wanted in filter(None, ("".join(map(_bare, piece.strip(" ,"))) for piece in pieces)):

@@ -1,4 +1,4 @@
-"""A language model as judge: one request that reads each sentence of a reply beside the evidence."""
+"""Have a language model check each sentence of a reply against the evidence, in one request."""
 
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -146,7 +146,7 @@ def _case(parts: Mapping[int, str], checked: CheckedDraft, grounds: Grounds, wit
 
 
 def _uncited(grounds: Grounds, cited: set[str]) -> Iterator[str]:
-    """Records first, since they are short and about this customer."""
+    """Yield the evidence that is not cited. Records come first, as they are short and about this customer."""
     found = sorted(grounds.public, key=lambda passage: not passage.record)
     attached = (
         f"The customer's file {name}: {text[-_MOST // 2 :]}" for name, text in grounds.attached_texts.items()
@@ -158,7 +158,7 @@ def _uncited(grounds: Grounds, cited: set[str]) -> Iterator[str]:
 
 
 def _masked(text: str) -> str:
-    """A server holds a ticket as it was written, and a host's draft may repeat a secret from it."""
+    """Mask secrets: a server holds a ticket as it was written, and a host's draft may repeat them."""
     return mask(text[: 2 * _MOST])[0][:_MOST]
 
 

@@ -1,4 +1,4 @@
-"""Checking the links, addresses and phone numbers in a reply, since a ticket or an article may plant them."""
+"""Check the links, addresses and phone numbers in a reply, since a ticket or an article may plant them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -111,7 +111,7 @@ class Links:
         return _host(link) in self._doc_hosts and bool(is_home_page or link in self._reported)
 
     def _is_customers(self, link: str) -> bool:
-        """The sender's address, one at the sender's domain, or one that the ticket gives as its own."""
+        """Whether an address is the sender's, at the sender's domain, or given by the ticket as its own."""
         address, sender = _address(link), self.grounds.customer_address.lower()
         if not address or address == sender or address not in self._reported:
             return bool(address) and address == sender
@@ -119,7 +119,8 @@ class Links:
         return _host(address) == _host(sender) or bool(_INTRODUCED.search(before))
 
     def _is_example(self, link: str, reply: str, in_code: bool) -> bool:
-        """A placeholder, or in code an address that the cited page's own code has, whatever its query."""
+        """Whether a link is a placeholder or, in code, an address from the cited page's code with any
+        query."""
         if not in_code:
             return bool(_PLACEHOLDER.fullmatch(_host(link))) and mentions.is_example(link, reply)
         copied = {found.partition("?")[0] for found in mentions.links(self._cited_code)}
@@ -136,7 +137,7 @@ class Links:
         ]
 
     def _is_known_domain(self, domain: str) -> bool:
-        """Ours, the sender's, or a whole field of one of the customer's records, such as their site."""
+        """Whether a domain is ours, the sender's, or a whole field of one of the customer's records."""
         own = {*self._hosts, *map(_host, (*self.settings.links, self.grounds.customer_address))}
         return (
             any(f".{host}".endswith(f".{domain}") for host in own)
@@ -154,7 +155,8 @@ class Links:
         return _is_placeholder(domain) and is_shown
 
     def _is_a_name(self, domain: str) -> bool:
-        """Docs write a name, such as Trigger.dev, with a capital. One planted page cannot make one."""
+        """Whether the docs use it as a name, with a capital, as in Trigger.dev. One planted page is not
+        enough."""
         name = f" {domain[0].upper()}{domain[1:]}"
         return domain.count(".") == 1 and len({p.url for p in self.grounds.public if name in p.text}) > 1
 
@@ -164,20 +166,20 @@ def _is_placeholder(host: str) -> bool:
 
 
 def _has_number(text: str, number: str) -> bool:
-    """By its last digits, which stay the same with or without a country's code."""
+    """Whether the text has a phone number, going by its last digits so that a country code is optional."""
     return (
         re.search(r"[ ().-]{0,2}".join(re.findall(r"\d", number)[-9:]), mentions.as_typed(text)) is not None
     )
 
 
 def _host(link: str) -> str:
-    """Empty unless the link is plain enough for every program to agree on where it leads."""
+    """Return a link's host, or "" unless every program would agree on where the link leads."""
     plain = _PLAIN.fullmatch(link)
     return plain[2].lower() if plain else ""
 
 
 def _address(link: str) -> str:
-    """Empty unless the link is a mail address and nothing more."""
+    """Return the mail address that a link is, or "" if it is anything more."""
     plain = _PLAIN.fullmatch(link)
     is_address = plain and (plain[1] or "").endswith("@") and not plain[4]
     return link.lower().removeprefix("mailto:") if is_address else ""

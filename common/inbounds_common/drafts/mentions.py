@@ -1,4 +1,4 @@
-"""Finding job ids, error codes, links, domains and phone numbers in text, and telling its language."""
+"""Find job ids, error codes, links, domains and phone numbers in text, and tell its language."""
 
 import re
 from collections.abc import Iterator
@@ -87,7 +87,7 @@ def as_typed(text: str) -> str:
 
 
 def job_ids(text: str, pattern: str) -> list[str]:
-    """An id typed in the wrong case is given in the case that the pattern asks for."""
+    """Find the job ids in a text, and fix the case of any that was typed in the wrong one."""
     found = []
     exact = re.compile(pattern)
     flags = re.match(r"\(\?[a-zA-Z]+\)", pattern)
@@ -100,7 +100,7 @@ def job_ids(text: str, pattern: str) -> list[str]:
 
 
 def _id_in(match: re.Match[str]) -> str:
-    """A group is the id in `job #(\\d+)`, but only groups in `(J|K)-\\d+` or in a UUID's pattern."""
+    """Return the id in a match: the group in `job #(\\d+)`, but the whole of `(J|K)-\\d+` or a UUID."""
     if named := match.groupdict().get("id"):
         return named
     group = max(filter(None, match.groups()), key=lambda g: (any(map(str.isdigit, g)), len(g)), default="")
@@ -109,14 +109,14 @@ def _id_in(match: re.Match[str]) -> str:
 
 
 def error_codes(text: str) -> list[str]:
-    """Of the words that have a code's shape, those that can hardly be anything else, or are called one."""
+    """Find the words that are shaped like an error code and are either unmistakable or called one."""
     text = as_typed(text)
     called = {found[1] or found[2] for found in _CALLED_AN_ERROR.finditer(text)}
     return [word for word in code_like(text) if word in called or _SURELY_A_CODE.search(word)]
 
 
 def code_like(text: str) -> list[str]:
-    """With fields' names, such as `utm_source`, but not standards', such as ISO-8601."""
+    """Find the words shaped like a code, including `utm_source` but not standards such as ISO-8601."""
     return [word for word in codes.error_codes(text) if not _STANDARD.match(word)]
 
 
@@ -125,12 +125,12 @@ def is_called_an_error(name: str, text: str) -> bool:
 
 
 def links(text: str) -> list[str]:
-    """URLs and mail addresses."""
+    """Find URLs and mail addresses."""
     return list(dict.fromkeys(link.rstrip(".,;:!?") for link in _LINK.findall(as_typed(text))))
 
 
 def bare_domains(text: str) -> list[str]:
-    """Names such as `acme.com`, which mail programs turn into links."""
+    """Find names such as `acme.com`, which mail programs turn into links."""
     text = without_links(text)
     in_prose = {*_DOTTED.findall(_CALL.sub(" ", CODE.sub(" ", text))), *_NAME_IN_BACKTICKS.findall(text)}
     names = [name for name in dict.fromkeys(_DOTTED.findall(text)) if name.lower() not in _LIBRARIES]
@@ -148,7 +148,7 @@ def _is_domain(name: str, in_prose: bool) -> bool:
 
 
 def phone_numbers(text: str) -> Iterator[str]:
-    """Digits that are grouped as a phone number's are, or that the reader is told to call."""
+    """Find digits that are grouped like a phone number, or that the reader is told to call."""
     text = without_links(text)
     for found in _PHONE.finditer(text):
         number, groups = found[0].lstrip("("), re.findall(r"\d+", found[0])
@@ -174,7 +174,7 @@ def before_example(sentence: str) -> str:
 
 
 def is_example(name: str, text: str) -> bool:
-    """In "it looks like J-123." it is one. In "it looks like J-123 failed" it is not."""
+    """Whether a name is an example, as in "it looks like J-123." but not "it looks like J-123 failed"."""
     text = as_typed(text)
     return all(
         _EXAMPLE.search(text[max(0, found.start() - 50) : found.start()])

@@ -1,4 +1,4 @@
-"""A reply: made from a draft's fields as Markdown, and shown as safe HTML or as plain text."""
+"""Build a reply in Markdown from a draft's fields, and show it as safe HTML or as plain text."""
 
 import re
 import textwrap

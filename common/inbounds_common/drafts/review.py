@@ -1,4 +1,4 @@
-"""Reviewing a draft, on the server and in the runtime alike: the checks, and then the judge."""
+"""Review a draft with the checks and then the judge, on the server and in the runtime alike."""
 
 import re
 from dataclasses import replace

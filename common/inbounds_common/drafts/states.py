@@ -1,4 +1,4 @@
-"""A job's state: what its record shows, and what a sentence in English, Russian or Chinese says of it."""
+"""Read a job's state from its record, and from a sentence in English, Russian or Chinese."""
 
 import re
 from collections.abc import Iterator
@@ -85,7 +85,7 @@ def _state_named(value: str) -> JobState | None:
 
 
 def _states_said(sentence: str) -> Iterator[_Said]:
-    """Only what is asserted: not a question, a condition or a hope."""
+    """Yield the states that a sentence asserts, and not those in a question, a condition or a hope."""
     if sentence.rstrip().endswith(("?", "？")):
         return
     for clause in _CLAUSES.split(comparable(sentence)):
@@ -98,7 +98,7 @@ def _states_said(sentence: str) -> Iterator[_Said]:
 
 
 def contradiction(sentence: str, job: Passage) -> str | None:
-    """The words that say what the record denies."""
+    """Return the words of a sentence that contradict the job's record, if any."""
     if (recorded := job_state(job.record)) is None:
         return None
     said = list(_states_said(sentence))

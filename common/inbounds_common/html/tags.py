@@ -1,4 +1,4 @@
-"""HTML as a stream of text and balanced tags, in time and memory that grow no faster than the input.
+"""Parse HTML into a stream of text and balanced tags, in linear time and memory.
 
 No library does that: HTML5 parsers copy every open `<font>` into each later paragraph, and `html.parser`
 scans to the end for each unfinished tag. Here a tag that was left open simply ends with its parent.
@@ -47,12 +47,12 @@ _HUGE_NUMBER = re.compile(r"&#[0-9]{100,}")
 
 
 class BadHtml(InboundsError):
-    """It is past a limit."""
+    """The HTML is too large or too deeply nested."""
 
 
 @dataclass(slots=True)
 class Element:
-    """It comes once where it starts, and once more, with `ended` set, where it ends."""
+    """An element, which is yielded where it starts and again, with `ended` set, where it ends."""
 
     tag: str
     attributes: dict[str, str]
@@ -61,7 +61,7 @@ class Element:
 
 
 def read_tags(html: str) -> Iterator[str | Element]:
-    """Comments, scripts and styles are left out."""
+    """Yield the text and the elements, without comments, scripts and styles."""
     if html.count("<") > MAX_TAGS:
         raise BadHtml(f"Its HTML has over {MAX_TAGS:,} tags.")
     opened, end = _Opened(), 0

@@ -1,4 +1,4 @@
-"""HTML as the text that its reader sees, for help pages and for mail."""
+"""Turn HTML into the text that its reader sees, for help pages and for mail."""
 
 import re
 from collections.abc import Callable
@@ -57,7 +57,8 @@ def is_hidden(element: Element) -> bool:
 
 
 def read_page(html: str, *, hides: Callable[[Element], bool], link: Callable[[str, str], str]) -> Page:
-    """`link` is given a link's address and its words, and returns what to write after them."""
+    """Read HTML into blocks. `link` takes a link's address and words, and returns what to write after
+    them."""
     reader = _Reader(link, room=20 * len(html) + 100_000)
     unseen: Element | None = None
     is_secret = False

@@ -14,8 +14,7 @@ def open_source(
     subject: str,
     required: Collection[str],
 ) -> Source:
-    """Nothing is connected until the first read, so a system that is down does not stop the server.
-
+    """Make a source. It connects at the first read, so a system that is down does not stop the server.
     `subject` is the source's name in `doctor`, and `required` are the fields that every row must have."""
     if leak := settings.leak():
         raise InboundsError(f"The source for {subject} is unsafe, so inbounds will not start with it. {leak}")

@@ -1,4 +1,4 @@
-"""Runs a source's query on any other database, through SQLAlchemy."""
+"""Run a source's query on any other database, through SQLAlchemy."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What runs a query on one make of database, and how SQLite does it. Drivers block, and threads share them."""
+"""The interface that runs a query on one kind of database, and its SQLite version. Threads share a driver."""
 
 import re
 import sqlite3
@@ -25,10 +25,10 @@ Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # the columns' names, 
 
 class Driver(Protocol):
     def select(self, query: str, values: Mapping[str, object]) -> Table:
-        """Raises `SourceError`."""
+        """Run the query, blocking until it ends. Raises `SourceError`."""
 
     def check(self, subject: str, values: Mapping[str, object]) -> list[Finding]:
-        """What `doctor` should know of this make of database."""
+        """Return what `doctor` should report about this kind of database."""
 
     def close(self) -> None: ...
 
@@ -67,7 +67,7 @@ class SqliteDriver:
 
 
 def database_url(url: str) -> str:
-    """The URL with its variables filled. One that stands for the password alone may hold any @ or /."""
+    """Fill in the URL's variables. One that stands for the password alone may hold any @ or /."""
     return revealed(re.sub(r"(?<=:)\$\{\w+\}(?=@)", lambda match: quote(revealed(match[0]), ""), url))
 
 

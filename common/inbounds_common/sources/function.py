@@ -77,7 +77,8 @@ class FunctionSource:
             return self._rows_in(await result)
 
     def _as_taken(self, signature: inspect.Signature, arguments: Json) -> Json:
-        """An absent argument is None, unless the function has a default for it."""
+        """Fit the arguments to the function. An absent one is None, unless the function has a default for
+        it."""
         taken = signature.parameters
         takes_any = any(one.kind is one.VAR_KEYWORD for one in taken.values())
         given = {
@@ -130,7 +131,7 @@ class FunctionSource:
 
 
 def load_callable(spec: str, folder: Path) -> Callable[..., Any]:
-    """The function or class that `module:name` names. Whatever its module raises on import is passed on."""
+    """Import the function or class `module:name`. An error from importing its module is passed on."""
     module, _, name = spec.partition(":")
     with _importing:
         found: Callable[..., Any] | None = getattr(_import(module, folder.absolute()), name, None)
@@ -141,7 +142,7 @@ def load_callable(spec: str, folder: Path) -> Callable[..., Any]:
 
 @cache
 def _import(module: str, folder: Path) -> ModuleType:
-    """A file beside the config is preferred to an installed module of the same name."""
+    """Import a module, preferring a file beside the config to an installed module of the same name."""
     top = module.partition(".")[0]
     importlib.invalidate_caches()
     if beside := PathFinder.find_spec(top, [str(folder)]):
@@ -157,7 +158,7 @@ def _import(module: str, folder: Path) -> ModuleType:
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """All async functions share one loop, so that they can share a client or a pool between calls."""
+    """Return the one loop that runs all async functions, so that they can share a client or a pool."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="inbounds-functions", daemon=True).start()
     return loop

@@ -1,4 +1,4 @@
-"""Runs a source's query on PostgreSQL: read-only, with a timeout, and under any row-level policy."""
+"""Run a source's query on PostgreSQL: read-only, with a timeout, and under any row-level policy."""
 
 import math
 import re
@@ -99,7 +99,7 @@ class PostgresDriver:
             raise SourceError(said_by_database(error, self._address.get("password")), remedy) from None
 
     def _begin(self, workspace: object) -> psycopg.Connection:
-        """Settings are made for the transaction and not the session, which a pooler may share."""
+        """Begin a transaction. Settings apply to it and not to the session, which a pooler may share."""
         settings = ["statement_timeout", str(math.ceil(self._settings.timeout_seconds * 1000))]
         if self._settings.workspace_setting:
             settings += [self._settings.workspace_setting, str(workspace or "")]

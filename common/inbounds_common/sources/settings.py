@@ -40,7 +40,7 @@ Function = Annotated[str, AfterValidator(_check_function)]
 
 
 def listing(*required: str) -> AfterValidator:
-    """The check of a table of fields that must have these."""
+    """Return a validator that requires a table of fields to have these names."""
 
     def check(fields: dict[str, str]) -> dict[str, str]:
         if missing := [name for name in required if name not in fields]:
@@ -52,7 +52,8 @@ def listing(*required: str) -> AfterValidator:
 
 class SourceSettings(Section):
     def leak(self) -> str | None:
-        """How these settings are known to leak, and what to do about it. Such a source is never opened."""
+        """Say how these settings would leak data and how to fix that, if they would. Such a source is
+        never opened."""
         return None
 
 

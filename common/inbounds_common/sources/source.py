@@ -26,18 +26,17 @@ class Source(Protocol):
         """Each field that it yields, with its name or path at the source. `check` may be needed first."""
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
-        """`values` has every argument, with None for an absent one. Raises `SourceError`.
-
+        """Fetch rows, or raise `SourceError`. `values` has every argument, with None for an absent one.
         The workspace is None only for the list of customers, which belongs to no workspace."""
 
     async def check(self, arguments: Mapping[str, bool]) -> list[Finding]:
-        """Try it without real data. `arguments` says whether each is required. Raises `SourceError`."""
+        """Test the source without real data, or raise `SourceError`. `arguments` says which are required."""
 
     async def aclose(self) -> None: ...
 
 
 class NotFound(SourceError):
-    """An API says that there is no such thing, or none for us."""
+    """An API says that the record does not exist, or not for us."""
 
     def __init__(self, cause: str, status: int = 200, *, is_a_page: bool = False) -> None:
         super().__init__(cause, "Check `url` and `rows`, and what the credential may read.")

@@ -47,7 +47,7 @@ class SqlSource:
         return Fetched(found[:MAX_FETCHED], more=len(found) > MAX_FETCHED)
 
     async def check(self, arguments: Mapping[str, bool]) -> list[Finding]:
-        """Run the query with every parameter null."""
+        """Check the source by running its query with every parameter null."""
         findings = [Finding(self._subject, "ok", "The query runs.")]
         nulls = dict.fromkeys(["workspace", *arguments])
         if (await self.fetch(None, nulls)).rows:
@@ -107,7 +107,7 @@ def _new_driver(settings: SqlSettings, folder: Path) -> Driver:
 
 
 def _most_for_one(settings: SqlSettings) -> int:
-    """SQLite computes on the server's own cores, so one workspace gets no more than half of those."""
+    """Return how many queries one workspace may run at once. SQLite uses our own cores, so it gets half."""
     with suppress(SourceError):  # the first read reports it
         if revealed(settings.url).startswith("sqlite"):
             return max(1, (os.cpu_count() or 1) // 2)

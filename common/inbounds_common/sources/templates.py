@@ -1,4 +1,4 @@
-"""A request's URL and body with names in braces, filled so that no value can change what is asked."""
+"""Fill in the names in braces in a request's URL and body, so that no value can change what is asked."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -13,7 +13,7 @@ _ABSENT = object()
 
 
 def names_in_url(template: str, allowed: Collection[str], optional: Collection[str]) -> set[str]:
-    """Raises ValueError if it holds a name other than these and the workspace, or one in the wrong place."""
+    """Return the names in a URL template. Raises ValueError for an unknown or misplaced one."""
     try:
         shape = without_variables(check_url(template))
     except ValueError as error:
@@ -35,7 +35,7 @@ def names_in_url(template: str, allowed: Collection[str], optional: Collection[s
 
 
 def names_in_body(template: object, allowed: Collection[str]) -> set[str]:
-    """Raises ValueError if it holds an unknown name, or a known one inside other text."""
+    """Return the names in a body template. Raises ValueError for an unknown one, or one inside other text."""
     if isinstance(template, dict):
         if any(map(_PLACEHOLDER.search, template)):
             raise ValueError("json may hold names in braces only as values, not as keys")
@@ -56,7 +56,7 @@ def names_in_body(template: object, allowed: Collection[str]) -> set[str]:
 
 
 def fill_body(template: object, values: Mapping[str, object]) -> object:
-    """A value that is None is left out, and so is a list or table that held nothing else."""
+    """Fill in a body. A value of None is left out, and so is a list or table that held nothing else."""
     filled = _filled(template, values)
     return {} if filled is _ABSENT else filled
 
@@ -79,13 +79,13 @@ def in_path(template: str, name: str) -> bool:
 
 
 def is_one_segment(text: str) -> bool:
-    """Escaping is not enough for these: many proxies and frameworks decode a path before routing it."""
+    """Whether a value stays one path segment. Escaping is not enough: many proxies decode before routing."""
     decoded = unquote(text)
     return decoded.partition(";")[0].strip(". ") != "" and not re.search(r"[/\\]", decoded)
 
 
 def fill(template: str, workspace: str, values: Mapping[str, object]) -> str:
-    """A parameter whose value is None is left out."""
+    """Fill in a URL, leaving out any parameter whose value is None."""
     filled = {name: quote(as_text(value), "") for name, value in values.items()}
     filled |= {"workspace": quote(workspace, ""), "+workspace": quote(workspace)}
     template = _leaving_out(template, [name for name, value in values.items() if value is None])

@@ -26,7 +26,7 @@ class Threads:
         self._closed = False
 
     async def run(self, workspace: str, work: Callable[[], T]) -> T:
-        """Cancelling returns at once, and work that has not begun never runs."""
+        """Run `work` in a thread. Cancelling returns at once, and work that has not begun never runs."""
         outcome: Future[T] = Future()
         with self._changed:
             self._waiting.setdefault(workspace, deque()).append((workspace, work, outcome))
@@ -39,7 +39,8 @@ class Threads:
             self._changed.notify_all()
 
     def _whose_turn(self) -> str | None:
-        """Whoever holds the fewest, if more than that are free. So of 8, floods take 4, then 2, then 1."""
+        """Pick the workspace with the fewest threads, if more are free. Of 8, floods take 4, then 2, then
+        1."""
         workspace = min(self._waiting, key=self._running.__getitem__, default=None)
         share = min(self._most - self._running.total(), self._most_for_one)
         return workspace if workspace is not None and self._running[workspace] < share else None

@@ -1,1 +1,1 @@
-"""Reaching an outside system: requests, tokens and faults."""
+"""Send requests to an outside system, log in to it, and report its faults."""

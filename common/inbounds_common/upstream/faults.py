@@ -21,7 +21,7 @@ _FOR_CALLERS = {
 
 
 class SourceError(InboundsError):
-    """`cause` and `remedy` are for the log and `doctor`, and hold no secret."""
+    """An outside system failed. `cause` and `remedy` are for the log and `doctor`, and hold no secret."""
 
     def __init__(self, cause: str, remedy: str, code: Code = Code.UNAVAILABLE) -> None:
         super().__init__(f"{cause} {remedy}".rstrip())
@@ -46,7 +46,7 @@ def too_slow(seconds: float) -> SourceError:
 
 @contextmanager
 def within(seconds: float) -> Iterator[None]:
-    """A deadline for the whole exchange. A socket's timeout restarts with every byte of a slow reply."""
+    """Set a deadline for a whole exchange. A socket's timeout restarts with every byte of a slow reply."""
     with anyio.move_on_after(seconds) as scope:
         yield
     if scope.cancelled_caught:

@@ -30,9 +30,8 @@ class Tokens:
         self._renewing = anyio.Lock(fast_acquire=True)
 
     async def send(self, sender: str, method: str, url: str, headers: dict[str, str], **body: Any) -> Reply:
-        """As `Web.send`, with the token. If one that was kept is refused, log in and ask again, once.
-
-        Airflow answers a stale token with 403, so only a fresh token's 403 says anything of the request."""
+        """Send a request with the token. If a saved token is refused, log in and ask again, once. Airflow
+        answers a stale token with 403, so only a fresh token's 403 says anything of the request."""
 
         async def ask(token: str) -> Reply:
             return await self._web.send(

@@ -1,4 +1,4 @@
-"""One HTTP request at a time to an outside system: no retry, no redirect, no cookie, a bounded reply."""
+"""Send an HTTP request to an outside system, with no retry, redirect or cookie, and a size limit."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -39,7 +39,7 @@ class Reply:
         )
 
     def json(self) -> Any:
-        """The body of a successful reply, such as a 200 or a 201. Any other is a `SourceError`."""
+        """Parse the body of a successful reply, such as a 200 or a 201. Any other raises `SourceError`."""
         said = f"{self.sender} answered HTTP {self.status}"
         if self.rate_limited:
             raise SourceError(f"{said}, a rate limit.", "Wait, or raise the limit.", Code.RATE_LIMITED)
