@@ -1,11 +1,10 @@
-"""What the model sees. `select_context` is the one place that decides it.
+"""Decide what the model sees, in one place: `select_context`.
 
 A conversation only ever grows, because providers refuse an edited history. Near the limit it is dropped,
-and a fresh one is written from the state. Text is cut here alone: the state keeps all of it, and the
-model can reread the rest by id.
-
-Staff-only text is withheld unless the model asks for it, and a model that has asked is no longer offered
-`submit_draft`. So no reply is ever written by a model that has seen any (guarantee G11).
+and a fresh one is written from the state. Text is cut here alone: the state keeps all of it, and the model
+can reread the rest by id. Staff-only text is withheld unless the model asks for it, and a model that has
+asked is no longer offered `submit_draft`. So no reply is ever written by a model that has seen any
+(guarantee G11).
 """
 
 import json
@@ -57,7 +56,7 @@ Offered = dict[str, type[Arguments]]
 
 @dataclass(frozen=True)
 class Part:
-    """The runtime's words, then an original that may be cut."""
+    """A part of a prompt: the runtime's own words, then outside text that may be cut."""
 
     lead: str
     id: str | None = None
@@ -80,7 +79,7 @@ class Part:
 def select_context(
     state: State, offered: Offered, now: float, seconds_left: float, context_tokens: int
 ) -> Asked:
-    """The next request, as what it adds to the conversation."""
+    """Build the next request, as the messages that it adds to the conversation."""
     limit = tokens_to_size(min(context_tokens, (state.overflowed_at or 2 * context_tokens) * _AFTER_OVERFLOW))
     tools, tools_size = _specs(tuple(offered.values()))
     fixed = size(state.started.system if state.started else "") + tools_size
@@ -259,7 +258,7 @@ def _specs(offered: tuple[type[Arguments], ...]) -> tuple[tuple[ToolSpec, ...], 
 
 
 def _lean(schema: Any) -> Any:
-    """The schema without empty defaults and bounds that no honest call nears. They are checked all the same."""
+    """Shorten a schema by dropping empty defaults and very large bounds. Those are still checked."""
     match schema:
         case dict():
             return {key: _lean(value) for key, value in schema.items() if value not in _NEEDLESS.get(key, ())}
@@ -269,7 +268,7 @@ def _lean(schema: Any) -> Any:
 
 
 def summarise(state: State) -> str:
-    """The index of evidence comes last, since a cut there loses only what `reread` gives back."""
+    """Summarise the task. The evidence index is last, since `reread` can recover what is cut there."""
     sections = {
         "Hypotheses, not established": state.hypotheses,
         "Open questions": state.open_questions,

@@ -1,4 +1,4 @@
-"""The system prompt with its catalog of skills, and how the size of a prompt is estimated."""
+"""Write the system prompt with its catalog of skills, and estimate the size of a prompt."""
 
 from collections.abc import Sequence
 
@@ -77,7 +77,7 @@ def _entry(skill: SkillRef) -> str:
 def _select(
     catalog: Sequence[SkillRef], ticket: Ticket, room: float
 ) -> tuple[list[SkillRef], list[SkillRef]]:
-    """If all fit, the prompt is the same for every ticket, and so is cached. If not, the closest win."""
+    """Choose the catalog's skills: all if they fit, so that the prompt is cached, or else the closest."""
     by_name = sorted(catalog, key=lambda skill: skill.name)
     if sum(size(_entry(skill)) + 1 for skill in by_name) <= room:
         return by_name, []

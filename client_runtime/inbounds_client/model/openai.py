@@ -82,7 +82,7 @@ class OpenAiCompatible(RemoteModel):
 
 
 def _endpoint(base_url: str) -> httpx.URL:
-    """Only the path is completed, since an Azure address ends in `?api-version=…`."""
+    """Complete the URL's path and keep its query, since an Azure address ends in `?api-version=…`."""
     try:
         url = httpx.URL(base_url)
     except httpx.InvalidURL:
@@ -93,7 +93,7 @@ def _endpoint(base_url: str) -> httpx.URL:
 
 
 def _cut_silently(request: Json, body: Json) -> Fault | None:
-    """Ollama drops what does not fit its context and answers anyway. Only its count of tokens shows that."""
+    """Detect from the token count that Ollama dropped what did not fit its context and answered anyway."""
     read = (body.get("usage") or {}).get("prompt_tokens") or 0
     texts = [message for message in request["messages"] if not isinstance(message["content"], list)]
     sent = len(json.dumps([texts, request.get("tools")], ensure_ascii=False))
@@ -118,7 +118,7 @@ def _function(tool: ToolSpec) -> Json:
 
 
 def _unbounded(schema: Any) -> Any:
-    """llama.cpp cannot make a grammar of long lengths. The runtime checks them in any case."""
+    """Remove long length limits, which llama.cpp cannot make a grammar of. The runtime still checks them."""
     if isinstance(schema, dict):
         return {k: _unbounded(v) for k, v in schema.items() if k not in _BOUNDS or isinstance(v, dict)}
     return [_unbounded(part) for part in schema] if isinstance(schema, list) else schema
@@ -163,7 +163,7 @@ def _reply(body: Json) -> Turn:
 
 
 def _call(call: Json) -> Call:
-    """Arguments that are not JSON stay as text, and are refused like any other bad arguments."""
+    """Parse a tool call. Arguments that are not JSON stay as text, and are refused like any bad ones."""
     arguments: Any = call["function"].get("arguments") or {}
     with suppress(ValueError, TypeError):
         arguments = json.loads(arguments)

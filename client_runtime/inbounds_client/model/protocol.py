@@ -47,7 +47,7 @@ _NO_MONEY = (
 
 
 class RemoteModel(ABC):
-    """Tasks share one, so what one task learns of the provider tells a queue whether to start the next."""
+    """A model behind a provider's API. Tasks share one, so a queue knows if the provider is down."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -84,7 +84,7 @@ class RemoteModel(ABC):
         return reply
 
     async def health(self, in_doubt: bool = False) -> Fault | None:
-        """What is wrong with the provider, if anything. While something is, a tiny request looks now and then."""
+        """Return what is wrong with the provider, if anything. While it is down, probe it now and then."""
         if (self._trouble or in_doubt) and anyio.current_time() >= self._next_probe:
             self._next_probe = anyio.current_time() + SILENCE_SECONDS  # one at a time
             reply: Turn | Fault = UNREACHABLE

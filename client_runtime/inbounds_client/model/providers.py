@@ -1,4 +1,4 @@
-"""From a model's name to the model."""
+"""Make the model that a name stands for."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ class Models:
         self._made: dict[str, Model] = {}
 
     def get(self, name: str | None = None) -> Model:
-        """The model's own `name` gives the same model again, from any folder."""
+        """Return the model with this name. Its own `name` gives the same model again, from any folder."""
         folder = Path.cwd() if name else self._settings.folder
         name = name or self._settings.model.name
         if name.startswith("scripted:"):

@@ -40,10 +40,8 @@ class _Script(BaseModel):
 
 
 class ScriptedModel:
-    """Gives one step a turn. Its place is read from the task, so it survives a resume and serves many tasks.
-
-    With `repeat`, the last step is given for ever.
-    """
+    """A model that gives one scripted step a turn. It reads its place from the task, so it survives a
+    resume and serves many tasks. With `repeat`, the last step is given for ever."""
 
     def __init__(self, steps: Sequence[Step], *, repeat: bool = False, name: str = "scripted") -> None:
         self.name = name
@@ -52,7 +50,7 @@ class ScriptedModel:
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        """`{"turns": [{"calls": [{"name": "…", "arguments": {}}], "wait": 0}], "repeat": false}`"""
+        """Read `{"turns": [{"calls": [{"name": "…", "arguments": {}}], "wait": 0}], "repeat": false}`."""
         try:
             script = _Script.model_validate_json(decode(path.read_bytes(), errors="replace"))
         except ValidationError as error:

@@ -29,7 +29,7 @@ REPAIRS = 1
 async def review_draft(
     task: Task, call: Call, draft: Draft, model: Model, settings: RuntimeSettings
 ) -> Ending | None:
-    """Only a refusal sends a draft back. Its flags go to the employee, and never to the model."""
+    """Review a draft, and send it back only if it is refused. Flags go to the employee, never the model."""
     ask = partial(_ask_as_judge, model, task.state) if isinstance(model, RemoteModel) else None
     reviewer = Reviewer(settings.drafts, settings.model.anthropic_url, ask)
     checked = await reviewer.review(draft, task.state.grounds, task.time_left())
@@ -51,7 +51,7 @@ async def _ask_as_judge(model: RemoteModel, state: State, case: str) -> tuple[ob
 
 
 def reject_draft(task: Task, call: Call, problems: list[str]) -> Handoff | None:
-    """A problem's first line says what is wrong. The rest is advice, which only the model needs."""
+    """Send a draft's problems back to the model. Each has what is wrong on its first line, then advice."""
     listed = "\n".join("- " + problem.replace("\n", " ") for problem in problems)
     task.stage(Answered(call=call, is_error=True, text=f"The draft failed its checks.\n{listed}"))
     if task.state.rejected_drafts <= REPAIRS:
@@ -81,7 +81,7 @@ def reread(task: Task, call: Call, proposal: Reread) -> None:
 
 
 def _read_attachment(task: Task, call: Call, name: str, offset: int) -> Answered:
-    """Each part becomes evidence, so that a claim can quote it as what the customer sent."""
+    """Read part of an attachment. It becomes evidence, so that a claim can quote what the customer sent."""
     whole, evidence = task.state.visible.texts[name], task.state.evidence
     if offset >= len(whole):
         return Answered(call=call, is_error=True, text=f"Its text ends at {len(whole)}.")
@@ -107,7 +107,7 @@ def brief(handoff: Handoff, state: State, settings: DraftSettings) -> Handoff:
 
 
 def _check_the_id(state: State, settings: DraftSettings) -> str:
-    """It says the same of a foreign id and a missing one, and repeats only an id that the customer wrote."""
+    """Advise checking the id. Foreign and missing ids read alike, and only the customer's own is repeated."""
     words = words_in(language_of(f"{state.ticket.body[:5000]}\n{state.ticket.subject}"))
     arguments = state.attempts[-1].arguments if state.attempts else None
     asked = [str(value) for value in arguments.values()] if isinstance(arguments, dict) else []

@@ -1,4 +1,4 @@
-"""One attempt: debited and stored, then sent once, then settled."""
+"""Make one attempt: spend and store it, send the call once, and record the outcome."""
 
 from dataclasses import dataclass
 

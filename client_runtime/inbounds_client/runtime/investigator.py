@@ -1,4 +1,4 @@
-"""What happens around the loop for a claimed task: open its grant, investigate, and store its packet."""
+"""Run a claimed task from end to end: open its grant, run the loop, and store its packet."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -100,7 +100,7 @@ class Investigator:
 
     @asynccontextmanager
     async def outside_a_task(self, workspace: str, purpose: str) -> AsyncIterator[Connection]:
-        """A connection for reading skills or for one call, under a grant that the audit log names by `purpose`."""
+        """Connect for reading skills or for one call, under a grant that the audit log names by `purpose`."""
         request = GrantRequest(
             workspace=check_label(workspace), ticket=purpose, attempts=1, audience=Audience.STAFF
         )
@@ -125,7 +125,7 @@ class Investigator:
 
 
 def _stopped(task: Task, standing: Standing) -> Handoff:
-    """The server knows what a crash kept from the ledger, such as a denial."""
+    """Hand off a task whose grant has stopped. The server may know of a denial that a crash lost here."""
     if standing is Standing.DENIED:
         jobs = [a.arguments["job_id"] for a in task.state.attempts[-1:] if "job_id" in a.arguments]
         return denied(f"job {jobs[0]}" if jobs else "a job")

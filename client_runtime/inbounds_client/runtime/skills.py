@@ -1,4 +1,4 @@
-"""Choosing the skills of a task, and loading them at the versions that it started with. A skill grants nothing."""
+"""Choose a task's skills, and load them at the versions that it started with. A skill grants nothing."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -64,7 +64,7 @@ async def _load(
 async def choose_skills(
     library: SkillLibrary, forced: Sequence[str], settings: RuntimeSettings
 ) -> tuple[list[SkillRef], list[SkillRef]]:
-    """The catalog and the forced skills, at the versions of this moment."""
+    """Return the catalog and the forced skills, at their current versions."""
     loaded = await _by_name(library, forced)
     catalog = {}
     if settings.skills.offer:

@@ -35,7 +35,7 @@ def packet_of(tx: Transaction, row: TaskRow) -> Packet:
 
 
 def end_without_running(tx: Transaction, row: TaskRow, reason: Reason, detail: str = "") -> None:
-    """Hands an unfinished task off with what it has, with no server and no model."""
+    """Hand an unfinished task off with what it has, with no server and no model."""
     history, now, ending = ledger.events_of(tx, row), tx.now(), Handoff(reason=reason, detail=detail)
     state = replay(row, ledger.ticket_of(tx, row), history)
     last = [(now, event) for event in (*_giving_up(state), events.Finished(handoff=ending))]
@@ -107,7 +107,7 @@ class Task:
         self._staged.append((at, event))
 
     async def record(self, *new_events: Event) -> None:
-        """Durable on return, with all that was staged. Raises `Superseded` if the task was taken over."""
+        """Store the events and all that was staged. Raises `Superseded` if the task was taken over."""
         for event in new_events:
             self.stage(event)
         stored_at = await self._db.write(self._store_staged, lock=self.row.id)

@@ -46,7 +46,7 @@ async def consult(task: Task, model: Model, offered: Offered, context_tokens: in
 
 
 def _pause(fault: Fault, tries: int) -> float:
-    """With jitter, so that the tasks that one outage stopped do not all come back at once."""
+    """Return how long to wait, with jitter, so that tasks do not all come back at once after an outage."""
     longest = min(MAX_PAUSE, 0.25 * 2 ** min(tries, 10))
     return (fault.retry_after or longest / 2) + random.uniform(0, longest / 2)
 
@@ -62,7 +62,7 @@ async def _propose(task: Task, model: Model) -> Turn | Fault | None:
 
 
 def _usable(reply: object) -> Turn | Fault:
-    """A model of the operator's own may return anything, and what cannot be stored would strand the task."""
+    """Check that a reply can be stored. An operator's own model may return anything, and strand the task."""
     if not isinstance(reply, Turn | Fault):
         return Fault(kind="fatal", message=f"It returned {type(reply).__name__}, not a Turn or a Fault.")
     try:

@@ -37,12 +37,13 @@ class RuntimeSettings(SharedSettings):
 
     @cached_property
     def digest(self) -> str:
-        """Of the sections that can change a task's result, the sources' included if they are in this file."""
+        """Hash the sections that can change a task's result, including the sources if they are in this
+        file."""
         sections = {"jobs", "lookups", "docs", "search", "status", "server", "model", "drafts", "sandbox"}
         return hashlib.sha256(self.model_dump_json(include=sections).encode()).hexdigest()
 
     def profile(self, name: str) -> Profile:
-        """A table for a built-in profile changes only the keys that it sets."""
+        """Return a profile. A table for a built-in one changes only the keys that it sets."""
         built_in = {
             "triage": Profile(attempts=self.limits.attempts, seconds=self.limits.seconds),
             "deep": Profile(attempts=60, seconds=900, shell=True),

@@ -35,7 +35,7 @@ class NetworkRule(Section):
 
     @property
     def place(self) -> list[str]:
-        """Its host and its path's segments, spelled one way, since servers take many spellings for one."""
+        """Return the host and the path's segments in one spelling, since servers accept many."""
         parts = urlsplit(self.url)
         host = f"{(parts.hostname or '').rstrip('.')}:{'' if parts.port in (None, 80, 443) else parts.port}"
         return [host, *filter(None, unquote(parts.path).casefold().split("/"))]

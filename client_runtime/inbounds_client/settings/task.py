@@ -35,7 +35,7 @@ class ModelSettings(Section):
 
     @property
     def anthropic_url(self) -> str | None:
-        """`base_url`, unless it belongs to another provider's API."""
+        """Return `base_url`, unless it belongs to another provider's API."""
         return None if self.name.startswith(("openai:", "bedrock:", "vertex:")) else self.base_url
 
 

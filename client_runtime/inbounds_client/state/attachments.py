@@ -1,4 +1,4 @@
-"""Turning a customer's files into text and pictures that a model can take, within fixed limits."""
+"""Turn a customer's files into text and pictures that a model can take, within fixed limits."""
 
 import base64
 import gzip
@@ -33,7 +33,7 @@ _PICTURES = {
 
 
 class _Unreadable(Exception):
-    """Its message says why, for the employee."""
+    """A file that cannot be read. The message tells the employee why."""
 
 
 @dataclass
@@ -128,7 +128,7 @@ def _pdf_text(content: bytes) -> str:
 
 
 def _plain_text(content: bytes) -> str:
-    """A crash or a rotation leaves NUL bytes in a log, so a file is binary only if the rest is no text either."""
+    """Decode a text file. A crash or a rotation leaves NUL bytes in a log, so those do not make it binary."""
     text = decode(content, errors="replace")
     start = text.replace("\0", "")[:2000]
     if "\0" in text and len(re.findall("[\x01-\x08\x0e-\x1a\ufffd]", start)) * 50 >= len(start):
@@ -144,7 +144,7 @@ def _trimmed(text: str) -> str:
 
 
 def _shrunk(content: bytes) -> bytes:
-    """The picture, made small enough for any provider."""
+    """Shrink a picture until any provider takes it."""
     from PIL import Image, ImageOps  # few tickets need it
 
     is_light = len(content) <= MAX_PICTURE_BYTES
@@ -168,7 +168,7 @@ def _shrunk(content: bytes) -> bytes:
 
 
 def picture_type(content: bytes) -> str | None:
-    """By its first bytes: a provider refuses a picture whose name or declared type is wrong."""
+    """Tell a picture's type from its first bytes, since a provider refuses a wrongly declared one."""
     return next((kind for kind, start in _PICTURES.items() if re.match(start, content)), None)
 
 

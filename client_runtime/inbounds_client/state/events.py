@@ -15,7 +15,7 @@ OK, UNKNOWN, LATE = "ok", "unknown", "late"
 
 
 class Started(Record):
-    """Fixes the instructions and the skills' versions for the life of the task."""
+    """The task began. This sets the instructions and the skills' versions for its whole life."""
 
     kind: Literal["started"] = "started"
     system: str
@@ -55,7 +55,7 @@ class ModelFailed(Record):
 
 
 class Attempted(Record):
-    """Debits one attempt."""
+    """One attempt was spent."""
 
     kind: Literal["attempted"] = "attempted"
     call: Call

@@ -1,4 +1,4 @@
-"""What tells one message, one ticket and one customer from another, wherever the message came from."""
+"""Tell messages, tickets and customers apart, wherever a message came from."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Identity:
-    """A row of the table `messages`. The file's name, the staff's notes and later replies play no part."""
+    """What identifies a message: a row of `messages`. File names, notes and later replies play no part."""
 
     words: str  # a digest of what the customer wrote
     conversation: str | None  # a digest of the ticket's id, or of a mail thread's
@@ -77,7 +77,7 @@ class Identity:
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether another customer could have sent the very same."""
+        """Whether another customer could have sent exactly the same message."""
         return not (self.conversation or self.sender or self.organization)
 
     def has_owner_of(self, earlier: "Identity") -> bool:
@@ -87,7 +87,7 @@ class Identity:
         return self.candidates == earlier.candidates and not (self.organization and earlier.organization)
 
     def has_topic_of(self, earlier: "Identity") -> bool:
-        """Two files may both number their tickets from 1, so an id alone does not make them one ticket."""
+        """Whether both are on one topic. An id is not enough, as two files may both number tickets from 1."""
         return not _differ(self.subject, earlier.subject) or self.has_sender_of(earlier)
 
     def has_sender_of(self, earlier: "Identity") -> bool:
@@ -101,7 +101,7 @@ class Identity:
 
 
 def ticket_id_in(reference: str | None) -> str | None:
-    """For a reference that came without its origin: None if it names a file, or is a label such as `email`."""
+    """Return the ticket id in a reference, or None if it names a file or is a label such as `email`."""
     is_an_id = reference and re.search(r"\d", reference) and not _ORIGIN.fullmatch(reference)
     return reference if is_an_id else None
 

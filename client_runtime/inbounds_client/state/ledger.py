@@ -75,12 +75,12 @@ def tie_to_helpdesk(tx: Transaction, task: TaskRow, ticket: str | None, posts_no
 
 
 def thread_of(tx: Transaction, task: TaskRow) -> list[TaskRow]:
-    """The oldest first. All are in one workspace."""
+    """Return the tasks of this task's thread, oldest first. All are in one workspace."""
     return [task_row(r) for r in tx.all("select * from tasks where thread = ? order by number", task.thread)]
 
 
 def dismiss(tx: Transaction, task: TaskRow, dismissed: bool) -> None:
-    """No worker starts a dismissed task, or follows it with another."""
+    """Dismiss a task, or undo that. No worker starts a dismissed task, or follows it with another."""
     tx.execute("update tasks set dismissed = ? where id = ?", int(dismissed), task.id)
 
 
@@ -90,7 +90,7 @@ def wait_for(tx: Transaction, task: TaskRow, what: str | None) -> None:
 
 
 def accept_reply(tx: Transaction, task: TaskRow, reply: str | None) -> None:
-    """The reply that a person accepted, for the thread's next task. None takes it back."""
+    """Store the reply that a person accepted, for the thread's next task. None takes it back."""
     tx.execute("delete from accepted_replies where task_id = ?", task.id)
     if reply:
         tx.insert("accepted_replies", {"task_id": task.id, "reply": reply})
@@ -130,7 +130,7 @@ def claim(tx: Transaction, task_id: str) -> TaskRow:
 def append(
     tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed], attempts_used: int, tokens: int = 0
 ) -> None:
-    """Events and their debit, together or not at all."""
+    """Store events and what they spent, together or not at all."""
     sql = "update tasks set attempts_used = ?, tokens = ? where id = ? and epoch = ? and status != 'done'"
     if not tx.execute(sql, attempts_used, tokens, task.id, task.epoch):
         raise Superseded(f"Another process has taken {task.name} over, so this one stopped.")
@@ -166,7 +166,7 @@ def store_finished(
 
 
 def ticket_of(tx: Transaction, task: TaskRow, *, alone: bool = False) -> Ticket:
-    """With what its thread added when it started, unless `alone`."""
+    """Return a task's ticket and, unless `alone`, what its thread added when it started."""
     [row] = tx.all("select ticket, earlier from tickets where task_id = ?", task.id)
     ticket = Ticket.model_validate_json(row["ticket"])
     if alone or row["earlier"] is None:

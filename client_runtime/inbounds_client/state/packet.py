@@ -27,7 +27,7 @@ class Reading(Record):
 
 
 def reading(evidence: Iterable[Evidence]) -> list[Reading]:
-    """Each page's best passage. A page rises with its rank, and with each search that found it."""
+    """List each page's best passage. A page rises with its rank, and with each search that found it."""
     votes: defaultdict[str, float] = defaultdict(float)
     best: dict[str, tuple[int, Json]] = {}
     for found in evidence:

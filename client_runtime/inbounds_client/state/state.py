@@ -1,4 +1,4 @@
-"""What a task knows: its events, folded. No I/O, so a resumed task has exactly the state that it had."""
+"""A task's state, which is built from its events alone, so that a resumed task has the same one."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace

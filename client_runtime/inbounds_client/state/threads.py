@@ -15,10 +15,8 @@ _TASKS_WITH_EVIDENCE, _MOST_FINDINGS, _LONGEST_FINDING = 3, 10, 300
 
 
 def carry_over(tx: Transaction, task: TaskRow) -> None:
-    """Done when the task starts, so that it has the replies that were accepted while it waited.
-
-    Earlier evidence becomes a summary, which a model can read and no claim can cite.
-    """
+    """Add the thread's history to a task as it starts, so that it has replies accepted while it waited.
+    Earlier evidence becomes a summary, which a model can read and no claim can cite."""
     ticket = ledger.ticket_of(tx, task, alone=True)
     history: list[str] = []
     findings: list[str] = []
@@ -44,7 +42,7 @@ def carry_over(tx: Transaction, task: TaskRow) -> None:
 
 
 def _findings(packet: Packet) -> list[str]:
-    """The next reply is written with these in view, so they hold no staff text and no words of a model (G11)."""
+    """Summarise a packet for the next reply's writer, without staff text or a model's words (G11)."""
     heading = (
         f"{packet.task_id} found this at {packet.finished_at}. It may have changed: read it again to cite it."
     )

@@ -13,7 +13,7 @@ class Attachment(BaseModel):
 
 
 class Ticket(BaseModel):
-    """Everything here is untrusted text. None of it ever selects a workspace."""
+    """A customer's ticket. All of it is untrusted text, and none of it ever selects a workspace."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -1,7 +1,7 @@
-"""What the runtime's side reports to the server's audit log: who read which tasks, and digests of what it stores.
+"""Report to the server's audit log who read which tasks, and digests of what the runtime stores.
 
-A report waits in the ledger, committed with the change that it describes, until the server has recorded it. So
-neither a crash nor a server that is down loses one.
+A report waits in the ledger, committed with the change that it describes, until the server has recorded
+it. So neither a crash nor a server that is down loses one.
 """
 
 import asyncio
@@ -77,7 +77,7 @@ def packet_act(task_id: str, workspace: str | None, stored: str) -> Act:
 
 
 def packet_acts(tx: Transaction) -> Iterator[Act]:
-    """One for each stored packet, as it is now."""
+    """Yield a digest report for each stored packet, as it is now."""
     sql = "select number, id, workspace, packet from tasks join packets on task_id = id where number > ?"
     last = 0
     while rows := tx.all(f"{sql} order by number limit 200", last):
@@ -87,7 +87,7 @@ def packet_acts(tx: Transaction) -> Iterator[Act]:
 
 
 def note(tx: Transaction, *acts: Act) -> None:
-    """Keep reports for the audit log. A purge does not reach them, so they must hold no customer's words."""
+    """Queue reports for the audit log. A purge does not reach them, so they must hold no customer's words."""
     rows = [(act.workspace, tx.now(), act.model_dump_json(exclude_defaults=True)) for act in acts]
     tx.execute_many("insert into trail (workspace, at, act) values (?, ?, ?)", rows)
 
@@ -97,7 +97,7 @@ def waiting(tx: Transaction) -> list[Act]:
 
 
 def origin(tx: Transaction) -> str | None:
-    """What tells this ledger's reports from another's. It is made at the first delivery."""
+    """Return the id that tells this ledger's reports from another's. It is made at the first delivery."""
     row = tx.one("select id from trail_origin")
     return str(row["id"]) if row else None
 

@@ -133,7 +133,7 @@ def headline(reason: Reason | None) -> str:
 
 
 def action(tool: str, arguments: object) -> tuple[str, str]:
-    """What was asked of whom, such as ("Job", "J-1"). A malformed call is shown as it was made."""
+    """Describe a call in two parts, such as ("Job", "J-1"). A malformed call is shown as it was made."""
     name, main = _ACTIONS.get(tool, (tool, ""))
     if main is None or (not main and arguments == {}):
         return name, ""
@@ -172,7 +172,7 @@ def finding(evidence: Evidence) -> str:
 
 
 def _gaps(packet: Packet) -> Iterator[str]:
-    """What was asked in vain, unless another attempt got the answer."""
+    """Describe the calls that failed, unless another attempt got the answer."""
     answered = [(attempt.tool, attempt.arguments) for attempt in packet.attempts if attempt.evidence]
     for attempt in packet.attempts:
         if attempt.ended_at and (attempt.tool, attempt.arguments) not in answered:

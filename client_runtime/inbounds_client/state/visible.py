@@ -70,7 +70,7 @@ def visible_part(ticket: Ticket, started: Started | None) -> Visible:
 
 
 def without_staff_text(evidence: Evidence) -> Json:
-    """A result as the model reads it. Of a staff page, only what it says to tell the customer is left."""
+    """Return a result as the model reads it. Of a staff page, only "Tell the customer" is left."""
     if evidence.kind != "pages":
         return evidence.data
     hits = evidence.data["results"]

@@ -1,1 +1,1 @@
-"""Tasks that wait for a worker. A queue only delivers; the ledger decides, so a double delivery is harmless."""
+"""Queue tasks and run them. The ledger decides what runs, so a task delivered twice does no harm."""

@@ -1,4 +1,4 @@
-"""Many tasks at once, for `run`, `resume` and `again`, without redoing what is done."""
+"""Run many tasks at once for `run`, `resume` and `again`, without redoing what is done."""
 
 import math
 from collections import defaultdict
@@ -85,7 +85,7 @@ async def unfinished(db: Database) -> Unfinished:
 
 
 class Batch:
-    """With `queue`, it leaves its tasks to the workers. If it `waits`, it runs a ticket again after an outage."""
+    """A batch of tickets. `queue` leaves them to workers, and `waits` runs one again after an outage."""
 
     def __init__(
         self, runtime: Runtime, say: Callable[[str], None], *, queue: bool = False, waits: bool = False

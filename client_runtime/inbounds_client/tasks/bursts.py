@@ -1,4 +1,4 @@
-"""When a help desk's message starts its task: after the customer's burst of messages, and within the daily limits."""
+"""Decide when a help desk's message starts its task: after a burst of messages, within daily limits."""
 
 import re
 from collections.abc import Sequence
@@ -84,7 +84,7 @@ def _joined(old: Ticket, new: Ticket) -> Ticket:
 
 
 def _joined_files(old: Sequence[Attachment], new: Sequence[Attachment]) -> list[Attachment]:
-    """A second file of the same name gets a number, since the sandbox keeps them in one folder."""
+    """Join two lists of files. A repeated name gets a number, since the sandbox keeps them in one folder."""
     files = {file.name.casefold(): file for file in old}
     for file in new:
         name, copy = file.name, 1

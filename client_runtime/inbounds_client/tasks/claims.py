@@ -1,7 +1,8 @@
-"""Who works on a task. The unfinished rows of the ledger are the queue, on SQLite and on PostgreSQL alike.
+"""Decide which process works on which task.
 
-Every process that works on a task holds a short lease on it, and renews it from a thread. A task whose lease has
-run out is free. A wrong guess only wastes work, since the ledger refuses the writes of whoever was superseded.
+The unfinished rows of the ledger are the queue, on SQLite and on PostgreSQL alike. Every process that
+works on a task holds a short lease on it, and renews it from a thread. A task whose lease has run out is
+free. A wrong guess only wastes work, since the ledger refuses the writes of whoever was superseded.
 """
 
 import threading
@@ -27,7 +28,7 @@ def is_held(task: TaskRow, now: float) -> bool:
 
 
 async def still_held(db: Database, tasks: Sequence[TaskRow]) -> set[str]:
-    """Return the ids of those whose holder is alive. It waits until each lease is renewed or has run out."""
+    """Return the ids of tasks whose holder is alive, after waiting for each lease to be renewed or end."""
     watched, alive = {task.id: task.free_at for task in tasks if task.holder}, set[str]()
     while watched:
         rows, now = await db.read(lambda tx: (ledger.unfinished(tx, held=True), tx.now()))
@@ -59,7 +60,8 @@ class Claims:
         return self._take(tx, "status = 'running'")
 
     def take_in_turn(self, tx: Transaction, but: str = "") -> TaskRow | None:
-        """Lease a queued task. Workspaces take turns, so that a thousand of one never delay another's one."""
+        """Lease a queued task. Workspaces take turns, so that one's long queue never delays another's
+        task."""
         may_start = """status = 'queued' and workspace > ? and workspace != ? and dismissed = 0
             and coalesce(not_before, 0) <= ? and coalesce(waits_for, '') != ?"""
         for after in dict.fromkeys((self._last_served, "")):

@@ -1,4 +1,4 @@
-"""Running a task to its end. The Python API, the commands, the desk and the worker all do it through `Runtime.work`."""
+"""Run a task to its end. The Python API, the commands, the desk and the worker all use `Runtime.work`."""
 
 import logging
 import math
@@ -45,7 +45,7 @@ class OverCeiling(InboundsError):
 
 
 class Runtime(Investigator):
-    """`run`, `resume` and `packet` are the public API. Many tasks may run at once."""
+    """Runs tasks, many at once if need be. `run`, `resume` and `packet` are the public API."""
 
     def __init__(
         self, settings: RuntimeSettings, db: Database, operator: OperatorApi, connect: Connect = connect
@@ -90,7 +90,8 @@ class Runtime(Investigator):
         return Setup(name, profile, self.settings.profile(profile), (*self.settings.skills.load, *skills))
 
     def setup_for_rerun(self, task: TaskRow, model: str | None = None) -> Setup:
-        """A task runs again as it ran before, unless its model was a seat's or an object in someone's program."""
+        """Return the setup that a task had, unless its model was a seat's or an object in someone's
+        program."""
         if task.setup.model == threads.SEAT:
             return self.setup(model)
         if model or task.setup.model.startswith("python:"):
@@ -98,7 +99,7 @@ class Runtime(Investigator):
         return task.setup
 
     async def submit(self, message: Message, setup: Setup, *, always: bool, hold: bool) -> Arrival:
-        """With `always`, a message that is here already gets a new task. With `hold`, no worker takes a new one."""
+        """Submit a message. `always` gives even a known one a new task, and `hold` keeps workers from it."""
 
         def add(tx: Transaction) -> Arrival:
             arrival = submit(tx, message, setup)
@@ -167,7 +168,7 @@ class Runtime(Investigator):
         return packet
 
     async def needs_model(self, row: TaskRow) -> bool:
-        """A task whose time is up can be ended by any process."""
+        """Whether finishing a task needs its model. Any process can end one whose time is up."""
         if row.status == "done":
             return False
         return row.deadline is None or await self.db.read(lambda tx: tx.now()) < row.deadline

@@ -1,4 +1,4 @@
-"""Which stored messages are a new one's copy, and which are earlier messages on its ticket.
+"""Find the stored copies of a new message, and the earlier messages on its ticket.
 
 A wrong guess about a copy would lose a message, so that needs more evidence than joining a thread does.
 """
@@ -30,7 +30,7 @@ class Received:
 
 
 def copies(tx: Transaction, new: Identity, ids: Sequence[str], helpdesk_ticket: str | None) -> list[Received]:
-    """The same words from the same customer, unless ids or the history show that they were said again."""
+    """Find the same words from the same customer, unless ids or the history show they were said again."""
 
     def is_same_customer(one: Received) -> bool:
         old, task = one.identity, one.task

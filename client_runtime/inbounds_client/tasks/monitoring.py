@@ -36,7 +36,7 @@ async def serve_endpoint(db: Database, listener: socket.socket) -> None:
     """Serve /health and /metrics until a signal comes, which uvicorn then passes on to the worker."""
 
     async def health(request: Request) -> Response:
-        """A provider that is down is no reason to restart a worker, so that is still a 200."""
+        """Answer a health check. A provider that is down is no reason to restart, so that is still a 200."""
         await db.ready()
         return JSONResponse({"status": "ok", "paused": await db.read(lambda tx: pauses.why(tx, "tasks"))})
 

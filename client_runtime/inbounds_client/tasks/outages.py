@@ -1,6 +1,7 @@
-"""After an outage: which tasks one ended, whether it is over, and the new task that then follows.
+"""Run a ticket again once the outage that ended its task is over.
 
-No task ever gains attempts or time. Code may open a new one for the same message, once it has seen the thing work.
+No task ever gains attempts or time. Code may open a new one for the same message, once it has seen the
+thing work.
 """
 
 from contextlib import suppress
@@ -78,7 +79,7 @@ def source_that_is_down(tx: Transaction, task: TaskRow, job_id_pattern: str) -> 
 
 
 async def is_over(runtime: Investigator, task: TaskRow) -> bool:
-    """Try the thing that ended this task, once."""
+    """Whether the outage that ended this task is over, going by one try of what was down."""
     with anyio.move_on_after(SILENCE_SECONDS), suppress(ServerLost, OperatorRefused):
         if task.waits_for == MODEL:
             model = await run_sync(runtime.models.get, task.setup.model)
@@ -105,7 +106,8 @@ def retry(tx: Transaction, task: TaskRow) -> TaskRow | None:
 
 
 def next_to_check(tx: Transaction) -> TaskRow | None:
-    """A task that waits for an outage to end. The longer it has waited, the less often it is returned."""
+    """Return a task that waits for an outage to end. The longer it has waited, the less often it is
+    picked."""
     sql = "select * from tasks where status = 'done' and waits_for is not null and dismissed = 0"
     if not (row := tx.one(f"{sql} and free_at <= ? order by free_at limit 1", tx.now())):
         return None

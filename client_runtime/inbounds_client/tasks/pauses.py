@@ -1,4 +1,4 @@
-"""What has stopped and why, for every process to see."""
+"""Record what has paused and why, for every process to see."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -17,7 +17,7 @@ _STATES = {"blocked": "refuses our key or account"}
 
 
 def begin(tx: Transaction, what: What, why: str, seconds: float | None = None) -> None:
-    """With `seconds` it lapses, so that a process that died leaves no notice behind."""
+    """Record a pause. With `seconds` it expires, so that a process that died leaves no notice behind."""
     sql = """insert into pauses (name, why, ends_at) values (?, ?, ?)
         on conflict (name) do update set why = excluded.why, ends_at = excluded.ends_at"""
     tx.execute(sql, what, why, seconds and tx.now() + seconds)

@@ -1,4 +1,4 @@
-"""A restored ledger has forgotten all that happened since its backup. This keeps it from happening twice."""
+"""Make a restored ledger safe, so that what happened after its backup does not happen twice."""
 
 from inbounds_client.runtime.task import end_without_running
 from inbounds_client.state import ledger, trail
@@ -17,7 +17,7 @@ def newest_task(tx: Transaction) -> str | None:
 
 
 def last_number(tx: Transaction) -> int:
-    """The last one given out, whether or not its task has been purged. SQLite only."""
+    """Return the last task number given out, even if that task was purged. SQLite only."""
     last = tx.one("select seq from sqlite_sequence where name = 'tasks'")
     return int(last["seq"]) if last else 0
 

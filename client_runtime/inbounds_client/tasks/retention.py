@@ -1,7 +1,8 @@
-"""Deleting tasks, finished or not. Every table that holds a task's data follows its row by cascade.
+"""Delete tasks, finished or not, for a purge.
 
-A ticket's tasks, from before and after any move, go in one transaction, since one leads to the next. While one of
-them runs they all stay: its sandbox could save files after the purge.
+Every table that holds a task's data follows its row by cascade. A ticket's tasks, from before and after
+any move, go in one transaction, since one leads to the next. While one of them runs they all stay: its
+sandbox could save files after the purge.
 """
 
 import json
@@ -67,7 +68,7 @@ def was_purged(tx: Transaction, workspace: str | None, at: float) -> bool:
 
 
 def recorded_purges(tx: Transaction) -> list[tuple[PurgeRequest, list[str]]]:
-    """Each with the tasks that it took for its workspace's."""
+    """Return the past purges, each with the tasks that it counted as its workspace's."""
     return [
         (
             PurgeRequest(workspace=r["workspace"], before=r["cutoff"], asked_at=r["asked_at"]),
@@ -78,7 +79,7 @@ def recorded_purges(tx: Transaction) -> list[tuple[PurgeRequest, list[str]]]:
 
 
 def unassigned(db: Database, request: PurgeRequest) -> list[str]:
-    """Name the tasks that have no workspace yet, and that nothing shows to be another's than the request's."""
+    """Name the tasks that have no workspace yet, and so could belong to the one that is purged."""
     with db.reading() as tx:
         rows = tx.all("select * from tasks where workspace is null order by number")
     tasks = [ledger.task_row(row) for row in rows if request.workspace and _is_old(row, request)]
@@ -86,7 +87,7 @@ def unassigned(db: Database, request: PurgeRequest) -> list[str]:
 
 
 def unknown_to_server(db: Database, request: PurgeRequest) -> list[str]:
-    """The ids of the tasks whose grants the request's terms would miss: reruns, and those from before a move."""
+    """Return the ids of tasks whose grants the server's purge would miss: reruns, and those before a move."""
     with db.reading() as tx:
         earlier = tx.all("select misfiled from purges where workspace = ?", request.workspace)
     tasks = _old(_choose(db, request))
@@ -103,7 +104,8 @@ def known_workspaces(db: Database) -> set[str]:
 
 
 def _choose(db: Database, request: PurgeRequest) -> list[_Ticket]:
-    """A ticket that was moved to a workspace was its own all along, and a rerun is as old as its message."""
+    """Choose the tickets to purge. A moved one counts as its new workspace's, and a rerun as its message's
+    age."""
     with db.reading() as tx:
         columns = f"number, id, workspace, thread, parent, created_at, finished_at, {_RUNNING} as running"
         tasks = {
@@ -151,7 +153,7 @@ def _counted(gone: list[Row], left: list[Row]) -> Deleted:
 
 
 def _remember(db: Database, request: PurgeRequest) -> None:
-    """A backup may hold these tasks from before they were assigned or moved, so a restore needs their ids."""
+    """Record the purge with its tasks' ids, since a backup may hold them from before they were moved."""
     tasks = _old(_choose(db, request)) if request.workspace else []
     row = {
         "workspace": request.workspace,
@@ -165,7 +167,7 @@ def _remember(db: Database, request: PurgeRequest) -> None:
 
 
 def _delete(tx: Transaction, tickets: list[_Ticket]) -> list[Row]:
-    """Return the tasks that were deleted. A worker may have claimed one since they were chosen."""
+    """Delete the tickets' tasks and return those deleted. A worker may have claimed one meanwhile."""
     deleted = []
     running = {row["id"] for row in tx.all(f"select id from tasks where {_RUNNING}", tx.now())}
     for ticket in tickets:

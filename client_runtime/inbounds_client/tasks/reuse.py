@@ -1,4 +1,4 @@
-"""Whether a finished task's packet still holds, so that a batch need not run its ticket again."""
+"""Decide whether a finished task's packet is still valid, so that a batch need not run it again."""
 
 from collections import defaultdict
 
@@ -21,7 +21,7 @@ _Offered = tuple[
 
 
 class Reuse:
-    """For one batch: it asks the server about each workspace once."""
+    """Decides what one batch can reuse. It asks the server about each workspace once."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -48,7 +48,7 @@ class Reuse:
         return state.started == today and searched <= {index}
 
     async def _skills_and_index(self, workspace: str, setup: Setup) -> _Offered:
-        """Only a search tells what a workspace's docs are now, so the batch makes one, under its own grant."""
+        """Ask for a workspace's skills and docs version. That takes a search, under the batch's own grant."""
         async with self._asking[workspace]:
             if workspace not in self._known:
                 async with self._runtime.outside_a_task(workspace, "(checking skills and docs)") as server:

@@ -1,8 +1,8 @@
-"""What seats did in their hosts, as finished tasks in the ledger, so that the desk shows them and takes a verdict.
+"""Store what seats did in their hosts as finished tasks, so that the desk can show and review them.
 
-Each ending, a draft or a denial, is a task of its own, which replaces the one before in the ticket's thread.
-So a draft never changes under a verdict. It never replaces a message that the seat did not see, undoes a move,
-or reopens a ticket that has been answered.
+Each ending, a draft or a denial, is a task of its own, which replaces the one before in the ticket's
+thread. So a draft never changes under a verdict. It never replaces a message that the seat did not see,
+undoes a move, or reopens a ticket that has been answered.
 """
 
 import logging
@@ -64,7 +64,7 @@ class SeatInbox:
                 await stop.wait()
 
     async def collect(self, operator: OperatorApi) -> None:
-        """Stores what is new in this operator's workspaces. Any number of desks may do so at once."""
+        """Store what is new in this operator's workspaces. Any number of desks may do so at once."""
         workspaces = (await operator.me()).workspaces
         after = self._after.get(workspaces, time.time() - LOOK_BACK)
         found = page = await operator.seat_work(after - _OVERLAP)
@@ -82,7 +82,7 @@ class SeatInbox:
 
 
 def _endings(work: SeatWork) -> list[tuple[Sequence[KeptCall], Ending]]:
-    """Each with the calls that led to it."""
+    """Return each draft or denial, with the calls that led to it."""
     endings: list[tuple[Sequence[KeptCall], Ending]] = []
     for count, call in enumerate(work.calls, 1):
         if call.tool == Draft.tool and call.result.ok:
@@ -96,7 +96,7 @@ def _endings(work: SeatWork) -> list[tuple[Sequence[KeptCall], Ending]]:
 
 
 def _unstored(work: SeatWork, tx: Transaction) -> list[tuple[str, Sequence[KeptCall], Ending]]:
-    """The first task has its grant's id, as any other does."""
+    """Return the endings that have no task yet, with ids. The first has its grant's id, as any task does."""
     if was_purged(tx, work.grant.workspace, from_iso(work.calls[0].started_at)):
         return []
     grant = uuid.UUID(work.grant.id)
@@ -138,10 +138,8 @@ def _store(work: SeatWork, tx: Transaction) -> None:
 
 
 def _named_task(tx: Transaction, grant: GrantInfo) -> TaskRow | None:
-    """A grant's ticket is a task's name, such as T-17, or the help desk's id. Never in another workspace.
-
-    An id means the ticket's newest task when the grant was opened or, if it had none yet, its first.
-    """
+    """Find the task in a grant's workspace that its ticket names, as T-17 or by the help desk's id. An id
+    means the ticket's newest task when the grant was opened or, if it had none yet, its first."""
     name = re.fullmatch(r"T-(\d{1,15})", grant.ticket or "")
     sql = """select * from tasks where workspace = ? and (number = ? or reference = ? or helpdesk_ticket = ?)
         order by case when created_at <= ? and (model != ? or parent is null) then -number else number end limit 1"""
@@ -172,7 +170,7 @@ def _answered_since(tx: Transaction, task: TaskRow) -> list[str]:
 
 
 def _history(calls: Sequence[KeptCall]) -> Iterator[Timed]:
-    """As the runtime would have recorded them. Both number evidence by the successful results."""
+    """Turn calls into the events that the runtime would have recorded, with the same evidence numbers."""
     for kept in calls:
         call, result = Call(name=kept.tool, arguments=kept.arguments), kept.result
         began, ended = from_iso(kept.started_at), from_iso(result.observed_at)

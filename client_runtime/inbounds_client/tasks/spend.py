@@ -22,7 +22,7 @@ def is_over_ceiling(tx: Transaction, limits: Limits, workspace: str | None) -> b
 
 
 def check(tx: Transaction, limits: Limits) -> list[Finding]:
-    """For `doctor`."""
+    """Report the use of the daily token ceilings, for `doctor`."""
     sql = f"select workspace, sum(tokens) as used {_STARTED_TODAY} group by workspace order by workspace"
     used = {row["workspace"]: int(row["used"]) for row in tx.all(sql, tx.now() - DAY)}
     said = f"Tasks used {sum(used.values()):,} tokens in the last 24 hours."

@@ -1,7 +1,8 @@
-"""From a customer's message to its task. Files, forms, help desks and the Python API all come through `submit`.
+"""Turn a customer's message into a task.
 
-A message that is here already gets no second task. A new one joins its ticket's thread, and replaces the draft
-before it. `matching` decides which is the case.
+Files, forms, help desks and the Python API all come through `submit`. A message that is here already gets
+no second task. A new one joins its ticket's thread, and replaces the draft before it. `matching` decides
+which is the case.
 """
 
 import logging
@@ -54,10 +55,8 @@ class Arrival:
 
 
 def together(messages: Sequence[Message], form: str | None = None) -> list[Message]:
-    """Mark messages that came in one file, or in one filling of a `form`.
-
-    Anonymous words could be any customer's, so they are known again only by the company that they came in.
-    """
+    """Mark messages that came in one file, or in one filling of a `form`. Anonymous words could be any
+    customer's, so a copy is recognised only by the messages that came with it."""
     batch = digest([(m.ticket.body, m.ticket_id, m.organization) for m in messages]) if messages[1:] else form
     return [replace(message, batch=batch, place=place) for place, message in enumerate(messages)]
 
@@ -105,7 +104,8 @@ def _identity(tx: Transaction, message: Message) -> Identity:
 
 
 def _mail_thread(tx: Transaction, message: Message, identity: Identity) -> str | None:
-    """The conversation of a mail that this one answers, or that answers it. Failing that, of the first it names."""
+    """Find the thread of a mail that this one answers or is answered by, or else of the first that it
+    names."""
     if message.helpdesk or not (named := [*message.replies_to, *message.ids]):
         return None
     related = [*named, *map(_answered, message.ids)]
@@ -151,7 +151,7 @@ def _catch_up(
 
 
 def _placed_by_a_person(identity: Identity, earlier: Sequence[Received]) -> Received | None:
-    """A pick or a move holds for the ticket's next message, as long as that names the same customer."""
+    """Find where a person put the ticket. That holds for its next message, if it names the same customer."""
     last = next((one for one in earlier if not one.identity.names_nobody), None)
     if last and last.task.workspace and not identity.names_nobody and identity.has_owner_of(last.identity):
         return last

@@ -1,4 +1,4 @@
-"""A ticket's thread of tasks: which one a new task replaces, and what a person can do to one.
+"""Keep a ticket's tasks in a thread, and let a person assign, move or repeat them.
 
 A thread never leaves its workspace. A ticket that moves starts a new thread, and takes nothing along.
 """

@@ -1,4 +1,4 @@
-"""Why a task waits, for the desk, the help desk's note and the commands to say."""
+"""Say why a task is waiting, for the desk, the help desk's note and the commands."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -33,7 +33,7 @@ class Waiting:
 
 
 def why(tx: Transaction, task: TaskRow) -> Waiting | None:
-    """None for a task that is under way or over, or that only waits its turn."""
+    """Return what a task waits for, or None if it is under way, finished or only waiting its turn."""
     if task.dismissed:
         return None
     if task.status == "unassigned":

@@ -100,7 +100,7 @@ class _Worker:
         return taken
 
     async def _handle(self, row: TaskRow) -> None:
-        """Whatever fails here, the task stays in the queue."""
+        """Run one task. Whatever fails here, it stays in the queue."""
         try:
             with self._claims.keeping(row.id):
                 await self._run_or_put_off(row)

@@ -51,7 +51,7 @@ class Connection:
 
 @asynccontextmanager
 async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Connection]:
-    """Any fault of the transport, while connecting or inside the block, leaves it as `ServerLost`."""
+    """Connect with a grant's token. Any transport error, then or inside the block, becomes `ServerLost`."""
     try:
         async with (
             new_sdk_client(
@@ -76,5 +76,5 @@ async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Conn
 
 @lru_cache(maxsize=256)
 def _arguments(tool: str, description: str, schema: str) -> type[Arguments]:
-    """Building a class is slow, and every task is shown the same tools."""
+    """Build a tool's arguments class once, since that is slow and every task is shown the same tools."""
     return arguments_for(tool, description, json.loads(schema))

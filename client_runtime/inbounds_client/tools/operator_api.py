@@ -51,12 +51,12 @@ class OperatorApi:
         return other
 
     async def me(self, seat: str | None = None) -> OperatorInfo:
-        """With `seat`, `has_seat` is about that person's seat and not the operator's own."""
+        """Return this operator's rights. With `seat`, `has_seat` is about that person's seat."""
         path = f"/me?seat={quote(seat, safe='')}" if seat else "/me"
         return OperatorInfo.model_validate(await self._ask("GET", path))
 
     async def open_grant(self, request: GrantRequest, task_id: str | None = None) -> GrantInfo:
-        """With `task_id`, the clock starts now, and asking again gives the same grant with a fresh token."""
+        """Open a grant. With `task_id`, its clock starts now, and reopening gives it a fresh token."""
         method, path = ("PUT", f"/grants/{task_id}") if task_id else ("POST", "/grants")
         return GrantInfo.model_validate(
             await self._ask(method, path, request.model_dump(mode="json", exclude_defaults=True))
@@ -69,7 +69,7 @@ class OperatorApi:
         return [GrantInfo.model_validate(grant) for grant in await self._ask("GET", "/grants")]
 
     async def record(self, *acts: Act) -> None:
-        """On return they are in the audit log. Call it before showing or doing what they describe."""
+        """Write acts to the audit log. Call this before showing or doing what they describe."""
         for first in range(0, len(acts), MAX_ACTS):
             batch = acts[first : first + MAX_ACTS]
             await self._ask(
@@ -77,18 +77,19 @@ class OperatorApi:
             )
 
     async def seat_work(self, after: float) -> list[SeatWork]:
-        """By `updated_at`, at most MAX_SEAT_WORK. A commit can come late, so ask again with some overlap."""
+        """Return up to MAX_SEAT_WORK grants by `updated_at`. Commits can be late, so overlap the next
+        request."""
         return [
             SeatWork.model_validate(work) for work in await self._ask("GET", f"/seat-work?after={after:f}")
         ]
 
     async def left_at(self, person: str) -> float | None:
-        """When `key revoke --person` last named them. A login from before then has ended."""
+        """Return when `key revoke --person` last named a person. Their logins from before then have ended."""
         left: float | None = (await self._ask("GET", f"/leavers?name={quote(person, safe='')}"))["left_at"]
         return left
 
     async def purge(self, request: PurgeRequest) -> Purged:
-        """Waits for up to an hour, since the server rewrites its stores."""
+        """Purge the server. This waits for up to an hour, since the server rewrites its stores."""
         return Purged.model_validate(await self._ask("POST", "/purges", request.model_dump(), timeout=3600))
 
     async def _ask(self, method: str, path: str, body: object = None, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Fetching skills over MCP. No file is fetched until it is asked for, and none is returned unverified."""
+"""Fetch skills over MCP, one file at a time as each is needed, and verify every file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +37,8 @@ class SkillLibrary:
             return [self._remember(entry) for entry in listed.skills if entry.resources != "dynamic"]
 
     async def find(self, name_and_version: str) -> SkillRef | None:
-        """`name`, `name@3` or `name@latest`. A private skill hides every version of its shared namesake."""
+        """Find `name`, `name@3` or `name@latest`. A private skill hides every version of its shared
+        namesake."""
         if (wanted := split_version(name_and_version)) is None:
             return None
         name, version = wanted
@@ -48,7 +49,7 @@ class SkillLibrary:
             return await self._get(Address(name, version, default.private))
 
     async def read(self, skill: SkillRef, path: str = MAIN_FILE) -> bytes:
-        """A file of exactly this version, whatever the default is now."""
+        """Read a file of exactly this version, whatever the default is now."""
         address = Address(skill.name, skill.version or None, skill.private)
         with _as_skill_error(f"{path[:200]!r} of the skill {skill.name}@{skill.version} cannot be used"):
             if (address.uri, skill.digest) not in self._entries:

@@ -1,4 +1,4 @@
-"""What the playbook makes of the evidence so far."""
+"""Work out what the evidence so far shows, for the playbook to decide on."""
 
 import re
 from contextlib import suppress
@@ -41,7 +41,7 @@ class Job:
 
     @property
     def status(self) -> str:
-        """Its state, in the record's own word."""
+        """The job's state, as its record words it."""
         return str(self.record[state_field(self.record)])
 
     @cached_property
@@ -71,7 +71,7 @@ class Job:
 
     @property
     def description(self) -> str:
-        """Its words, by which a customer who gives no id may speak of it."""
+        """The job's descriptive words, which a customer who gives no id may use for it."""
         return " ".join(str(value) for name, value in self.record.items() if name != "workspace_id" and value)
 
     @property
@@ -89,7 +89,7 @@ class Job:
 
     @property
     def present(self) -> dict[str, str]:
-        """How things stand now, which matters only beside a failure."""
+        """The job's present values, which matter only if it failed."""
         now = {
             name: str(value)
             for name, value in self.record.items()
@@ -110,14 +110,14 @@ class Facts:
 
     @cached_property
     def job_ids(self) -> list[str]:
-        """Those that the customer names, or else the only listed job that can be meant."""
+        """The jobs that the customer names, or else the only listed job that they can mean."""
         return self.request.job_ids[:MAX_JOBS] or [
             job.id for job in self.candidates if len(self.candidates) == 1
         ]
 
     @cached_property
     def candidates(self) -> list[Job]:
-        """The listed jobs that are in the trouble that the customer reports, and of the kind that they speak of."""
+        """The listed jobs whose trouble and kind match what the customer reports."""
         request, troubled = self.request, self._troubled
         if request.error_codes:
             return [job for job in troubled if job.code in request.error_codes]
@@ -146,7 +146,7 @@ class Facts:
 
     @cached_property
     def error_codes(self) -> list[str]:
-        """The jobs' own, or with no job to read, those that the customer reports."""
+        """The jobs' error codes or, with no job to read, those that the customer reports."""
         codes = [job.telling_code for job in self.jobs] if self.job_ids else self.request.error_codes
         return [code for code in dict.fromkeys(codes) if code][:MAX_CODES]
 
@@ -191,7 +191,7 @@ class Facts:
 
     @cached_property
     def other_questions(self) -> list[str]:
-        """Those that stand beside a report of a job or an error, and are plainly about something else."""
+        """The questions that are clearly about something other than the reported job or error."""
         text = self.request.new
         is_mixed = says("new_topic", text) and bool(self.job_ids or self.error_codes)
         return [
@@ -200,7 +200,7 @@ class Facts:
 
     @cached_property
     def is_bare_complaint(self) -> bool:
-        """Something went wrong, and the ticket gives next to nothing to go on."""
+        """Whether the ticket says that something went wrong, and gives almost nothing to go on."""
         request = self.request
         has_details = (
             self.job_ids or self.error_messages or self.error_codes or len(request.topic) > _FEW_WORDS
@@ -214,7 +214,7 @@ class Facts:
 
     @cached_property
     def lacks_job_id(self) -> bool:
-        """Whether it is about a job: by its own words, or because the docs speak of its subject as one."""
+        """Whether the ticket gives no id, though its words or the docs show that it is about a job."""
         texts = [hit["text"] for found in self._evidence("pages") for hit in found.data["results"]]
         said = (s for text in texts for s in mentions.sentences(text) if self.request.topic & content(s))
         return self.is_bare_complaint and (
@@ -229,7 +229,7 @@ class Facts:
 
     @property
     def troubled_components(self) -> list[Json]:
-        """Those that no incident accounts for."""
+        """The components in trouble that no incident accounts for."""
         listed = self.status.data.get("components", ()) if self.status else ()
         return [] if self.incidents else list(listed)
 
@@ -239,7 +239,7 @@ class Facts:
 
     @cached_property
     def unshown_suspicion(self) -> str | None:
-        """The sentence in which the customer suspects a cause of which the job and its explanation say nothing."""
+        """The sentence in which the customer suspects a cause that neither the job nor the docs mention."""
         shown = [
             *(job.description for job in self.jobs),
             *(quotation.text for quotation in self.explanations),
@@ -256,7 +256,7 @@ class Facts:
         return None
 
     def closeness(self, incident: Json) -> int:
-        """From 1, the customer would want to hear of it. From 2, it is an answer in itself."""
+        """Rate how well an incident fits the ticket: 1 is worth mentioning, and 2 is an answer in itself."""
         request = self.request
         if self.began_after_the_jobs(incident):
             return 0
@@ -271,7 +271,8 @@ class Facts:
         return shared + both_slow if shared and request.complains else 0
 
     def _explain(self, code: str | None, message: str) -> Quotation | None:
-        """The message says more than the code, so a passage that gives the message comes first."""
+        """Find a passage that explains an error, preferring one with its message, which says more than a
+        code."""
         searches = [self.searches[query] for query in (message, code) if query in self.searches]
         language = self.request.language
         return quotations.about_message(searches, message, language) or (

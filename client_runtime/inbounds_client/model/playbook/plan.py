@@ -40,7 +40,7 @@ _CONCERNS: dict[str, tuple[Topic, str]] = {
 
 
 class Playbook:
-    """It keeps nothing between turns: each proposal follows from the task's state."""
+    """A model made of fixed rules. It keeps nothing between turns, and works from the task's state."""
 
     name = "playbook"
 
@@ -58,7 +58,7 @@ class Playbook:
 
 
 def _calls(facts: Facts, tools: Sequence[ToolSpec]) -> Iterator[Call]:
-    """In order of worth, since the attempts may run out."""
+    """Yield the calls to make, the most useful first, since the attempts may run out."""
     request = facts.request
     if not request.job_ids and request.complains and not facts.listed:
         # Only a lookup's rows tell whether it lists jobs, so those that need no argument are tried in turn.
@@ -86,7 +86,7 @@ def _searches(language: str, *queries: str) -> Iterator[Call]:
 
 
 def _is_due(call: Call, state: State) -> bool:
-    """A job or a search whose source could not say is tried once more. The status page is not worth it."""
+    """Whether to make this call. A failed job read or search is retried once, but not the status page."""
     same_tool = [attempt for attempt in state.attempts if attempt.tool == call.name]
     failures = [attempt for attempt in same_tool if attempt.outcome in FAILED_CHECKS]
     if len(failures) > 1 or any(failure.not_configured for failure in failures):
@@ -162,7 +162,7 @@ def _why_no_draft(facts: Facts, has_something_to_say: bool) -> str | None:
 
 
 def _question(facts: Facts, words: Words) -> str | None:
-    """For the job's id, and never a second time."""
+    """Return a question that asks for the job's id, unless it was asked before."""
     request = facts.request
     if facts.job_ids or says("asked_for_id", f"{request.history}\n{request.new}"):
         return None
@@ -186,7 +186,7 @@ def _state_of(job: Job, words: Words) -> Claim:
 
 
 def _about_job(job: Job, facts: Facts, words: Words) -> Iterator[Claim]:
-    """Its state, what the docs say of its error, and those present values that the docs make relevant."""
+    """Yield claims about a job: its state, what the docs say of its error, and relevant present values."""
     yield _state_of(job, words)
     if (quotation := facts.explanation_of(job) if job.has_failed else None) is None:
         return
@@ -272,7 +272,7 @@ def _open_questions(facts: Facts) -> Iterator[str]:
 
 
 def _about_the_status(facts: Facts, is_answered: bool) -> Iterator[str]:
-    """For the employee. Once the docs answer the ticket, only an incident that touches it is worth their time."""
+    """Yield status notes for the employee. If the docs answer the ticket, only related incidents count."""
     asks = says("outage", facts.request.text)
     for incident in facts.incidents[:5]:
         reported = f"The status page reports “{incident['name']}” ({incident['status']})."

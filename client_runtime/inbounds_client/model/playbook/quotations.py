@@ -1,4 +1,4 @@
-"""Finding the passage that plainly explains an error or answers a question, and cutting a quotation from it."""
+"""Find the passage that explains an error or answers a question, and cut a quotation from it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ class Quotation:
 
 
 def about_message(searches: Sequence[Evidence], message: str, language: str) -> Quotation | None:
-    """A passage that gives the error's message: nearly all of it, or all that its heading has of it."""
+    """Find a passage that has nearly all of the error's message, or whose heading is part of it."""
     wanted = _words(message)
     for search, hit in _readable(searches, language) if len(wanted) >= 3 else ():
         heading = _words(_section(hit))
@@ -47,7 +47,7 @@ def about_message(searches: Sequence[Evidence], message: str, language: str) -> 
 
 
 def about_heading(search: Evidence, said: str, language: str) -> Quotation | None:
-    """The first hit, if it diagnoses a fault and the customer wrote its whole heading: an error, pasted bare."""
+    """Quote the first hit if it diagnoses a fault and the customer pasted its whole heading."""
     for hit in search.data["results"][:1]:
         heading = _words(_section(hit))
         is_telling = len(heading) >= 4 and len(content(_section(hit))) >= 3 and _section(hit) != hit["title"]
@@ -59,10 +59,9 @@ def about_heading(search: Evidence, said: str, language: str) -> Quotation | Non
 
 
 def about_code(searches: Sequence[Evidence], code: str, language: str, is_sure: bool) -> Quotation | None:
-    """A passage whose heading is the code, or a paragraph that opens with it. A passing mention is not enough.
-
-    Unless it `is_sure` to be an error, and not a setting's name, the passage must speak of it as one.
-    """
+    """Find a passage whose heading is the code, or a paragraph that opens with it. A passing mention is
+    not enough. Unless it `is_sure` to be an error, and not a setting's name, the passage must speak of it
+    as one."""
     parts = mentions.stems(code.replace("_", " "))
     hits = sorted(
         _readable(searches, language),
@@ -87,7 +86,7 @@ def about_code(searches: Sequence[Evidence], code: str, language: str, is_sure: 
 
 
 def about_words(search: Evidence, language: str) -> Quotation | None:
-    """The first hit, if it stands well clear of the second and is close to the question, in meaning or words."""
+    """Quote the first hit if it is well ahead of the second and close to the question in meaning or words."""
     question, hits = search.arguments["query"], search.data["results"]
     if not hits or not _is_readable(hit := hits[0], language):
         return None
@@ -119,7 +118,7 @@ def about_words(search: Evidence, language: str) -> Quotation | None:
 
 
 def _does_something_else(question: str, title: str, heading: str | None, quoted: str) -> bool:
-    """Turning a thing on, turning it off and requiring it of others are alike in nearly every word."""
+    """Whether a passage is about another action, such as turning a thing off and not on."""
     named = content(without(heading or "", "either_way"))
     is_opposite = says("undoes", question) != says("undoes", heading or quoted)
     is_mostly_unasked = 2 * len(named - content(f"{question} {title}")) > len(named)
@@ -149,7 +148,7 @@ def _quoted(
 
 
 def _openings(text: str, words: str) -> Iterator[int]:
-    """Where the lines of prose start whose first sentence names `words`."""
+    """Yield the start of each line of prose whose first sentence names `words`."""
     for block in _blocks(text):
         for line in () if _is_code(block[0]) else re.finditer(r"[^\n]+", block[0]):
             first = next((s for s in mentions.sentences(line[0]) if len(s) > 3), "")
@@ -158,7 +157,7 @@ def _openings(text: str, words: str) -> Iterator[int]:
 
 
 def _past_the_symptom(text: str, error: list[str]) -> int:
-    """Past an opening such as "If you see this error:" with the error below it, which the customer knows."""
+    """Skip an opening such as "If you see this error:" and the error below it, which the customer knows."""
     first = _blocks(text)[:3]
     restates = (
         len(first) == 3 and _is_code(first[1][0]) and first[0][0].endswith(":") and len(first[0][0]) < 80
@@ -171,7 +170,7 @@ def _section(hit: Json) -> str:
 
 
 def _names(text: str, code: str) -> bool:
-    """A bare number, as in “up to 500 rows”, is not the error 500."""
+    """Whether a text names an error code. A bare number, as in “up to 500 rows”, is not the error 500."""
     if code.isdecimal():
         return re.search(rf"{_BEFORE_A_NUMBER}{code}(?![0-9A-Za-z]|[.,][0-9])", text) is not None
     return contains(text, code)
@@ -188,7 +187,7 @@ def _shared_run(some: list[str], others: list[str]) -> list[str]:
 
 
 def _blocks(text: str) -> list[re.Match[str]]:
-    """Paragraphs and blocks of code."""
+    """Split a text into paragraphs and blocks of code."""
     return list(_BLOCK.finditer(text))
 
 
@@ -197,15 +196,13 @@ def _is_code(block: str) -> bool:
 
 
 def _is_table_row(block: str) -> bool:
-    """As search keeps one: `heading: cell; heading: cell`."""
+    """Whether a block is a table row as search writes one: `heading: cell; heading: cell`."""
     return re.match(r"[^:;\n]{1,60}: [^;\n]{0,500}; [^:;\n]{1,60}: ", block) is not None
 
 
 def _quote_from(text: str, start: int, enough: int, code: str | None = None) -> str:
-    """From `start`, whole sentences and short blocks of code. It never ends on "do the following:".
-
-    No paragraph is begun once it has `enough` bytes.
-    """
+    """Quote whole sentences and short blocks of code from `start`. The quote never ends on "do the
+    following:". No paragraph is begun once it has `enough` bytes."""
     end = good_end = start
     first = None
     for piece_end, piece, begins_block in _pieces(text, start):
@@ -221,7 +218,7 @@ def _quote_from(text: str, start: int, enough: int, code: str | None = None) -> 
 
 
 def _as_read(quote: str) -> str:
-    """Without the addresses of its links, which may lead anywhere."""
+    """Remove the addresses of a quotation's links, which may lead anywhere."""
     return _ADDRESS.sub("", quote)
 
 

@@ -54,7 +54,7 @@ class Request:
 
     @cached_property
     def concern(self) -> str | None:
-        """Why a person must answer, whatever the docs say."""
+        """The reason, if any, why a person must answer whatever the docs say."""
         for concern in CONCERNS:
             if says(concern, self.text if concern == "tried" else self._whole):
                 return concern
@@ -72,7 +72,7 @@ class Request:
 
     @property
     def is_one_question(self) -> bool:
-        """A short question with no fault to diagnose, which one passage could answer whole."""
+        """Whether it is one short question with no fault to diagnose, which one passage could answer."""
         is_plain = not (self.reports_trouble or self.error_messages or says("outage", self.text))
         return is_plain and len(self.topic) <= 10 and len(re.findall("[?？]+", self.new)) <= 1
 
@@ -82,14 +82,15 @@ class Request:
 
     @cached_property
     def complains(self) -> bool:
-        """Of something that did go wrong, and not of what to do if something does."""
+        """Whether it says that something went wrong, and does not just ask what to do if it does."""
         told = without(self.text, "supposed")
         is_trouble = says("failure", told) or says("delay", told)
         return is_trouble and not says("how_to", told) and not says("outage", told)
 
     @cached_property
     def job_ids(self) -> list[str]:
-        """From the first of these that names any: the hint, the message, its logs, the earlier messages."""
+        """The job ids in the first of these that has any: the hint, the message, its logs, earlier
+        messages."""
         own = self._ids(self.text)
         hinted = self._ids(re.sub(r"(?i)\b(not|instead of|не) \S+", " ", self.hint))
         if found := [id for id in hinted if id not in own] or hinted or own:
@@ -149,7 +150,7 @@ class Request:
 
 
 def _unwrapped(text: str) -> str:
-    """With links as they were before a mail program folded them, or a mail filter put them inside its own."""
+    """Restore links that a mail program split across lines, or that a mail filter wrapped in its own."""
     text = re.sub(r"<https?://[^<>]{1,2000}>", lambda link: "".join(link[0].split()), text)
     text = re.sub(r"(https?://\S{1,500}[-/_=%])\r?\n(?=\w)", r"\1", text)
 

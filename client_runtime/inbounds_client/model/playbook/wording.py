@@ -17,7 +17,7 @@ _NOT_RUSSIAN = re.compile(
 
 
 def language_of(text: str) -> str:
-    """`en`, `ru`, `zh` or `other`. Any text in Latin letters counts as English."""
+    """Return `en`, `ru`, `zh` or `other`. Any text in Latin letters counts as English."""
     script = mentions.script_of(text)
     return "other" if script == "ru" and _NOT_RUSSIAN.search(text[:5000].lower()) else script
 

@@ -50,7 +50,7 @@ def pack(files: dict[str, bytes]) -> bytes:
 
 
 def unpack(archive: bytes, folder: Path) -> None:
-    """The folder appears whole or not at all, even if two processes unpack it at once."""
+    """Unpack so that the folder appears whole or not at all, even if two processes do it at once."""
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
@@ -68,7 +68,7 @@ def unpack(archive: bytes, folder: Path) -> None:
 
 
 def _install(requirements: list[str], target: Path) -> None:
-    """uv, because its --no-build also covers what a wheel depends on: no package's code runs out here."""
+    """Install with uv, whose --no-build covers dependencies too, so no package's code runs unsandboxed."""
     try:
         from uv import find_uv_bin
     except ImportError:
@@ -124,7 +124,8 @@ class Approvals:
         db.migrate("sandbox-approvals", MIGRATIONS)
 
     def install(self, skill: SkillRef, files: dict[str, bytes]) -> None:
-        """The slow half of an approval, and the one that can fail. By itself it allows nothing."""
+        """Install a skill's requirements. This is the slow half of an approval, and by itself allows
+        nothing."""
         if not digest_of_files(files) == skill_digest(skill.files) == skill.digest:
             raise InboundsError(f"The files of {skill.name} do not match its digests. Nothing was approved.")
         with self._db.reading() as tx:
@@ -160,7 +161,7 @@ class Approvals:
             return tx.all("select * from sandbox_approvals order by name, version, workspace")
 
     def purge(self, workspace: str) -> None:
-        """A workspace's approvals, and the copies of skills that no other has approved."""
+        """Delete a workspace's approvals, and the copies of skills that no other has approved."""
         unused = "from sandbox_environments where digest not in (select digest from sandbox_approvals)"
         with self._db.writing("sandbox approvals") as tx:
             tx.execute("delete from sandbox_approvals where workspace = ?", workspace)
@@ -170,7 +171,7 @@ class Approvals:
             shutil.rmtree(self._unpacked / folder, ignore_errors=True)
 
     def folder_of(self, skill: SkillRef, workspace: str) -> Path | None:
-        """Where its environment belongs on this machine, or None if it is not approved."""
+        """Return where a skill's environment belongs on this machine, or None if it is not approved."""
         with self._db.reading() as tx:
             row = tx.one(
                 """select folder from sandbox_approvals join sandbox_environments using (digest)

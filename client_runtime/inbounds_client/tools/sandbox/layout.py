@@ -103,7 +103,7 @@ def bubblewrap(
 
 
 def by_file_name(attachments: Sequence[Attachment]) -> dict[str, bytes]:
-    """A customer chose these names: each becomes one short path segment, and no two are alike."""
+    """Give each attachment a short, unique file name with no path in it, since a customer chose the names."""
     named: dict[str, bytes] = {}
     for attachment in attachments:
         last = re.split(r"[/\\]", attachment.name)[-1]

@@ -46,7 +46,7 @@ class Output:
 
 @dataclass
 class Sandbox:
-    """The paths reach into it through descriptors, so they work even after it has died."""
+    """A running sandbox. Its paths go through file descriptors, so they work even after it has died."""
 
     caps: SandboxSettings
     process: Process
@@ -77,13 +77,14 @@ class Sandbox:
             watching.cancel_scope.cancel()
 
     async def emptied(self) -> None:
-        """The kernel ends a namespace's first process last, so after this nothing can touch the files."""
+        """Wait for the sandbox's first process, which the kernel ends last. Then nothing can touch the
+        files."""
         with anyio.fail_after(30), suppress(FileNotFoundError, ProcessLookupError):
             while b"State:\tZ" not in (self.proc / "1/status").read_bytes():  # noqa: ASYNC110
                 await anyio.sleep(0.001)
 
     async def _watch(self) -> None:
-        """The caps that the kernel cannot keep without a cgroup, which an ordinary user lacks."""
+        """Enforce the caps for which the kernel needs a cgroup, which an ordinary user lacks."""
         was_over = False
         while True:
             await anyio.sleep(WATCH_EVERY)
@@ -109,7 +110,7 @@ class Sandbox:
 
 @asynccontextmanager
 async def open_sandbox(command: bytes, contents: Contents, caps: SandboxSettings) -> AsyncIterator[Sandbox]:
-    """A sandbox whose command waits for `run`. However the block is left, the command is killed."""
+    """Start a sandbox whose command waits for `run`. However the block is left, the command is killed."""
     async with AsyncExitStack() as stack:
         ours, theirs = socket.socketpair()
         stack.enter_context(ours)

@@ -68,7 +68,7 @@ class Proxy:
         return bool(self.decisions) and self.decisions[-1].decision == "denied"
 
     async def serve(self, listening: socket.socket, stop: Callable[[str], None]) -> None:
-        """Until it is cancelled. It calls `stop`, with the reason, when the command must not go on."""
+        """Serve until cancelled. Call `stop`, with the reason, when the command must not go on."""
 
         async def halt(reason: str) -> None:
             stop(reason)
@@ -230,7 +230,7 @@ def _spellings(secret: str) -> Iterator[str]:
 
 
 def _letter(letter: str) -> str:
-    """As itself, in UTF-16, or as URLs, JSON and HTML escape it."""
+    """Return a pattern for a letter as itself, in UTF-16, or as URLs, JSON and HTML escape it."""
     code = ord(letter)
     escapes = [f"%(?:25)?{code:02x}", rf"\\u{code:04x}", f"&#0*{code};", f"&#x0*{code:x};"]
     if not letter.isalnum():

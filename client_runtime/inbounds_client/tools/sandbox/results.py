@@ -1,4 +1,4 @@
-"""What a command did."""
+"""The result of a command that ran in the sandbox."""
 
 from typing import Literal
 

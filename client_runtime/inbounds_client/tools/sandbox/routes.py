@@ -1,4 +1,4 @@
-"""Whether a network rule allows a URL, and the URL that is then sent. No I/O."""
+"""Decide whether a network rule allows a URL, and which URL is then sent."""
 
 import re
 from collections.abc import Sequence
@@ -47,6 +47,6 @@ def find_route(url: str, rules: Sequence[NetworkRule], workspace: str) -> Route 
 
 
 def _is_plain(segment: str) -> bool:
-    """Servers differ in what they take for `..` or `/`, so anything that one of them might is out."""
+    """Whether no server could take a path segment for `..` or `/`. Servers differ in that."""
     folded = normalize("NFKC", segment)
     return bool(folded.strip(". ")) and not re.search(r"[/\\%;?#\x00-\x1f\x7f]", folded)

@@ -47,7 +47,7 @@ class Shell:
         self._obstacle: str | None = None
 
     async def unavailable(self) -> str | None:
-        """Why there is no working sandbox here."""
+        """Return why the sandbox does not work on this machine, or None if it does."""
         if not self._probed:
             self._obstacle, self._probed = await self._probe(), True
         return self._obstacle
@@ -86,7 +86,7 @@ class Shell:
         return await run_sync(self.approvals.folder_of, skill, workspace) is not None
 
     async def was_denied(self, task_id: str) -> bool:
-        """Known even if the runtime died before it could record the command's result."""
+        """Whether a task's command was denied, even if the runtime died before recording its result."""
         return await run_sync(self._work.was_denied, task_id)
 
     async def run(
@@ -99,7 +99,7 @@ class Shell:
         attachments: Sequence[Attachment],
         seconds: float,
     ) -> CommandResult:
-        """If it is cancelled or the runtime dies, the work folder stays as it was before the command."""
+        """Run a command. If it is cancelled or the runtime dies, the work folder stays as it was before."""
         deadline = anyio.current_time() + min(seconds, self._settings.seconds)
         await self.require_sandbox()
         environment = await run_sync(self.approvals.environment, skill, workspace)
