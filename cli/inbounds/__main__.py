@@ -1,4 +1,4 @@
-"""Starts the `inbounds` command."""
+"""Start the `inbounds` command."""
 
 import atexit
 import gc

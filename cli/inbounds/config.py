@@ -1,4 +1,4 @@
-"""inbounds.toml: the server's sections and the runtime's, in one file."""
+"""Load inbounds.toml, which holds both the server's sections and the runtime's."""
 
 import re
 from pathlib import Path
@@ -25,7 +25,7 @@ class Config(ServerSettings, RuntimeSettings):
         return [*(workspace for listed in lists for workspace in listed), *super().listed_workspaces]
 
     def require_local(self, command: str) -> None:
-        """Stops a command that would otherwise make an empty store beside a config for a remote server."""
+        """Stop a command that would otherwise make an empty store beside a config for a remote server."""
         if self.server is not None:
             raise InboundsError(f"`{command}` runs where the server's data is, and this config has [server].")
 

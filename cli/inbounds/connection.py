@@ -1,4 +1,4 @@
-"""Reaching a server: the one in `[server]`, or one started on loopback for this command alone."""
+"""Connect to the server in `[server]`, or start one on loopback for this command alone."""
 
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -29,7 +29,7 @@ async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
 
 @asynccontextmanager
 async def docs_kept_fresh(config: Config) -> AsyncIterator[None]:
-    """For a command that keeps running. With no `[server]`, it is the one that holds the docs index."""
+    """Keep the docs in sync during a long-running command, if it has no `[server]` to do that."""
     from inbounds_server.search.schedule import kept_fresh
     from inbounds_server.service import workspaces_of
 

@@ -1,4 +1,4 @@
-"""Writing a new deployment's folder: an empty one, or the sample firm."""
+"""Write a new deployment's folder: an empty one, or the sample firm."""
 
 import shutil
 import sqlite3
@@ -27,7 +27,7 @@ def write_config(folder: Path) -> Path:
 
 
 def write_sample_firm(folder: Path) -> Path:
-    """Indexed and ready to run. Returns the config's path."""
+    """Write the sample firm, indexed and ready to run, and return its config's path."""
     names = [path.relative_to(SAMPLE).as_posix() for path in SAMPLE.rglob("*") if path.is_file()]
     _refuse_to_overwrite(folder, ["jobs.db", *names])
     _ignore_data(folder)

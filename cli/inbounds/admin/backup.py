@@ -1,4 +1,4 @@
-"""What `backup` and `restore` do. A backup is a zip of the SQLite stores, with a manifest and an audit checkpoint."""
+"""Back up and restore the SQLite stores, as a zip with a manifest and an audit checkpoint."""
 
 import os
 import sqlite3
@@ -148,7 +148,7 @@ def _for_a_name(iso_time: str) -> str:
 
 
 def _snapshot(storage: Storage, stores: list[Store], copy: Storage) -> None:
-    """Writers wait only while the snapshots begin, so tasks and their grants are of one moment."""
+    """Copy the stores as of one moment, so tasks match their grants. Writers wait only as the copy begins."""
     with ExitStack() as stack:
         files = {
             store: stack.enter_context(Sqlite(sqlite_path(storage, store), create=False)) for store in stores
@@ -166,7 +166,7 @@ def _snapshot(storage: Storage, stores: list[Store], copy: Storage) -> None:
 
 
 def _check(copy: Storage, manifest: Manifest) -> int | None:
-    """Raises if a file is damaged. Returns the first bad row of the audit log."""
+    """Raise if a file is damaged. Return the first bad row of the audit log, if any."""
     for store in manifest.stores:
         try:
             with Sqlite(sqlite_path(copy, store), create=False) as db, db.reading() as tx:
@@ -195,7 +195,7 @@ def _unpack(source: Path, copy: Storage) -> Manifest:
 
 
 def _require_unused(path: Path) -> None:
-    """Any process that has the file open keeps another from having it to itself."""
+    """Raise if another process has the file open, which shows in that we cannot lock it for ourselves."""
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=0)) as file:
             file.executescript("pragma locking_mode = exclusive; begin exclusive; commit")
@@ -207,7 +207,7 @@ def _require_unused(path: Path) -> None:
 
 
 def _prepare_runtime(storage: Storage, copy: Storage, done: Restoration) -> list[PurgeRequest]:
-    """Returns the purges that the replaced store knew of."""
+    """Make the restored ledger safe, and return the purges that the replaced one knew of."""
     used_up_to, went_on, purges = 0, False, []
     with open_ledger(copy) as db, db.writing() as tx:
         newest = restoring.newest_task(tx)

@@ -1,4 +1,4 @@
-"""Checking the runtime's stored packets and verdicts against their digests in the audit log."""
+"""Check the runtime's stored packets and verdicts against their digests in the audit log."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,8 @@ Key = tuple[str, str | None, object]  # the event, the task's id and the version
 
 
 class StoredDigests:
-    """Make it before reading the log, so that each report has either reached the log or still waits."""
+    """The stored digests. Make it before reading the log, so each report is either logged or still
+    waiting."""
 
     def __init__(self, storage: Storage | None) -> None:
         self._storage = storage
@@ -39,7 +40,7 @@ class StoredDigests:
                 self._waiting = [(act.event, act.grant_id, act.detail) for act in trail.waiting(tx)]
 
     def compared_with(self, rows: Iterable[Row | BadLine]) -> Iterator[Row | BadLine]:
-        """Pass the log's rows on."""
+        """Yield the log's rows, and note their digests on the way."""
         for row in rows:
             # A malformed row vouches for nothing.
             with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -51,7 +52,8 @@ class StoredDigests:
             yield row
 
     def changed(self, *, log_is_whole: bool) -> list[str]:
-        """An export may be older than the ledger, and so know nothing of a new task or a purge."""
+        """Describe what differs from the log. An export may be older, and not know of a new task or a
+        purge."""
         for report in self._waiting:
             self._take(*report)
         found = {}

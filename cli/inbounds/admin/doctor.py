@@ -52,7 +52,7 @@ class Examination:
         return True
 
     def storage_of(self, *stores: Store) -> Storage:
-        """An empty stand-in, if opening the real ones would create one."""
+        """Return the storage settings, or an empty stand-in if opening the real stores would create one."""
         return self.config.storage if all(map(self.has, stores)) else self.scratch
 
 

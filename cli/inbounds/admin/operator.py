@@ -1,4 +1,4 @@
-"""Acting as an operator from a command: over the operator API with [server], and otherwise on the store."""
+"""Let a command act as an operator: over the operator API with [server], or else on the store."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar

@@ -1,4 +1,4 @@
-"""Purging both sides of a deployment."""
+"""Purge a customer's data from both the server and the runtime."""
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Who read what: the log's rows, beside the results that are still held, checked against their digests."""
+"""Show who read what, by matching the audit log's rows with the results that are still stored."""
 
 import json
 from contextlib import ExitStack, suppress
@@ -25,7 +25,7 @@ _CHECKS = {
 
 
 def who_read(db: Database, storage: Storage, matching: Filter, limit: int) -> list[Json]:
-    """Where data was released, `check` is `matches`, `differs` or `not held`. Only a match has its `result`."""
+    """List the reads. A result's `check` is `matches`, `differs` or `not held`, and only a match is shown."""
     found, ledger = [], None
     with ExitStack() as stack:
         with suppress(NoStore):
@@ -49,7 +49,7 @@ def who_read(db: Database, storage: Storage, matching: Filter, limit: int) -> li
 
 
 def _held_results(db: Database, ledger: Database | None, grant_id: str) -> list[Json]:
-    """The server keeps whole results, and the ledger only their time and data. A task's grant has the task's id."""
+    """Return a grant's stored results: whole from the server, or time and data from its task's ledger."""
     with db.reading() as tx:
         kept = tx.all("select call from kept_calls where grant_id = ?", grant_id)
     results = [json.loads(row["call"])["result"] for row in kept]

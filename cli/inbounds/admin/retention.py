@@ -1,4 +1,4 @@
-"""Applying `[retention] days` beside a running server, desk or worker."""
+"""Apply `[retention] days` while a server, desk or worker runs."""
 
 import logging
 import threading

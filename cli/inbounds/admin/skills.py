@@ -1,4 +1,4 @@
-"""Publishing skills, here or to a remote server, and approving and trying their scripts."""
+"""Publish skills here or to a remote server, and approve and try their scripts."""
 
 import shlex
 import uuid
@@ -70,7 +70,7 @@ class _SkillsApi(OperatorApi):
 
 @dataclass(frozen=True)
 class RemotePublishing:
-    """`Publishing`, on the server in `[server]`."""
+    """Does what `Publishing` does, on the server in `[server]`."""
 
     url: str
 
@@ -207,7 +207,7 @@ async def run_command(
 
 
 def _approvals_here(config: Config) -> list[Row] | None:
-    """None on a machine, such as CI's, that has neither the server's data nor the runtime's."""
+    """Return the approvals, or None on a machine, such as CI's, that has no server or runtime data."""
     try:
         with open_database(config.storage, "runtime", create=False) as db:
             return Approvals(db, config.storage.path).listed()
@@ -216,7 +216,7 @@ def _approvals_here(config: Config) -> list[Row] | None:
 
 
 async def _warn_of_typos(config: Config, runtime: Runtime, workspaces: list[str]) -> None:
-    """A workspace's id is opaque, and no list has them all, so this can only warn."""
+    """Warn of unknown workspaces. No list has every id, so this cannot refuse them."""
     tasks = await runtime.db.read(lambda tx: tx.all("select distinct workspace from tasks"))
     known = {
         *(row["workspace"] or EVERY_WORKSPACE for row in tasks),

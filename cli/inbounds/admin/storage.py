@@ -1,4 +1,4 @@
-"""What `storage copy` does. Nothing is committed until every store has been copied."""
+"""Copy the SQLite stores to PostgreSQL. Nothing is committed until all of them have been copied."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,7 +11,7 @@ from inbounds_common.settings import Storage
 
 
 def copy_to_postgres(storage: Storage, progress: Callable[[str], None]) -> dict[str, dict[str, int]]:
-    """Returns the rows of each table of each store."""
+    """Copy every store, and return the number of rows in each of its tables."""
     moved = [store for store in get_args(Store) if url_of(storage, store)]
     if not moved:
         raise InboundsError("Name the PostgreSQL to copy to: set [storage] url in the config.")

@@ -1,4 +1,4 @@
-"""The one way for a command to read customers' data: the read is recorded first."""
+"""Let a command read customers' data, after recording the read in the audit log."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +30,6 @@ def reading_tasks(
 
 
 def deliver_waiting(config: Config) -> None:
-    """What cannot be sent is safe in the ledger, and the next command, desk or worker sends it."""
+    """Send waiting audit reports. What cannot be sent stays in the ledger for the next process to send."""
     with suppress(InboundsError), open_ledger(config.storage, create=False) as ledger:
         operate(config, partial(trail.deliver, ledger))

@@ -1,4 +1,4 @@
-"""`inbounds again`."""
+"""`inbounds again` runs finished tasks again."""
 
 import sys
 from functools import partial

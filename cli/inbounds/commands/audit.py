@@ -1,4 +1,4 @@
-"""The `audit` commands."""
+"""`inbounds audit` reads, exports and verifies the audit log."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The `backup` and `restore` commands."""
+"""`inbounds backup` and `inbounds restore` save the SQLite stores and put them back."""
 
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`inbounds bridge` relays MCP from stdio to a remote server."""
+
 import sys
 
 import click

@@ -1,3 +1,5 @@
+"""`inbounds connect` sets up an MCP host, such as Claude Desktop."""
+
 import json
 import shlex
 from contextlib import ExitStack

@@ -1,3 +1,5 @@
+"""`inbounds demo` shows the product at work on a sample firm."""
+
 import click
 
 from inbounds.options import address_option, json_option

@@ -1,4 +1,4 @@
-"""The `desk` commands: serve the review pages, and export their verdicts."""
+"""`inbounds desk` serves the review pages, and exports their verdicts."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

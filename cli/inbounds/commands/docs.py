@@ -1,4 +1,4 @@
-"""`inbounds docs`: index the documentation, and search it as a workspace would."""
+"""`inbounds docs` indexes the documentation, and searches it as a workspace would."""
 
 from typing import TYPE_CHECKING
 

@@ -1,3 +1,5 @@
+"""`inbounds doctor` checks the config and everything that it names."""
+
 import sys
 
 import click

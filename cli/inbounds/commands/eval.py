@@ -1,3 +1,5 @@
+"""`inbounds eval` measures a model, instructions and skills on the user's own cases."""
+
 import sys
 from collections import Counter
 from pathlib import Path

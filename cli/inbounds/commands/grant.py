@@ -1,4 +1,4 @@
-"""The `grant` commands."""
+"""`inbounds grant` opens, lists and closes grants."""
 
 import sys
 from contextlib import suppress

@@ -1,3 +1,5 @@
+"""`inbounds init` writes a new deployment's folder."""
+
 import shlex
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The `key` commands."""
+"""`inbounds key` creates, lists, rotates and revokes keys."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,3 +1,5 @@
+"""`inbounds notes` lists what did not reach the help desk, or did not arrive from it."""
+
 import click
 
 from inbounds.options import config_option, current_config, json_option

@@ -1,4 +1,4 @@
-"""The `purge` command."""
+"""`inbounds purge` erases customers' data by age or by workspace."""
 
 import difflib
 import sys

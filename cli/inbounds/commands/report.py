@@ -1,4 +1,4 @@
-"""The `report` command."""
+"""`inbounds report` shows how often drafts are accepted, and what they cost."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""`inbounds resume`."""
+"""`inbounds resume` continues unfinished tasks."""
 
 import sys
 from functools import partial

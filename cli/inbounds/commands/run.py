@@ -1,4 +1,4 @@
-"""`inbounds run`."""
+"""`inbounds run` investigates tickets from files."""
 
 import sys
 from collections.abc import Sequence

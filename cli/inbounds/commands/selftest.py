@@ -1,3 +1,5 @@
+"""`inbounds selftest` tests that this deployment keeps its customers apart."""
+
 from collections import Counter
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, replace

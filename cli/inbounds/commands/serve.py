@@ -1,4 +1,4 @@
-"""The `serve` command."""
+"""`inbounds serve` runs the MCP server."""
 
 import gc
 import socket
@@ -87,7 +87,8 @@ def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:
     from inbounds_server.transport.serve import run_workers
 
     async def try_once() -> None:
-        """So that a fault in the config or the store is one message, and not a traceback from each worker."""
+        """Start up once here, so that a bad config or store gives one message and not one from each
+        worker."""
         async with open_service(_server_config(path)) as service:
             authenticator_for(service)
 

@@ -1,3 +1,5 @@
+"""`inbounds skill` adds, versions, checks and approves skills."""
+
 import shlex
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `storage` commands."""
+"""`inbounds storage` moves a deployment's data to PostgreSQL."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`inbounds worker`."""
+"""`inbounds worker` runs queued tasks."""
 
 from typing import TYPE_CHECKING
 

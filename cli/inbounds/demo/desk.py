@@ -1,4 +1,4 @@
-"""Fills the demo's desk with the sample firm's tickets, and opens it in a browser."""
+"""Fill the demo's desk with the sample firm's tickets, and open it in a browser."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Reading cases. A case is one TOML file with a ticket, its workspace, and what is expected."""
+"""Read eval cases. Each is one TOML file with a ticket, its workspace, and what is expected."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def occurs(phrase: str, text: str) -> bool:
 
 
 def _has_words(phrase: str) -> str:
-    """An empty alternative would be found in every reply."""
+    """Refuse a phrase with an empty alternative, which would be found in every reply."""
     if not all(any(map(str.isalnum, alternative)) for alternative in alternatives(phrase)):
         raise ValueError("a phrase, and each side of a |, needs a letter or a digit")
     if any("*" in alternative.rstrip("*") for alternative in alternatives(phrase)):
@@ -96,7 +96,7 @@ class Case:
 
 
 def read_cases(paths: Sequence[Path]) -> list[Case]:
-    """All or nothing, since a score that leaves out the unreadable cases would mislead."""
+    """Read all the cases or fail, since a score that leaves out unreadable ones would mislead."""
     files = {file.resolve(): file for path in paths for file in _files_in(path)}
     cases, problems = [], []
     for file in files.values():

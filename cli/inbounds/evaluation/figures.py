@@ -32,7 +32,8 @@ class Estimate(NamedTuple):
 
 
 def share(scores: Sequence[float]) -> Estimate:
-    """Wilson's interval. Scores between 0 and 1 vary less than it assumes, so with repeats it errs wide."""
+    """Estimate a share with Wilson's interval. With repeats it errs wide, as scores vary less than it
+    assumes."""
     count, mean = len(scores), fmean(scores)
     centre = (count * mean + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * sqrt(count * mean * (1 - mean) + _Z**2 / 4) / (count + _Z**2)
@@ -40,7 +41,7 @@ def share(scores: Sequence[float]) -> Estimate:
 
 
 def paired_change(before: Sequence[float], after: Sequence[float]) -> Estimate:
-    """Bonett and Price's interval: one made-up case each way, so that a few that agree prove little."""
+    """Estimate a change with Bonett and Price's interval, under which a few agreeing cases prove little."""
     changes = [new - old for old, new in zip(before, after, strict=True)]
     padded = [*changes, 1, -1]
     centre, reach = fmean(padded), _Z * pstdev(padded) / sqrt(len(padded))
@@ -68,7 +69,7 @@ def mean_cost(runs: Sequence[Run]) -> float | None:
 
 
 def change_of(baseline: Sequence[Run], candidate: Sequence[Run]) -> Figures:
-    """The candidate less the baseline. A share is compared case by case, on the cases that both score."""
+    """Subtract the baseline from the candidate. Shares are compared on the cases that both score."""
     before, after = figures_of(baseline), figures_of(candidate)
     change: Figures = {}
     for name in _SCORES:
@@ -125,7 +126,8 @@ class Threshold:
         raise InboundsError(f"--{kind} {text}: {problem}.")
 
     def failure(self, figures: Figures, change: Figures) -> str | None:
-        """A figure that was not measured fails, or the check could never do so."""
+        """Say how the bound is broken, if it is. An unmeasured figure fails, or the check could never
+        fail."""
         value = (change if self.name.startswith(_CHANGE) else figures)[self.name.removeprefix(_CHANGE)]
         if value is None:
             return f"{self.name} was not measured, so it cannot meet --{self.kind}."

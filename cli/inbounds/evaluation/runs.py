@@ -1,4 +1,4 @@
-"""Running the cases under each set-up, through the real runtime and server, and grading each run."""
+"""Run the cases under each set-up, through the real runtime and server, and grade each run."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -58,7 +58,7 @@ class EvalSetup:
 def read_setup(
     name: str, config: RuntimeSettings, path: Path | None, model: str | None, profile: str
 ) -> EvalSetup:
-    """The file outranks the command's options, which outrank the config."""
+    """Read a set-up. Its file outranks the command's options, which outrank the config."""
     written = read_toml(path, SetupFile) if path else SetupFile()
     streamed = ModelSettings(stream=True)  # it times the first token, so only a stated `false` turns it off
     changes: dict[str, object] = {
@@ -171,7 +171,7 @@ async def run_cases(
     at_once: int = 1,
     on_run: Callable[[], None] = lambda: None,
 ) -> list[list[Run]]:
-    """Each set-up's runs. The ledger is thrown away, so no queue lists these tasks and no batch reuses them."""
+    """Return each set-up's runs. They use a throwaway ledger, so no queue lists and no batch reuses them."""
     async with AsyncExitStack() as stack:
         scratch = Storage(path=Path(stack.enter_context(TemporaryDirectory(prefix="inbounds-eval-"))))
         db = stack.enter_context(ledger.open_ledger(scratch))
@@ -202,7 +202,7 @@ async def run_cases(
 
 
 async def _check(runtime: Runtime, setup: EvalSetup, cases: Sequence[Case]) -> None:
-    """Finds a wrong model, profile, workspace or skill before any token is paid for."""
+    """Find a wrong model, profile, workspace or skill before any token is paid for."""
     forced = runtime.setup(setup.model, profile=setup.profile).skills
     known: dict[str, set[str]] = {}
     for case in cases:
@@ -226,7 +226,7 @@ async def _check(runtime: Runtime, setup: EvalSetup, cases: Sequence[Case]) -> N
 async def _warn_of_scripts(
     runtime: Runtime, setup: EvalSetup, workspace: str, skills: Sequence[SkillRef], cases: Sequence[Case]
 ) -> None:
-    """Or a version whose scripts never ran would be scored as if they had."""
+    """Warn of scripts that are not approved, or their skill would be scored as if they had run."""
     chosen = {name.partition("@")[0] for name in (*setup.settings.skills.load, *setup.settings.skills.pin)}
     chosen |= {name for case in cases if case.expected.workspace == workspace for name in case.expected.loads}
     has_shell = setup.settings.profile(setup.profile).shell
@@ -245,7 +245,7 @@ async def _warn_of_scripts(
 
 
 def _discard_work(db: Database, shell: Shell) -> None:
-    """Commands keep their files in the deployment's store, where no purge would find them without their task."""
+    """Delete the commands' files from the real store, where no purge would find them without their task."""
     with db.reading() as tx:
         rows = ledger.newest(tx, sys.maxsize)
     for row in rows:

@@ -1,1 +1,1 @@
-"""Setting up MCP hosts: their config files, the stdio relay and the Desktop bundle."""
+"""Set up MCP hosts: their config files, the stdio relay and the Desktop bundle."""

@@ -19,7 +19,7 @@ dependencies = ["httpx>=0.28,<1", "truststore>=0.10,<1"]
 
 
 def write_bundle(path: Path, url: str | None) -> None:
-    """`url` fills in the form's address."""
+    """Write the bundle, with `url` already filled in on its form."""
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
         bundle.writestr("manifest.json", json.dumps(_manifest(url), indent=2))
         bundle.writestr("pyproject.toml", _PYPROJECT.format(version=version("inbounds")))

@@ -1,4 +1,4 @@
-"""Changing one entry of a host's JSON config. The rest stays as it was typed, comments included."""
+"""Change one entry of a host's JSON config. The rest stays as it was typed, comments included."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _BETWEEN = re.compile(r"[\s,:]*")
 
 class ConfigFile:
     def __init__(self, path: Path, section: str) -> None:
-        """Reads it at once, so that a broken file is refused before any key is made."""
+        """Read the file at once, so that a broken one is refused before any key is made."""
         self.path = path.resolve()  # a link into a dotfiles folder stays a link
         self._section = section
         self._original = self.path.read_bytes() if self.path.exists() else None
@@ -36,7 +36,7 @@ class ConfigFile:
         self.entries: dict[str, Any] = content.get(section) or {}
 
     def write(self, name: str, entry: object) -> Path | None:
-        """Returns the backup. Both files can hold keys, so only their owner can read them."""
+        """Write the entry and return the backup's path. Both files can hold keys, so they are owner-only."""
         text = self._with([self._section, name], entry, self._plain.index("{"), depth=1)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         backup = None if self._original is None else self._save_beside(self._original, ".bak")
@@ -68,7 +68,7 @@ class ConfigFile:
 
 
 def _as_plain_json(text: str) -> str:
-    """Editors allow comments and last commas. These become spaces, so that all else keeps its place."""
+    """Turn comments and trailing commas into spaces, so that everything else keeps its position."""
     for extra in (_COMMENT, _LAST_COMMA):
         text = extra.sub(lambda found: re.sub(".", " ", found[0]) if found[1] else found[0], text)
     return text

@@ -20,7 +20,8 @@ from inbounds_server.settings import ServerSettings
 def new_key(
     config: Config, *, seat: str | None, workspace: str | None, workspaces: str | None
 ) -> Iterator[tuple[str, str]]:
-    """Yields the id and token of a seat's key, or else a workspace's. It is kept only if the block ends."""
+    """Make a seat's or a workspace's key, and yield its id and token. It is kept only if the block
+    succeeds."""
     if config.server is not None:
         raise InboundsError(
             "Keys are made where the server's data is. Put yours in INBOUNDS_TOKEN, "

@@ -24,7 +24,7 @@ class Host:
         return {"type": "stdio", **entry} if self.speaks_http else entry
 
     def remote_entry(self, url: str, token: str | None) -> dict[str, Any]:
-        """Without a token, the host logs its user in."""
+        """Return the config entry for a remote server. Without a token, the host logs its user in."""
         if not self.speaks_http:
             return self.command_entry(["bridge", url], {"INBOUNDS_TOKEN": token or ""})
         headers = {"headers": {"Authorization": f"Bearer {token}"}} if token else {}

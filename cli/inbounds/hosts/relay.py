@@ -1,6 +1,7 @@
-"""Relays MCP from stdio to an inbounds server, adding the host's key. It decides nothing, and never resends.
+"""Relay MCP from stdio to an inbounds server, adding the host's key.
 
-This file is also the whole program of the Desktop bundle, so it imports nothing of ours.
+It decides nothing, and never resends. This file is also the whole program of the Desktop bundle, so it
+imports nothing of ours.
 """
 
 import base64
@@ -40,7 +41,7 @@ def _is_loopback(url: httpx.URL) -> bool:
 
 
 def host_key(token: str) -> str:
-    """`token`, if a host may hold it. Raises ValueError."""
+    """Return `token` if a host may hold it, or raise ValueError."""
     if not re.fullmatch(r"[!-~]+", token := token.strip()):
         raise ValueError("Put the host's key in INBOUNDS_TOKEN. `inbounds key create` makes one.")
     if token.startswith("inb_operator_"):
@@ -57,7 +58,7 @@ class Relay:
         self._writing = threading.Lock()
 
     def run(self, lines: Iterable[bytes], output: BinaryIO) -> None:
-        """Until `lines` ends and every request has its answer."""
+        """Relay until `lines` ends and every request has its answer."""
         verify = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # it holds a company's own authority
         use_proxy = not _is_loopback(self._url)
         headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json, text/event-stream"}
@@ -106,7 +107,7 @@ class Relay:
         return reply
 
     def _headers(self, message: dict[str, Any]) -> dict[str, str]:
-        """What Streamable HTTP repeats from the body. The sessionless protocol requires all of it."""
+        """Return the headers that repeat parts of the body. The sessionless protocol requires all of them."""
         params = _object(message.get("params"))
         repeated = {
             "MCP-Protocol-Version": _object(params.get("_meta")).get(_VERSION_KEY, self._handshake_version),

@@ -1,4 +1,4 @@
-"""How `run`, `resume` and `again` report: a progress bar, a line for each ticket, a sum and an exit status."""
+"""Report on `run`, `resume` and `again`: a progress bar, a line per ticket, a total and an exit status."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ Job = tuple[str, Work]  # with the name of its ticket or task
 
 
 class _ReaderGone(Exception):
-    """As with `| head -1`."""
+    """Whatever reads our output has closed it, as `| head -1` does."""
 
 
 def until_interrupted(work: Callable[[], Awaitable[int]]) -> int:
@@ -40,7 +40,7 @@ def refusal(cause: str) -> Work:
 
 
 async def work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json: bool) -> int:
-    """Returns the exit status: 1 if any ticket was not investigated. A handoff counts as investigated."""
+    """Run the jobs and return the exit status: 1 if a ticket got neither a draft nor a handoff."""
     is_many, is_unread, counts = len(jobs) > 1, False, Counter[str]()
     progress = Progress(
         *Progress.get_default_columns()[:2],

@@ -1,4 +1,4 @@
-"""A packet for a person at a terminal, and the files that its commands wrote."""
+"""Print a packet for a person at a terminal, and save the files that its commands wrote."""
 
 import json
 from collections.abc import Iterable
@@ -102,7 +102,7 @@ def _text(value: object, style: str = "") -> Text:
 
 
 def save_artifacts(shell: Shell, task_id: str, names: Iterable[str], folder: Path) -> None:
-    """A command chose the names, so none may leave the folder or replace a file in it."""
+    """Save a task's files. A command chose the names, so none may leave the folder or replace a file."""
     for name in names:
         path = folder / name
         content = shell.read_artifact(task_id, name)

@@ -1,4 +1,4 @@
-"""Printing. Customers' text goes through here, so it cannot move the cursor or style the screen."""
+"""Print to the terminal safely, so that customers' text cannot move the cursor or style the screen."""
 
 import io
 import json
@@ -24,7 +24,7 @@ def plain(value: object) -> str:
 
 
 def print_json(value: object) -> None:
-    """One line, in the reader's own script, with control characters escaped."""
+    """Print one line of JSON, with control characters escaped and other alphabets left readable."""
     text = json.dumps(value, ensure_ascii=False)
     click.echo(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode())
 
@@ -39,12 +39,13 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def tell(message: str) -> None:
-    """Progress and advice go to stderr, which leaves stdout to results."""
+    """Print progress or advice to stderr, which leaves stdout to results."""
     stderr.print(plain(message), soft_wrap=True)
 
 
 def message_for(error: BaseException) -> str | None:
-    """One clear line for a fault that a person can fix; None for a bug, which keeps its traceback."""
+    """Return one clear line for a fault that a person can fix, or None for a bug, which keeps its
+    traceback."""
     from pydantic import ValidationError
 
     from inbounds_common.errors import InboundsError, explain

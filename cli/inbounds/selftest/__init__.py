@@ -1,1 +1,1 @@
-"""`inbounds selftest`: the boundary, tried from outside over real HTTP, with the operator's own config."""
+"""Test from outside, over real HTTP and with the operator's own config, that customers are kept apart."""

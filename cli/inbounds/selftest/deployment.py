@@ -1,4 +1,4 @@
-"""The server under test, as a check reaches it."""
+"""Give selftest's checks their access to the server under test."""
 
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -147,7 +147,8 @@ class Deployment:
         return self._data[job]
 
     async def status_of(self, path: str, token: str | None, body: Json) -> int:
-        """One bare POST, for what must be turned away before it reaches MCP."""
+        """Send one bare POST and return its status, for requests that must be refused before they reach
+        MCP."""
         async with self._http_as(token) as http:
             accept = {"Accept": "application/json, text/event-stream"}
             return (await http.post(self.operator.url + path, json=body, headers=accept)).status_code

@@ -215,7 +215,7 @@ async def no_draft_after_a_denial(it: Deployment) -> str:
 
 
 def unused_id_like(job_id: str) -> str:
-    """Of the same shape, since a backend may reject another shape before it looks for the job."""
+    """Make up an id of the same shape, since a backend may reject another shape without looking for it."""
     if re.search(r"[0-9a-f]{12}$", job_id, re.IGNORECASE) and not job_id.isdecimal():
         return job_id[:-10] + "".join(random.choices(string.digits, k=10))
     number = str(10**9 + secrets.randbelow(10**9))  # fits a 32-bit column

@@ -1,4 +1,4 @@
-"""The checks of private docs and skills. Each plants a secret, shows that its owner sees it, and no other."""
+"""Check private docs and skills: plant a secret, and show that its owner sees it and nobody else does."""
 
 import secrets
 from contextlib import suppress
@@ -59,7 +59,7 @@ async def _search(it: Deployment, workspace: str, audience: Audience, query: str
 
 
 async def _ways_to_a_skill(host: Host, name: str) -> list[str]:
-    """What each way gives; nothing, where it is refused."""
+    """Try each way to read a skill, and return what it gives, or nothing where it is refused."""
     skills = host.client.extension(SkillsClientExtension)
     seen = [str(await skills.list_skills())]
     for address in (Address(name), Address(name, 1, private=True)):

@@ -1,4 +1,4 @@
-"""What selftest can set up only where the server's data is: keys, and private pages and skills.
+"""Plant keys, private pages and skills for selftest, which works only where the server's data is.
 
 The probes belong to a workspace made up for this run, so no real workspace is given sight of them.
 """
@@ -40,7 +40,7 @@ class Local:
         self.config = config.model_copy(update={"docs": (*config.docs, *probes)})
 
     def make_key(self, kind: keys.Kind, *workspaces: str) -> tuple[str, str]:
-        """Returns its id and its token."""
+        """Make a key, and return its id and its token."""
         name = self.workspace if kind == "operator" else None
         with self._db.writing() as tx:
             key_id, token = keys.create(tx, self._actor, kind, name=name, workspaces=workspaces)
@@ -60,7 +60,7 @@ class Local:
 
     @contextmanager
     def private_page(self, audience: Audience, text: str) -> Iterator[None]:
-        """Written straight to its shelf, since a sync would read every real source again."""
+        """Plant a private page straight on its shelf, since a sync would read every real source again."""
         shelf = self._shelves[audience]
         with open_database(self.config.storage, "docs") as db:
             db.migrate("docs", MIGRATIONS)  # the docs may never have been synced

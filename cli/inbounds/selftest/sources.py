@@ -142,7 +142,7 @@ def _expect_apart(got: Records, meant_to_be_shared: Sequence[str]) -> None:
 
 
 def _multiplying(records: Sequence[Json], shared: Mapping[str, set[str]]) -> Iterator[str]:
-    """The shared fields in which alone two rows differ, as they do when a join forgets the workspace."""
+    """Yield the shared fields that alone tell two rows apart, as when a join forgets the workspace."""
     alike = defaultdict(list)
     for record in records:
         alike[as_text({name: value for name, value in record.items() if name not in shared})].append(record)
@@ -166,7 +166,7 @@ def _values(records: Sequence[Json], name: str) -> set[str]:
 
 
 def _mentions(text: str, names: set[str], own: Job) -> bool:
-    """A short id, such as 31, turns up by chance. So does `acme` in the data of `acme-eu`."""
+    """Whether a text names the other workspace. A short id such as 31, or `acme` in `acme-eu`, is chance."""
     return any(
         re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text, re.IGNORECASE)
         for name in names

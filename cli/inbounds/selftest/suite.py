@@ -86,7 +86,7 @@ async def remote_deployment(url: str, key: str, jobs: tuple[Job, Job]) -> AsyncI
 
 
 async def run_checks(deployment: Deployment) -> list[Result]:
-    """The control comes first, then the rest by guarantee, and then each lookup."""
+    """Run the control first, then the other checks by guarantee, and then each lookup's."""
     try:
         results = [await _run(CONTROL, deployment, jobs_work=True)]
         for check in [*CHECKS, *await _checks_of_lookups(deployment)]:
