@@ -1,4 +1,4 @@
-"""Freshdesk. A note goes to `/notes`, where `/reply` would mail the customer."""
+"""Read and post to Freshdesk. A note goes to `/notes`, since `/reply` would mail the customer."""
 
 import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
@@ -36,7 +36,7 @@ class Freshdesk(Vendor):
         return (await self.ask("POST", f"/api/v2/tickets/{ticket}/notes", json=body)).flag("private")
 
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
-        """Freshdesk signs nothing, so its rule sends the secret itself."""
+        """Check the secret itself, which the webhook's rule sends because Freshdesk signs nothing."""
         check_signature(self.secret, headers.get("x-webhook-secret", ""))
 
     async def _all(self, path: str, **query: str) -> AsyncIterator[Fields]:

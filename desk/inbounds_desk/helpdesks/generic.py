@@ -1,4 +1,4 @@
-"""Any help desk, through a service of the user's own: our own JSON, signed both ways as Standard Webhooks says."""
+"""Reach any help desk through the user's own service, with JSON signed as Standard Webhooks says."""
 
 import base64
 import json
@@ -37,7 +37,7 @@ class Generic(Vendor):
         self._signer = Webhook(key)
 
     async def post_note(self, ticket: str, note: Note) -> bool:
-        """Every try has the same `webhook-id`, by which the service knows a repeat."""
+        """Post a note. Every try has the same `webhook-id`, so that the service can spot a repeat."""
         text = "\n\n".join(note.blocks(_ACTIVE))
         body = json.dumps({"reference": ticket, "task_id": note.task, "private": True, "text": text}).encode()
         reply = await self.web.send(self.name, "POST", self.url, self.signed(note.id, body), content=body)

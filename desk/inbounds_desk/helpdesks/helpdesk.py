@@ -80,7 +80,8 @@ class Helpdesk:
                 await self._vendor.web.aclose()
 
     async def _repeat(self, step: Callable[[], Awaitable[float | None]], stop: anyio.Event) -> None:
-        """`step` returns the seconds until it should run again, or None if it found nothing to do."""
+        """Run `step` until `stop`. It returns the seconds until its next run, or None if it had nothing to
+        do."""
         while not stop.is_set():
             try:
                 pause = await step()

@@ -1,4 +1,4 @@
-"""From a ticket that changed to its task: poll, fetch, and say why if no task starts.
+"""Poll for changed tickets, fetch them and start their tasks, or record why none starts.
 
 The tables hold ids and reasons, and none of a customer's words.
 """
@@ -171,7 +171,8 @@ class Inbox:
         return 0
 
     async def _fetch(self, ticket: str) -> Message | None:
-        """The customer's new messages, or None if nothing is new. Raises `PassedOver` with any other reason."""
+        """Fetch the customer's new messages, or None if nothing is new. Raises `PassedOver` for other
+        reasons."""
         with within(FETCH_SECONDS):
             conversation = await self.vendor.fetch(ticket)
         written = [post for post in conversation.posts if post.role == "Customer"]
@@ -222,7 +223,7 @@ class Inbox:
         return replace(incoming.as_message(self._candidates(incoming)), ids=ids, helpdesk=self.settings)
 
     def _candidates(self, incoming: Incoming) -> list[str]:
-        """A broken lookup leaves the choice to a person, so that the message is not lost."""
+        """Return the possible workspaces. If the lookup is broken, a person chooses, so nothing is lost."""
         try:
             return [check_label(workspace) for workspace in self._lookup.candidates(incoming)]
         except InboundsError as error:
@@ -242,7 +243,7 @@ def _why_no_question(written: Sequence[Post]) -> str:
 
 
 def _within_limits(conversation: Conversation, new: Sequence[str], files: Files) -> Conversation:
-    """The newest posts that fit in a ticket. Our own notes go: their evidence may even be another workspace's."""
+    """Keep the newest posts that fit in a ticket. Drop our own notes, which may be another workspace's."""
     posts: list[Post] = []
     room, is_cut = _MOST_CHARACTERS, False
     for post in reversed(conversation.posts):
@@ -268,7 +269,7 @@ def _postpone(tx: Transaction, signal: Signal, seconds: float, problem: str | No
 
 
 def _finish(tx: Transaction, signal: Signal, why: str | None) -> None:
-    """If the ticket changed again during the fetch, it is fetched once more."""
+    """Mark a ticket as fetched, unless it changed again meanwhile and must be fetched once more."""
     tx.execute("delete from inbox where ticket = ? and signals = ?", signal.ticket, signal.signals)
     sql = "update inbox set tries = 0, due = 0, problem = null, failing_since = null where ticket = ?"
     tx.execute(sql, signal.ticket)

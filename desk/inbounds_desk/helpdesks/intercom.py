@@ -1,4 +1,4 @@
-"""Intercom. The call that adds a note answers the customer if its `message_type` is "comment"."""
+"""Read and post to Intercom. A note goes to the customer if its `message_type` is "comment"."""
 
 from collections.abc import AsyncGenerator
 

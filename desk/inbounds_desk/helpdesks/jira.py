@@ -1,4 +1,4 @@
-"""Jira Service Management in the cloud. Only its service desk API can make a comment that is not public."""
+"""Read and post to Jira Service Management in the cloud. Only its service desk API can post privately."""
 
 import base64
 import math

@@ -1,6 +1,7 @@
-"""A webhook: check its signature, store what it says, and only then answer.
+"""Receive a webhook: check its signature, store what it says, and only then answer.
 
-If the help desk can be read, a webhook only says which ticket to fetch. Otherwise it carries the message itself.
+If the help desk can be read, a webhook only says which ticket to fetch. Otherwise it carries the message
+itself.
 """
 
 import logging
@@ -50,7 +51,7 @@ _NO_FLAG = (
 
 
 async def receive_webhook(desk: Inbox | None, kind: str, request: Request) -> Response:
-    """What is ignored gets a 200 too, since errors make a help desk switch its webhook off."""
+    """Handle a webhook. An ignored one gets a 200 too, since errors make a help desk switch it off."""
     if not desk or desk.settings.kind != kind or not desk.vendor.secret:
         why = f'This desk takes no such webhooks. Set kind = "{kind}" and secret in [helpdesk].'
         return JSONResponse({"error": why}, 404)
@@ -75,7 +76,7 @@ async def receive_webhook(desk: Inbox | None, kind: str, request: Request) -> Re
 
 
 async def _body_of(request: Request, large: anyio.Semaphore) -> bytes:
-    """A signature covers the whole body, so anyone can have one read. Large ones take turns, to bound memory."""
+    """Read the body. That comes before the signature check, so large ones take turns to limit memory."""
     body, chunks = bytearray(), request.stream()
     with anyio.fail_after(READ_SECONDS):
         async for chunk in chunks:
@@ -152,7 +153,7 @@ def _is_from_staff(record: Fields) -> bool:
 
 
 def _lightened(ticket: Ticket, hold: bool) -> Ticket:
-    """Without its largest files, if they are more than a task holds."""
+    """Drop a ticket's largest files if they are more than a task can hold."""
     files, left_out = list(ticket.attachments), []
     while sum(len(file.content) for file in files) > MOST_BYTES:
         files.remove(largest := max(files, key=lambda file: len(file.content)))

@@ -1,4 +1,4 @@
-"""Zendesk. A comment is public unless it says `"public": false`."""
+"""Read and post to Zendesk. A comment is public unless it says `"public": false`."""
 
 import base64
 import hmac
@@ -102,7 +102,7 @@ class Zendesk(Vendor):
 
 
 def _as_comment(event: Fields) -> Fields:
-    """A chat's messages are not among the ticket's comments."""
+    """Turn a chat's message into a comment, since Zendesk does not list it among the ticket's."""
     author, content = event.child("author").text("type"), event.child("content")
     picture = [{"content_url": url} for url in filter(None, [content.text("media_url")])]
     return Fields(

@@ -1,1 +1,1 @@
-"""Reading tickets from the files that people send."""
+"""Read tickets from the files that people send."""

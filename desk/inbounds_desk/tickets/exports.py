@@ -1,4 +1,4 @@
-"""The messages in a help desk's export: who wrote each, and whether the customer may see it."""
+"""Read the messages in a help desk's export: who wrote each, and whether the customer may see it."""
 
 import html
 import re
@@ -70,17 +70,17 @@ UNATTRIBUTED = (
 
 
 def marks_of(record: Fields) -> set[Mark]:
-    """What its fields say of its author and its privacy. Raises BadInput if they say it in unknown words."""
+    """Read what a record's fields say of its author and privacy. Raises BadInput for unknown words."""
     return {mark for name, value in record.raw.items() if (mark := _mark(record, name, value))}
 
 
 def says_who(record: Fields) -> bool:
-    """By its fields' names alone, so that a table's header can be asked."""
+    """Whether a record says who wrote it, going by field names alone so that it works on a table's header."""
     return any(_SAYS_WHO.fullmatch(fold(name)) for name in record.raw)
 
 
 def role_of(marks: set[Mark]) -> Role | None:
-    """What staff wrote is a note unless it is marked public. None if nothing says who wrote it."""
+    """Return the author's role, or None if it is unknown. What staff wrote is a note unless marked public."""
     if "Note" in marks or ("Support" in marks and "Public" not in marks):
         return "Note"
     return "Support" if "Support" in marks else "Customer" if "Customer" in marks else None
@@ -138,7 +138,7 @@ def has_thread(record: Fields) -> bool:
 
 
 def _comments(record: Fields) -> list[Fields]:
-    """A webhook has only the comment that set it off."""
+    """Return a ticket's comments. A webhook has only the one that set it off."""
     return record.children("comments") + ([latest] if (latest := record.child("comment")).raw else [])
 
 
@@ -167,7 +167,7 @@ def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post
 
 
 def marked_posts(items: list[Fields], body_column: str | None, warnings: list[str]) -> list[Post]:
-    """Messages of any help desk, by their marks. One that has none is never taken for the customer's."""
+    """Read any help desk's messages by their marks. One with no mark is never taken for the customer's."""
     posts = []
     for item in oldest_first(items):
         text = as_text(item.at(body_column) if body_column else item.text(*BODY), warnings)
@@ -188,7 +188,7 @@ def _post(item: Fields, role: Role, text: str) -> Post:
 
 
 def _is_automatic(item: Fields) -> bool:
-    """By the marks that help desks, and our own JSON, put on what a program wrote."""
+    """Whether a program wrote a message, going by the marks that help desks and our own JSON use."""
     flags, attributes = item.child("metadata").get("flags"), item.child("content_attributes")
     authors = (item.child("sender").text("type"), item.child("author").text("type"), item.text("author_type"))
     return bool(
@@ -240,7 +240,8 @@ def _zendesk(ticket: Fields, comments: list[Fields], from_the_first: bool, warni
 
 
 def _is_merge(comment: Fields) -> bool:
-    """Zendesk's notice of a merge is written as an agent's, and carries the other ticket's question."""
+    """Whether this is Zendesk's merge notice, which looks like an agent's but holds another ticket's
+    question."""
     return comment.child("via").child("source").text("rel") == "merge"
 
 
@@ -250,7 +251,8 @@ def _comment_text(comment: Fields, warnings: list[str]) -> str:
 
 
 def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields]) -> bool:
-    """Zendesk's description is a copy of the first comment, which alone says whether it is private."""
+    """Whether the description copies a comment, as in Zendesk, where only the comment says if it is
+    private."""
     opened, first = time_in(ticket), time_in(comments[0])
     if not description or (opened and first == opened):
         return True

@@ -1,4 +1,4 @@
-"""A JSON object or a table's row, with its fields found however their names are spelled."""
+"""Find the fields of a JSON object or a table's row, however their names are spelled."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -37,7 +37,7 @@ _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """`Organization ID`, `organization_id` and `organizationId` are one name."""
+    """Normalise a name, so that `Organization ID`, `organization_id` and `organizationId` match."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -57,7 +57,7 @@ def exact_id(value: str) -> str:
 
 
 class Fields:
-    """Anything but an object has no fields, so a reader never trips over a wrong type."""
+    """A record's fields. Anything but an object has none, so a wrong type never breaks a reader."""
 
     def __init__(self, record: object) -> None:
         self.raw: Mapping[str, object] = record if isinstance(record, dict) else {}

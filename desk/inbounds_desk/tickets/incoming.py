@@ -1,4 +1,4 @@
-"""What goes into the readers, and what comes out."""
+"""The options that the ticket readers take, and the tickets and errors that they return."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -66,7 +66,7 @@ class Unreadable:
 
 
 class BadInput(InboundsError):
-    """Raised inside the readers. Their callers get an `Unreadable`."""
+    """Input that cannot be read. The readers raise it, and their callers get an `Unreadable`."""
 
 
 class PassedOver(BadInput):
@@ -74,7 +74,7 @@ class PassedOver(BadInput):
 
 
 def within_limit(items: Iterable[Item]) -> list[Item]:
-    """All of a file's rows, objects or mails, so that a file with too many is refused before any is run."""
+    """Collect all of a file's rows, objects or mails, so that too many are refused before any is run."""
     found = list(islice(items, MAX_ITEMS + 1))
     if len(found) > MAX_ITEMS:
         raise BadInput(f"It has over {MAX_ITEMS:,} tickets or rows. Split it into smaller files.")

@@ -1,4 +1,4 @@
-"""Mail. Its headers are the sender's to write, so it never names an organisation or a workspace."""
+"""Read a mail as a ticket. A sender can write any header, so none names an organisation or a workspace."""
 
 import mimetypes
 import re
@@ -40,7 +40,7 @@ class _Contents:
 
 
 def read_mail(origin: str, content: bytes, options: ReadOptions, firm: Collection[str] = ()) -> Incoming:
-    """`firm` holds the domains that the rest of its file shows to be the firm's own."""
+    """Read one mail. `firm` holds the domains that the rest of its file shows to be the firm's own."""
     try:
         return _read(origin, tidy(content), Mime(options.encoding), options, firm)
     except (errors.MessageError, ValueError, LookupError, AttributeError, TypeError, RecursionError):
@@ -111,7 +111,7 @@ def _mail_ids(header: str) -> list[str]:
 
 
 def _is_automatic(mail: Part, mime: Mime) -> bool:
-    """By RFC 3834 and older habits. A contact form is generated too, but names a person to reply to."""
+    """Whether a program sent it, by RFC 3834 and older habits. A contact form with a reply address is not."""
     submitted = mime.header(mail, "auto-submitted").strip().lower()
     if submitted.startswith("auto-generated") and "reply-to" in mail:
         mime.warnings.append(
@@ -180,12 +180,12 @@ def _fuller(plain: str, rich: str) -> tuple[str, str]:
 
 
 def _words(text: str) -> list[str]:
-    """Without those that a mail program adds."""
+    """Return a text's words, without those that a mail program adds."""
     return [word for word in _WORD.findall(text.casefold()) if word not in ("mailto", "image", "cid")]
 
 
 def _signed_content(content: bytes, mime: Mime) -> bytes:
-    """What S/MIME wrapped in a signature. The signature is not checked: the sender decides nothing."""
+    """Unwrap what S/MIME signed. The signature is not checked, since the sender decides nothing."""
     from asn1crypto.cms import ContentInfo
 
     try:

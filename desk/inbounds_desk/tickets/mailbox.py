@@ -1,4 +1,4 @@
-"""Where one mail ends and the next begins. Two customers' mail must never become one ticket."""
+"""Split a mailbox into its mails, so that two customers' mail never becomes one ticket."""
 
 import re
 
@@ -38,7 +38,7 @@ def looks_like_mail(content: bytes) -> bool:
 
 
 def split_mailbox(content: bytes, named_so: bool) -> list[bytes]:
-    """Its mails. A file that is neither named a mailbox nor opens like one is a single mail."""
+    """Return a mailbox's mails. A file that is neither named nor opens like one is a single mail."""
     content = tidy(content)
     if not named_so and not _SEPARATOR.match(content):
         return [content]
@@ -61,7 +61,7 @@ def split_mailbox(content: bytes, named_so: bool) -> list[bytes]:
 
 
 def split_typed_lines(mail: bytes) -> tuple[bytes, bytes]:
-    """The mail, and the lines among its headers that a person typed, such as `Problem: it failed`."""
+    """Separate a mail from the lines that a person typed among its headers, such as `Problem: it failed`."""
     text = mail.decode("latin-1")  # one character for each byte, and back
     block = _HEADERS.match(text if text.endswith("\n") else text + "\n")
     if not block:
@@ -84,7 +84,7 @@ def split_typed_lines(mail: bytes) -> tuple[bytes, bytes]:
 
 
 def refuse_a_second_mail(text: str, sender: str, recipient: str, subject: str) -> None:
-    """Mails joined with no separator show as a block of headers: from someone else, to the same address."""
+    """Refuse mails joined with no separator, which show as headers from someone else to the same address."""
     if is_forward(subject):
         return
     first_from, first_to = (sender_of(value)[1].lower() for value in (sender, recipient))
@@ -107,7 +107,7 @@ def refuse_a_second_mail(text: str, sender: str, recipient: str, subject: str) -
 
 
 def refuse_pasted_mails(text: str) -> None:
-    """A mailbox that does not open like one, as under a title, is read as text."""
+    """Refuse a text that is really a mailbox, such as one with a title above its first mail."""
     for block in _HEADERS.finditer(text):
         if {"from", "subject"} <= (first := _headers(block[0])).keys():
             refuse_a_second_mail(text[block.end() :], first["from"], first.get("to", ""), first["subject"])

@@ -1,4 +1,4 @@
-"""A mail's bytes as a tree of parts, within limits. Outlook's `.msg` is first written again as a mail."""
+"""Parse a mail into a tree of parts, within limits. Outlook's `.msg` is first converted to a mail."""
 
 import email
 import itertools
@@ -51,7 +51,7 @@ class Part(EmailMessage):
         super().attach(payload)
 
     def get_content_maintype(self) -> str:
-        """An attached mail stays bytes. The standard parser would read its base64 as its text."""
+        """Keep an attached mail as bytes. The standard parser would read its base64 as its text."""
         kind = super().get_content_maintype()
         return "application" if kind == "message" else kind
 
@@ -72,7 +72,7 @@ class Part(EmailMessage):
 
 
 class Mime:
-    """One for each mail, so that the mails attached to it share its limits and its warnings."""
+    """The parser of one mail. The mails attached to it share its limits and its warnings."""
 
     def __init__(self, encoding: str | None) -> None:
         self.warnings: list[str] = []
@@ -99,7 +99,7 @@ class Mime:
         return cast(Part, email.message_from_bytes(content, policy=bounded))
 
     def header(self, mail: Part, name: str) -> str:
-        """Bytes outside an encoded word are UTF-8 by RFC 6532. Older programs use the body's charset."""
+        """Decode a header. Raw bytes are UTF-8 by RFC 6532, though older programs use the body's charset."""
         raw = next((value for key, value in mail.raw_items() if key.lower() == name), "")
         if len(raw) > MAX_HEADER and name == "subject":
             self.warnings.append(f"Only the first {MAX_HEADER:,} characters of its subject were read.")
@@ -127,7 +127,8 @@ class Mime:
         return text
 
     def _parsed_header(self, name: str, value: str) -> Any:
-        """Parsing takes time in the square of a header's length, and "base64 " is not decoded."""
+        """Parse a header, cut short since parsing takes quadratic time, and trimmed so that "base64 " is
+        decoded."""
         value = value[:MAX_HEADER].strip()
         self._described += len(value) + len(value) ** 2 // 1000
         if self._described > MAX_PART_HEADERS:
@@ -144,7 +145,7 @@ class Mime:
 
 
 def unflowed(text: str, delete_space: bool) -> Iterator[str]:
-    """RFC 3676: a line that ends in a space goes on in the next one of the same quotation depth."""
+    """Join the lines that RFC 3676 wraps: those that end in a space, at the same quotation depth."""
     open_depth = None
     for line in text.split("\n"):
         words = line.lstrip(">")
@@ -162,7 +163,7 @@ def _check_depth(depth: int) -> None:
 
 
 def as_mail(content: bytes) -> tuple[bytes, list[str]]:
-    """The mail, and what was left out of it."""
+    """Convert Outlook's `.msg` to a mail, and list what was left out."""
     from oxmsg import Message
 
     try:

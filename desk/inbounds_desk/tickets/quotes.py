@@ -68,7 +68,8 @@ def introduces_a_message(line: str) -> bool:
 
 
 def split_history(text: str, subject: str = "", reply: bool = False) -> tuple[str, str]:
-    """The newest message and the history. A forwarded message is what the ticket is about, so it stays."""
+    """Split the newest message from the history. A forwarded one is the ticket's subject matter, so it
+    stays."""
     lines = clean(text).split("\n")
     bare = _bare(lines)
     start = _history_start(lines, bare, is_forward(subject), reply or is_reply(subject))
@@ -92,7 +93,7 @@ def split_history(text: str, subject: str = "", reply: bool = False) -> tuple[st
 
 
 def messages_of(history: str) -> list[str]:
-    """A history cut where each of its messages begins."""
+    """Split a history into its messages."""
     lines = history.split("\n")
     bare = _bare(lines)
     starts, at = [0], 0
@@ -105,7 +106,7 @@ def messages_of(history: str) -> list[str]:
 
 
 def words_of(message: str) -> str:
-    """One of `messages_of` without the label, the attribution or the headers that introduce it."""
+    """Return a message without the label, the attribution or the headers that introduce it."""
     lines = message.split("\n")
     return "\n".join(line.lstrip("> ") for line in lines[_introduction(lines, _bare(lines), 0) :]).strip()
 
@@ -171,13 +172,13 @@ def _history_start(lines: list[str], bare: list[str], forwarded: bool, reply: bo
 
 
 def _is_a_form(bare: list[str], at: int) -> bool:
-    """A contact form puts headers above the question. Outlook's own block says when and to whom it was sent."""
+    """Whether these headers are a contact form's. Outlook's own also say when and to whom it was sent."""
     block = bare[at : at + 10]
     return bool(_HEADER.match(bare[at])) and not (any(map(_SENT.match, block)) and any(map(_TO.match, block)))
 
 
 def _opens_history(bare: list[str], at: int) -> bool:
-    """A separator, or a block of headers. `From:` and `To:` alone may be a range of dates."""
+    """Whether a separator or headers begin here. `From:` and `To:` alone may be a range of dates."""
     if not _HEADER.match(bare[at]):
         return bool(_HISTORY_MARK.fullmatch(bare[at]))
     headers = filter(None, map(_HEADER.match, bare[at : at + 10]))

@@ -1,4 +1,4 @@
-"""From files and bytes to tickets. Bad input comes back as `Unreadable`, and never raises."""
+"""Read tickets from files and bytes. Bad input comes back as `Unreadable`, and never raises."""
 
 import os
 import re
@@ -45,7 +45,7 @@ _SUBJECT_LINE = re.compile(r"\s*(?:subject|тема|主题)[ \t]*[:：](.*)", re
 
 
 def read_tickets(path: Path, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
-    """A file, or every file in a folder and below it, in order of name."""
+    """Read a file, or every file in a folder and below it, in order of name."""
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         yield from _read_file(path, path.name, options)
         return
@@ -67,7 +67,7 @@ def read_tickets(path: Path, options: ReadOptions) -> Iterator[Incoming | Unread
 
 
 def parse_tickets(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
-    """Yields at least once. The name's suffix gives the format; without a known one, the content does."""
+    """Yield at least one result. The format comes from the name's suffix, or else from the content."""
     name = one_line(name[:1000])
     # A text file may hold a customer's own words, dressed up as an export. Excel's text files are UTF-16.
     may_bind = PurePath(name).suffix.lower() not in _PROSE or content.startswith(_UTF_16)
@@ -89,7 +89,8 @@ def parse_tickets(name: str, content: bytes, options: ReadOptions) -> Iterator[I
 
 
 def parse_pasted(text: str, options: ReadOptions) -> Incoming | Unreadable:
-    """One ticket of plain text, perhaps under a mail's headers. A table or JSON in it is part of the question."""
+    """Parse one plain-text ticket, perhaps under mail headers. A table or JSON in it is part of the
+    question."""
     content = text.encode(errors="replace")
     if looks_like_mail(content):
         item = read_one(PASTED, read_mail, content, replace(options, solved=True))
@@ -154,7 +155,7 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
 
 
 def _looks_like_table(table: Table, columns: tuple[str, ...], options: ReadOptions) -> bool:
-    """A table pasted under a sentence is part of a ticket, unless its header is plainly a help desk's."""
+    """Whether this is a table of tickets. One under a sentence counts only with a help desk's header."""
     header = table.fields([])
     if options.body_column and header.has(options.body_column):
         return True
@@ -179,7 +180,7 @@ def _read_table(name: str, table: Table, options: ReadOptions) -> Iterator[Incom
 def _read_workbook(
     name: str, sheets: dict[str, str], columns: tuple[str, ...], options: ReadOptions
 ) -> Iterator[Incoming | Unreadable]:
-    """Each sheet of tickets. A workbook often has others, such as a summary."""
+    """Read each sheet of tickets, and skip the others, such as a summary."""
     readable, faults = [], {}
     for title, text in sheets.items():
         origin = f"{name} sheet {one_line(title)}" if len(sheets) > 1 else name

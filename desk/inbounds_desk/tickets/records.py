@@ -1,4 +1,4 @@
-"""JSON objects and table rows as tickets: one each, or one for all the messages of a conversation."""
+"""Turn JSON objects and table rows into tickets: one each, or one for a whole conversation."""
 
 import json
 import re
@@ -63,7 +63,7 @@ _TICKET_KEY = re.compile(r'"(subject|body|description|tickets?|comments|conversa
 def read_records(
     records: Iterable[Row | Unreadable], options: ReadOptions
 ) -> Iterator[Incoming | Unreadable]:
-    """Rows that name one conversation may lie anywhere, so their tickets come once all are read."""
+    """Yield tickets. A conversation's rows may be anywhere, so its ticket comes once all are read."""
     conversations: dict[str, list[Row]] = {}
     for item in within_limit(records):
         if isinstance(item, Unreadable):
@@ -85,7 +85,7 @@ def read_records(
 
 
 def _by_customer(rows: list[Row], options: ReadOptions) -> dict[str, list[Row]]:
-    """Some firms number tickets for each customer, so rows with one id may be several customers'."""
+    """Group rows with one id by customer, since some firms number tickets for each customer."""
     if len(rows) == 1:
         return {"": rows}
     named = [
@@ -194,14 +194,14 @@ def _sender(record: Fields) -> str:
 
 
 def organization_id(text: str) -> str:
-    """Help desks number their organisations, and spreadsheets dress numbers up: 1,234,567 or 1234567.0."""
+    """Undo a spreadsheet's formatting of an organisation's number, such as 1,234,567 or 1234567.0."""
     text = one_line(text)
     number = _FORMATTED_NUMBER.fullmatch(text)
     return re.sub(r"\D", "", number[1]) if number else text
 
 
 def check_is_ticket(record: Fields, options: ReadOptions, noun: str = "field") -> None:
-    """Looks at names only, so a table is checked once, by its header."""
+    """Refuse a record that is no ticket. Only names count, so a table is checked once, by its header."""
     text_names = (*fields.BODY, *fields.SUBJECT, fold(options.body_column or ""))
     if options.workspace_column and fold(options.workspace_column) in text_names:
         raise BadInput(f"{options.workspace_column!r} is the customer's text, which never names a workspace.")
@@ -286,7 +286,8 @@ def _attachments(rows: list[Fields]) -> list[Attachment]:
 
 
 def looks_like_json(text: str) -> bool:
-    """A customer may open with a pasted error. A broken export is not prose, and may hold internal notes."""
+    """Whether to read it as JSON. A ticket may open with a pasted error, but a broken export may hold
+    notes."""
     if not _OPENING.match(text):
         return False
     _check_size(text)
@@ -304,13 +305,13 @@ def read_json(name: str, text: str, options: ReadOptions) -> Iterator[Incoming |
 
 
 def _check_size(text: str) -> None:
-    """Parsed, each value takes up to a hundred times the room of its text."""
+    """Refuse JSON with too many values, since each takes up to a hundred times its size once parsed."""
     if text.count(",") > MAX_VALUES or text.count("{") + text.count("[") > MAX_OBJECTS:
         raise BadInput(f"It has over {MAX_VALUES:,} JSON values or {MAX_OBJECTS:,} objects. Split it.")
 
 
 def _values(name: str, text: str) -> Iterator[Row | Unreadable]:
-    """One document, or else objects one after another, of which any may be broken."""
+    """Parse one document, or else objects one after another, any of which may be broken."""
     try:
         yield from _records(name, _DECODER.decode(text))
         return

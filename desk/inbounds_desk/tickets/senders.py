@@ -1,6 +1,8 @@
-"""Who a mail is really from: a customer, a customer through a group, a colleague who forwards it, or the firm.
+"""Tell who a mail is really from: a customer, a customer through a group, a colleague who forwards it, or
+the firm.
 
-Anyone can write these headers, so they only ever keep text from a reply, and never give access to anything.
+Anyone can write these headers, so they only ever keep text from a reply, and never give access to
+anything.
 """
 
 import re
@@ -21,7 +23,8 @@ _MOST_FORWARDS = 10
 
 
 def author_of(header: Header) -> str:
-    """A group or a contact form puts its own address in From, and the person's in another header."""
+    """Return the real author. A group or a contact form puts its own address in From, and theirs
+    elsewhere."""
     name, address = sender_of(header("from"))
     via = _VIA.fullmatch(name)
     if via or is_colleague(address, header("to")):

@@ -1,4 +1,4 @@
-"""CSV and Excel files as spreadsheets save them: any common separator, a title above the header, empty rows."""
+"""Read CSV and Excel files, with any common separator, a title above the header, or empty rows."""
 
 import csv
 import io
@@ -44,7 +44,7 @@ class Table:
             raise BadInput(f"It has {count} {column!r}. Its columns are: {listing(self.header)}.")
 
     def rows(self, name: str) -> Iterator[tuple[str, Fields] | Unreadable]:
-        """Rows are numbered as a spreadsheet shows them."""
+        """Yield the rows, numbered as a spreadsheet shows them."""
         width, filled, after_fault = len(self.header), 0, False
         if width > MAX_COLUMNS:
             raise BadInput(f"It has over {MAX_COLUMNS:,} columns.")
@@ -67,14 +67,16 @@ class Table:
                 yield origin, self.fields(cells)
 
     def fields(self, cells: list[str]) -> Fields:
-        """Jira gives each comment a column, all of one name. The later ones are numbered."""
+        """Name a row's cells. Repeated names are numbered, since Jira gives each comment a column of one
+        name."""
         row: dict[str, str] = {}
         for number, (name, cell) in enumerate(itertools.zip_longest(self.header, cells, fillvalue="")):
             row[f"{name} {number}" if row.get(name) else name] = cell
         return Fields(row)
 
     def _cells(self) -> Iterator[list[str] | None]:
-        """Strict, since a quote left open would swallow the next customer's row. None is a broken row."""
+        """Yield each row, or None if it is broken. Parsing is strict, or an open quote would swallow the
+        next."""
         at, reread = self.start, 0
         while at < len(self.lines):
             lines = (self.lines[index] for index in range(at, len(self.lines)))
@@ -94,7 +96,7 @@ class Table:
 
 
 def find_table(text: str, expected: Collection[str], separators: str = _SEPARATORS) -> Table:
-    """The header is the early row that names most of the expected columns, or else the first full one."""
+    """Find the header: the early row that names most of the expected columns, or else the first full one."""
     lines = [line + "\n" for line in _HINT.sub("", text).split("\n")]
     if max(map(text.count, separators)) > MAX_CELLS or max(map(len, lines)) > 5 * MAX_CHARACTERS:
         raise BadInput(_TOO_LARGE)
@@ -137,7 +139,7 @@ def sheets_of(content: bytes) -> dict[str, str]:
             return dict(_as_csv(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)))
     except BadInput:
         raise
-    except Exception:  # openpyxl lets through whatever its parsers raise
+    except Exception:  # openpyxl raises all kinds of errors for a damaged file
         raise BadInput(
             "It is a document, an archive or a damaged workbook. Save it as CSV or text, or unpack it."
         ) from None

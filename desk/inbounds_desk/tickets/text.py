@@ -1,4 +1,4 @@
-"""A ticket's text: decoding it, reading its HTML, cleaning it and restoring its links."""
+"""Decode and clean a ticket's text, read its HTML and restore its links."""
 
 import codecs
 import re
@@ -42,7 +42,7 @@ _MAX_WRAPPERS = 3
 
 
 def encoding_called(label: str | None) -> webencodings.Encoding | None:
-    """By a label of the web's standard, or one of Python's. Text labelled GBK is often in its superset."""
+    """Find an encoding by its name on the web or in Python. Text labelled GBK is often in its superset."""
     known = webencodings.lookup(label := label or "utf-8")
     if known and known.name != "replacement":
         return webencodings.lookup("gb18030") if known.name == "gbk" else known
@@ -67,7 +67,7 @@ def text_of(content: bytes, encoding: str | None) -> str:
 
 
 def clean(text: str) -> str:
-    """Valid Unicode with no control characters but tab and newline."""
+    """Return valid Unicode with no control characters but tab and newline."""
     check_length(len(text))
     text = _COLOURS.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " "))
     text = _SURROGATES.sub("\ufffd", _CONTROLS.sub("", text))
@@ -126,7 +126,7 @@ def make_ticket(
 
 
 def is_html(text: str) -> bool:
-    """Only text that is wrapped in tags. A customer who mentions `<div>` means it literally."""
+    """Whether the text is wrapped in tags. A customer who only mentions `<div>` means it literally."""
     return bool(_OPENING.match(text)) and text.rstrip().endswith(">")
 
 
@@ -146,13 +146,13 @@ def as_text(text: str, warnings: list[str]) -> str:
 
 
 def restore_links(text: str) -> str:
-    """A link to a job often holds the only copy of its id."""
+    """Restore folded and filtered links, since a link to a job often holds the only copy of its id."""
     text = _FOLDED.sub(lambda link: "".join(link[0].split()), text)
     return _LINK.sub(lambda link: _unwrapped(link[0]), _BROKEN_AT_HYPHEN.sub(r"\1", text))
 
 
 def _unwrapped(link: str) -> str:
-    """A known filter's address is replaced. Any other may be the customer's own, so it stays."""
+    """Take a link out of a known mail filter's address. Any other may be the customer's own, so it stays."""
     for _ in range(_MAX_WRAPPERS):
         if inner := _PROOFPOINT_3.match(link):
             link = inner[1]

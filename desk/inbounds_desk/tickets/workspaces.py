@@ -1,4 +1,4 @@
-"""Whose ticket it is. Only the operator's column and lookup have a say: never the text or the sender."""
+"""Find a ticket's workspace from the operator's column or lookup, and never from its text or sender."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -41,11 +41,9 @@ class WorkspaceLookup:
         self._asking = threading.Lock()
 
     def candidates(self, incoming: Incoming, given: str | None = None) -> list[str]:
-        """Exactly one binds the ticket. With none or several, a person picks.
-
-        `given` is a person's choice for a whole file. A ticket that names another customer is not bound to it.
-        Raises InboundsError if the lookup file is needed and broken: half a lookup could bind wrongly.
-        """
+        """Return a ticket's possible workspaces. Unless there is exactly one, a person picks. `given` is a
+        person's choice for a whole file. A ticket that names another customer is not bound to it. Raises
+        InboundsError if the lookup file is needed and broken: half a lookup could bind wrongly."""
         if given:
             return [given] if given == NO_CUSTOMER else [*self._others(incoming, given), given]
         if self._settings.no_customer and not (incoming.organization or incoming.workspace):

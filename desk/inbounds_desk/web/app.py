@@ -58,7 +58,7 @@ _FORMS = {
 
 
 async def health(request: Request) -> Response:
-    """Ready means that a verdict could be given: the store takes a write, and the server answers."""
+    """Report ready if a verdict could be given: the store takes a write, and the server answers."""
     desk: Desk = request.app.state.desk
     try:
         with anyio.fail_after(HEALTH_SECONDS):

@@ -1,4 +1,4 @@
-"""Verdicts as JSON Lines, and as cases for `inbounds eval`. Dismissals and undone verdicts are left out."""
+"""Export verdicts as JSON Lines or as eval cases, leaving out dismissals and undone verdicts."""
 
 import json
 import re

@@ -1,7 +1,8 @@
-"""Who is signed in. The server decides, at every request, so revoking a key ends its logins at once.
+"""Keep track of who is signed in.
 
-A login's key is stored sealed with the secret in the person's cookie, of which the desk keeps only a digest.
-So neither the database nor the cookie gives the key away alone.
+The server decides at every request, so revoking a key ends its logins at once. A login's key is stored
+sealed with the secret in the person's cookie, of which the desk keeps only a digest. So neither the
+database nor the cookie gives the key away alone.
 """
 
 import hashlib

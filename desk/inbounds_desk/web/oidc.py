@@ -1,4 +1,4 @@
-"""Signing in at the firm's OpenID Connect provider. Authlib speaks the protocol, and checks the ID token."""
+"""Sign in at the firm's OpenID Connect provider. Authlib speaks the protocol, and checks the ID token."""
 
 import logging
 from collections.abc import Iterator

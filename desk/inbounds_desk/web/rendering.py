@@ -1,4 +1,4 @@
-"""Renders the templates. Every value is escaped; only the HTML made from a reply's Markdown is marked as safe."""
+"""Render the templates. Every value is escaped, except the HTML made from a reply's Markdown."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""How the drafts and handoffs of a period fared, and what they cost: in all, by model, skill and workspace."""
+"""Report what became of a period's drafts and handoffs and their cost, by model, skill and workspace."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass

@@ -1,7 +1,8 @@
-"""What people do with a task's result: their verdicts, their unsent edits, and who has it open.
+"""Store people's verdicts on a task, their unsent edits, and who has it open.
 
-Every save and every verdict names the version that its page showed, and replaces only that version. Text that
-it displaces is kept, and offered again. A verdict's words never change: a later one replaces it, or it is undone.
+Every save and every verdict names the version that its page showed, and replaces only that version. Text
+that it displaces is kept, and offered again. A verdict's words never change: a later one replaces it, or
+it is undone.
 """
 
 import secrets

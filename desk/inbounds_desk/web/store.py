@@ -131,7 +131,7 @@ MIGRATIONS: Migrations = [
 
 
 def migrate_desk(db: Database) -> None:
-    """`db` is an open ledger."""
+    """Create or upgrade the desk's tables in an open ledger."""
     db.migrate("desk", MIGRATIONS)
 
 

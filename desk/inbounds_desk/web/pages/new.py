@@ -1,4 +1,4 @@
-"""New work: tickets that are pasted or uploaded, for the runtime or for the person's own seat."""
+"""The page for pasting or uploading tickets, for the runtime or for the person's own seat."""
 
 import secrets
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Moving a person's seat in Claude Desktop to a ticket."""
+"""The page that moves a person's seat in Claude Desktop to a ticket."""
 
 import shlex
 

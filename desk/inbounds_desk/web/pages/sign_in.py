@@ -1,4 +1,4 @@
-"""Signing in and out."""
+"""The pages for signing in and out."""
 
 import logging
 from collections.abc import Awaitable, Callable
