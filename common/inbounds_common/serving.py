@@ -19,10 +19,8 @@ logging.getLogger("uvicorn.error").addFilter(
 
 
 def web_server(app: ASGIApp, grace_seconds: int) -> uvicorn.Server:
-    """Make a server that runs until `should_exit` is set or, in the main thread, until a signal.
-
-    It then finishes its requests, and raises that signal again for whoever handled it before.
-    """
+    """Make a server that runs until `should_exit` is set or, in the main thread, until a signal. It then
+    finishes its requests, and raises that signal again for whoever handled it before."""
     config = uvicorn.Config(
         app,
         log_config=None,

@@ -24,8 +24,7 @@ def decode(content: bytes, encoding: str | webencodings.Encoding = "utf-8", erro
 
 
 def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
-    """Normalise Unicode. Unnaturally long runs of accents are cut, since sorting them takes quadratic
-    time."""
+    """Normalise Unicode, splitting very long runs of accents, which take quadratic time to sort."""
     return "".join(unicodedata.normalize(form, piece) for piece in _THIRTY_MARKS.split(text))
 
 

@@ -195,7 +195,7 @@ def _unpack(source: Path, copy: Storage) -> Manifest:
 
 
 def _require_unused(path: Path) -> None:
-    """Raise if another process has the file open, which shows in that we cannot lock it for ourselves."""
+    """Raise if another process has the file open, which stops us from locking it."""
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=0)) as file:
             file.executescript("pragma locking_mode = exclusive; begin exclusive; commit")

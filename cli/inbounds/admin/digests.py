@@ -52,8 +52,7 @@ class StoredDigests:
             yield row
 
     def changed(self, *, log_is_whole: bool) -> list[str]:
-        """Describe what differs from the log. An export may be older, and not know of a new task or a
-        purge."""
+        """Describe what differs from the log. An export may predate a new task or a purge."""
         for report in self._waiting:
             self._take(*report)
         found = {}

@@ -207,7 +207,7 @@ async def run_command(
 
 
 def _approvals_here(config: Config) -> list[Row] | None:
-    """Return the approvals, or None on a machine, such as CI's, that has no server or runtime data."""
+    """Return the approvals, or None on a machine with no data and a remote server, such as CI's."""
     try:
         with open_database(config.storage, "runtime", create=False) as db:
             return Approvals(db, config.storage.path).listed()

@@ -87,8 +87,7 @@ def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:
     from inbounds_server.transport.serve import run_workers
 
     async def try_once() -> None:
-        """Start up once here, so that a bad config or store gives one message and not one from each
-        worker."""
+        """Start once here, so a bad config or store gives one message and not one for each worker."""
         async with open_service(_server_config(path)) as service:
             authenticator_for(service)
 

@@ -32,8 +32,7 @@ class Estimate(NamedTuple):
 
 
 def share(scores: Sequence[float]) -> Estimate:
-    """Estimate a share with Wilson's interval. With repeats it errs wide, as scores vary less than it
-    assumes."""
+    """Estimate a share with Wilson's interval, which is a little too wide when cases are repeated."""
     count, mean = len(scores), fmean(scores)
     centre = (count * mean + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * sqrt(count * mean * (1 - mean) + _Z**2 / 4) / (count + _Z**2)
@@ -126,8 +125,7 @@ class Threshold:
         raise InboundsError(f"--{kind} {text}: {problem}.")
 
     def failure(self, figures: Figures, change: Figures) -> str | None:
-        """Say how the bound is broken, if it is. An unmeasured figure fails, or the check could never
-        fail."""
+        """Say how the bound is broken, if it is. A figure that was not measured fails too."""
         value = (change if self.name.startswith(_CHANGE) else figures)[self.name.removeprefix(_CHANGE)]
         if value is None:
             return f"{self.name} was not measured, so it cannot meet --{self.kind}."

@@ -20,8 +20,7 @@ from inbounds_server.settings import ServerSettings
 def new_key(
     config: Config, *, seat: str | None, workspace: str | None, workspaces: str | None
 ) -> Iterator[tuple[str, str]]:
-    """Make a seat's or a workspace's key, and yield its id and token. It is kept only if the block
-    succeeds."""
+    """Make a seat's or a workspace's key and yield its id and token. It is dropped if the block fails."""
     if config.server is not None:
         raise InboundsError(
             "Keys are made where the server's data is. Put yours in INBOUNDS_TOKEN, "

@@ -44,8 +44,7 @@ def tell(message: str) -> None:
 
 
 def message_for(error: BaseException) -> str | None:
-    """Return one clear line for a fault that a person can fix, or None for a bug, which keeps its
-    traceback."""
+    """Return one clear line for a fault that a person can fix, or None for a bug."""
     from pydantic import ValidationError
 
     from inbounds_common.errors import InboundsError, explain

@@ -147,8 +147,7 @@ class Deployment:
         return self._data[job]
 
     async def status_of(self, path: str, token: str | None, body: Json) -> int:
-        """Send one bare POST and return its status, for requests that must be refused before they reach
-        MCP."""
+        """Return the status of a bare POST, for requests that must be refused before they reach MCP."""
         async with self._http_as(token) as http:
             accept = {"Accept": "application/json, text/event-stream"}
             return (await http.post(self.operator.url + path, json=body, headers=accept)).status_code

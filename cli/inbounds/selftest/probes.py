@@ -40,7 +40,6 @@ class Local:
         self.config = config.model_copy(update={"docs": (*config.docs, *probes)})
 
     def make_key(self, kind: keys.Kind, *workspaces: str) -> tuple[str, str]:
-        """Make a key, and return its id and its token."""
         name = self.workspace if kind == "operator" else None
         with self._db.writing() as tx:
             key_id, token = keys.create(tx, self._actor, kind, name=name, workspaces=workspaces)

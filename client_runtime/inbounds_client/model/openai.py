@@ -118,7 +118,7 @@ def _function(tool: ToolSpec) -> Json:
 
 
 def _unbounded(schema: Any) -> Any:
-    """Remove long length limits, which llama.cpp cannot make a grammar of. The runtime still checks them."""
+    """Remove the length limits, since llama.cpp cannot handle long ones. The runtime still checks them."""
     if isinstance(schema, dict):
         return {k: _unbounded(v) for k, v in schema.items() if k not in _BOUNDS or isinstance(v, dict)}
     return [_unbounded(part) for part in schema] if isinstance(schema, list) else schema

@@ -107,7 +107,7 @@ def brief(handoff: Handoff, state: State, settings: DraftSettings) -> Handoff:
 
 
 def _check_the_id(state: State, settings: DraftSettings) -> str:
-    """Advise checking the id. Foreign and missing ids read alike, and only the customer's own is repeated."""
+    """Write a reply that asks to check the id. It never shows whether the job exists."""
     words = words_in(language_of(f"{state.ticket.body[:5000]}\n{state.ticket.subject}"))
     arguments = state.attempts[-1].arguments if state.attempts else None
     asked = [str(value) for value in arguments.values()] if isinstance(arguments, dict) else []

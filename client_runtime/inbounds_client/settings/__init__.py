@@ -37,8 +37,7 @@ class RuntimeSettings(SharedSettings):
 
     @cached_property
     def digest(self) -> str:
-        """Hash the sections that can change a task's result, including the sources if they are in this
-        file."""
+        """Hash the sections that can change a task's result, including any sources in this file."""
         sections = {"jobs", "lookups", "docs", "search", "status", "server", "model", "drafts", "sandbox"}
         return hashlib.sha256(self.model_dump_json(include=sections).encode()).hexdigest()
 

@@ -101,7 +101,7 @@ class Identity:
 
 
 def ticket_id_in(reference: str | None) -> str | None:
-    """Return the ticket id in a reference, or None if it names a file or is a label such as `email`."""
+    """Return the reference if it is a ticket's id, and not a file's name or a label such as `email`."""
     is_an_id = reference and re.search(r"\d", reference) and not _ORIGIN.fullmatch(reference)
     return reference if is_an_id else None
 

@@ -60,8 +60,7 @@ class Claims:
         return self._take(tx, "status = 'running'")
 
     def take_in_turn(self, tx: Transaction, but: str = "") -> TaskRow | None:
-        """Lease a queued task. Workspaces take turns, so that one's long queue never delays another's
-        task."""
+        """Lease a queued task. Workspaces take turns, so that one long queue delays no other."""
         may_start = """status = 'queued' and workspace > ? and workspace != ? and dismissed = 0
             and coalesce(not_before, 0) <= ? and coalesce(waits_for, '') != ?"""
         for after in dict.fromkeys((self._last_served, "")):

@@ -90,8 +90,7 @@ class Runtime(Investigator):
         return Setup(name, profile, self.settings.profile(profile), (*self.settings.skills.load, *skills))
 
     def setup_for_rerun(self, task: TaskRow, model: str | None = None) -> Setup:
-        """Return the setup that a task had, unless its model was a seat's or an object in someone's
-        program."""
+        """Return a task's earlier setup, unless its model was a seat's or a Python object."""
         if task.setup.model == threads.SEAT:
             return self.setup(model)
         if model or task.setup.model.startswith("python:"):

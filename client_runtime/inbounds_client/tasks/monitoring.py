@@ -36,7 +36,7 @@ async def serve_endpoint(db: Database, listener: socket.socket) -> None:
     """Serve /health and /metrics until a signal comes, which uvicorn then passes on to the worker."""
 
     async def health(request: Request) -> Response:
-        """Answer a health check. A provider that is down is no reason to restart, so that is still a 200."""
+        """Report healthy even if the provider is down, since a restart would not help."""
         await db.ready()
         return JSONResponse({"status": "ok", "paused": await db.read(lambda tx: pauses.why(tx, "tasks"))})
 

@@ -106,8 +106,7 @@ def retry(tx: Transaction, task: TaskRow) -> TaskRow | None:
 
 
 def next_to_check(tx: Transaction) -> TaskRow | None:
-    """Return a task that waits for an outage to end. The longer it has waited, the less often it is
-    picked."""
+    """Return a task that waits for an outage to end. Older ones are picked less often."""
     sql = "select * from tasks where status = 'done' and waits_for is not null and dismissed = 0"
     if not (row := tx.one(f"{sql} and free_at <= ? order by free_at limit 1", tx.now())):
         return None

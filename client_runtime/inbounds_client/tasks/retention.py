@@ -104,8 +104,7 @@ def known_workspaces(db: Database) -> set[str]:
 
 
 def _choose(db: Database, request: PurgeRequest) -> list[_Ticket]:
-    """Choose the tickets to purge. A moved one counts as its new workspace's, and a rerun as its message's
-    age."""
+    """Choose the tickets to purge, by their latest workspace and the age of their message."""
     with db.reading() as tx:
         columns = f"number, id, workspace, thread, parent, created_at, finished_at, {_RUNNING} as running"
         tasks = {

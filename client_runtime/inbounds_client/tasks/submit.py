@@ -104,8 +104,7 @@ def _identity(tx: Transaction, message: Message) -> Identity:
 
 
 def _mail_thread(tx: Transaction, message: Message, identity: Identity) -> str | None:
-    """Find the thread of a mail that this one answers or is answered by, or else of the first that it
-    names."""
+    """Find the thread of a related mail, or else that of the first mail that this one names."""
     if message.helpdesk or not (named := [*message.replies_to, *message.ids]):
         return None
     related = [*named, *map(_answered, message.ids)]

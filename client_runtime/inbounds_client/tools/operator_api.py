@@ -77,8 +77,7 @@ class OperatorApi:
             )
 
     async def seat_work(self, after: float) -> list[SeatWork]:
-        """Return up to MAX_SEAT_WORK grants by `updated_at`. Commits can be late, so overlap the next
-        request."""
+        """Return a page of grants by `updated_at`. Commits can be late, so overlap the next request."""
         return [
             SeatWork.model_validate(work) for work in await self._ask("GET", f"/seat-work?after={after:f}")
         ]

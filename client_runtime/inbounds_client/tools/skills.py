@@ -37,8 +37,7 @@ class SkillLibrary:
             return [self._remember(entry) for entry in listed.skills if entry.resources != "dynamic"]
 
     async def find(self, name_and_version: str) -> SkillRef | None:
-        """Find `name`, `name@3` or `name@latest`. A private skill hides every version of its shared
-        namesake."""
+        """Find `name`, `name@3` or `name@latest`. A private skill hides a shared one of that name."""
         if (wanted := split_version(name_and_version)) is None:
             return None
         name, version = wanted

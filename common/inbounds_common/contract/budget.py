@@ -76,8 +76,7 @@ def settle(budget: Budget, now: float, *, denied: bool) -> tuple[Budget, Code | 
 
 
 def admit_draft(budget: Budget, now: float, submitted: int) -> tuple[Budget, Code | None]:
-    """Admit a draft, within a limit of its own. It reads no source, so costs no attempt and starts no
-    clock."""
+    """Admit a draft, up to a limit. It reads no source, so it costs no attempt and starts no clock."""
     budget = as_of(budget, now)
     return budget, _refusal(budget) or (Code.BUDGET_EXHAUSTED if submitted >= MAX_SUBMISSIONS else None)
 

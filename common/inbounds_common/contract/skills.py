@@ -126,8 +126,7 @@ def _choice(version: str | None) -> Choice:
 
 
 def requirements_of(files: dict[str, bytes]) -> list[str]:
-    """Read a skill's pip requirements. Options, paths and URLs could reach other indexes or files, so they
-    fail."""
+    """Read a skill's requirements. Options, paths and URLs are refused, as they can reach elsewhere."""
     try:
         text = decode(files.get("requirements.txt", b""))
     except UnicodeDecodeError:

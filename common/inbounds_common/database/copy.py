@@ -47,8 +47,7 @@ def _own_tables(target: PostgresTransaction) -> list[str]:
 
 
 def _in_postgres_types(create: str) -> str:
-    """Convert a `create table` to PostgreSQL's types. SQLite keeps it as written, so only `column_types`
-    differ."""
+    """Convert a `create table` from SQLite's column types to PostgreSQL's."""
     for kind, in_sqlite in SqliteTransaction.column_types.items():
         create = re.sub(rf"(?<=\w) +{in_sqlite}\b", f" {PostgresTransaction.column_types[kind]}", create)
     return create

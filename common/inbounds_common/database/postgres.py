@@ -157,8 +157,7 @@ class PostgresTransaction(Transaction):
         return f"select pg_advisory_xact_lock{mode}({key})"
 
     def _allow_time_to_send(self, size: int) -> None:
-        """Extend the time limit, since PostgreSQL counts a client as silent until a whole statement
-        arrives."""
+        """Extend the limit on silence, which PostgreSQL counts until a whole statement arrives."""
         if self._silence and size > _SLOWEST_BYTES_A_SECOND:
             self.connection.execute(_limiting(self._silence + size / _SLOWEST_BYTES_A_SECOND), prepare=False)
 

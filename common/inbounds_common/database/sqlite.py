@@ -167,8 +167,7 @@ class Sqlite(Database):
         return (file.st_ino, log.st_ino, file.st_size > 0), file.st_mtime_ns
 
     def _require_same_files(self) -> None:
-        """Fail if the files were replaced. SQLite would carry on with the old ones, and miss a revoked
-        key."""
+        """Fail if the files were replaced, or SQLite would keep the old ones and miss a revoked key."""
         if self._is_closed:
             raise StoreError(f"Cannot use {self.path}: it is closed")
         with suppress(FileNotFoundError):

@@ -182,15 +182,13 @@ class Names:
 
     @cached_property
     def _reported(self) -> str:
-        """Return the text that sources reported. Command output and search queries are the model's, so not
-        those."""
+        """Return the cited text, the ticket and the hint, but nothing that the model could write."""
         cited = {c.passage.text for c in self.cited if c.evidence.kind not in ("computed", "searches")}
         return mentions.as_typed("\n".join([*cited, self.grounds.customers_words, self.grounds.hint]))
 
     @cached_property
     def _attached(self) -> str:
-        """Return the attached files' whole text, where a command may find a name. It is too large to
-        normalise."""
+        """Return the attachments' whole text if a command is cited. It is too large to normalise."""
         is_computed = any(c.evidence.kind == "computed" for c in self.cited)
         return "\n".join(self.grounds.attached_texts.values()).upper() if is_computed else ""
 
@@ -220,8 +218,7 @@ class Names:
                 yield name
 
     def _of_a_job(self, citation: Citation) -> Iterator[str]:
-        """Yield a problem if a claim gives its job the id or error of another. It may still contrast the
-        two."""
+        """Yield a problem if a claim gives its job another job's id or error."""
         text, own = citation.claim.text, citation.passage
         jobs = list({c.passage.job_id: c.passage for c in self.cited if c.passage.job_id}.values())
         names_its_job = contains(mentions.as_typed(text), own.job_id)

@@ -158,8 +158,7 @@ def _stems(text: str) -> set[str]:
 
 
 def premises(claim: CheckedClaim, evidence: Evidence) -> list[str]:
-    """Return texts from narrow to wide: the model misses a fact in a long one, and its subject in a short
-    one."""
+    """Return texts from narrow to wide. A long one hides the fact, and a short one its subject."""
     passage = next(passage for passage in passages(evidence) if passage.text == claim.passage)
     if passage.record or passage.is_list:
         return [plain(premise) for premise in _of_a_record(passage, claim.quote)]

@@ -54,8 +54,7 @@ class Evidence(Record):
 
     @property
     def is_the_firms(self) -> bool:
-        """Whether the firm wrote it. The model or the customer wrote a command's output, a ticket and its
-        files."""
+        """Whether it comes from the firm's systems, and not from a command, the ticket or its files."""
         return self.tool not in _KIND_BY_TOOL
 
 

@@ -108,8 +108,7 @@ def known_figures(text: str) -> set[Hashable]:
 
 
 def unknown_figures(text: str, known: Set[Hashable], spelled: bool = False) -> Iterator[str]:
-    """Yield the figures not in `known`. `spelled` adds numbers in words, from three up: less is mostly
-    idiom."""
+    """Yield the figures not in `known`. `spelled` adds words from "three" up, which are seldom idioms."""
     text = re.sub(r"(?m)^ {0,8}\d\d?[.)] |24/7", " ", mentions.without_links(text))
     for found in _FIGURE.finditer(text):
         if word := found["word"]:

@@ -64,8 +64,7 @@ class Rules:
             )
 
     def _promises(self, words: str, citation: Citation | None, rough: bool) -> Faults:
-        """Flag what the firm would have to honour, unless the cited passage or the employee's hint says
-        it."""
+        """Flag a promise that neither the cited passage nor the employee's hint makes."""
         source = self._said_by_us(citation)
         for kind, reason in _COMMITMENTS.items():
             is_excused = words.endswith("?") or (self.draft.escalation and kind == "passed_on")

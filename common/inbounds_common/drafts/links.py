@@ -119,8 +119,7 @@ class Links:
         return _host(address) == _host(sender) or bool(_INTRODUCED.search(before))
 
     def _is_example(self, link: str, reply: str, in_code: bool) -> bool:
-        """Whether a link is a placeholder or, in code, an address from the cited page's code with any
-        query."""
+        """Whether a link is a placeholder, or an address in code that the cited page's code has too."""
         if not in_code:
             return bool(_PLACEHOLDER.fullmatch(_host(link))) and mentions.is_example(link, reply)
         copied = {found.partition("?")[0] for found in mentions.links(self._cited_code)}
@@ -155,8 +154,7 @@ class Links:
         return _is_placeholder(domain) and is_shown
 
     def _is_a_name(self, domain: str) -> bool:
-        """Whether the docs use it as a name, with a capital, as in Trigger.dev. One planted page is not
-        enough."""
+        """Whether two or more pages write it as a name, like Trigger.dev. One page could be planted."""
         name = f" {domain[0].upper()}{domain[1:]}"
         return domain.count(".") == 1 and len({p.url for p in self.grounds.public if name in p.text}) > 1
 

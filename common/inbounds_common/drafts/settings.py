@@ -35,8 +35,7 @@ class DraftSettings(Section):
     (`security`, `data_loss`, `billing`, `engineering`, `person`), a handoff's reason, or `default`."""
 
     def with_status_page(self, url: str) -> Self:
-        """Allow links to the status page if it is a plain site. A path, query or secret may not be for
-        customers."""
+        """Allow links to the status page, unless a path or query in its URL may be private."""
         site = re.fullmatch(r"(?i)(https://[a-z0-9.-]+)(/api(/v2(/\w+\.json)?)?)?/?", url)
         if not site or site[1] in self.links:
             return self

@@ -57,8 +57,7 @@ def is_hidden(element: Element) -> bool:
 
 
 def read_page(html: str, *, hides: Callable[[Element], bool], link: Callable[[str, str], str]) -> Page:
-    """Read HTML into blocks. `link` takes a link's address and words, and returns what to write after
-    them."""
+    """Read HTML into blocks. `link` returns what to write after a link, given its address and words."""
     reader = _Reader(link, room=20 * len(html) + 100_000)
     unseen: Element | None = None
     is_secret = False

@@ -77,8 +77,7 @@ class FunctionSource:
             return self._rows_in(await result)
 
     def _as_taken(self, signature: inspect.Signature, arguments: Json) -> Json:
-        """Fit the arguments to the function. An absent one is None, unless the function has a default for
-        it."""
+        """Fit the arguments to the function. An absent one takes its default, or else None."""
         taken = signature.parameters
         takes_any = any(one.kind is one.VAR_KEYWORD for one in taken.values())
         given = {

@@ -52,8 +52,7 @@ def listing(*required: str) -> AfterValidator:
 
 class SourceSettings(Section):
     def leak(self) -> str | None:
-        """Say how these settings would leak data and how to fix that, if they would. Such a source is
-        never opened."""
+        """Describe any known leak in these settings, and its fix. A leaky source is never opened."""
         return None
 
 

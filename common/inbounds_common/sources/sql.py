@@ -107,7 +107,7 @@ def _new_driver(settings: SqlSettings, folder: Path) -> Driver:
 
 
 def _most_for_one(settings: SqlSettings) -> int:
-    """Return how many queries one workspace may run at once. SQLite uses our own cores, so it gets half."""
+    """Return how many queries a workspace may run at once: on SQLite, half the server's cores."""
     with suppress(SourceError):  # the first read reports it
         if revealed(settings.url).startswith("sqlite"):
             return max(1, (os.cpu_count() or 1) // 2)

@@ -39,8 +39,7 @@ class Threads:
             self._changed.notify_all()
 
     def _whose_turn(self) -> str | None:
-        """Pick the workspace with the fewest threads, if more are free. Of 8, floods take 4, then 2, then
-        1."""
+        """Pick the workspace that holds the fewest threads, if it holds fewer than are free."""
         workspace = min(self._waiting, key=self._running.__getitem__, default=None)
         share = min(self._most - self._running.total(), self._most_for_one)
         return workspace if workspace is not None and self._running[workspace] < share else None

@@ -80,8 +80,7 @@ class Helpdesk:
                 await self._vendor.web.aclose()
 
     async def _repeat(self, step: Callable[[], Awaitable[float | None]], stop: anyio.Event) -> None:
-        """Run `step` until `stop`. It returns the seconds until its next run, or None if it had nothing to
-        do."""
+        """Repeat `step`, which returns the seconds until its next run, or None if it was idle."""
         while not stop.is_set():
             try:
                 pause = await step()

@@ -171,8 +171,7 @@ class Inbox:
         return 0
 
     async def _fetch(self, ticket: str) -> Message | None:
-        """Fetch the customer's new messages, or None if nothing is new. Raises `PassedOver` for other
-        reasons."""
+        """Fetch the customer's new messages, or None if there are none. May raise `PassedOver`."""
         with within(FETCH_SECONDS):
             conversation = await self.vendor.fetch(ticket)
         written = [post for post in conversation.posts if post.role == "Customer"]

@@ -240,8 +240,7 @@ def _zendesk(ticket: Fields, comments: list[Fields], from_the_first: bool, warni
 
 
 def _is_merge(comment: Fields) -> bool:
-    """Whether this is Zendesk's merge notice, which looks like an agent's but holds another ticket's
-    question."""
+    """Whether this is Zendesk's merge notice, which holds another ticket's question."""
     return comment.child("via").child("source").text("rel") == "merge"
 
 
@@ -251,8 +250,7 @@ def _comment_text(comment: Fields, warnings: list[str]) -> str:
 
 
 def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields]) -> bool:
-    """Whether the description copies a comment, as in Zendesk, where only the comment says if it is
-    private."""
+    """Whether the description copies a comment. In Zendesk only the comment says if it is private."""
     opened, first = time_in(ticket), time_in(comments[0])
     if not description or (opened and first == opened):
         return True

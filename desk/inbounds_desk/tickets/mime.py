@@ -127,8 +127,7 @@ class Mime:
         return text
 
     def _parsed_header(self, name: str, value: str) -> Any:
-        """Parse a header, cut short since parsing takes quadratic time, and trimmed so that "base64 " is
-        decoded."""
+        """Parse a header, shortened since parsing is quadratic, and trimmed so "base64 " is decoded."""
         value = value[:MAX_HEADER].strip()
         self._described += len(value) + len(value) ** 2 // 1000
         if self._described > MAX_PART_HEADERS:

@@ -68,8 +68,7 @@ def introduces_a_message(line: str) -> bool:
 
 
 def split_history(text: str, subject: str = "", reply: bool = False) -> tuple[str, str]:
-    """Split the newest message from the history. A forwarded one is the ticket's subject matter, so it
-    stays."""
+    """Split the newest message from the history. A forwarded message counts as part of the newest."""
     lines = clean(text).split("\n")
     bare = _bare(lines)
     start = _history_start(lines, bare, is_forward(subject), reply or is_reply(subject))

@@ -89,8 +89,7 @@ def parse_tickets(name: str, content: bytes, options: ReadOptions) -> Iterator[I
 
 
 def parse_pasted(text: str, options: ReadOptions) -> Incoming | Unreadable:
-    """Parse one plain-text ticket, perhaps under mail headers. A table or JSON in it is part of the
-    question."""
+    """Parse one plain-text ticket, perhaps under mail headers. Any table or JSON stays in its text."""
     content = text.encode(errors="replace")
     if looks_like_mail(content):
         item = read_one(PASTED, read_mail, content, replace(options, solved=True))

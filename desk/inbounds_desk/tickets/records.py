@@ -286,8 +286,7 @@ def _attachments(rows: list[Fields]) -> list[Attachment]:
 
 
 def looks_like_json(text: str) -> bool:
-    """Whether to read it as JSON. A ticket may open with a pasted error, but a broken export may hold
-    notes."""
+    """Whether it is an export, even a broken one that may hold notes, and not a pasted error."""
     if not _OPENING.match(text):
         return False
     _check_size(text)

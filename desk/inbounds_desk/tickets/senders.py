@@ -23,8 +23,7 @@ _MOST_FORWARDS = 10
 
 
 def author_of(header: Header) -> str:
-    """Return the real author. A group or a contact form puts its own address in From, and theirs
-    elsewhere."""
+    """Return the real author, whom a group or a contact form names in another header than From."""
     name, address = sender_of(header("from"))
     via = _VIA.fullmatch(name)
     if via or is_colleague(address, header("to")):

@@ -67,16 +67,14 @@ class Table:
                 yield origin, self.fields(cells)
 
     def fields(self, cells: list[str]) -> Fields:
-        """Name a row's cells. Repeated names are numbered, since Jira gives each comment a column of one
-        name."""
+        """Name a row's cells, numbering repeated names such as those of Jira's comment columns."""
         row: dict[str, str] = {}
         for number, (name, cell) in enumerate(itertools.zip_longest(self.header, cells, fillvalue="")):
             row[f"{name} {number}" if row.get(name) else name] = cell
         return Fields(row)
 
     def _cells(self) -> Iterator[list[str] | None]:
-        """Yield each row, or None if it is broken. Parsing is strict, or an open quote would swallow the
-        next."""
+        """Yield each row, or None for a broken one, so that an open quote cannot swallow the next."""
         at, reread = self.start, 0
         while at < len(self.lines):
             lines = (self.lines[index] for index in range(at, len(self.lines)))

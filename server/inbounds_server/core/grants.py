@@ -1,7 +1,4 @@
-"""Store grants, and the results that their drafts may cite.
-
-`operator.py` decides who may open a grant, and `gate.py` spends it.
-"""
+"""Store grants and their kept results. `operator.py` opens a grant, and `gate.py` spends it."""
 
 import hmac
 from dataclasses import dataclass, fields, replace

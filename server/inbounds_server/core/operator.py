@@ -156,8 +156,7 @@ class OperatorActions:
         return past_maxima(self.settings.grants, grant.budget.attempts, grant.budget.seconds)
 
     def _why_not_vouch(self, tx: Transaction, request: GrantRequest) -> str | None:
-        """Say why a desk may not open the seat of a person with no key. It may close only what it could
-        anyway."""
+        """Say why a desk may not open this person's seat, such as a grant that it may not close."""
         name, seat = self.operator.name, request.requested_by
         if seat is None or seat != request.seat:
             return f"The operator {name} may open grants only for the seat {name}."

@@ -16,8 +16,7 @@ class Throttle:
         self._counts: Counter[object] = Counter()
 
     def excess(self, who: object, now: float) -> int:
-        """Count one more, and return how far past the limit it is. The first one past is worth an audit
-        row."""
+        """Count one more, and return how far past the limit that is, or 0 within it."""
         if (minute := int(now // 60)) != self._minute:
             self._minute, self._counts = minute, Counter()
         self._counts[who] += 1

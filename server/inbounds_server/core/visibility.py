@@ -42,8 +42,7 @@ def own_job(scope: Scope, found: Json | Failure | None) -> Json | Failure:
 
 
 def own_rows(scope: Scope, rows: Iterable[Json]) -> bool:
-    """Whether the scope owns every row. One foreign row shows that the query is wrong, so none is
-    released."""
+    """Whether the scope owns every row. One foreign row means a wrong query, so none is released."""
     return all(owns(scope, row.get("workspace_id")) for row in rows)
 
 

@@ -68,7 +68,7 @@ class Encoder:
         return [(hashlib.sha256(f"{self.fingerprint}\n{t}".encode()).hexdigest()[:32], t) for t in texts]
 
     def encode_all(self, texts: dict[str, str], progress: Progress) -> dict[str, bytes]:
-        """Return the vector of each text as it is stored, under the same key."""
+        """Return each text's vector in its stored form, under the same key."""
         vectors: dict[str, bytes] = {}
         # Closing the results cancels the texts that still wait, so that an interrupted sync ends at once.
         with (

@@ -155,8 +155,7 @@ class _Crawl:
         return []
 
     def _from_llms_txt(self) -> list[tuple[str, ...]]:
-        """List the pages in llms.txt. It often links to Markdown copies, but customers need the page
-        itself."""
+        """List the pages in llms.txt, each before the Markdown copy that it often links to."""
         for url in self._places_for("llms.txt"):
             links = (resolved(url, link) for link in re.findall(r"\]\(([^\s()]++)", self._file(url)))
             if pages := [(link.removesuffix(".md"), link) for link in links if self._name(link)]:

@@ -15,7 +15,7 @@ _QUOTABLE = r"[!#-\[\]-~]+"  # what can stand between quotation marks in a heade
 
 
 def check_url(url: str) -> str:
-    """Refuse an unencrypted URL, since credentials and the keys that check them travel over it."""
+    """Refuse a malformed URL, or one that would carry credentials or their keys unencrypted."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("write a whole URL, such as https://inbounds.example.com")

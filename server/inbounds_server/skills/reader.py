@@ -32,8 +32,7 @@ class SkillReader:
         self._transport = transport
 
     async def catalog(self, caller: Caller | None) -> list[Version]:
-        """List the caller's skills. A refused caller gets none and no error, since hosts list as they
-        connect."""
+        """List the caller's skills, or none for a refused caller, since hosts list as they connect."""
 
         def visible(tx: Transaction) -> list[Version]:
             view = skill_view(tx, caller)

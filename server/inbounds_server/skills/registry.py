@@ -102,8 +102,7 @@ def add(tx: Transaction, actor: Actor, owner: str, bundle: "Bundle", *, keep_def
 
 
 def add_bundled(tx: Transaction, bundle: "Bundle") -> None:
-    """Add a bundled skill. It replaces the package's older version, never one that an operator chose or
-    added."""
+    """Add a bundled skill. It never replaces a version that an operator added or chose."""
     if bundle.digest not in shared_digests(tx):  # or an older replica's start would roll the default back
         default = _default(tx, SHARED, bundle.name)
         add(tx, PACKAGE, SHARED, bundle, keep_default=bool(default and default["added_by"] != PACKAGE.name))
@@ -156,8 +155,7 @@ def require(tx: Transaction, owner: str, name: str, choice: Choice) -> Version:
 
 
 def defaults_for(tx: Transaction, owner: str) -> list[Version]:
-    """Return the default versions of shared skills and this owner's. A private one hides a shared
-    namesake."""
+    """Return the default versions, shared and this owner's. A private skill hides its namesake."""
     rows = tx.all(f"{_DEFAULTS} where owner in (?, ?) and withdrawn = 0", SHARED, owner)
     rows.sort(key=lambda row: (row["name"], row["owner"] != SHARED))
     return [_version(row) for row in {row["name"]: row for row in rows}.values()]

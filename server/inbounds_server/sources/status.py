@@ -133,8 +133,7 @@ class Status:
             return None
 
     async def _fetch(self, name: str) -> _Copy:
-        """Fetch a status document, with one request for callers that arrive together. No expired copy is
-        used."""
+        """Fetch a status document if the cached one has expired. Callers share one request."""
         with within(self._settings.timeout_seconds):
             async with self._fetching[name]:
                 copy = self._copies.get(name)

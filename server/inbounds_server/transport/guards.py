@@ -81,8 +81,7 @@ def after(app: ASGIApp, check: Callable[[Request], Awaitable[None]]) -> ASGIApp:
 
 
 def logged_and_uncached(app: ASGIApp) -> ASGIApp:
-    """Log each request and forbid caching. Headers, query and body may hold secrets, so they are not
-    logged."""
+    """Forbid caching, and log each request without its headers, query or body, which hold secrets."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()

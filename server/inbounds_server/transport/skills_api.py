@@ -71,8 +71,7 @@ def skills_mount(db: Database, guards: Guards) -> Mount:
 
 
 def _admit(publisher: Publisher, tx: Transaction, owner: str) -> None:
-    """Check that the publisher may change this owner's skills. A shared one needs a key for all
-    workspaces."""
+    """Check that the publisher may change this owner's skills. Shared ones need all workspaces."""
     if keys.still_valid(tx, publisher) is None or not publisher.covers(owner or "*"):
         which = f"skills of {owner}" if owner else "shared skills, which need --workspaces '*'"
         raise HTTPException(403, f"The publisher {publisher.name} may not change the {which}.")

@@ -229,7 +229,7 @@ class Facts:
 
     @property
     def troubled_components(self) -> list[Json]:
-        """The components in trouble that no incident accounts for."""
+        """The components in trouble, unless an incident accounts for them."""
         listed = self.status.data.get("components", ()) if self.status else ()
         return [] if self.incidents else list(listed)
 
@@ -271,8 +271,7 @@ class Facts:
         return shared + both_slow if shared and request.complains else 0
 
     def _explain(self, code: str | None, message: str) -> Quotation | None:
-        """Find a passage that explains an error, preferring one with its message, which says more than a
-        code."""
+        """Find a passage that explains an error, by its message if possible and else by its code."""
         searches = [self.searches[query] for query in (message, code) if query in self.searches]
         language = self.request.language
         return quotations.about_message(searches, message, language) or (

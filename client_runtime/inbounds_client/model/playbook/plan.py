@@ -162,7 +162,7 @@ def _why_no_draft(facts: Facts, has_something_to_say: bool) -> str | None:
 
 
 def _question(facts: Facts, words: Words) -> str | None:
-    """Return a question that asks for the job's id, unless it was asked before."""
+    """Return a question that asks which job is meant, unless that was asked before."""
     request = facts.request
     if facts.job_ids or says("asked_for_id", f"{request.history}\n{request.new}"):
         return None

@@ -89,8 +89,7 @@ class Request:
 
     @cached_property
     def job_ids(self) -> list[str]:
-        """The job ids in the first of these that has any: the hint, the message, its logs, earlier
-        messages."""
+        """The job ids from the hint, or else the message, its logs or the earlier messages."""
         own = self._ids(self.text)
         hinted = self._ids(re.sub(r"(?i)\b(not|instead of|не) \S+", " ", self.hint))
         if found := [id for id in hinted if id not in own] or hinted or own:

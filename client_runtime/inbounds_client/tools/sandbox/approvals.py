@@ -124,8 +124,7 @@ class Approvals:
         db.migrate("sandbox-approvals", MIGRATIONS)
 
     def install(self, skill: SkillRef, files: dict[str, bytes]) -> None:
-        """Install a skill's requirements. This is the slow half of an approval, and by itself allows
-        nothing."""
+        """Install a skill's requirements. This slow half of an approval allows nothing by itself."""
         if not digest_of_files(files) == skill_digest(skill.files) == skill.digest:
             raise InboundsError(f"The files of {skill.name} do not match its digests. Nothing was approved.")
         with self._db.reading() as tx:

@@ -77,8 +77,7 @@ class Sandbox:
             watching.cancel_scope.cancel()
 
     async def emptied(self) -> None:
-        """Wait for the sandbox's first process, which the kernel ends last. Then nothing can touch the
-        files."""
+        """Wait until every process has ended, so that nothing can touch the files."""
         with anyio.fail_after(30), suppress(FileNotFoundError, ProcessLookupError):
             while b"State:\tZ" not in (self.proc / "1/status").read_bytes():  # noqa: ASYNC110
                 await anyio.sleep(0.001)

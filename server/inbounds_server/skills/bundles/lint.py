@@ -71,8 +71,7 @@ def lint(bundle: Bundle) -> list[str]:
 
 
 def _missing_paths(body: str, bundle: Bundle) -> Iterator[str]:
-    """Yield the skill's own paths that do not exist. Other paths may be the customer's, or a script's
-    output."""
+    """Yield missing paths in the skill's own folders. Others may be a customer's or a script's."""
     folders = {*_FOLDERS, *(path.partition("/")[0] for path in bundle.files if "/" in path)}
     body = re.sub(r"\]\([^()\s]{1,300}\)", "]", body)  # links are checked as links
     for match in _PATH.finditer(body):

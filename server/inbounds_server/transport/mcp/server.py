@@ -105,8 +105,7 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
     reads = Throttle(service.settings.http.reads_per_minute)
 
     def reads_too_much(caller: Caller | None) -> bool:
-        """Whether the caller is over the limit on reads, which cost no attempt and could fill the audit
-        log."""
+        """Whether the caller is over the limit on reads, which could otherwise fill the audit log."""
         return bool(reads.excess(caller and (caller.key_id, caller.name), time.time()))
 
     async def limit_reads(ctx: Context, call_next: CallNext) -> HandlerResult:
