@@ -16,8 +16,7 @@ Key = tuple[str, str | None, object]  # the event, the task's id and the version
 
 
 class StoredDigests:
-    """The stored digests. Make it before reading the log, so each report is either logged or still
-    waiting."""
+    """The stored digests. Make it before reading the log, so that no report in transit is missed."""
 
     def __init__(self, storage: Storage | None) -> None:
         self._storage = storage

@@ -51,7 +51,7 @@ def host_key(token: str) -> str:
 
 class Relay:
     def __init__(self, address: str, token: str) -> None:
-        """Raises ValueError, with a message for a person."""
+        """Check the address and the key, or raise ValueError with a message for a person."""
         self._url = endpoint(address)
         self._token = host_key(token)
         self._handshake_version: str | None = None

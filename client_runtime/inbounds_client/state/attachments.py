@@ -144,7 +144,7 @@ def _trimmed(text: str) -> str:
 
 
 def _shrunk(content: bytes) -> bytes:
-    """Shrink a picture until any provider takes it."""
+    """Shrink a picture to a size that every provider takes."""
     from PIL import Image, ImageOps  # few tickets need it
 
     is_light = len(content) <= MAX_PICTURE_BYTES

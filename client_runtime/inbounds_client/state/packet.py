@@ -137,7 +137,6 @@ class Packet(Record):
 
     @property
     def other_warnings(self) -> list[str]:
-        """The warnings that are not flags."""
         flagged = set(map(str, self.flags))
         return [warning for warning in self.warnings if warning not in flagged]
 

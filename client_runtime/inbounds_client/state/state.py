@@ -103,7 +103,7 @@ class State:
 
     @property
     def pictures(self) -> list[str]:
-        """The names of those that the model is shown."""
+        """The names of the pictures that the model is shown."""
         return [] if self.pictures_refused else list(self.visible.pictures)
 
     @property

@@ -31,7 +31,7 @@ class SkillLibrary:
         self._entries: dict[tuple[str, str], Skill] = {}  # by URI and digest
 
     async def catalog(self) -> list[SkillRef]:
-        """The default version of each skill."""
+        """List the default version of each skill."""
         with _as_skill_error("The skills cannot be listed"):
             listed = await self._skills.list_skills()
             return [self._remember(entry) for entry in listed.skills if entry.resources != "dynamic"]

@@ -92,7 +92,6 @@ def split_history(text: str, subject: str = "", reply: bool = False) -> tuple[st
 
 
 def messages_of(history: str) -> list[str]:
-    """Split a history into its messages."""
     lines = history.split("\n")
     bare = _bare(lines)
     starts, at = [0], 0

@@ -100,7 +100,6 @@ def drop_shelf(tx: Transaction, shelf: str) -> None:
 
 
 def marks(values: Sequence[object]) -> str:
-    """Return the placeholders for `in (…)`."""
     return ", ".join("?" * len(values))
 
 

@@ -33,7 +33,6 @@ class ServerSettings(CoreSettings):
 
     @property
     def listed_workspaces(self) -> list[str]:
-        """The workspaces that the config names."""
         return [source.workspace for source in self.docs if source.workspace]
 
     @model_validator(mode="after")

@@ -41,7 +41,6 @@ class Job:
 
     @property
     def status(self) -> str:
-        """The job's state, as its record words it."""
         return str(self.record[state_field(self.record)])
 
     @cached_property
