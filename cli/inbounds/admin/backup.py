@@ -111,7 +111,7 @@ def restore_from(config: Config, source: Path, who: str, *, keep_keys: bool) -> 
         done = Restoration(taken_at=manifest.taken_at, stores=manifest.stores)
         replaced, actor = Replaced(), Actor(who, "local")
         if "server" in done.stores:
-            with suppress(StoreError), _as_it_is(storage, "server") as old_store:
+            with suppress(StoreError), _read_unmigrated(storage, "server") as old_store:
                 replaced = Replaced.read(old_store, manifest.checkpoint)
             with open_store(copy) as db, db.writing() as tx:
                 about = manifest.model_dump(mode="json", include={"taken_at", "checkpoint"})
@@ -211,7 +211,7 @@ def _prepare_runtime(storage: Storage, copy: Storage, done: Restoration) -> list
     used_up_to, went_on, purges = 0, False, []
     with open_ledger(copy) as db, db.writing() as tx:
         newest = restoring.newest_task(tx)
-        with suppress(StoreError), _as_it_is(storage, "runtime") as old:
+        with suppress(StoreError), _read_unmigrated(storage, "runtime") as old:
             used_up_to, purges = restoring.last_number(old), retention.recorded_purges(old)
             went_on = bool(old.one("select 1 from tasks where id = ?", newest))
         went_on = went_on or any(newest in tasks for _, tasks in purges)
@@ -219,12 +219,12 @@ def _prepare_runtime(storage: Storage, copy: Storage, done: Restoration) -> list
             tx, used_up_to, is_certain=went_on, taken_at=done.taken_at
         )
         for request, tasks in purges:
-            restoring.refile(tx, tasks, request.workspace)
+            restoring.set_purged_workspace(tx, tasks, request.workspace)
     return [request for request, _ in purges]
 
 
 @contextmanager
-def _as_it_is(storage: Storage, store: Store) -> Iterator[Transaction]:
+def _read_unmigrated(storage: Storage, store: Store) -> Iterator[Transaction]:
     """Read a file without migrating it."""
     with Sqlite(sqlite_path(storage, store), create=False) as db, db.reading() as tx:
         yield tx

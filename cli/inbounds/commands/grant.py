@@ -11,7 +11,7 @@ from inbounds.output.terminal import plain, print_json, print_table, tell
 
 
 def _ticket_terms(path: Path, workspace: str) -> dict[str, object]:
-    from inbounds_common.contract.grants import MAX_TICKET_TEXT, ticket_terms
+    from inbounds_common.contract.grants import MAX_TICKET_TEXT, ticket_fields
     from inbounds_desk.tickets.incoming import ReadOptions, Unreadable
     from inbounds_desk.tickets.read import MAX_BYTES, parse_tickets, read_tickets
     from inbounds_desk.tickets.workspaces import WorkspaceLookup
@@ -29,7 +29,7 @@ def _ticket_terms(path: Path, workspace: str) -> dict[str, object]:
     WorkspaceLookup(tickets).refuse_others(read[0], workspace)
     if len((ticket := read[0].ticket).customer_text) > MAX_TICKET_TEXT:
         tell(f"Only the first {MAX_TICKET_TEXT:,} characters of the ticket count as the customer's.")
-    return ticket_terms(ticket.customer_text, ticket.sender_address)
+    return ticket_fields(ticket.customer_text, ticket.sender_address)
 
 
 @click.group()

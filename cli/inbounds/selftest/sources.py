@@ -123,7 +123,7 @@ def _expect_apart(got: Records, meant_to_be_shared: Sequence[str]) -> None:
                 raise Failed(f"{where} names {foreign.workspace} or its job. {_UNSCOPED}")
     first, second = got.values()
     shared = {name: both for name in _fields(first) if (both := _values(first, name) & _values(second, name))}
-    joined = {*_multiplying(first, shared), *_multiplying(second, shared)}
+    joined = {*_fields_that_duplicate_rows(first, shared), *_fields_that_duplicate_rows(second, shared)}
     doubts = []
     for name in sorted(shared.keys() - meant_to_be_shared):
         distinctive = [text for text in shared[name] if not _COMMON.fullmatch(text)]
@@ -141,7 +141,7 @@ def _expect_apart(got: Records, meant_to_be_shared: Sequence[str]) -> None:
         raise Doubted(doubts[0])
 
 
-def _multiplying(records: Sequence[Json], shared: Mapping[str, set[str]]) -> Iterator[str]:
+def _fields_that_duplicate_rows(records: Sequence[Json], shared: Mapping[str, set[str]]) -> Iterator[str]:
     """Yield the shared fields that alone tell two rows apart, as when a join forgets the workspace."""
     alike = defaultdict(list)
     for record in records:

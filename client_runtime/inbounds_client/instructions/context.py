@@ -251,19 +251,21 @@ def _fit(parts: Sequence[Part], room: int) -> list[str]:
 @cache
 def _specs(offered: tuple[type[Arguments], ...]) -> tuple[tuple[ToolSpec, ...], int]:
     specs = tuple(
-        ToolSpec(name=t.tool, description=t.description(), input_schema=_lean(t.input_schema()))
+        ToolSpec(name=t.tool, description=t.description(), input_schema=_shortened(t.input_schema()))
         for t in offered
     )
     return specs, sum(size(spec.model_dump_json()) for spec in specs)
 
 
-def _lean(schema: Any) -> Any:
+def _shortened(schema: Any) -> Any:
     """Shorten a schema by dropping empty defaults and very large bounds. Those are still checked."""
     match schema:
         case dict():
-            return {key: _lean(value) for key, value in schema.items() if value not in _NEEDLESS.get(key, ())}
+            return {
+                key: _shortened(value) for key, value in schema.items() if value not in _NEEDLESS.get(key, ())
+            }
         case list():
-            return [_lean(part) for part in schema]
+            return [_shortened(part) for part in schema]
     return schema
 
 

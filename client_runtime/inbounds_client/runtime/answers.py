@@ -102,11 +102,11 @@ def _keep_doubts(task: Task, proposal: Draft | HandOff) -> None:
 def brief(handoff: Handoff, state: State, settings: DraftSettings) -> Handoff:
     kinds = () if handoff.reason in NEEDS_NO_ANSWER else (handoff.topic, handoff.reason, "default")
     contact = next((settings.contacts[kind] for kind in kinds if kind and kind in settings.contacts), None)
-    reply = _check_the_id(state, settings) if handoff.reason is Reason.DENIED else None
+    reply = _ask_to_check_id(state, settings) if handoff.reason is Reason.DENIED else None
     return handoff.model_copy(update={"contact": contact, "suggested_reply": reply})
 
 
-def _check_the_id(state: State, settings: DraftSettings) -> str:
+def _ask_to_check_id(state: State, settings: DraftSettings) -> str:
     """Write a reply that asks to check the id. It never shows whether the job exists."""
     words = words_in(language_of(f"{state.ticket.body[:5000]}\n{state.ticket.subject}"))
     arguments = state.attempts[-1].arguments if state.attempts else None

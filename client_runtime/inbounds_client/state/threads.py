@@ -46,6 +46,6 @@ def _findings(packet: Packet) -> list[str]:
     heading = (
         f"{packet.task_id} found this at {packet.finished_at}. It may have changed: read it again to cite it."
     )
-    found = [p for e in packet.evidence if e.is_the_firms for p in passages(e) if not p.staff_only]
+    found = [p for e in packet.evidence if e.is_from_firm for p in passages(e) if not p.staff_only]
     lines = list(dict.fromkeys(shorten(p.title or p.text, _LONGEST_FINDING) for p in found))[:_MOST_FINDINGS]
     return ["\n- ".join([heading, *lines])] if lines else []

@@ -110,7 +110,7 @@ class Batch:
             if task.status != "done":
                 if self._queue:
                     return Outcome(await self._runtime.packet(task.id))
-                packet = await self._see_through(task)
+                packet = await self._finish_or_wait(task)
                 if task.started_at is None:
                     return Outcome(packet)
             if task.replaced_by or task.dismissed or await self._reuse.is_current(task, setup):
@@ -169,7 +169,7 @@ class Batch:
             return Outcome(await self._runtime.packet(task.id))
         packet = await self._runtime.work(task)
         while self._waits and (following := await self._after_its_outage(packet.task_id)):
-            packet = await self._see_through(following)
+            packet = await self._finish_or_wait(following)
         return Outcome(packet)
 
     async def _after_its_outage(self, name: str) -> TaskRow | None:
@@ -187,7 +187,7 @@ class Batch:
                 return await self._db.write(partial(outages.retry, task=task), threads.LOCK)
         return None
 
-    async def _see_through(self, task: TaskRow) -> Packet:
+    async def _finish_or_wait(self, task: TaskRow) -> Packet:
         """Wait for whoever holds the task to finish it, or finish it here."""
         while True:
             with suppress(Superseded):

@@ -69,7 +69,7 @@ class Claims:
                 return task
         return None
 
-    def put_off(self, tx: Transaction, task_id: str, seconds: float) -> None:
+    def postpone(self, tx: Transaction, task_id: str, seconds: float) -> None:
         """Give a task back. It goes to the end of its workspace's queue, and waits at least so many seconds."""
         sql = "update tasks set holder = null, free_at = ? where id = ? and holder = ?"
         tx.execute(sql, tx.now() + seconds, task_id, self.name)

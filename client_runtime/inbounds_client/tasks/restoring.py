@@ -42,6 +42,6 @@ def make_safe(tx: Transaction, used_up_to: int, *, is_certain: bool, taken_at: s
     return len(unfinished), f"T-{last + 1}"
 
 
-def refile(tx: Transaction, task_ids: list[str], workspace: str | None) -> None:
+def set_purged_workspace(tx: Transaction, task_ids: list[str], workspace: str | None) -> None:
     """Give tasks the workspace under which they were purged, since the backup may be from before a move."""
     tx.execute_many("update tasks set workspace = ? where id = ?", [(workspace, id) for id in task_ids])

@@ -57,7 +57,7 @@ def why(tx: Transaction, task: TaskRow) -> Waiting | None:
     return None
 
 
-def tell_those_behind(tx: Transaction, task: TaskRow, what: str | None) -> None:
+def mark_queue_waiting(tx: Transaction, task: TaskRow, what: str | None) -> None:
     """Say what the rest of this task's queue waits for, since a worker only ever looks at the first few."""
     sql = """update tasks set waits_for = ? where status = 'queued' and workspace = ? and model = ?
         and coalesce(waits_for, '') = ? and holder is null and coalesce(not_before, 0) <= ?"""

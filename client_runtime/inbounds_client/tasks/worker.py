@@ -103,7 +103,7 @@ class _Worker:
         """Run one task. Whatever fails here, it stays in the queue."""
         try:
             with self._claims.keeping(row.id):
-                await self._run_or_put_off(row)
+                await self._run_or_postpone(row)
         except (StoreError, Superseded) as error:
             log.warning("%s is left to others: %s", row.name, error)
             if isinstance(error, StoreError):
@@ -112,22 +112,22 @@ class _Worker:
             del self._busy[row.id]
             self._slot_freed.set()
 
-    async def _run_or_put_off(self, row: TaskRow) -> None:
+    async def _run_or_postpone(self, row: TaskRow) -> None:
         try:
             await self._run(row)
         except (StoreError, Superseded):
             raise
         except (ServerLost, OperatorRefused) as error:
             log.warning("%s waits: %s", row.name, error)
-            await self._put_off(row, waiting.SERVER)
+            await self._postpone(row, waiting.SERVER)
         except OverCeiling:
-            await self._put_off(row, waiting.CEILING)
+            await self._postpone(row, waiting.CEILING)
         except CannotRun as error:
             log.warning("%s cannot run here: %s", row.name, error)
-            await self._put_off(row, None)
+            await self._postpone(row, None)
         except Exception:  # a bug, which must not end the worker
             log.exception("%s failed", row.name)
-            await self._put_off(row, None)
+            await self._postpone(row, None)
 
     async def _run(self, row: TaskRow) -> None:
         runtime, model = self._runtime, None
@@ -135,11 +135,11 @@ class _Worker:
             await runtime.check_access(row.workspace)
             model = await runtime.model_for(row)
         if row.deadline is None and (down := await self._what_is_down(row)):
-            await self._put_off(row, down)
+            await self._postpone(row, down)
         else:
             await runtime.work(row, model, by_worker=True)
             if row.waits_for in waiting.HOLD_UP_ALL:
-                await runtime.db.write(lambda tx: waiting.tell_those_behind(tx, row, None))
+                await runtime.db.write(lambda tx: waiting.mark_queue_waiting(tx, row, None))
 
     async def _what_is_down(self, row: TaskRow) -> str | None:
         if await self._outage.fault_of(row.setup.model):
@@ -147,13 +147,13 @@ class _Worker:
         pattern = self._runtime.settings.drafts.job_id_pattern
         return await self._runtime.db.read(lambda tx: outages.source_that_is_down(tx, row, pattern))
 
-    async def _put_off(self, row: TaskRow, waits_for: str | None) -> None:
-        def put_off(tx: Transaction) -> None:
+    async def _postpone(self, row: TaskRow, waits_for: str | None) -> None:
+        def postpone(tx: Transaction) -> None:
             if waits_for and ledger.find(tx, row.id).status == "queued":
                 ledger.wait_for(tx, row, waits_for)
             if waits_for in waiting.HOLD_UP_ALL and row.waits_for != waits_for:
-                waiting.tell_those_behind(tx, row, waits_for)
-            self._claims.put_off(tx, row.id, 2 * PAUSE_SECONDS if waits_for else RETRY_SECONDS)
+                waiting.mark_queue_waiting(tx, row, waits_for)
+            self._claims.postpone(tx, row.id, 2 * PAUSE_SECONDS if waits_for else RETRY_SECONDS)
 
-        await self._runtime.db.write(put_off)
+        await self._runtime.db.write(postpone)
         await anyio.sleep(PAUSE_SECONDS)  # in its slot, so that a long queue is not raced through

@@ -42,7 +42,7 @@ class GrantRequest(BaseModel):
     requested_by: Label | None = None  # the person for whom a desk or a worker opens it
 
 
-def ticket_terms(text: str, sender: str) -> Json:
+def ticket_fields(text: str, sender: str) -> Json:
     """Return the ticket's fields for a `GrantRequest`, cut to the size that the server takes."""
     return {"ticket_text": text[:MAX_TICKET_TEXT], "ticket_sender": one_line(sender)[:200] or None}
 

@@ -54,7 +54,7 @@ def _with_marks(sql: str, mark: str) -> str:
     )
 
 
-def _limiting(silence: float) -> str:
+def _limit_sql(silence: float) -> str:
     """Return SQL that limits a client's silence (0 for no limit), even while it is sent a long answer."""
     limit = round(1000 * silence)
     return f"set local idle_in_transaction_session_timeout = {limit}; set local tcp_user_timeout = {limit}"
@@ -81,7 +81,7 @@ class PostgresTransaction(Transaction):
         """Begin, lock and prefetch. The reads come after the lock, so they see what its last holder wrote."""
         self._silence, self.holds_default_lock = silence, lock == ""
         above = [self._locking("", "_shared")] if lock.startswith("/") else []
-        begin = ["begin isolation level read committed", _limiting(silence), *above, self._locking(lock)]
+        begin = ["begin isolation level read committed", _limit_sql(silence), *above, self._locking(lock)]
         cursor = self._run_together([*begin, _CLOCK, *(self._bound(sql, values) for sql, *values in reads)])
         [clock], *answers = (cursor.set_result(index).fetchall() for index in range(-1 - len(reads), 0))
         self._clock_offset = clock["now"] - time.monotonic()
@@ -159,7 +159,7 @@ class PostgresTransaction(Transaction):
     def _allow_time_to_send(self, size: int) -> None:
         """Extend the limit on silence, which PostgreSQL counts until a whole statement arrives."""
         if self._silence and size > _SLOWEST_BYTES_A_SECOND:
-            self.connection.execute(_limiting(self._silence + size / _SLOWEST_BYTES_A_SECOND), prepare=False)
+            self.connection.execute(_limit_sql(self._silence + size / _SLOWEST_BYTES_A_SECOND), prepare=False)
 
 
 class Postgres(Database):
@@ -255,7 +255,7 @@ class Postgres(Database):
             with self.reading(until=until) as tx:
                 return work(tx)
 
-        return await self._in_time(read_now, nullcontext())
+        return await self._in_thread(read_now, nullcontext())
 
     async def read_briefly(self, work: Callable[[Transaction], T]) -> T:
         def read_now(until: float) -> T:
@@ -263,7 +263,7 @@ class Postgres(Database):
             with self.faults(), self._pool.lend(lambda c: work(outside_a_transaction(c)), until) as result:
                 return result
 
-        return await self._in_time(read_now, nullcontext())
+        return await self._in_thread(read_now, nullcontext())
 
     async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T:
         def write_now(until: float) -> T:
@@ -273,9 +273,9 @@ class Postgres(Database):
         # One connection at most waits for a lock. If a process had several in line and froze, each would
         # get the lock in turn, and sit on it until the database lost patience.
         turn = self._turns.setdefault((asyncio.get_running_loop(), lock), asyncio.Lock())
-        return await self._in_time(write_now, turn)
+        return await self._in_thread(write_now, turn)
 
-    async def _in_time(self, run: Callable[[float], T], turn: AbstractAsyncContextManager[object]) -> T:
+    async def _in_thread(self, run: Callable[[float], T], turn: AbstractAsyncContextManager[object]) -> T:
         """Run in a thread that gives up at the same moment as its caller, so that it starts nothing later."""
         until = time.monotonic() + self.patience
         try:

@@ -250,14 +250,14 @@ class GroupCommit:
         try:
             with self._file.writing() as tx:
                 for write in group:
-                    self._run_apart(tx, write)
+                    self._run_in_savepoint(tx, write)
                 worked.set()
         except BaseException as error:
             worked.set()
             for write in group:
                 write.error = write.error or error
 
-    def _run_apart(self, tx: Transaction, write: _Write) -> None:
+    def _run_in_savepoint(self, tx: Transaction, write: _Write) -> None:
         """Run one write so that, if it fails, it leaves nothing behind and the others still succeed."""
         tx.execute("savepoint write")
         try:

@@ -137,7 +137,7 @@ def by_job(text: str, jobs: Sequence[Passage], own: Passage | None = None) -> It
         yield text[start:end], named[number]
 
 
-def speaks_for_us(citation: Citation, job_id_pattern: str) -> str | None:
+def unattributed_words(citation: Citation, job_id_pattern: str) -> str | None:
     """Return the words that state something about a job or the docs without crediting the customer."""
     text = citation.claim.text
     state = _A_JOBS_STATE.search(text)
@@ -165,13 +165,13 @@ class Names:
                     yield f"{name} is in neither the cited evidence nor the ticket."
         for citation in self.cited:
             if citation.place.part == "Claim":
-                of_claim = self._of_a_job if citation.passage.job_id else self._of_anything_else
+                of_claim = self._job_mixups if citation.passage.job_id else self._of_anything_else
                 yield from (
                     f"{citation.place} names {name}, which its evidence does not show."
                     for name in of_claim(citation)
                 )
             is_computed = citation.evidence.kind == "computed"
-            if is_computed and (words := speaks_for_us(citation, self.job_id_pattern)):
+            if is_computed and (words := unattributed_words(citation, self.job_id_pattern)):
                 yield (
                     f"{citation.place} says “{words}”, but rests on computed evidence, which cannot speak for a "
                     "job or the docs.\nSay what the customer's file shows."
@@ -217,7 +217,7 @@ class Names:
             if not (self._is_reported(name) or self._is_ours(name, self.grounds.public_text)):
                 yield name
 
-    def _of_a_job(self, citation: Citation) -> Iterator[str]:
+    def _job_mixups(self, citation: Citation) -> Iterator[str]:
         """Yield a problem if a claim gives its job another job's id or error."""
         text, own = citation.claim.text, citation.passage
         jobs = list({c.passage.job_id: c.passage for c in self.cited if c.passage.job_id}.values())

@@ -161,7 +161,7 @@ def premises(claim: CheckedClaim, evidence: Evidence) -> list[str]:
     """Return texts from narrow to wide. A long one hides the fact, and a short one its subject."""
     passage = next(passage for passage in passages(evidence) if passage.text == claim.passage)
     if passage.record or passage.is_list:
-        return [plain(premise) for premise in _of_a_record(passage, claim.quote)]
+        return [plain(premise) for premise in _record_sentences(passage, claim.quote)]
     text, spans = locate(claim)
     ends = [0, *(end.end() for end in _SENTENCE_END.finditer(text)), len(text)]
     first = max(place for place, end in enumerate(ends) if end <= spans[0][0])
@@ -185,7 +185,7 @@ def _in_words(time: re.Match[str]) -> str:
     return f"{int(time[3])} {calendar.month_name[int(time[2])]} {time[1]} at {time[4]}"
 
 
-def _of_a_record(passage: Passage, quote: str) -> list[str]:
+def _record_sentences(passage: Passage, quote: str) -> list[str]:
     """Write a record as sentences. Given `status: failed`, the model doubts even "The export failed"."""
     record = passage.record or dict(re.findall(r"(\w+): ([^,]*)", passage.text[:_MOST]))
     facts = {

@@ -53,7 +53,7 @@ class Evidence(Record):
         return _KIND_BY_TOOL.get(self.tool) or next(by_field, "other")
 
     @property
-    def is_the_firms(self) -> bool:
+    def is_from_firm(self) -> bool:
         """Whether it comes from the firm's systems, and not from a command, the ticket or its files."""
         return self.tool not in _KIND_BY_TOOL
 
@@ -131,7 +131,7 @@ class Grounds:
     @cached_property
     def public(self) -> list[Passage]:
         """Return the passages from the firm's sources that the customer may see, cited or not."""
-        found = (evidence for evidence in self.evidence.values() if evidence.is_the_firms)
+        found = (evidence for evidence in self.evidence.values() if evidence.is_from_firm)
         return [passage for evidence in found for passage in passages(evidence) if not passage.staff_only]
 
     @cached_property

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from inbounds_common.drafts import mentions
-from inbounds_common.drafts.citations import Citation, by_job, speaks_for_us
+from inbounds_common.drafts.citations import Citation, by_job, unattributed_words
 from inbounds_common.drafts.draft import Draft, Flag, FlagKind
 from inbounds_common.drafts.evidence import Grounds, Passage, comparable, contains
 from inbounds_common.drafts.figures import known_figures, unknown_figures
@@ -75,7 +75,7 @@ class Rules:
 
     def _states(self, sentence: str, words: str, citation: Citation | None) -> Faults:
         """Check a sentence against the record of each job that it names or cites."""
-        if citation and not citation.evidence.is_the_firms:
+        if citation and not citation.evidence.is_from_firm:
             return
         own = citation.passage if citation and citation.passage.job_id else None
         for part, job in by_job(sentence, self._jobs, own):
@@ -113,12 +113,12 @@ class Rules:
         if figure := next(strange, None):
             yield "unsupported", f"“{figure}” is in neither the cited evidence nor the ticket."
         is_theirs = citation and citation.evidence.kind == "attachment"
-        if citation and is_theirs and (words := speaks_for_us(citation, self.settings.job_id_pattern)):
+        if citation and is_theirs and (words := unattributed_words(citation, self.settings.job_id_pattern)):
             yield "unsupported", f"It says “{words}”, but rests only on what the customer sent."
 
     def _said_by_us(self, citation: Citation | None) -> set[str]:
         """The stems of the words that the firm stands behind. A promise in the ticket is not the firm's."""
-        passage = citation.passage.text if citation and citation.evidence.is_the_firms else ""
+        passage = citation.passage.text if citation and citation.evidence.is_from_firm else ""
         return mentions.stems(f"{passage}\n{self.grounds.hint}")
 
     @cached_property

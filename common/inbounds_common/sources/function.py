@@ -69,14 +69,14 @@ class FunctionSource:
 
     def _call(self, function: Callable[..., Any], arguments: Json) -> Fetched | Awaitable[object]:
         with self._faults():
-            result = function(**self._as_taken(inspect.signature(function), arguments))
+            result = function(**self._fit_arguments(inspect.signature(function), arguments))
             return result if inspect.isawaitable(result) else self._rows_in(result)
 
     async def _wait(self, result: Awaitable[object]) -> Fetched:
         with self._faults():
             return self._rows_in(await result)
 
-    def _as_taken(self, signature: inspect.Signature, arguments: Json) -> Json:
+    def _fit_arguments(self, signature: inspect.Signature, arguments: Json) -> Json:
         """Fit the arguments to the function. An absent one takes its default, or else None."""
         taken = signature.parameters
         takes_any = any(one.kind is one.VAR_KEYWORD for one in taken.values())

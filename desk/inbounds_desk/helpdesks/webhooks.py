@@ -143,7 +143,7 @@ def _json_message(desk: Inbox, event: Fields, message_id: str) -> Message | Post
     incoming = read_rows("webhook.json", [record], ReadOptions(desk.workspace_column, solved=True))
     if incoming.ticket.automatic:
         raise PassedOver(AUTOMATIC)
-    message = desk.delivered(replace(incoming, ticket=_lightened(incoming.ticket, hold)), [message_id])
+    message = desk.delivered(replace(incoming, ticket=_fit_files(incoming.ticket, hold)), [message_id])
     return replace(message, hold=True, ticket_id=None) if hold else message
 
 
@@ -152,7 +152,7 @@ def _is_from_staff(record: Fields) -> bool:
     return fold(role) in _STAFF or bool(record.flag("staff", "is_staff"))
 
 
-def _lightened(ticket: Ticket, hold: bool) -> Ticket:
+def _fit_files(ticket: Ticket, hold: bool) -> Ticket:
     """Drop a ticket's largest files if they are more than a task can hold."""
     files, left_out = list(ticket.attachments), []
     while sum(len(file.content) for file in files) > MOST_BYTES:

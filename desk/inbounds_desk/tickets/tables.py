@@ -88,7 +88,7 @@ class Table:
                     raise BadInput(f"Its quotation marks are broken from line {at + 1} on.") from None
                 # Typed by hand, as in `"Export" fails`: safe enough if it is whole on its own line.
                 line = self.lines[at]
-                cells = [cell for row, _ in _leniently([line], self.separator) for cell in row]
+                cells = [cell for row, _ in _lenient_rows([line], self.separator) for cell in row]
                 yield cells if line.count('"') % 2 == 0 and len(cells) == len(self.header) else None
                 at += 1
 
@@ -102,7 +102,7 @@ def find_table(text: str, expected: Collection[str], separators: str = _SEPARATO
     best, best_rank = Table(lines, ",", [], [], len(lines)), (0, 0)
     for separator in separators:
         above: list[list[str]] = []
-        for cells, end in itertools.islice(_leniently(lines, separator), HEADER_WITHIN):
+        for cells, end in itertools.islice(_lenient_rows(lines, separator), HEADER_WITHIN):
             names = [cell for cell in cells if 0 < len(cell) <= 100]
             rank = (len(wanted.intersection(map(fold, names))), len(names))
             if rank > best_rank:
@@ -111,7 +111,7 @@ def find_table(text: str, expected: Collection[str], separators: str = _SEPARATO
     return best
 
 
-def _leniently(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
+def _lenient_rows(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
     """Each row, and the number of its last line."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     with suppress(csv.Error):

@@ -231,7 +231,7 @@ def settle(tx: Transaction, task: TaskRow, person: str) -> Review:
     accepted = standing and standing.verdict == ACCEPTED and (standing.edited_reply or review.packet.reply)
     ledger.accept_reply(tx, task, accepted or None)
     ledger.dismiss(tx, task, standing is not None and standing.verdict == DISMISSED)
-    search.restate(tx, ledger.thread_of(tx, task))
+    search.update_cards(tx, ledger.thread_of(tx, task))
     return review
 
 

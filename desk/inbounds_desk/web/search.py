@@ -89,7 +89,7 @@ def catch_up(db: Database) -> None:
             _write(db, numbers)
 
 
-def restate(tx: Transaction, tasks: list[TaskRow]) -> None:
+def update_cards(tx: Transaction, tasks: list[TaskRow]) -> None:
     """Update these tasks' cards after a verdict."""
     tx.lock("desk cards")  # or a card that is being written could miss the verdict
     tx.execute_many(_RESTATE, [(task.number,) for task in tasks])

@@ -107,7 +107,7 @@ class OperatorActions:
 
     def seat_work(self, tx: Transaction, after: float) -> list[SeatWork]:
         """Return the seats' grants that had a call since `after`, least recently used first."""
-        ours, workspaces = self._ours()
+        ours, workspaces = self._workspace_condition()
         sql = f"""select * from grants join (
             select grant_id as id, max(at) as updated_at from kept_calls where at > ? group by grant_id
         ) as used using (id) where kind = 'seat' and {ours} order by updated_at limit ?"""
@@ -124,12 +124,12 @@ class OperatorActions:
         ]
 
     def newest(self, tx: Transaction, limit: int = MAX_LISTED_GRANTS) -> list[GrantInfo]:
-        ours, workspaces = self._ours()
+        ours, workspaces = self._workspace_condition()
         rows = tx.all(f"select * from grants where {ours} order by number desc limit ?", *workspaces, limit)
         now = tx.now()
         return [describe(grants.from_row(row), now) for row in rows]
 
-    def _ours(self) -> tuple[str, tuple[str | None, ...]]:
+    def _workspace_condition(self) -> tuple[str, tuple[str | None, ...]]:
         """Return an SQL condition that matches this operator's workspaces, and its values."""
         if EVERY_WORKSPACE in self.operator.workspaces:
             return "true", ()

@@ -24,7 +24,7 @@ from inbounds_server.core.visibility import Scope
 from inbounds_server.search.ranking import LoadedShelf, Ranking
 from inbounds_server.search.results import page_results, search_results
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
-from inbounds_server.search.shelves import MIGRATIONS, Shelf, marks, shelves_of
+from inbounds_server.search.shelves import MIGRATIONS, Shelf, placeholders, shelves_of
 from inbounds_server.search.words import ANALYSER
 
 if TYPE_CHECKING:
@@ -154,7 +154,9 @@ class DocsIndex:
         self, tx: Transaction, shelves: list[Shelf], asked: "SearchDocs", meaning: "Vector | None"
     ) -> Json | Failure:
         ids = [shelf.id for shelf in shelves]
-        rows = {row["id"]: row for row in tx.all(f"select * from shelves where id in ({marks(ids)})", *ids)}
+        rows = {
+            row["id"]: row for row in tx.all(f"select * from shelves where id in ({placeholders(ids)})", *ids)
+        }
         for gone in set(ids) - rows.keys():
             self._loaded.pop(gone, None)
         if not rows:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Transaction
 from inbounds_server.search.editions import Edition, edition_of
-from inbounds_server.search.shelves import COUNT_BITS, MAX_COUNT, Shelf, marks
+from inbounds_server.search.shelves import COUNT_BITS, MAX_COUNT, Shelf, placeholders
 from inbounds_server.search.words import query_words
 
 if TYPE_CHECKING:
@@ -177,7 +177,8 @@ def _read_entries(
     """Return each term's entries on each shelf that has it, in order of slot."""
     entries: dict[str, dict[LoadedShelf, list[int]]] = {term: {} for term in terms}
     by_id = {shelf.id: shelf for shelf in shelves}
-    query = f"select shelf, term, entries from postings where shelf in ({marks(shelves)}) and term in ({marks(terms)})"
+    where = f"shelf in ({placeholders(shelves)}) and term in ({placeholders(terms)})"
+    query = f"select shelf, term, entries from postings where {where}"
     for row in tx.all(query, *by_id, *terms) if terms else ():
         entries[row["term"]][by_id[row["shelf"]]] = sorted(array("I", row["entries"]))
     return entries

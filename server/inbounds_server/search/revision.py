@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING
 
 from inbounds_common.database import Database, Transaction
 from inbounds_server.search.passages import Listing, Passage, Progress, Unreadable, without_addresses
-from inbounds_server.search.shelves import COUNT_BITS, MAX_COUNT, marks, purged_workspaces, stored_passages
+from inbounds_server.search.shelves import (
+    COUNT_BITS,
+    MAX_COUNT,
+    placeholders,
+    purged_workspaces,
+    stored_passages,
+)
 from inbounds_server.search.words import ANALYSER, terms_of
 
 if TYPE_CHECKING:
@@ -133,7 +139,7 @@ class Revision:
         terms = sorted(entries)
         for start in () if self._afresh else range(0, len(terms), _BATCH):
             batch = terms[start : start + _BATCH]
-            where = f"from postings where shelf = ? and term in ({marks(batch)})"
+            where = f"from postings where shelf = ? and term in ({placeholders(batch)})"
             for row in tx.all(f"select term, entries {where}", shelf, *batch):
                 old = array("I", row["entries"])
                 entries[row["term"]].fromlist([entry for entry in old if entry >> COUNT_BITS not in freed])

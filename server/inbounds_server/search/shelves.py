@@ -99,7 +99,7 @@ def drop_shelf(tx: Transaction, shelf: str) -> None:
     tx.execute("delete from shelves where id = ?", shelf)
 
 
-def marks(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 

@@ -184,9 +184,9 @@ def test_a_whole_queue_says_what_its_first_task_waits_for(storage):
         first, *_ = [
             ledger.add(tx, Ticket(body=TICKET), name, setup, "queued") for name in ("acme", "acme", "globex")
         ]
-        waiting.tell_those_behind(tx, first, waiting.CEILING)
+        waiting.mark_queue_waiting(tx, first, waiting.CEILING)
         assert [task.waits_for for task in ledger.unfinished(tx)] == [waiting.CEILING, waiting.CEILING, None]
-        waiting.tell_those_behind(tx, ledger.find(tx, first.id), None)
+        waiting.mark_queue_waiting(tx, ledger.find(tx, first.id), None)
         assert not any(task.waits_for for task in ledger.unfinished(tx))
 
 

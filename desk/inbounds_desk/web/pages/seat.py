@@ -11,7 +11,7 @@ from inbounds_client.state.task_row import TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.threads import SEAT
-from inbounds_common.contract.grants import MAX_TICKET_TEXT, GrantRequest, paste_line, ticket_terms
+from inbounds_common.contract.grants import MAX_TICKET_TEXT, GrantRequest, paste_line, ticket_fields
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_common.masking import mask
@@ -70,7 +70,7 @@ async def open_seat(
         ticket=label,
         seat=name,
         requested_by=vouched,
-        **ticket_terms(text, ticket.sender_address),
+        **ticket_fields(text, ticket.sender_address),
     )
     grant = await visit.api.open_grant(request)
     visit.desk.seats[visit.login.csrf_token] = grant, f"{paste_line(grant)}\n\nThe customer wrote:\n{text}"
