@@ -69,9 +69,8 @@ class Chatwoot(Vendor):
         return event.child("conversation").text("id")
 
     async def _ask(self, method: str, path: str, **body: Any) -> Fields:
-        return await self.ask(
-            method, f"/api/v1/accounts/{self.settings.account_id}/conversations{path}", **body
-        )
+        account = self.settings.account_id
+        return await self.ask(method, f"/api/v1/accounts/{account}/conversations{path}", **body)
 
 
 def conversation_of(record: Fields, messages: list[Fields]) -> Conversation:

@@ -2,9 +2,8 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.task_row import TaskRow
@@ -45,20 +44,15 @@ class Note:
 
         `active` matches what this help desk would run. A space breaks it, since an unseen character would be copied.
         """
-        pieces = groupby(self._pieces(), key=lambda piece: piece[0])
-        plain = [UNPRINTABLE.sub("", "\n\n".join(text for _, text in group)) for _, group in pieces]
+        blocks = [[self.opening]]
+        for section in self.sections:
+            blocks[-1].append(f"{section.title}:" if section.is_reply else as_text([section]))
+            blocks += [[as_plain(section.text)], []] if section.is_reply else []
+        plain = [UNPRINTABLE.sub("", "\n\n".join(block)) for block in blocks if block]
         safe = [re.sub(active, r"\g<0> ", block) for block in plain]
         if safe != plain:
             safe[0] = safe[0].replace(self.opening, f"{self.opening}\n{_ALTERED}", 1)
         return safe
-
-    def _pieces(self) -> Iterator[tuple[bool, str]]:
-        yield False, self.opening
-        for section in self.sections:
-            if section.is_reply:
-                yield from ((False, f"{section.title}:"), (True, as_plain(section.text)))
-            else:
-                yield False, as_text([section])
 
 
 def result_note(task: TaskRow, packet: Packet, desk_url: str) -> Note:

@@ -162,20 +162,13 @@ def _postpone(tx: Transaction, due: Delivery, error: InboundsError, is_slow: boo
 
 def _settle(tx: Transaction, due: Delivery, state: str) -> None:
     name, problem = due.task.name, None
-    log.info(
-        "The note of %s is %s.",
-        name,
-        state,
-        extra={"fields": {"event": "note", "task_id": name, "state": state}},
-    )
+    event = {"event": "note", "task_id": name, "state": state}
+    log.info("The note of %s is %s.", name, state, extra={"fields": event})
     if state == "public":
         problem = "The help desk made this note PUBLIC, so the customer may have it."
         log.error("%s: %s No more notes are posted.", name, problem)
-        pauses.begin(
-            tx,
-            "notes",
-            "The help desk made a note public, so no more are posted. `inbounds notes` says which.",
-        )
+        why = "The help desk made a note public, so no more are posted. `inbounds notes` says which."
+        pauses.begin(tx, "notes", why)
     tx.execute(
         f"update outbox set state = ?, problem = ? where {_THIS}", state, problem, due.task.id, due.about
     )
