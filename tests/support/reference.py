@@ -104,7 +104,7 @@ def describe_section(section, path="", many=False):
         yield f"## `{header}`" + (
             " with " + " or ".join(f'`kind = "{kind}"`' for kind in kinds) if kinds else ""
         )
-        rows = [(f"`{name}`", default_of(field), field.description or "") for name, field in plain.items()]
+        rows = [(f"`{f.alias or name}`", default_of(f), f.description or "") for name, f in plain.items()]
         yield table(["Key", "Default", "Meaning"], rows)
     for name, field in fields.items():
         origin = get_origin(field.annotation)
