@@ -9,7 +9,7 @@ from inbounds_desk.tickets.incoming import Incoming
 from inbounds_desk.tickets.read import read_tickets
 from inbounds_desk.web.context import Desk
 
-# The workspace that a person would pick. Without one the lookup decides, or the ticket waits for the visitor.
+# The workspace that a person would pick. Without one, the lookup or the visitor decides.
 _SAMPLE_TICKETS = {
     "large-export.txt": None,
     "another-workspace.txt": "acme",

@@ -106,8 +106,8 @@ def read_instructions(settings: ModelSettings) -> str:
     return text
 
 
-# About right for Chinese, and too few for English and Russian. If a prompt is ever underestimated, the
-# provider's overflow error leads to a smaller conversation.
+# About right for Chinese, and too few for English and Russian. An underestimate only causes a retry with a
+# smaller conversation.
 _BYTES_PER_TOKEN = 3
 
 

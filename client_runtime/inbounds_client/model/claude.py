@@ -18,7 +18,7 @@ from inbounds_common.http import retry_after
 
 _COMPLETE = ("tool_use", "end_turn", "stop_sequence")
 _CACHED = {"type": "ephemeral"}
-# What a request can do without, and the words by which a 400 refuses it.
+# The optional parts of a request, and the words of the 400 that refuses each.
 _EXTRAS = {
     "strict tools": "strict|structured.output|grammar|too complex|optional parameters",
     "effort": "effort|output_config",
@@ -126,7 +126,7 @@ def _reply(message: Message, first_token_seconds: float | None) -> Turn | Fault:
         calls=[Call(id=b.id, name=b.name, arguments=b.input) for b in blocks if b.type == "tool_use"],
         text="".join(block.text for block in blocks if block.type == "text").strip(),
         cut_short=None if message.stop_reason in _COMPLETE else str(message.stop_reason),
-        # The API refuses to get back an empty text block, though it may send one.
+        # The API may send an empty text block, but refuses to take one back.
         raw=[b.to_dict(mode="json", exclude_none=True) for b in blocks if b.type != "text" or b.text.strip()],
         usage=Usage(
             input_tokens=usage.input_tokens,

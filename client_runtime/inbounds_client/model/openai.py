@@ -20,7 +20,7 @@ from inbounds_common.settings import secret
 _OPENAI = "https://api.openai.com/v1"
 _BOUNDS = ("minLength", "maxLength", "maxItems", "pattern")
 _COMPLETE = ("stop", "tool_calls", None)
-# What OpenAI's newer models refuse beside tools, and the words by which they do. Other servers need the old form.
+# What OpenAI's newer models refuse beside tools, and their error's words. Others need the old form.
 _REFUSALS = {"max_tokens": "max_completion_tokens", "reasoning": "reasoning_effort"}
 _USUAL_CONTEXTS = (2048, 4096, 8192, 16_384, 32_768)
 

@@ -206,7 +206,7 @@ class State:
 
     def _settle(self, at: float, event: events.Settled) -> None:
         attempt = self.attempts[-1]
-        if event.outcome != UNKNOWN:  # or the wait was for a crash to be noticed
+        if event.outcome != UNKNOWN:  # otherwise the time went on noticing a crash
             self.slowest_attempt = max(self.slowest_attempt, at - self._waiting_since)
         ending: Json = {"outcome": event.outcome, "ended_at": to_iso(at), "message": event.message}
         if event.outcome == OK:

@@ -40,10 +40,8 @@ class AuditLog(Protocol):
 def acts_about(
     event: str, about: Iterable[TaskRow | str | None], person: str | None = None, **detail: object
 ) -> list[Act]:
-    """The rows that record a read of these tasks or workspaces, by a command, a program or the desk.
-
-    There is one for each workspace. A task with none has its own, so that it can be attributed once it is assigned.
-    """
+    """Return the audit rows for a read of these tasks or workspaces. There is one for each workspace. A
+    task with none has its own, so that it can be attributed once it is assigned."""
     acts, groups = [], defaultdict[object, list[TaskRow]](list)
     for one in about:
         if isinstance(one, TaskRow):
@@ -58,7 +56,7 @@ def acts_about(
 
 
 def digest_act(event: str, task_id: str, workspace: str | None, version: object, content: Json) -> Act:
-    """The row that vouches for something stored. `version` tells a task's several ones apart."""
+    """Return the audit row with a stored thing's digest. `version` tells a task's several apart."""
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
     return Act(
         event=event, workspace=workspace, grant_id=task_id, detail={"version": version, "digest": digest}
@@ -67,7 +65,8 @@ def digest_act(event: str, task_id: str, workspace: str | None, version: object,
 
 def packet_act(task_id: str, workspace: str | None, stored: str) -> Act:
     packet, version = {}, None
-    with suppress(ValueError, LookupError, TypeError, AttributeError):  # what is no packet now matches none
+    # a packet that no longer parses matches no digest
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         packet = json.loads(stored)
         for earlier_messages in ("history", "earlier_findings"):  # a purge by age may empty these
             packet["ticket"].pop(earlier_messages, None)

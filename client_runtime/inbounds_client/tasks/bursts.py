@@ -47,7 +47,7 @@ def add_to(
     tx: Transaction, task: TaskRow, new: Ticket, candidates: Sequence[str], settings: HelpdeskSettings
 ) -> TaskRow | None:
     """Add a message to a task that still waits. Returns None if the message needs a task of its own."""
-    tx.lock(task.id)  # against its start
+    tx.lock(task.id)  # so that it cannot start meanwhile
     task = ledger.find(tx, task.id)
     waits = task.status == "unassigned" or (task.status == "queued" and [task.workspace] == list(candidates))
     if not waits or not (settings.burst_seconds or (task.not_before or 0) > tx.now()):

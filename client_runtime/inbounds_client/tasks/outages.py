@@ -96,7 +96,7 @@ async def is_over(runtime: Investigator, task: TaskRow) -> bool:
 
 def retry(tx: Transaction, task: TaskRow) -> TaskRow | None:
     """Queue the task that follows. Returns None if a person or a new message has got there first."""
-    tx.lock(task.id)  # against a verdict
+    tx.lock(task.id)  # so that no verdict lands meanwhile
     if not (task := ledger.find(tx, task.id)).waits_for or task.dismissed:
         return None
     detail = {"waited_for": str(task.waits_for).strip("()"), "retry": task.retries + 1}

@@ -121,7 +121,7 @@ def _answered(mail_id: str) -> str:
 def _gathers_known_messages(
     tx: Transaction, message: Message, identity: Identity, earlier: Sequence[Received]
 ) -> bool:
-    """Whether it only gathers the ticket's last messages, as an export does with those that nobody answered."""
+    """Whether it only repeats the ticket's last messages, as an export does with unanswered ones."""
     if identity.has_id or identity.repeats or earlier[0].task.workspace not in identity.candidates:
         return False
     words, gathered = message.ticket.body.split(), list[str]()
@@ -135,9 +135,9 @@ def _gathers_known_messages(
 def _catch_up(
     tx: Transaction, task: TaskRow, message: Message, identity: Identity, by: str | None
 ) -> Arrival:
-    """Give a known message's task what its second copy adds: a workspace, or the way back to the help desk."""
+    """Add what a second copy brings to a known message's task: a workspace, or its help desk ticket."""
     if message.helpdesk and message.helpdesk_ticket and task.helpdesk_ticket is None:
-        tx.lock(task.id)  # against its end, which queues the note
+        tx.lock(task.id)  # so that it cannot end and queue its note meanwhile
         task = ledger.tie_to_helpdesk(tx, task, message.helpdesk_ticket, message.helpdesk.posts_notes)
         ledger.queue_note(tx, task)
     if message.ids:

@@ -23,7 +23,7 @@ SEAT = "seat"  # in place of the model's name and the profile's, for work that a
 
 
 def join(tx: Transaction, task: TaskRow, earlier: Sequence[Received], *, is_late: bool = False) -> TaskRow:
-    """Put a new task in its ticket's thread. Unless it `is_late`, the ticket's earlier drafts become stale."""
+    """Put a new task in its ticket's thread. Unless it `is_late`, earlier drafts become stale."""
     placed = sorted((one.task for one in earlier if one.task.workspace), key=lambda row: -row.number)
     # Only the help desk can move a ticket to another customer.
     may_move = task.helpdesk_ticket and task.workspace not in (None, NO_CUSTOMER) and not is_late
@@ -41,7 +41,7 @@ def follow(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
     has_moved = task.workspace != parent.workspace
     left = ledger.thread_of(tx, parent) if has_moved else []
     for row in left:
-        tx.lock(row.id)  # against its start
+        tx.lock(row.id)  # so that it cannot start meanwhile
     _mark_replaced(tx, parent, by=task)
     if has_moved:
         cancel_notes(tx, parent)
@@ -100,7 +100,7 @@ def again(
     Asking for the same thing twice gives the same task.
     """
     tx.lock(LOCK)
-    tx.lock(task.id)  # against its start
+    tx.lock(task.id)  # so that it cannot start meanwhile
     task = ledger.find(tx, task.id)
     if task.workspace is None:
         raise InboundsError(f"{task.name} has no workspace yet. Pick one, and it runs.")

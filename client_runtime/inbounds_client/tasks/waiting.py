@@ -58,7 +58,7 @@ def why(tx: Transaction, task: TaskRow) -> Waiting | None:
 
 
 def mark_queue_waiting(tx: Transaction, task: TaskRow, what: str | None) -> None:
-    """Say what the rest of this task's queue waits for, since a worker only ever looks at the first few."""
+    """Mark the rest of this task's queue as waiting too, since a worker sees only the first few."""
     sql = """update tasks set waits_for = ? where status = 'queued' and workspace = ? and model = ?
         and coalesce(waits_for, '') = ? and holder is null and coalesce(not_before, 0) <= ?"""
     tx.execute(sql, what, task.workspace, task.setup.model, "" if what else task.waits_for, tx.now())

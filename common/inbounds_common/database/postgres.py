@@ -270,8 +270,7 @@ class Postgres(Database):
             with self.writing(lock, until=until, brief=brief) as tx:
                 return work(tx)
 
-        # One connection at most waits for a lock. If a process had several in line and froze, each would
-        # get the lock in turn, and sit on it until the database lost patience.
+        # Only one connection waits for a lock, or a frozen process would hold it again for each one in line.
         turn = self._turns.setdefault((asyncio.get_running_loop(), lock), asyncio.Lock())
         return await self._in_thread(write_now, turn)
 

@@ -93,8 +93,7 @@ def _weigh(name: str, claim: CheckedClaim, texts: list[str], known: set[str]) ->
     entailed, contradicted = _scores(name, texts, hypotheses(claim))
     if entailed >= _LIKELY:
         return "entailed"
-    # "…, so yours will fit" applies a fact to the customer's case, and "…, not that" contrasts it.
-    # The model can follow neither, so the fact alone counts too.
+    # The model cannot follow "…, so yours will fit" or "…, not that", so the bare fact counts too.
     fact, *inference = _INFERENCE.split(hypotheses(claim)[-1], maxsplit=1)
     if inference:
         entailed = max(entailed, _scores(name, texts, [fact])[0])

@@ -1,4 +1,4 @@
-"""Chatwoot. An outgoing message goes to the customer unless it says `"private": true`."""
+"""Read and post to Chatwoot. A message goes to the customer unless it says `"private": true`."""
 
 import hmac
 import re
@@ -74,7 +74,7 @@ class Chatwoot(Vendor):
 
 
 def conversation_of(record: Fields, messages: list[Fields]) -> Conversation:
-    """A visitor sets their own address and attributes, so only the inbox and a verified identifier count."""
+    """Build a conversation. Visitors set their own details, so only the inbox and a verified id count."""
     meta = record.child("meta")
     contact = meta.child("sender")
     identifier = contact.text("identifier") if meta.flag("hmac_verified") else ""

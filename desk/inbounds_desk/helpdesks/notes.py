@@ -1,4 +1,4 @@
-"""The private note: flags first, then the reply ready to copy, then the evidence."""
+"""Write the private note: flags first, then the reply ready to copy, then the evidence."""
 
 import html
 import re
@@ -12,7 +12,7 @@ from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.text import UNPRINTABLE
 
 HEADING = "Private note from inbounds"
-# Escaped for HTML, it stays under the 64 kB past which Zendesk cuts a comment without a word.
+# Escaped for HTML, it stays under the 64 kB past which Zendesk silently cuts a comment.
 LONGEST = 12_000
 _LEFT_OUT = "More is in the desk"
 _ALTERED = (
@@ -40,10 +40,8 @@ class Note:
         return _CODE_TAG_OR_PLACEHOLDER.sub(_literal, UNPRINTABLE.sub("", markup))
 
     def blocks(self, active: str = "(?!)") -> list[str]:
-        """The plain text, with the reply in a block of its own.
-
-        `active` matches what this help desk would run. A space breaks it, since an unseen character would be copied.
-        """
+        """Return the note as blocks of plain text, with the reply in its own. `active` matches what this
+        help desk would run. A space breaks that, since an invisible character would be copied."""
         blocks = [[self.opening]]
         for section in self.sections:
             blocks[-1].append(f"{section.title}:" if section.is_reply else as_text([section]))
@@ -100,6 +98,6 @@ def _paragraph(text: str) -> str:
 
 
 def _literal(found: re.Match[str]) -> str:
-    """Help desks fill in `{{placeholders}}`, but not inside `<code>`."""
+    """Wrap text in `<code>`, where help desks do not fill in `{{placeholders}}`."""
     code, tag = found.groups()
     return code or (tag.replace("{", "%7B") if tag else f"<code>{found[0]}</code>")

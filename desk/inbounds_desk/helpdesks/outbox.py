@@ -1,6 +1,7 @@
-"""Delivering each task's note to its ticket: none lost, none doubled, none public.
+"""Deliver each task's note to its ticket, exactly once and never in public.
 
-A try is stored before it is made. So a note that was tried before may be there already, and is looked for first.
+A try is stored before it is made. So a note that was tried before may be there already, and is looked for
+first.
 """
 
 import logging
@@ -49,7 +50,7 @@ def note_of(tx: Transaction, task: TaskRow) -> Delivery | None:
 
 
 def undelivered(tx: Transaction) -> list[Delivery]:
-    """Those that met a problem, or that no desk has got to."""
+    """List the notes that met a problem, or that no desk has tried yet."""
     sql = "state in ('waiting', 'failed', 'public') and (problem is not null or finished_at < ?)"
     return _deliveries(tx, sql, tx.now() - LATE_SECONDS)
 
@@ -97,7 +98,7 @@ class Outbox:
         return 0
 
     async def _deliver(self, due: Delivery) -> str | None:
-        """Returns the note's new state, or None if it is no longer this process's to post."""
+        """Post a note and return its new state, or None if another process has taken it over."""
         if not (note := await self._db.read(lambda tx: self._note(tx, due))):
             return "needless"
         if not due.tries or (is_private := await self._look_for(due, note)) is None:
@@ -133,7 +134,7 @@ class Outbox:
 
 
 def _newly_waiting(tx: Transaction) -> list[TaskRow]:
-    """Held tasks with no note yet. A retry gets none, since the first try's note still stands."""
+    """List the held tasks with no note yet. A retry gets none, since the first try's note still stands."""
     sql = """select * from tasks where posts_note = 1 and retries = 0 and created_at > ? and id in (
             select id from tasks where status = 'unassigned' or (status = 'queued' and not_before > ?)
             union select id from tasks where waits_for is not null
@@ -175,7 +176,7 @@ def _settle(tx: Transaction, due: Delivery, state: str) -> None:
 
 
 def _deliveries(tx: Transaction, where: str, *values: object, most: int = 1000) -> list[Delivery]:
-    """Results come first, so that the notes of a held mail loop delay no draft."""
+    """List deliveries, with results first, so that the notes of a held mail loop delay no draft."""
     sql = f"select * from outbox join tasks on id = task_id where {where} order by about, number limit {most}"
     rows = tx.all(sql, *values)
     return [Delivery(ledger.task_row(r), r["about"], r["state"], r["tries"], r["problem"]) for r in rows]

@@ -229,7 +229,7 @@ class Notice:
 
 
 def notice_of(tx: Transaction, visit: Visit, task: TaskRow | None = None) -> Notice | None:
-    """Return the notice about the step that led here. The address only picks its words, so a link cannot write any."""
+    """Return the notice about the step that led here. A link can pick its words, but not write any."""
     query = visit.request.query_params
     if (judged := visit.find(tx, query.get("judged"))) and (
         verdict := review_of(tx, judged, visit.person.name).standing

@@ -90,7 +90,7 @@ def _expected(row: Row, packet: Packet) -> dict[str, object] | None:
         if accepted and packet.reason not in ("model_handoff", "denied"):
             return None  # an outage or a limit says nothing of how the ticket should end
         return {"result": "handoff" if accepted else "draft"}
-    if not accepted:  # which part was wrong is not known, so only the same reply again is
+    if not accepted:  # we cannot tell which part was wrong, so only the same reply fails
         return {"result": "either", "never_says": [_phrase(packet.reply)]}
     reply = row["edited_reply"] or packet.reply
     kept = places_of_claims(reply, packet.reply, packet.claims).values()

@@ -133,7 +133,7 @@ def list_tasks(tx: Transaction, person: OperatorInfo, place: Place) -> Listing:
 def neighbours(
     tx: Transaction, person: OperatorInfo, task: TaskRow, place: Place
 ) -> tuple[TaskRow | None, TaskRow | None]:
-    """Return the previous and the next task in the person's list, skipping those that a colleague has open."""
+    """Return the previous and next task in the person's list, skipping those a colleague has open."""
     taken = [task.id, *reviews.colleagues(tx, person.name)]
     wanted = matching(tx, place.search) & Condition(f"tasks.id not in ({', '.join('?' * len(taken))})", taken)
     if place.view == "open":

@@ -92,7 +92,7 @@ class Logins:
         return _BY_PROVIDER + _Vouched(person=person, at=time.time()).model_dump_json()
 
     async def begin(self, credential: str, previous_cookie: str) -> str:
-        """Store a login, and return its cookie. The cookie's first part is reused, so other tabs' forms still work."""
+        """Store a login and return its cookie, reusing the first part so other tabs' forms still work."""
         await self.end(previous_cookie)
         known = re.match(r"([A-Za-z0-9_-]{43})\.", previous_cookie)
         cookie = f"{known[1] if known else secrets.token_urlsafe(32)}.{secrets.token_urlsafe(32)}"

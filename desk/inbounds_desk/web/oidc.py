@@ -35,7 +35,7 @@ class Provider:
         )
 
     async def begin(self) -> tuple[str, str, str]:
-        """Return where to send the browser, the `state` that it comes back with, and the proof that it must keep."""
+        """Return where to send the browser, the `state` it comes back with, and the proof it must keep."""
         with self._faults():
             issuer = (await self._client.load_server_metadata()).get("issuer")
             if issuer != self._settings.issuer:

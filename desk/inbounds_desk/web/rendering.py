@@ -56,7 +56,7 @@ def _as_fields(text: str) -> str:
 
 
 def _folded(text: str) -> list[str]:
-    """Cut a long text into its beginning, a middle to fold away, and its end, where the question often is."""
+    """Cut a long text into a start, a middle to fold away, and an end, where the question often is."""
     lines = re.findall(r"[^\n]{1,60}(?:[ \n]|\Z)|[^\n]{1,60}|\n", text)
     return [text] if len(lines) <= 30 else ["".join(part) for part in (lines[:12], lines[12:-8], lines[-8:])]
 

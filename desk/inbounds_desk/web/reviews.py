@@ -161,7 +161,7 @@ def review_of(tx: Transaction, task: TaskRow, person: str) -> Review:
 
 
 def save(tx: Transaction, review: Review, reply: str, version: Version, seen: int) -> None:
-    """Store an edit in place of the version that it builds on. Hold the task's lock, as for every write here."""
+    """Store an edit in place of the version that it builds on. The caller holds the task's lock."""
     _drop_edits(tx, review, reply, version)
     edit = {"page": version.page, "reply": reply, "seen": seen}
     tx.insert("desk_edits", {"task_id": review.task.id, "person": review.person, **edit})
@@ -215,10 +215,10 @@ def undoable(review: Review, number: int) -> Verdict | None:
 
 
 def undo(tx: Transaction, review: Review, number: int) -> None:
-    """Undo a verdict. Its text is the person's edit again, unless they have a newer one."""
+    """Undo a verdict. Its text becomes the person's edit again, unless they have a newer one."""
     if verdict := undoable(review, number):
         tx.execute("update desk_verdicts set undone_at = ? where number = ?", tx.now(), number)
-        trail.note(tx, verdict_acts(tx, number)[-1])  # the log already has its giving
+        trail.note(tx, verdict_acts(tx, number)[-1])  # the log already records that it was given
         undone = settle(tx, review.task, review.person)
         if reply := review.edit.reply if review.edit else verdict.edited_reply:
             put_in_box(tx, undone, reply)

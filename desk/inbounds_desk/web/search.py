@@ -47,7 +47,7 @@ def words_of(text: str) -> list[str]:
 
 
 def terms_of(words: list[str]) -> Iterator[bytes]:
-    """Yield the index's terms, as bytes so that both databases sort them alike. Chinese letters go in pairs."""
+    """Yield the index's terms as bytes, which both databases sort alike. Chinese goes in pairs."""
     for word, following in zip_longest(words, words[1:], fillvalue=""):
         paired = len(word) == 1 and re.fullmatch(f"[{_UNSPACED}]{{2}}", word + following)
         yield (word + following if paired else word).encode()[:_TERM_BYTES]
@@ -96,7 +96,7 @@ def update_cards(tx: Transaction, tasks: list[TaskRow]) -> None:
 
 
 def _due(tx: Transaction) -> list[Row]:
-    """List the tasks whose cards are missing or old. It counts, since PostgreSQL commits numbers out of order."""
+    """List the tasks with missing or old cards, by counting, as PostgreSQL commits out of order."""
     [count] = tx.all("select (select count(*) from tasks) - (select count(*) from desk_cards) as missing")
     sized = "select number, (select length(ticket) from tickets where task_id = id) as size from tasks"
     new = f"{sized} where not exists (select 1 from desk_cards where number = tasks.number)"

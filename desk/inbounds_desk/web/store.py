@@ -13,8 +13,7 @@ from inbounds_common.database import Database, Row, Transaction
 from inbounds_common.database.database import Migrations
 
 UNREVIEWED = "unreviewed"
-# Where a task stands. One that another task replaced waits for no verdict, and nor does a rerun after the draft
-# before it was accepted.
+# Where a task stands. A replaced task needs no verdict, and nor does a rerun of an accepted draft.
 STANDING = f"""coalesce(
     (select verdict from desk_verdicts where task_id = tasks.id and undone_at is null order by number desc limit 1),
     case when dismissed = 1 then 'dismissed' when replaced_by is not null or exists (
@@ -224,7 +223,7 @@ def verdict_batches(db: Database, person: OperatorInfo) -> Iterator[list[Row]]:
 
 
 def finished_since(db: Database, person: OperatorInfo, since: float) -> Iterator[Row]:
-    """Yield the finished tasks, newest first, each with its `packet`, its `standing` and whether it `is_edited`."""
+    """Yield the finished tasks, newest first, with `packet`, `standing` and `is_edited`."""
     with db.reading() as tx:
         period = tx.all("select number, workspace from tasks where created_at >= ?", since)
     numbers = sorted((row["number"] for row in period if may_see(person, row["workspace"], ())), reverse=True)

@@ -27,8 +27,7 @@ from inbounds_server.search.shelves import stored_passages
 Vector = NDArray[np.float32]
 
 MAX_TOKENS = 256
-# An English model's vocabulary has a few hundred Cyrillic or Chinese tokens, and a multilingual one's has
-# tens of thousands.
+# An English model has hundreds of Cyrillic or Chinese tokens, and a multilingual one tens of thousands.
 _TOKENS_OF_A_KNOWN_SCRIPT = 1000
 _SAMPLE = 10  # one token in this many is looked at, since a first search waits for it
 _STORED_AS = "<f2"

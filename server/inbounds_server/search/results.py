@@ -21,7 +21,7 @@ MAX_SECTIONS = 60
 
 
 def search_results(tx: Transaction, ranking: Ranking, limit: int, language: str | None) -> Json:
-    """Return the best passage of each page, and more of the strongest page where they outrank the last pages."""
+    """Return each page's best passage, and more of the top page where they outrank the last pages."""
     pages = list(islice(_one_edition_of_each(ranking, language), limit))
     if not pages:
         return {"results": []}
@@ -51,7 +51,7 @@ def search_results(tx: Transaction, ranking: Ranking, limit: int, language: str 
 
 
 def page_results(tx: Transaction, ranking: Ranking, name: str, limit: int) -> Json:
-    """Return a short page whole and in order, or the passages of a long one that fit the query, best first."""
+    """Return a short page whole, or the passages of a long one that fit the query, best first."""
     pages = [shelf.pages[name] for shelf in ranking.shelves if name in shelf.pages]
     if not pages:
         warning = "No page has that `source`. Copy it from a result."

@@ -61,7 +61,7 @@ def sync_index(
     allow_empty: bool = False,
     workspaces: Sequence[str] = (),
 ) -> SyncReport:
-    """Open the index and sync it. A damaged one is built again, since it holds nothing that the sources do not."""
+    """Open the index and sync it. A damaged one is rebuilt, since the sources have all that it held."""
     sync = partial(
         sync_docs, sources, progress=progress, search=search, allow_empty=allow_empty, workspaces=workspaces
     )

@@ -10,8 +10,7 @@ import Stemmer  # type: ignore[import-not-found, unused-ignore]
 from inbounds_common.codes import is_error_code
 from inbounds_common.text import normalize
 
-# Terms made under another version may differ, so a sync then starts afresh. Raise the first number when
-# terms or passages are made in a new way.
+# A sync starts afresh if this changes. Raise the first number when terms or passages are made in a new way.
 ANALYSER = f"3 {Stemmer.version()} {unicodedata.unidata_version}"
 MAX_WORD = 100
 

@@ -208,7 +208,7 @@ def _from_the_docs(quotation: Quotation, words: Words) -> Claim:
 
 
 def _about_the_suspicion(facts: Facts, words: Words) -> Iterator[Claim]:
-    """Say that nothing shows the cause that the customer suspects. Their words are repeated only if they are plain."""
+    """Say that nothing shows the cause that the customer suspects, quoting them only if that is safe."""
     if (sentence := facts.unshown_suspicion) and contains(facts.state.grounds.customer_text, sentence):
         is_plain = len(sentence) <= 160 and not re.search(
             r"[@/`*\[<]|[A-Za-z]\.[A-Za-z]|\d[\d ().-]{6}", sentence

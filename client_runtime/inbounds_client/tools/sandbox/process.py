@@ -117,8 +117,8 @@ async def open_sandbox(command: bytes, contents: Contents, caps: SandboxSettings
             line, inherited = await anyio.to_thread.run_sync(
                 bubblewrap, command, contents, caps, theirs.fileno(), opened
             )
-            # Not from a worker thread: the sandbox dies with the thread that started it. And with no
-            # environment, since bubblewrap's own can be read in /proc.
+            # Not from a worker thread, whose end would kill it. No environment, since /proc shows
+            # bubblewrap's.
             with anyio.CancelScope(shield=True):
                 process = await anyio.open_process(
                     line, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, env={}, pass_fds=inherited

@@ -55,7 +55,7 @@ async def task_for_seat(visit: Visit, row: TaskRow) -> Response:
 async def open_seat(
     visit: Visit, workspace: str, label: str, ticket: Ticket, task: TaskRow | None = None
 ) -> Response:
-    """Move the person's seat to a ticket. `label` goes into the audit log and the chat, so it is never the subject."""
+    """Move the person's seat to a ticket. `label` is logged and shown, so it is never the subject."""
     name = visit.person.name
     if visit.desk.is_demo:
         raise InboundsError("The demo has no seats. To try one, run `inbounds init` and `inbounds connect`.")

@@ -106,7 +106,7 @@ class Includes:
 
 
 def _part(text: str, options: Mapping[str, str]) -> str:
-    """Return the part of a file that an include asks for, or nothing if it asks in a way that is not followed here."""
+    """Return the part of a file that an include asks for, or nothing if its options are unsupported."""
     part = options.get("part", "")
     if options.keys() & {"pyobject", "start-at", "end-at", "diff"}:
         return ""
