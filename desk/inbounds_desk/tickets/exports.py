@@ -32,6 +32,7 @@ _FLAGS: dict[str, tuple[Mark, Mark]] = {
     r"(is)?(from|by)(customer|client)|(is)?(incoming|inbound)": ("Customer", "Support"),
 }
 _SAYS_WHO = re.compile(rf"(message|comment)?(({_WHO})(type|role|kind)|direction|visibility|privacy)")
+_SAYS_READERS = ("visibleto", "sharedwith", "restrictedto")
 _SAYS_KIND = re.compile("(message|part|comment|entry|thread|event)?(type|kind)")
 _BOTS = ("bot", "agentbot", "captainassistant", "system", "team")
 _WORDS: dict[str, Mark] = {
@@ -93,6 +94,8 @@ def _mark(record: Fields, name: str, value: object) -> Mark | None:
         if (key, role) == ("createdby", "user"):  # Help Scout's `user` is an agent, and Intercom's a customer
             return "Support"
         return _word(name, role) if role else None
+    if key in _SAYS_READERS and re.search(f"{_STAFF}|{_PRIVATE}", fold(str(value)[:100])):
+        return "Note"
     if not _may_mark(key) or value is None or value == "":
         return None
     if _SAYS_KIND.fullmatch(key):

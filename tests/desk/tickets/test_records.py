@@ -141,6 +141,13 @@ def test_a_reopened_ticket_runs_though_its_newest_row_comes_first():
     assert only("a.csv", rows).ticket.body == "Help\n\nAgain"
 
 
+@pytest.mark.parametrize(("readers", "is_note"), [("Agents", True), ("Everyone", False)])
+def test_a_public_flag_loses_to_a_field_that_shows_it_to_staff_only(readers, is_note):
+    rows = f"ticket_id,body,author_type,public,Visible to\n7,Owes us,agent,true,{readers}\n7,Help,customer,,"
+    ticket = only("a.csv", rows).ticket
+    assert ("Owes us" in ticket.notes, "Owes us" in ticket.history) == (is_note, not is_note)
+
+
 def test_notes_may_be_objects():
     assert only("a.json", {"body": "Help", "notes": [{"body": "Owes us"}]}).ticket.notes == ("Owes us",)
 
