@@ -44,8 +44,8 @@ def _anthropic(name: str, options: dict[str, Any]) -> Client:
     key, token = (secret("ANTHROPIC_API_KEY") or "").strip(), secret("ANTHROPIC_AUTH_TOKEN")
     if not (key or token or options["base_url"] or os.environ.get("ANTHROPIC_BASE_URL")):
         raise InboundsError(
-            f"{name!r} is taken as one of Anthropic's models, which need ANTHROPIC_API_KEY. The others are "
-            "bedrock:ID, vertex:ID and openai:MODEL, and playbook and scripted:FILE, which need no key."
+            f"Set ANTHROPIC_API_KEY, or use --model playbook. {name!r} is taken as one of Anthropic's models. "
+            "The others are bedrock:ID, vertex:ID, openai:MODEL and scripted:FILE."
         )
     # A local server wants no key, but the SDK does.
     return anthropic.AsyncAnthropic(api_key=key or (None if token else "none"), auth_token=token, **options)

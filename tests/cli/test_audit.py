@@ -152,6 +152,8 @@ def test_reads_are_shown_with_the_results_that_are_held_and_a_changed_one_is_cau
     in_words = audit("reads", "--workspace", "acme").stdout
     assert "dana, for ticket 4711" in in_words and "audit.read" in in_words and "J-theirs" not in in_words
     assert "DOES NOT MATCH" not in in_words
+    assert "Did you mean acme?" in audit("reads", "--workspace", "acmee").stderr
+    assert audit("reads", "--workspace", "acme", "--who", "nobody").stderr == "No read matches.\n"
 
     for store, edit in (
         ("server", "update kept_calls set call = replace(call, 'J-kept', 'J-made-up')"),

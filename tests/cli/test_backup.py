@@ -189,3 +189,9 @@ def test_a_restore_purges_again_what_was_purged_after_the_backup(firm, tmp_path,
         # Only the ledger knew whose the unassigned ticket became.
         assert held() == ["globex-words", *["assigned-words"] * (lost == "runtime.db")]
     assert [purge["workspace"] for purge in invoke_json("audit", "verify")["recent_purges"]] == ["acme"]
+
+
+def test_a_target_that_is_no_zip_is_a_folder_made_if_missing(firm, tmp_path):
+    for _ in range(2):
+        invoke("backup", "far/nightly/")
+    assert [path.suffix for path in (tmp_path / "far/nightly").iterdir()] == [".zip"] * 2

@@ -116,3 +116,19 @@ def test_a_process_that_holds_the_index_keeps_it_in_sync_and_reports_its_age(fir
             process.terminate()
     config = firm / "inbounds.toml"
     assert invoke_json("docs", "search", "export", "--workspace", "acme", "--config", str(config))["results"]
+
+
+def test_a_word_that_only_a_staff_page_has_gets_a_hint(firm, monkeypatch):
+    monkeypatch.chdir(firm)
+    invoke("docs", "sync")
+    said = invoke("docs", "search", "restart", "--workspace", "acme").stdout
+    assert "--audience staff" in said and "worker" not in said
+    assert "No page has any of" in invoke("docs", "search", "zebra", "--workspace", "acme").stdout
+
+
+def test_sync_and_doctor_say_who_can_read_what(firm, monkeypatch):
+    monkeypatch.chdir(firm)
+    (firm / "help/quota.md").write_text("---\naudience: staff\n---\nRaise it by hand.")
+    assert "help/quota.md is for staff only" in invoke("docs", "sync").stderr
+    said = [finding["detail"] for finding in invoke_json("doctor", status=None)["findings"]]
+    assert {"All customers and staff can read it.", "Only staff can read it."} <= set(said)

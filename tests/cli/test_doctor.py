@@ -81,7 +81,7 @@ def test_a_data_folder_that_cannot_be_made_is_a_fault(tmp_path):
 def test_it_says_who_sees_each_field_and_which_look_sensitive(tmp_path):
     make_firm(tmp_path, jobs=SQL_JOBS.replace("*", "*, 1 as owner_email, 2 as apiKey, 3 as token_count"))
     said = [f["detail"] for f in invoke_json("doctor")["findings"] if f["subject"] == "jobs"]
-    assert "The customer who owns it" in said[1] and "current_role" in said[1]
+    assert "Fields that the customer, staff and the model can see" in said[1] and "current_role" in said[1]
     assert said[2:] == [
         "The field owner_email looks like a mail address.",
         "The field apiKey looks like a secret.",
@@ -109,3 +109,9 @@ def test_a_judge_that_cannot_work_is_a_fault(tmp_path, monkeypatch):
             f'[drafts]\njudge = "claude"\n[model]\nbase_url = "{api.url}"'
         )
         assert "not reviewed" in faults()["judge"]
+
+
+def test_a_missing_database_file_is_not_blamed_on_the_url(tmp_path):
+    make_firm(tmp_path)
+    (tmp_path / "jobs.db").unlink()
+    assert "jobs.db does not exist" in faults()["jobs"] and "sqlite:///" not in faults()["jobs"]

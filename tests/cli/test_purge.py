@@ -274,6 +274,7 @@ def test_an_unassigned_ticket_that_may_be_the_workspaces_is_named(on_sqlite):
             ledger.add(tx, Ticket(body="words"), None, SETUP, "unassigned", candidates)
     said = on_sqlite.purge("--workspace", "acme", "--yes", status=1).stderr
     assert "may be acme's: T-1, T-3." in said and "T-2" not in said
+    assert "`inbounds resume T-1 --workspace W`, and purge again" in said
 
 
 def test_the_files_that_a_move_to_postgresql_left_are_named(tmp_path, postgres_url):

@@ -180,7 +180,7 @@ def test_the_trace_holds_each_exact_request_and_verdict(tmp_path):
         (["--model", "scripted"], "scripted:FILE"),
         (["--model", "scripted:nowhere.json"], "Cannot read the script"),
         (["--model", "scripted:ticket.txt"], "is not a script"),
-        (["--model", "claude"], "ANTHROPIC_API_KEY"),
+        (["--model", "claude"], "Set ANTHROPIC_API_KEY, or use --model playbook"),
         (["--workspace", ""], "cannot be an id"),
         (["--config", "nowhere.toml"], "inbounds init"),
     ],
@@ -363,3 +363,23 @@ def test_resume_leaves_a_live_process_its_task_and_takes_a_dead_ones(tmp_path):
         assert "live process is at work on T-1" in invoke("resume").stderr
     script.write_text(json.dumps({"turns": [slow["turns"][0] | {"wait": 0}]}))
     assert invoke_json("resume")["reason"] == "model_handoff"
+
+
+def test_a_draft_that_a_follow_up_replaced_says_so_everywhere(tmp_path):
+    write_files(tmp_path, {"later.csv": "id,organization_id,description\n1,1,J-1 failed again today.\n"})
+    invoke("run", "batch.csv", "--concurrency", 1)
+    assert "replaced" not in invoke("tasks").stdout + invoke("show", "T-1").stdout
+    invoke("run", "later.csv")
+    for command in (["run", "batch.csv"], ["tasks"], ["show", "T-1"]):
+        assert invoke(*command).stdout.count("replaced by T-4") == 1
+
+
+def test_a_broken_source_gives_one_state_one_error_and_one_gap(backend, caplog):
+    backend.answer = lambda request: Response(503)
+    ran = invoke("run", "ticket.txt", "--workspace", "acme").stdout
+    assert len([record for record in caplog.records if record.name == "inbounds.sources"]) == 1
+    for said in (ran, invoke("show", "T-1").stdout):
+        assert "Waiting for the jobs source" in said and "`inbounds worker` will retry" in said
+        assert "Handoff" not in said and "take over" not in said
+        assert said.count("could not be checked") == 1 and "were not read" not in said
+    assert invoke_json("tasks")[0]["waiting_for"] == "the jobs source"

@@ -107,6 +107,8 @@ def test_a_sound_deployment_passes_and_is_left_as_it_was(tmp_path, storage):
     )
     assert_nothing_is_left(firm)
     assert firm.rows("select * from shelves order by id", store="docs") == shelves
+    reads = command_json(tmp_path, "audit", "reads", "--workspace", "acme")
+    assert reads and all(read["who"].startswith("selftest-") for read in reads)
     assert command_json(tmp_path, "audit", "verify")["ok"]
 
 

@@ -70,7 +70,7 @@ def back_up(config: Config, target: Path) -> tuple[Path, Manifest]:
     if not (stores := [store for store in in_files if sqlite_path(storage, store).exists()]):
         raise NoStore(storage.path)
     manifest = Manifest(taken_at=to_iso(time.time()), stores=stores)
-    if target.is_dir():
+    if target.is_dir() or not (target.exists() or target.suffix.lower() == ".zip"):
         target /= f"inbounds-{_for_a_name(manifest.taken_at)}.zip"
     if target.exists():
         raise InboundsError(f"{target} exists already. Give another name, or a folder.")

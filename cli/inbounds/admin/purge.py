@@ -67,7 +67,7 @@ def _purge_runtime(config: Config, ledger: Database, request: PurgeRequest, remo
     if possible := retention.unassigned(ledger, request):
         removed.left.append(
             f"These tickets have no workspace yet, and may be {request.workspace}'s: {', '.join(possible)}. "
-            "Assign each on the desk, and purge again."
+            f"Assign each on the desk or with `inbounds resume {possible[0]} --workspace W`, and purge again."
         )
     if request.rewrite and (why := ledger.rewrite()):
         removed.left.append(why)

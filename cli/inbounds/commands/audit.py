@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, TypeVar
 import click
 
 from inbounds.options import config_option, current_config, json_option
-from inbounds.output.terminal import plain, print_json, print_table, tell
+from inbounds.output.terminal import did_you_mean, plain, print_json, print_table, tell
 
 if TYPE_CHECKING:
     from inbounds_common.contract.tools import Json
@@ -109,16 +109,19 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
     from inbounds.admin.reads import in_words, who_read
     from inbounds.admin.trail import deliver_waiting
     from inbounds_server.audit.query import Filter
+    from inbounds_server.audit.retention import known_workspaces
 
+    workspace = wanted["data_of"] or ""
     with _store() as db:
         deliver_waiting(current_config())
         found = who_read(db, current_config().storage, Filter(**wanted), limit + 1)
+        known = {workspace} if found else known_workspaces(db, workspace)
     if as_json:
         print_json(found[-limit:])
     elif found:
         click.echo(plain("\n".join(map(in_words, found[-limit:]))))
-    else:
-        tell("No read matches.")
+    if not found:
+        tell(f"No read matches.{'' if workspace in known else did_you_mean(workspace, known)}")
     if len(found) > limit:
         tell(f"These are the newest {limit:,}. For more, raise --limit.")
     if changed := [str(read["seq"]) for read in found[-limit:] if read["check"] == "differs"]:

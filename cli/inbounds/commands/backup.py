@@ -13,7 +13,7 @@ from inbounds.output.terminal import plain, print_json, tell
 @json_option
 @config_option
 def backup(target: Path, as_json: bool) -> None:
-    """Save the SQLite stores to the zip file TARGET, or to a new one in that folder. They may be in use.
+    """Save the SQLite stores to TARGET: a .zip file, or a folder, which is created if missing. They may be in use.
 
     The copy is verified, and holds an audit checkpoint. It also holds customers' data, out of reach of `purge`.
     """

@@ -44,7 +44,8 @@ def sync(allow_empty: bool, as_json: bool) -> None:
         for page in source.skipped:
             tell(f"Skipped {page.name} in {source.source}: {page.reason}.")
         for page in source.for_staff:
-            tell(f"Only staff get {page.name} in {source.source}: {page.reason}.")
+            where = page.name if "://" in page.name else f"{source.source.rstrip('/')}/{page.name}"
+            tell(f"{where} is for staff only: {page.reason}.")
         if counts := source.left_out.items():
             tell(f"Left out of {source.source}: {', '.join(f'{count:,} {what}' for what, count in counts)}.")
         if source.purged:
@@ -142,6 +143,9 @@ def search(
     with closing(DocsIndex(config.storage, config.docs, config.search)) as index:
         scope = Scope(workspace, Audience(audience))
         data = anyio.run(index.search, scope, call.query, call.limit, call.source)
+        for_staff = None
+        if not (isinstance(data, Failure) or data["results"] or source or audience == Audience.STAFF):
+            for_staff = anyio.run(index.search, Scope(workspace, Audience.STAFF), call.query, 1, "")
     if isinstance(data, Failure):
         raise InboundsError(data.message)
     if as_json:
@@ -149,7 +153,9 @@ def search(
         return
     if "warning" in data:
         stdout.print(data["warning"], style="yellow")
-    if not data["results"] and not source:
+    if isinstance(for_staff, dict) and for_staff["results"]:
+        stdout.print("Only pages for staff match. Add --audience staff to see them.")
+    elif not data["results"] and not source:
         stdout.print(plain(f"No page has any of: {', '.join(data['terms']) or '(no words)'}"))
     for number, result in enumerate(data["results"], start=1):
         title = " > ".join(filter(None, (result["title"], result["section"])))

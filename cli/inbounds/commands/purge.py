@@ -1,6 +1,5 @@
 """`inbounds purge` erases customers' data by age or by workspace."""
 
-import difflib
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from inbounds.options import config_option, current_config, json_option, local_user
-from inbounds.output.terminal import plain, print_json, tell
+from inbounds.output.terminal import did_you_mean, plain, print_json, tell
 from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
@@ -56,9 +55,7 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
     config, who = current_config(), local_user()
     preview = both_sides.purge(config, who, PurgeRequest(workspace=workspace, before=before, preview=True))
     if workspace and workspace not in preview.known_workspaces:
-        by_spelling = {name.casefold(): name for name in preview.known_workspaces}
-        close = difflib.get_close_matches(workspace.casefold(), by_spelling, n=1)
-        hint = f" Did you mean {by_spelling[close[0]]}?" if close else ""
+        hint = did_you_mean(workspace, preview.known_workspaces)
         unknown = f"No such workspace is known here: {workspace}. Nothing was removed.{hint}"
         raise click.ClickException(plain("\n".join([unknown, *preview.left])))
     if not yes:

@@ -95,12 +95,13 @@ def show(task: str, save: str | None, as_json: bool) -> None:
 
     from inbounds.output.packets import print_packet
     from inbounds_client.runtime.task import packet_of
+    from inbounds_client.tasks.batch import outcome_now
 
     config = current_config()
     with _reading("show", task) as (db, row):
         with db.reading() as tx:
-            packet = packet_of(tx, row)
-        print_packet(packet, as_json)
+            now = outcome_now(tx, row, packet := packet_of(tx, row))
+        print_packet(packet, as_json, now.replaced_by, now.waits_for)
         if save:
             from inbounds.output.packets import save_artifacts
             from inbounds_client.tools.sandbox.shell import Shell
@@ -149,6 +150,8 @@ def trace(task: str, brief: bool, as_json: bool) -> None:
 
 
 def _result(row: "TaskRow") -> str:
+    if row.replaced_by:
+        return f"replaced by {row.replaced_by}"
     return f"handoff: {row.reason}" if row.reason else row.result or row.status
 
 

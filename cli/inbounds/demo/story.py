@@ -50,7 +50,7 @@ async def tell_story(config: Path, as_json: bool) -> None:
         say("2. Another workspace's job is denied", heading=True)
         print_packet(await run(runtime, tickets / "another-workspace.txt"), as_json)
 
-        say("3. A crash gives no budget back", heading=True)
+        say("3. A crash does not reset the limits", heading=True)
         pid, task = await _kill_a_runtime_mid_call(runtime, config, tickets / "large-export.txt")
         say(
             f"A second runtime (process {pid}) was killed in the middle of its first call. {task} now resumes "

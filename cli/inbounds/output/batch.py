@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import anyio
 from rich.progress import MofNCompleteColumn, Progress
@@ -15,6 +16,7 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.tasks.batch import Batch, Outcome, Unfinished, in_order
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import one_line
+from inbounds_common.upstream import faults
 
 Work = Callable[[], Awaitable[Outcome]]
 Job = tuple[str, Work]  # with the name of its ticket or task
@@ -60,11 +62,12 @@ async def work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json:
     def report(outcome: Outcome) -> None:
         _print(outcome, whole=as_json or not is_many, as_json=as_json)
         packet = outcome.packet
-        counts["not run" if outcome.problem or not packet else packet.result or packet.status] += 1
+        state = "replaced" if outcome.replaced_by else "waiting" if outcome.waits_for else None
+        counts["not run" if outcome.problem or not packet else state or packet.result or packet.status] += 1
         counts["reused"] += outcome.reused
 
     try:
-        with progress:
+        with progress, _each_source_error_once():
             await in_order(jobs, do, report, at_once)
     except* _ReaderGone:  # what was under way is left as after Ctrl-C
         is_unread = True
@@ -77,9 +80,28 @@ async def work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json:
         raise InboundsError(f"{batch.blocked} The batch stopped, and {left}. Fix that, and run it again.")
     if is_many:
         parts = ", ".join(f"{count} {what}" for what, count in counts.items() if count and what != "reused")
-        reused = f" Reused {counts['reused']} packets; --again redoes them." if counts["reused"] else ""
+        results, them = ("result", "it") if counts["reused"] == 1 else ("results", "them")
+        reused = f" Reused {counts['reused']} {results}; --again redoes {them}." if counts["reused"] else ""
         tell(f"{len(jobs)} tickets: {parts}.{reused} `inbounds show TASK` prints one.")
+        if counts["waiting"]:
+            tell("A running `inbounds desk` or `inbounds worker` will retry those that are waiting.")
     return 1 if counts["not run"] else 0
+
+
+@contextmanager
+def _each_source_error_once() -> Iterator[None]:
+    """Keep a broken source from printing the same error for every attempt."""
+    seen = Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        seen[record.getMessage()] += 1
+        return seen[record.getMessage()] == 1
+
+    faults.log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        faults.log.removeFilter(is_new)
 
 
 def tell_what_is_left(found: Unfinished) -> None:
@@ -97,16 +119,20 @@ def tell_what_is_left(found: Unfinished) -> None:
 def _print(outcome: Outcome, *, whole: bool, as_json: bool) -> None:
     try:
         if outcome.packet and whole:
-            print_packet(outcome.packet, as_json)
+            print_packet(outcome.packet, as_json, outcome.replaced_by, outcome.waits_for)
         elif outcome.packet:
-            stdout.print(plain(_row(outcome.packet, outcome.reused)), no_wrap=True, overflow="ellipsis")
+            stdout.print(plain(_row(outcome.packet, outcome)), no_wrap=True, overflow="ellipsis")
         if outcome.problem:
             tell(outcome.problem)
     except (BrokenPipeError, SystemExit):  # rich turns the first into the second
         raise _ReaderGone from None
 
 
-def _row(packet: Packet, reused: bool) -> str:
+def _row(packet: Packet, outcome: Outcome) -> str:
     result = f"handoff: {packet.reason}" if packet.reason else packet.result or packet.status
+    if outcome.replaced_by:
+        result = f"replaced by {outcome.replaced_by}"
+    elif outcome.waits_for:
+        result = f"waiting for {outcome.waits_for}"
     about = one_line((packet.ticket.subject or packet.ticket.body)[:200])
-    return f"{packet.task_id:<7} {packet.workspace:<12} {result:<23} {'(reused) ' * reused}{about}"
+    return f"{packet.task_id:<7} {packet.workspace:<12} {result:<23} {'(reused) ' * outcome.reused}{about}"

@@ -22,23 +22,27 @@ WIDTH = 100
 _STYLES = {"plain": "", "good": "green", "warn": "yellow", "bad": "red"}
 
 
-def print_packet(packet: Packet, as_json: bool = False) -> None:
+def print_packet(
+    packet: Packet, as_json: bool = False, replaced_by: str | None = None, waits_for: str | None = None
+) -> None:
     if as_json:
         print_json(packet.model_dump(mode="json"))
     else:
-        stdout.print(Group(*_parts(packet)), width=min(stdout.width, WIDTH))
+        stdout.print(Group(*_parts(packet, replaced_by, waits_for)), width=min(stdout.width, WIDTH))
         stdout.print()
 
 
-def _parts(packet: Packet) -> Iterable[RenderableType]:
+def _parts(packet: Packet, replaced_by: str | None, waits_for: str | None) -> Iterable[RenderableType]:
     model = f"{packet.model} ({packet.model_note})" if packet.model_note else packet.model
     yield _text(
         f"Task {packet.task_id}, workspace {packet.workspace or 'unknown'}. {packet.ticket.subject}", "bold"
     )
     yield _text(f"Model: {model}", "dim")
+    if replaced_by:
+        yield _text(f"Out of date: replaced by {replaced_by}. See `inbounds show {replaced_by}`.", "bold red")
     if packet.result is None:
         yield _text(f"Not finished: it is {packet.status}.", "yellow")
-    for section in view.sections(packet):
+    for section in view.sections(packet, waits_for):
         style = _STYLES[section.tone]
         if section.text:
             yield Panel(_marked(section, packet), title=section.title, title_align="left", border_style=style)

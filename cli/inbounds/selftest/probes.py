@@ -40,7 +40,8 @@ class Local:
         self.config = config.model_copy(update={"docs": (*config.docs, *probes)})
 
     def make_key(self, kind: keys.Kind, *workspaces: str) -> tuple[str, str]:
-        name = self.workspace if kind == "operator" else None
+        # The name marks its reads in the audit log. Keys with one name would share a budget.
+        name = self.workspace if kind == "operator" else f"{self.workspace}-{len(self._keys)}"
         with self._db.writing() as tx:
             key_id, token = keys.create(tx, self._actor, kind, name=name, workspaces=workspaces)
             self._keys.append(key_id)

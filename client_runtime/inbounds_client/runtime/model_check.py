@@ -36,7 +36,7 @@ async def check_model(
     async with aclosing(Models(settings)) as models:
         model = models.get(name)
         if not isinstance(model, RemoteModel):
-            return [Finding("model", "ok", f"{model.name} is no language model, and needs no key.")]
+            return [Finding("model", "ok", f"{model.name} uses fixed rules, and needs no key.")]
 
         async def ask() -> Turn | Fault:
             state.apply(

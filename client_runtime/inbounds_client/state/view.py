@@ -8,6 +8,7 @@ from typing import Literal
 from inbounds_client.state.events import LATE, OK, UNKNOWN
 from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Reason
 from inbounds_client.state.packet import Packet, TicketText
+from inbounds_client.state.state import Attempt
 from inbounds_common.contract.tools import Code
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.evidence import COMMAND_TOOL, REREAD_TOOL, Evidence, Passage, passages
@@ -18,6 +19,7 @@ Tone = Literal["plain", "good", "warn", "bad"]
 
 _PAGES_SHOWN = 3
 _LONGEST_MESSAGE = 1500
+_WILL_RETRY = "A running `inbounds desk` or `inbounds worker` will retry this ticket once that works again."
 # A tool's name for people, and the argument that says what was asked of it.
 _ACTIONS = {
     "read_job_status": ("Job", "job_id"),
@@ -39,7 +41,7 @@ _OUTCOMES = {
     Reason.BUDGET: "out of attempts",
     Reason.TURNS: "out of turns",
     Reason.DRAFT_REJECTED: "draft failed checks",
-    Reason.MODEL_HANDOFF: "by the model",
+    Reason.MODEL_HANDOFF: "needs a person",
     Reason.MODEL_LOST: "the model failed",
     Reason.SERVER_LOST: "the server was lost",
     Reason.NO_REPLY: "no reply needed",
@@ -66,10 +68,10 @@ class Section:
     is_reply: bool = False
 
 
-def sections(packet: Packet) -> list[Section]:
+def sections(packet: Packet, waits_for: str | None = None) -> list[Section]:
     """Everything that an employee should read, with what needs their attention first."""
     escalation = packet.escalation and f"To: {packet.escalation.to}\nWhy: {packet.escalation.why}"
-    handoff = packet.reason and f"{packet.explanation}\n\n{packet.next_step}"
+    handoff = packet.reason and f"{packet.explanation}\n\n{_WILL_RETRY if waits_for else packet.next_step}"
     unjudged = " (check that the reply says no more)" * any(c.support == "unchecked" for c in packet.claims)
     ids = {evidence.id for evidence in packet.evidence}
     cited = {claim.evidence for claim in packet.claims}
@@ -78,7 +80,9 @@ def sections(packet: Packet) -> list[Section]:
         _list("CHECK BEFORE SENDING", map(str, packet.flags), "bad"),
         Section("ESCALATE: a reply is not enough", escalation or "", tone="bad"),
         _list("Warnings", packet.other_warnings, "warn"),
-        Section(headline(packet.reason), handoff or "", tone="warn"),
+        Section(
+            f"Waiting for {waits_for}" if waits_for else headline(packet.reason), handoff or "", tone="warn"
+        ),
         Section(
             "Draft, not sent",
             as_plain(packet.reply or ""),
@@ -171,13 +175,16 @@ def finding(evidence: Evidence) -> str:
     return f"{asked(evidence.tool, evidence.arguments)}: {shorten(gist(evidence), 500)}"
 
 
-def _gaps(packet: Packet) -> Iterator[str]:
-    """Describe the calls that failed, unless another attempt got the answer."""
+def unanswered(packet: Packet) -> list[Attempt]:
+    """The calls that failed, unless another attempt got the answer."""
     answered = [(attempt.tool, attempt.arguments) for attempt in packet.attempts if attempt.evidence]
-    for attempt in packet.attempts:
-        if attempt.ended_at and (attempt.tool, attempt.arguments) not in answered:
-            why = _WHY_UNCHECKED.get(attempt.outcome, "its source gave no answer")
-            yield f"{asked(attempt.tool, attempt.arguments)} could not be checked, because {why}."
+    return [a for a in packet.attempts if a.ended_at and (a.tool, a.arguments) not in answered]
+
+
+def _gaps(packet: Packet) -> Iterator[str]:
+    for attempt in unanswered(packet):
+        why = _WHY_UNCHECKED.get(attempt.outcome, "its source gave no answer")
+        yield f"{asked(attempt.tool, attempt.arguments)} could not be checked, because {why}."
 
 
 def staff_passages(packet: Packet) -> list[tuple[Evidence, Passage]]:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -36,6 +36,8 @@ class Outcome:
     packet: Packet | None = None
     problem: str | None = None  # why the ticket was not investigated
     reused: bool = False
+    replaced_by: str | None = None
+    waits_for: str | None = None  # what must work again before a desk or a worker retries it
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,12 @@ async def in_order(
     async with anyio.create_task_group() as group:
         for _ in range(min(at_once, len(items))):
             group.start_soon(take_turns)
+
+
+def outcome_now(tx: Transaction, task: TaskRow, packet: Packet) -> Outcome:
+    """Add what a stored packet cannot say: that a later task replaced it, or that it will be retried."""
+    why = waiting.why(tx, task) if packet.reason else None
+    return Outcome(packet, replaced_by=task.replaced_by, waits_for=why.what if why else None)
 
 
 async def unfinished(db: Database) -> Unfinished:
@@ -154,6 +162,9 @@ class Batch:
             outcome = await work()
             if not alone and outcome.packet and outcome.packet.reason is Reason.MODEL_LOST:
                 await self._stop_if_blocked(outcome.packet.model)
+            if packet := outcome.packet:
+                now = await self._db.read(lambda tx: outcome_now(tx, ledger.find(tx, packet.uuid), packet))
+                outcome = replace(now, reused=outcome.reused)
         except _Blocked:
             return Outcome()
         except StoreError:
@@ -161,7 +172,7 @@ class Batch:
         except InboundsError as error:
             return Outcome(problem=f"{name}: {error}")
         if outcome.packet and outcome.packet.reason in (Reason.GRANT_REFUSED, Reason.SKILL_UNAVAILABLE):
-            return Outcome(outcome.packet, f"{name}: {outcome.packet.explanation}")
+            return replace(outcome, problem=f"{name}: {outcome.packet.explanation}")
         return outcome
 
     async def _start(self, task: TaskRow) -> Outcome:

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, unquote
@@ -18,6 +18,7 @@ CONNECTIONS = 8
 FIX_QUERY = "Check `query`, and that the database user may read its tables."
 FIX_URL = "Check `url`, and that the database is up."
 BAD_URL = "`url` is not a database URL.", "Write it like postgresql://reader:${PASSWORD}@host/app."
+_FIX_FILE = "Put the database there, or point `url` at where it is."
 _FIX_PATH = "Write `url` as sqlite:///beside-the-config.db or sqlite:////absolute/path.db."
 
 Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # the columns' names, and the rows
@@ -56,6 +57,9 @@ class SqliteDriver:
                 case sqlite3.SQLITE_INTERRUPT | sqlite3.SQLITE_BUSY:
                     raise too_slow(self._seconds) from None
                 case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_NOTADB:
+                    with suppress(OSError):  # its folder may be unreadable
+                        if not self._path.exists():
+                            raise SourceError(f"The file {self._path} does not exist.", _FIX_FILE) from None
                     raise SourceError(f"Cannot use {self._path}: {error}.", _FIX_PATH) from None
             raise SourceError(f"SQLite said: {error}.", FIX_QUERY) from None
 

@@ -180,8 +180,8 @@ def _posts(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> lis
         return posts
     if UNATTRIBUTED in warnings:
         raise BadInput(
-            f"{len(rows)} rows belong to conversation {listing([_conversation(first)])}, and none says that "
-            "the customer wrote it. Add a column author_type that holds customer or agent."
+            f"{len(rows)} rows have the id {listing([_conversation(first)])}, and none says that the customer "
+            "wrote it. To make them one ticket, add a column author_type that holds customer or agent."
         )
     raise BadInput("It has no message from the customer. What staff wrote is never read as one.")
 

@@ -117,6 +117,7 @@ class Step:
     attempt: Attempt
     outcome: str
     tone: str
+    is_unanswered: bool  # by any attempt
     seconds: float  # from the task's start
     start: float  # these two are percentages of the task's time
     width: float
@@ -129,6 +130,7 @@ def seconds_used(packet: Packet, now: float) -> float:
 
 
 def steps(packet: Packet, now: float) -> Iterator[Step]:
+    unanswered = view.unanswered(packet)
     for attempt in packet.attempts:
         began = from_iso(attempt.started_at)
         seconds = max(0, began - from_iso(packet.started_at or attempt.started_at))
@@ -140,4 +142,4 @@ def steps(packet: Packet, now: float) -> Iterator[Step]:
         else:
             outcome = view.in_words(attempt.outcome)
             tone = {OK: "good", Code.PERMISSION_DENIED: "bad"}.get(attempt.outcome, "warn")
-        yield Step(attempt, outcome, tone, seconds, round(start, 2), round(width, 2))
+        yield Step(attempt, outcome, tone, attempt in unanswered, seconds, round(start, 2), round(width, 2))

@@ -85,11 +85,10 @@ class Files:
 
 
 def readers_of(source: DocsSource) -> str:
-    whose = f"the workspace {source.workspace} alone" if source.workspace else "every workspace"
+    if source.audience == Audience.STAFF:
+        return f"only staff on {source.workspace}'s tickets" if source.workspace else "only staff"
     return (
-        f"staff, on tickets of {whose}"
-        if source.audience == Audience.STAFF
-        else f"{whose}, and staff on its tickets"
+        f"only {source.workspace} and staff on its tickets" if source.workspace else "all customers and staff"
     )
 
 

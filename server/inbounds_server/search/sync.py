@@ -222,8 +222,9 @@ def check_sources(sources: Sequence[DocsSource], workspaces: Sequence[str] = ())
 
     findings = []
     for source in sources:
-        subject, readers = f"docs: {source.name}", f"Open to {readers_of(source)}."
-        finding = Finding(subject, "ok", f"It can be read. {readers}")
+        who = readers_of(source)
+        subject, readers = f"docs: {source.name}", f"{who[0].upper()}{who[1:]} can read it."
+        finding = Finding(subject, "ok", readers)
         try:
             if isinstance(source, SiteSource):
                 check_site(source)

@@ -101,7 +101,7 @@ def _plain(value: object, name: str | None = None, depth: int = 0) -> object:
 def who_sees(subject: str, fields: Mapping[str, str]) -> list[Finding]:
     """Tell the operator who will see these fields. `fields` gives each one's name or path at its source."""
     listed = ", ".join(fields) or "every field that the function returns"
-    detail = f"The customer who owns it, staff on that customer's tickets and the model see: {listed}."
+    detail = f"Fields that the customer, staff and the model can see: {listed}."
     found = {
         name: MAIL for name, path in fields.items() if _MAIL_NAME.search(name) or _MAIL_NAME.search(path)
     }

@@ -26,6 +26,7 @@ def test_rows_of_messages_are_one_ticket_for_each_conversation(columns):
     ("rows", "cause"),
     [
         ("ticket_id,body,author\n7,Help,Ann\n7,Owes us,Sam", "none says that the customer wrote it"),
+        ("ticket_id,body\n7,Help\n7,Owes us", "To make them one ticket, add a column author_type"),
         ("ticket_id,body,author_type\n7,Owes us,partner", "author_type says partner"),
         ("id,body,visibility\n7,Owes us,tier 2", "visibility says tier 2"),
         ("ticket_id,body,sender_type\n3.7E+11,A,user\n3.7E+11,B,user", "rounded"),

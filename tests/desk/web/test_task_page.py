@@ -8,6 +8,8 @@ from inbounds_desk.web.rendering import _TEMPLATES
 from tests.desk.web.support import CLAIMS, drafting, html, running_desk, texts
 from tests.support.firm import make_firm
 from tests.support.needs import program
+from tests.support.runtime import HAND_OFF, READ_JOB, firm_with_backend
+from tests.support.upstream import Response
 
 
 def test_each_claim_has_its_marked_quotation_its_source_and_its_time(desk, ann):
@@ -213,3 +215,14 @@ def test_a_task_that_will_be_tried_again_is_waiting_and_no_handoff(tmp_path):
             ["Waiting for the model"],
             [],
         ]
+
+
+@pytest.mark.parametrize("ending", [call("submit_draft", questions=["When?"]), HAND_OFF])
+def test_a_check_that_a_later_attempt_answered_is_not_listed_as_unknown(tmp_path, ending):
+    with firm_with_backend(tmp_path) as (firm, backend):
+        answers = iter([lambda request: Response(503), backend.answer])
+        backend.answer = lambda request: next(answers)(request)
+        with running_desk(firm) as desk, desk.person("ann", "acme") as ann:
+            task = desk.run(model=ScriptedModel([READ_JOB, READ_JOB, ending]))
+            assert [attempt.outcome for attempt in desk.finished(task).attempts] == ["UNAVAILABLE", "ok"]
+            assert texts(ann.get(f"/tasks/{task}"), ".warnings li, .unknown .origin") == []

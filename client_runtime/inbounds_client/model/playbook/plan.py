@@ -254,17 +254,12 @@ def _open_questions(facts: Facts) -> Iterator[str]:
             yield f"The reply does not explain why {job.id} failed."
     if facts.jobs and not facts.failed_jobs and facts.incidents and says("asks_why", request.text):
         yield "The customer asks why, and no cause has been established."
-    asked_for = {attempt.arguments.get("job_id") for attempt in state.attempts if attempt.evidence}
+    asked_for = {a.arguments.get("job_id") for a in state.attempts}  # a failed call is shown already
     if unread := [id for id in request.job_ids[:50] if id not in asked_for]:
         yield f"These jobs were not read: {', '.join(unread)}."
     if facts.jobs and not request.job_ids:
         yield f"The ticket names no job. {facts.jobs[0].id} is the only listed one that fits."
     yield from (f"No answer was found to: “{q}”" for q in facts.other_questions if q not in facts.answers)
-    answered = {evidence.tool for evidence in state.evidence.values()}
-    failed = (a for a in state.attempts if a.outcome in FAILED_CHECKS and not a.not_configured)
-    for tool in dict.fromkeys(attempt.tool for attempt in failed):
-        if tool not in answered:
-            yield f"{tool} could not be checked, so what it would show is unknown."
     if request.language == "other":
         yield "The playbook cannot read the ticket's language. Check what the customer asks for."
     elif any(language_of(quotation.text) != request.language for quotation in facts.explanations):

@@ -68,7 +68,7 @@ _BEFORE_A_DRAFT = (
 _ABOUT_SUBMITTING = (
     " Always finish with this tool, unless access was denied, and give the employee the `reply` and `warnings` "
     "that it returns. It sends nothing to the customer and costs no attempt, so it works after the last one. "
-    f"DRAFT_REJECTED lists what to mend. A ticket has {MAX_SUBMISSIONS} submissions."
+    f"DRAFT_REJECTED lists what to fix. A ticket has {MAX_SUBMISSIONS} submissions."
 )
 _READ_ONLY = types.ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False)
 
