@@ -130,7 +130,7 @@ def test_doctor_says_who_sees_a_source_and_refuses_one_named_like_a_customer(lib
     library.add(folder, {page: "export"})
     library.add(f"{folder}/globex", {"a.md": "export"}, workspace="globex")
     public, private, *doubts = check_sources(library.sources, ["acme"])
-    assert "every workspace" in public.detail and "globex alone" in private.detail
+    assert "All customers" in public.detail and "Only globex" in private.detail
     assert [(doubt.level, f"on {named}," in doubt.detail) for doubt in doubts] == [("fault", True)] * bool(
         named
     )
