@@ -75,7 +75,7 @@ async def test_a_call_waits_for_its_own_grant_alone(bench, replica, kind):
             group.start_soon(call)
             await until_somebody_waits(replica)
             assert await bench.outcome(other, **others_code) == "ok"
-            grants.close(closing, bench.operating(held)._actor, grants.by_id(closing, grant["id"]), "enough")
+            grants.close(closing, bench.operating(held).actor, grants.by_id(closing, grant["id"]), "enough")
     assert outcomes == ["GRANT_CLOSED"]
 
 
