@@ -55,7 +55,7 @@ def test_a_start_catches_up_and_old_tickets_are_read_when_asked_for(tmp_path, mo
         assert desk_until(4, 'start_from = "1d"') == 4
 
 
-def test_every_ticket_that_starts_no_task_has_its_reason(connect, storage, caplog):
+def test_every_ticket_that_starts_no_task_has_its_reason(storage, connect, caplog):
     zendesk, desk = connect(Zendesk, storage=storage)
     for ticket in "1234":
         zendesk.add(ticket, "Help.")

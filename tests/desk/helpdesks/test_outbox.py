@@ -83,7 +83,7 @@ def test_a_note_that_is_stored_after_its_post_failed_slowly_is_not_doubled(conne
     assert len(slow) == len(zendesk.notes) == 1
 
 
-def test_a_proxys_404_is_tried_for_a_day(connect, storage):
+def test_a_proxys_404_is_tried_for_a_day(storage, connect):
     glue, desk = connect(Glue, storage=storage)
     glue.trouble = lambda request, answer: Response(404, body="<html>Deploying</html>")
     glue.write(desk.url, "7", "J-1 failed.")
@@ -94,7 +94,7 @@ def test_a_proxys_404_is_tried_for_a_day(connect, storage):
     wait_for(lambda: states(desk.firm) == ["failed"])
 
 
-def test_a_ticket_that_waits_gets_a_short_note_and_then_its_draft(connect, storage):
+def test_a_ticket_that_waits_gets_a_short_note_and_then_its_draft(storage, connect):
     glue, desk = connect(Glue, storage=storage)
     glue.write(desk.url, "7", "J-1 failed.", organization="99")
     [(_, short, _)] = wait_for(lambda: glue.notes)
@@ -122,7 +122,7 @@ def test_a_note_that_comes_out_public_stops_all_posting_until_a_person_says(conn
     assert [(ticket, is_private) for ticket, _, is_private in theirs.notes] == [("7", False), ("8", True)]
 
 
-def test_what_cannot_be_delivered_is_shown_and_holds_up_no_other_note(connect, storage):
+def test_what_cannot_be_delivered_is_shown_and_holds_up_no_other_note(storage, connect):
     zendesk, desk = connect(Zendesk, storage=storage)
     zendesk.add("7", "Hello.")
     zendesk.tickets["7"]["closed"] = True

@@ -55,7 +55,7 @@ def test_only_a_signed_new_message_from_a_customer_makes_a_task(connect):
 
 
 @pytest.mark.guarantee("G2")
-def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another_workspace(connect, storage):
+def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another_workspace(storage, connect):
     glue, desk = connect(Glue, storage=storage)
     glue.write(desk.url, "7", "J-1 failed.")
     desk.finished("T-1")
@@ -82,7 +82,7 @@ def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another
         )
 
 
-def test_the_glues_staff_messages_time_and_large_files_reach_the_next_task(connect, storage, monkeypatch):
+def test_the_glues_staff_messages_time_and_large_files_reach_the_next_task(storage, connect, monkeypatch):
     monkeypatch.setattr(webhooks, "MOST_BYTES", 3_000_000)
     glue, desk = connect(Glue, storage=storage)
     glue.write(desk.url, "7", "It failed again.")
@@ -130,7 +130,7 @@ def test_a_persons_pick_holds_for_the_next_message_only_if_the_organisation_is_n
         assert threads.assign(tx, ledger.find(tx, "T-4"), "acme").parent == "T-3"
 
 
-def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(connect, storage, monkeypatch):
+def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(storage, connect, monkeypatch):
     limits = "burst_seconds = 60\ntasks_per_ticket = 2\ntasks_per_workspace = 3"
     glue, desk = connect(Glue, limits, storage=storage)
 

@@ -9,6 +9,7 @@ import pytest
 from inbounds_common.contract.grants import GrantRequest
 from inbounds_common.settings import Storage
 from inbounds_server.core import grants, locks
+from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
 from tests.support.gate import TASK, bench
 
@@ -75,7 +76,7 @@ async def test_a_call_waits_for_its_own_grant_alone(bench, replica, kind):
             group.start_soon(call)
             await until_somebody_waits(replica)
             assert await bench.outcome(other, **others_code) == "ok"
-            grants.close(closing, bench.operating(held).actor, grants.by_id(closing, grant["id"]), "enough")
+            grants.close(closing, Actor("dana", "local"), grants.by_id(closing, grant["id"]), "enough")
     assert outcomes == ["GRANT_CLOSED"]
 
 
