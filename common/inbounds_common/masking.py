@@ -5,6 +5,7 @@ Masking takes linear time: each pattern has a bounded length, or cannot fail aft
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Literal
 
 Contact = Literal["mail", "phone"]
@@ -175,6 +176,7 @@ def name_of(key: str, record: Mapping[Any, object], outer: str = "") -> str:
     return next(filter(names_a_secret, (*labels, outer)), key)
 
 
+@lru_cache(maxsize=1024)
 def names_a_secret(field: str) -> bool:
     """Whether a field of this name holds nothing but a secret, as `api_key` and `smtpPassword` do."""
     return bool(_SECRET_FIELD.search(field[-80:]))

@@ -2,9 +2,10 @@
 
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, unquote
@@ -34,9 +35,22 @@ class Driver(Protocol):
     def close(self) -> None: ...
 
 
-class SqliteDriver:
-    """Opens the file for each query, since an open connection hinders its owner and misses a replaced file."""
+class _OpenFile(threading.local):
+    """A thread's SQLite connection. Only queries that come back to back share it, since it hinders the file's owner."""
 
+    connection: sqlite3.Connection | None = None
+    version: object = None
+
+    def close(self) -> None:
+        if self.connection:
+            self.connection.close()
+        self.connection = None
+
+
+open_file = _OpenFile()
+
+
+class SqliteDriver:
     def __init__(self, settings: SqlSettings, folder: Path) -> None:
         file = re.match(r"sqlite(?:\+\w+)?:///(?:file:)?([^?]+)", revealed(settings.url))
         if not file:
@@ -47,19 +61,19 @@ class SqliteDriver:
     def select(self, query: str, values: Mapping[str, object]) -> Table:
         deadline = time.monotonic() + self._seconds
         try:
-            with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._seconds, uri=True)) as db:
-                db.text_factory = lambda data: data.decode(errors="replace")
-                db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
-                cursor = db.execute(query, dict(values))
+            db = self._connection()
+            db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+            with closing(db.execute(query, dict(values))) as cursor:
                 return [column[0] for column in cursor.description or ()], cursor.fetchmany(MAX_FETCHED + 1)
+        except FileNotFoundError:
+            raise SourceError(f"The file {self._path} does not exist.", _FIX_FILE) from None
+        except OSError as error:
+            raise SourceError(f"Cannot use {self._path}: {error.strerror}.", _FIX_PATH) from None
         except sqlite3.Error as error:
             match getattr(error, "sqlite_errorcode", None):
                 case sqlite3.SQLITE_INTERRUPT | sqlite3.SQLITE_BUSY:
                     raise too_slow(self._seconds) from None
                 case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_NOTADB:
-                    with suppress(OSError):  # its folder may be unreadable
-                        if not self._path.exists():
-                            raise SourceError(f"The file {self._path} does not exist.", _FIX_FILE) from None
                     raise SourceError(f"Cannot use {self._path}: {error}.", _FIX_PATH) from None
             raise SourceError(f"SQLite said: {error}.", FIX_QUERY) from None
 
@@ -68,6 +82,16 @@ class SqliteDriver:
 
     def close(self) -> None:
         pass
+
+    def _connection(self) -> sqlite3.Connection:
+        file = self._path.stat()
+        version = file.st_ino, file.st_mtime_ns  # so that a replaced file is opened again
+        if open_file.connection is None or open_file.version != version:
+            open_file.close()
+            open_file.connection = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._seconds, uri=True)
+            open_file.connection.text_factory = lambda data: data.decode(errors="replace")
+            open_file.version = version
+        return open_file.connection
 
 
 def database_url(url: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import needs_extra
 from inbounds_common.health import Finding
-from inbounds_common.sources.drivers import BAD_URL, CONNECTIONS, Driver, SqliteDriver, Table
+from inbounds_common.sources.drivers import BAD_URL, CONNECTIONS, Driver, SqliteDriver, Table, open_file
 from inbounds_common.sources.queries import owners_only
 from inbounds_common.sources.settings import SqlSettings
 from inbounds_common.sources.source import MAX_FETCHED, Fetched, Unsuitable
@@ -30,7 +30,7 @@ class SqlSource:
         self._required = required
         self._driver: Driver | None = None
         self._opening = threading.Lock()
-        self._threads = Threads(CONNECTIONS, _most_for_one(settings))
+        self._threads = Threads(CONNECTIONS, _most_for_one(settings), when_idle=open_file.close)
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
         with within(self._settings.timeout_seconds + GRACE):

@@ -16,7 +16,8 @@ _Item = tuple[str, Callable[[], Any], Future[Any]]
 
 
 class Threads:
-    def __init__(self, most: int, most_for_one: int) -> None:
+    def __init__(self, most: int, most_for_one: int, when_idle: Callable[[], None] = lambda: None) -> None:
+        self._when_idle = when_idle
         self._most = most
         self._most_for_one = most_for_one
         self._changed = threading.Condition()  # guards all below
@@ -67,6 +68,7 @@ class Threads:
     def _take(self) -> _Item | None:
         with self._changed:
             while (workspace := self._whose_turn()) is None:
+                self._when_idle()
                 if self._closed:
                     return None
                 self._idle += 1
