@@ -22,8 +22,8 @@ TICKET = "My export J-42 failed."
 
 
 async def think_slowly(context):
-    """Too slowly to use up its attempts. Some tasks meet their deadline in the middle of a call."""
-    await asyncio.sleep(random.uniform(2, 3))
+    """Make two slow calls and then hang, so that every task reaches its deadline."""
+    await asyncio.sleep(random.uniform(2, 3) if len(context.state.attempts) < 2 else 10 * SECONDS)
     return call("read_job_status", job_id="J-42")
 
 
