@@ -20,7 +20,7 @@ def within(old, new):
     return new
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_saved_deployment_reports_the_same_verifies_and_goes_on(tmp_path, monkeypatch, number):
     shutil.unpack_archive(Path(__file__).with_name(f"format-{number}.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -29,6 +29,9 @@ def test_a_saved_deployment_reports_the_same_verifies_and_goes_on(tmp_path, monk
     reports = json.loads(Path("reports.json").read_text())
     # The log comes first, since reading the tasks adds rows to it.
     for command, expected in sorted(reports.items(), key=lambda report: not report[0].startswith("audit")):
-        assert expected and within(expected, report(command)) == expected, command
+        found = report(command)
+        if command.startswith("audit log"):  # it has grown, since it records the other reports
+            found = [found[0][: len(expected[0])]]
+        assert expected and within(expected, found) == expected, command
     assert invoke_json("resume")["result"] == "draft"
     invoke("audit", "verify", "--checkpoint", "checkpoint.json")
