@@ -67,6 +67,7 @@ def test_a_failed_sync_names_the_source_and_reports_the_others(firm):
 
 
 def test_a_model_that_cannot_be_downloaded_says_how_to_use_a_folder(firm):
+    needs.module("huggingface_hub")
     (firm / "inbounds.toml").write_text(f'{CONFIG}\n[search]\nmodel = "some/model"')
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(firm / "cache")}
     done = inbounds("docs", "sync", cwd=firm, check=False, env=offline)
