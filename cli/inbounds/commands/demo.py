@@ -28,10 +28,10 @@ def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: b
 
             serve_sample_desk(config, address, as_json)
         elif helpdesk:
-            from inbounds.demo.helpdesk import show_helpdesk
+            from inbounds.demo import show_helpdesk
 
             anyio.run(show_helpdesk, config, as_json)
         else:
-            from inbounds.demo.story import tell_story
+            from inbounds.demo import tell_story
 
             anyio.run(tell_story, config, as_json)

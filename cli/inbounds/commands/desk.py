@@ -92,7 +92,7 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
     from inbounds.admin.retention import start_retention
     from inbounds.api import open_runtime
     from inbounds.connection import docs_kept_fresh
-    from inbounds.demo.desk import add_sample_tickets, open_in_browser
+    from inbounds.demo import add_sample_tickets, open_in_browser
     from inbounds.output.terminal import print_json, tell
     from inbounds_common import metrics
     from inbounds_common.serving import stop_on_signal, url_of

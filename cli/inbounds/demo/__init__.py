@@ -1,1 +1,0 @@
-"""`inbounds demo`: the product at work on the sample firm."""
