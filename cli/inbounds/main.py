@@ -24,7 +24,7 @@ COMMANDS = {
         "show": ("tasks", "Print a task's packet."),
         "trace": ("tasks", "Print everything that was sent, proposed and decided in a task."),
         "desk": ("desk", "Serve the review page."),
-        "report": ("report", "Count drafts, edits and handoffs, and list what the docs did not answer."),
+        "report": ("desk", "Count drafts, edits and handoffs, and list what the docs did not answer."),
         "notes": ("notes", "List the help desk's undelivered notes, and retry them."),
         "skill": ("skill", "Add, version, check and approve skills."),
         "eval": ("eval", "Measure a model, instructions and skills on your own cases."),

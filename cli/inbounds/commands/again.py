@@ -44,7 +44,7 @@ def again(
     Name the tasks, or choose them as `inbounds tasks` does: inbounds again --reason model_lost --newer-than 2h
     """
     from inbounds.api import open_runtime
-    from inbounds.output.batch import until_interrupted, work_through
+    from inbounds.output.packets import until_interrupted, work_through
     from inbounds.output.terminal import tell
     from inbounds_client.state import ledger
     from inbounds_client.tasks.batch import Batch

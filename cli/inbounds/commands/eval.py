@@ -54,8 +54,7 @@ def evaluate(
 
     from inbounds.api import open_runtime
     from inbounds.evaluation.cases import read_cases
-    from inbounds.evaluation.figures import Threshold
-    from inbounds.evaluation.report import build_report, print_report
+    from inbounds.evaluation.report import Threshold, build_report, print_report
     from inbounds.evaluation.runs import read_setup, run_cases
     from inbounds.output.terminal import print_json, stderr, tell
 

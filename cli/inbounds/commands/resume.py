@@ -23,7 +23,7 @@ from inbounds.options import (
 def resume(task: str | None, workspace: str | None, concurrency: int, as_json: bool) -> None:
     """Continue TASK, or every unfinished task that no live process holds, with the attempts and time left."""
     from inbounds.api import open_runtime
-    from inbounds.output.batch import tell_what_is_left, until_interrupted, work_through
+    from inbounds.output.packets import tell_what_is_left, until_interrupted, work_through
     from inbounds.output.terminal import tell
     from inbounds_client.state import ledger
     from inbounds_client.tasks.batch import Batch, unfinished

@@ -64,7 +64,7 @@ def run(
     TICKET is a file (text, mail, JSON, CSV or a workbook), a folder of files, or - for stdin.
     """
     from inbounds.api import open_runtime
-    from inbounds.output.batch import Job, refusal, until_interrupted, work_through
+    from inbounds.output.packets import Job, refusal, until_interrupted, work_through
     from inbounds.output.terminal import tell
     from inbounds_client.tasks.batch import Batch
     from inbounds_client.tasks.submit import together

@@ -23,7 +23,7 @@ from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.serving import listen, web_server
 from inbounds_desk.helpdesks.webhooks import LARGEST_WEBHOOK, PATHS, receive_webhook
 from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
-from inbounds_desk.web.pages import new, queue, seat, sign_in, task
+from inbounds_desk.web.pages import new, queue, sign_in, task
 from inbounds_desk.web.rendering import MEDIA_TYPES, STATIC_DIGEST, STATIC_FILES, render
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ _FORMS = {
     "start": task.start_now,
     "again": task.run_again,
     "move": task.move,
-    "seat": seat.task_for_seat,
+    "seat": new.task_for_seat,
 }
 
 
@@ -97,7 +97,7 @@ ROUTES = [
     Route("/report", queue.report),
     Route("/new", new.new_page),
     Route("/new", new.add, methods=["POST"]),
-    Route("/seat", seat.seat),
+    Route("/seat", new.seat),
     Route(_TASK, task.task),
     Route(f"{_TASK}/trace", task.trace),
     Route(f"{_TASK}/artifacts/{{name:path}}", task.artifact),

@@ -14,7 +14,7 @@ from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
-from inbounds_desk.web.reply import places_of_claims
+from inbounds_desk.web.rendering import places_of_claims
 from inbounds_desk.web.reviews import as_typed
 from inbounds_desk.web.store import verdict_batches
 

@@ -4,7 +4,7 @@ import pytest
 
 from inbounds.api import Fault, ScriptedModel, Ticket, Turn, call, open_runtime
 from inbounds.evaluation.cases import Case, CaseFile
-from inbounds.evaluation.figures import figures_of, share
+from inbounds.evaluation.report import figures_of, share
 from inbounds.evaluation.runs import EvalSetup, run_cases
 from tests.support.firm import make_firm
 from tests.support.runtime import DRAFT, HAND_OFF, JOB_CLAIM, READ_JOB, TICKET

@@ -2,7 +2,7 @@ from math import comb
 
 import pytest
 
-from inbounds.evaluation.figures import paired_change, share
+from inbounds.evaluation.report import paired_change, share
 
 
 @pytest.mark.parametrize(

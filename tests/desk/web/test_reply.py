@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.highlights import CONTEXT, excerpt
-from inbounds_desk.web.reply import changes, parts_of
+from inbounds_desk.web.rendering import changes, parts_of
 
 
 def claim(quote="", passage="", text="A claim.", title=None):
