@@ -25,8 +25,7 @@ from statistics import fmean, median
 from benchmarks.playbook import HERE, as_ticket, write_firm
 from inbounds.api import open_runtime
 from inbounds_common.drafts.draft import Draft
-from inbounds_common.drafts.judge import Report
-from inbounds_common.drafts.review import Reviewer
+from inbounds_common.drafts.review import Report, Reviewer
 
 SECONDS = 3500
 

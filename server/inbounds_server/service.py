@@ -7,14 +7,12 @@ from functools import partial
 
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Database
-from inbounds_common.drafts.judge import ask_claude
-from inbounds_common.drafts.review import Reviewer
+from inbounds_common.drafts.review import Reviewer, ask_claude, review_draft
 from inbounds_common.errors import InboundsError
 from inbounds_server.audit.sealing import sealing
 from inbounds_server.core.gate import Gate, Tool
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
-from inbounds_server.review import review_draft
 from inbounds_server.search.files import check_readers
 from inbounds_server.search.index import open_docs
 from inbounds_server.settings import ServerSettings

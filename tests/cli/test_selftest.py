@@ -15,8 +15,9 @@ from inbounds_common.contract import budget as rules
 from inbounds_server.core import authentication, gate, grants, keys, refusals
 from inbounds_server.core.callers import Operator, WorkspaceHost
 from inbounds_server.search.shelves import Shelf
-from inbounds_server.skills import reader, registry
+from inbounds_server.skills import registry
 from inbounds_server.sources.jobs import Jobs
+from inbounds_server.transport.mcp import skills
 from tests.hosts.support import command_json
 from tests.support.cli import inbounds
 from tests.support.firm import SQL_JOBS, make_firm
@@ -251,7 +252,7 @@ def resets_on_reopening(tx, event, actor, now, grant, note=grants.note, **fields
     return note(tx, event, actor, now, grant, **fields)
 
 
-def reads_as_any_owner(tx, view, uri, locate=reader._locate):
+def reads_as_any_owner(tx, view, uri, locate=skills._locate):
     owner = tx.one("select max(owner) as owner from skill_versions")["owner"]
     return locate(tx, replace(view, owner=owner), uri)
 
@@ -282,7 +283,7 @@ FAULTS = [
     ("private_docs", [(Shelf, "is_open_to", lambda shelf, scope: True)]),
     ("private_docs", [(Shelf, "is_open_to", lambda shelf, scope: False)]),
     ("staff_docs", [(Shelf, "is_open_to", lambda shelf, scope: shelf.source.workspace == scope.workspace)]),
-    ("private_skills", [(reader, "_locate", reads_as_any_owner)]),
+    ("private_skills", [(skills, "_locate", reads_as_any_owner)]),
     ("private_skills", [(registry, "defaults_for", lists_all)]),
     ("foreign_like_missing", [(Jobs, "read", tells_why)]),
     ("past_the_budget", gate_with(admit=admits_one_more)),

@@ -16,7 +16,7 @@ from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.messages import Turn
 from inbounds_client.state.proposals import RunCommand
 from inbounds_client.state.task_row import Setup
-from inbounds_client.tools.sandbox.results import CommandResult
+from inbounds_client.tools.sandbox.shell import CommandResult
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Code, Failure, ToolResult, parse_call
 from inbounds_common.errors import StoreError

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from inbounds_server.skills.publishing import prepare_registry
+from inbounds_server.skills.registry import prepare_registry
 from tests.released.make import report
 from tests.support.cli import invoke, invoke_json
 

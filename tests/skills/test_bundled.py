@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from inbounds_server.skills.bundles.importing import import_skills
-from inbounds_server.skills.bundles.lint import lint
-from inbounds_server.skills.publishing import BUNDLED
+from inbounds_server.skills.authoring import lint
+from inbounds_server.skills.importing import import_skills
+from inbounds_server.skills.registry import BUNDLED
 from inbounds_server.tools import BUILT_IN
 
 PROCEDURES = ["engineering-escalation", "failed-exports", "incident-replies"]

@@ -15,8 +15,8 @@ from inbounds_server.core.audit_log import Actor
 from inbounds_server.service import Service, open_service
 from inbounds_server.settings import ServerSettings
 from inbounds_server.skills import registry
-from inbounds_server.skills.bundles.importing import import_skills
-from inbounds_server.skills.publishing import prepare_registry
+from inbounds_server.skills.importing import import_skills
+from inbounds_server.skills.registry import prepare_registry
 from inbounds_server.transport.mcp.server import build_mcp_server
 
 OPERATOR = Actor("local:dana", "local")

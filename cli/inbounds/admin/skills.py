@@ -23,7 +23,7 @@ from inbounds_client.state.ledger import open_ledger
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_client.tools.sandbox.approvals import Approvals
-from inbounds_client.tools.sandbox.results import CommandResult
+from inbounds_client.tools.sandbox.shell import CommandResult
 from inbounds_common.contract.grants import EVERY_WORKSPACE
 from inbounds_common.contract.skills import Choice, Rollout, SkillRef, Upload, requirements_of
 from inbounds_common.contract.tools import Json
@@ -33,9 +33,9 @@ from inbounds_common.settings import Storage, secret
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
-from inbounds_server.skills.bundles.export import to_zip
-from inbounds_server.skills.bundles.importing import Bundle
-from inbounds_server.skills.publishing import Publishing, prepare_registry
+from inbounds_server.skills.files import to_zip
+from inbounds_server.skills.importing import Bundle
+from inbounds_server.skills.registry import Publishing, prepare_registry
 
 LARGEST_ATTACHMENTS_MB = 200
 

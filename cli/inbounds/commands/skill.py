@@ -54,7 +54,7 @@ def skill() -> None:
 def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) -> None:
     """Add a skill's folder, a zip, or a tree of many. Exits 1 if any was broken; the others are added."""
     from inbounds.admin.skills import any_registry, warn_if_unapproved
-    from inbounds_server.skills.bundles.importing import Broken, import_skills
+    from inbounds_server.skills.importing import Broken, import_skills
 
     report: list[dict[str, Any]] = []
     with any_registry(current_config()) as publishing:
@@ -182,8 +182,8 @@ def export(wanted: tuple[str, "Choice"], owner: str, output: Path | None, as_jso
 @config_option
 def new(name: str, workspace: str, as_json: bool) -> None:
     """Write a skill to start from in NAME/, and an eval case for it in cases/."""
-    from inbounds_server.skills.bundles.frontmatter import legal_name
-    from inbounds_server.skills.bundles.starter import write_starter
+    from inbounds_server.skills.authoring import write_starter
+    from inbounds_server.skills.importing import legal_name
 
     if name != (legal := legal_name(name)) or not name:
         example = legal or "late-refunds"
@@ -204,8 +204,8 @@ def new(name: str, workspace: str, as_json: bool) -> None:
 @config_option
 def check(paths: tuple[Path, ...], as_json: bool) -> None:
     """Lint skills strictly, as their author. It needs no config, and exits 1 on any problem."""
-    from inbounds_server.skills.bundles.importing import Broken, import_skills
-    from inbounds_server.skills.bundles.lint import lint
+    from inbounds_server.skills.authoring import lint
+    from inbounds_server.skills.importing import Broken, import_skills
 
     report: list[dict[str, Any]] = [
         {"origin": bundle.origin, "name": None, "digest": None, "problems": [bundle.cause]}

@@ -21,7 +21,7 @@ from inbounds_server.search.revision import Revision
 from inbounds_server.search.settings import FolderSource
 from inbounds_server.search.shelves import MIGRATIONS, drop_shelf, shelves_of
 from inbounds_server.skills import registry
-from inbounds_server.skills.bundles.importing import Bundle
+from inbounds_server.skills.importing import Bundle
 
 
 class Local:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from inbounds_client.instructions.context import original
-from inbounds_client.model.playbook.wording import language_of, words_in
+from inbounds_client.model.playbook.request import language_of, words_in
 from inbounds_client.model.protocol import Model, RemoteModel
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.settings import RuntimeSettings
@@ -16,9 +16,8 @@ from inbounds_client.state.proposals import HandOff, Note, Reread
 from inbounds_client.state.state import State
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import contains
-from inbounds_common.drafts.judge import INSTRUCTIONS, Report
 from inbounds_common.drafts.mentions import as_typed
-from inbounds_common.drafts.review import Reviewer
+from inbounds_common.drafts.review import INSTRUCTIONS, Report, Reviewer
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_common.errors import InboundsError
 

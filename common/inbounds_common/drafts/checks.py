@@ -61,6 +61,15 @@ class CheckedDraft:
         return replace(self, claims=tuple(claims), flags=flags, warnings=warnings)
 
 
+@dataclass
+class Findings:
+    """What a judge has found so far. It is filled in as the judge works, so that a late one loses only the rest."""
+
+    flags: list[Flag] = field(default_factory=list)
+    supported: set[int] = field(default_factory=set)  # the places of claims
+    tokens: Mapping[str, int] = field(default_factory=dict)
+
+
 def check_draft(
     draft: Draft, grounds: Grounds, settings: DraftSettings, rough: bool = True
 ) -> CheckedDraft | list[str]:

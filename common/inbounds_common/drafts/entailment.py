@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
-from inbounds_common.drafts.checks import CheckedClaim
+from inbounds_common.drafts.checks import CheckedClaim, Findings
 from inbounds_common.drafts.draft import Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds, Passage, passages
 from inbounds_common.drafts.highlights import locate
-from inbounds_common.drafts.judge import Findings
 from inbounds_common.drafts.mentions import as_typed, script_of
 from inbounds_common.drafts.states import job_state
 from inbounds_common.errors import InboundsError, needs_extra

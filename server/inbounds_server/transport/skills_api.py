@@ -20,12 +20,12 @@ from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Publisher
 from inbounds_server.core.visibility import SHARED
-from inbounds_server.skills.publishing import Publishing
+from inbounds_server.skills.registry import Publishing
 from inbounds_server.transport.guards import Guards, after
 from inbounds_server.transport.operator_api import body_of
 
 if TYPE_CHECKING:
-    from inbounds_server.skills.bundles.importing import Bundle
+    from inbounds_server.skills.importing import Bundle
 
 
 def skills_mount(db: Database, guards: Guards) -> Mount:
@@ -79,7 +79,7 @@ def _admit(publisher: Publisher, tx: Transaction, owner: str) -> None:
 
 def _only_skill(content: bytes) -> "Bundle":
     """Import the uploaded skill again, with every limit, since the sender's own import is not trusted."""
-    from inbounds_server.skills.bundles.importing import Broken, import_skills  # most starts need no YAML
+    from inbounds_server.skills.importing import Broken, import_skills  # most starts need no YAML
 
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "skill.zip")).write_bytes(content)

@@ -5,12 +5,11 @@ from functools import partial
 from math import inf
 
 from inbounds_common.contract.grants import GrantRequest
-from inbounds_common.drafts.review import Reviewer
+from inbounds_common.drafts.review import Reviewer, review_draft
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.gate import Gate
 from inbounds_server.core.operator import OperatorActions, Refusal
-from inbounds_server.review import review_draft
 from inbounds_server.settings import ServerSettings
 from inbounds_server.tools import register
 from tests.guarantees.simulation.reference import Allowance, Credential, Expectation, job_outcome

@@ -8,8 +8,7 @@ import pytest
 from inbounds_common.contract.skills import SkillError
 from inbounds_server.core.store import open_store
 from inbounds_server.skills import registry
-from inbounds_server.skills.publishing import prepare_registry
-from inbounds_server.skills.registry import purge_workspace
+from inbounds_server.skills.registry import prepare_registry, purge_workspace
 from tests.support.skill_files import OPERATOR, add_skill, skill_md, write_files
 
 
@@ -118,7 +117,7 @@ from inbounds_common.settings import Storage
 from inbounds_server.core.store import open_store
 with open_store(Storage(path={str(tmp_path)!r})) as db:
     serving.prepare_registry(db)
-print("inbounds_server.skills.bundles.importing" in sys.modules)
+print("inbounds_server.skills.importing" in sys.modules)
 """
     starts = [subprocess.check_output([sys.executable, "-c", start], text=True).strip() for _ in range(2)]
     assert starts == ["True", "False"]

@@ -7,8 +7,7 @@ from functools import cached_property
 
 from inbounds_client.model.playbook import quotations
 from inbounds_client.model.playbook.quotations import Quotation
-from inbounds_client.model.playbook.request import Request
-from inbounds_client.model.playbook.wording import content, says, without
+from inbounds_client.model.playbook.request import Request, content, says, without
 from inbounds_client.state.state import State
 from inbounds_common.contract.tools import Json
 from inbounds_common.drafts import mentions

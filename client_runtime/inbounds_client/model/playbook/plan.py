@@ -5,8 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from inbounds_client.model.playbook.facts import MAX_JOBS, Facts, Job
 from inbounds_client.model.playbook.quotations import Quotation
-from inbounds_client.model.playbook.request import Request
-from inbounds_client.model.playbook.wording import Words, content, language_of, says, without, words_in
+from inbounds_client.model.playbook.request import (
+    Request,
+    Words,
+    content,
+    language_of,
+    says,
+    without,
+    words_in,
+)
 from inbounds_client.model.protocol import Context
 from inbounds_client.state.handoffs import Topic
 from inbounds_client.state.messages import Call, ToolSpec, Turn

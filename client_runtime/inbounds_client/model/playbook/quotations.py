@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from inbounds_client.model.playbook.wording import content, language_of, says, without
+from inbounds_client.model.playbook.request import content, language_of, says, without
 from inbounds_common.contract.tools import Audience, Json
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.evidence import Evidence, contains

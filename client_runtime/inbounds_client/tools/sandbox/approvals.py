@@ -16,7 +16,7 @@ import zipfile
 from pathlib import Path
 
 from inbounds_client.state import trail
-from inbounds_client.tools.sandbox.layout import MB, PYTHON
+from inbounds_client.tools.sandbox.process import MB, PYTHON
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import SkillRef, digest_of_files, requirements_of, skill_digest
 from inbounds_common.database import Database, Row

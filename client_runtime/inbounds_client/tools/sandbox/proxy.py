@@ -1,8 +1,4 @@
-"""The only way out of a sandbox. It runs in the runtime, on a socket that the sandbox handed over.
-
-A command speaks plain HTTP to it, and it speaks the rule's own scheme to the host, so there is no TLS
-to intercept. It serves one request at a time, so none is under way when a denial arrives.
-"""
+"""The only way out of a sandbox: a proxy in the runtime, on a socket that the sandbox handed over."""
 
 import base64
 import re
@@ -11,21 +7,66 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from html.entities import codepoint2name
-from urllib.parse import urljoin
+from typing import Literal
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import anyio
 import anyio.to_thread
 import h11
 import httpx
 from anyio.abc import SocketListener, SocketStream
+from pydantic import BaseModel, ConfigDict
 
-from inbounds_client.settings.sandbox import NetworkRule
-from inbounds_client.tools.sandbox.results import NetworkDecision
-from inbounds_client.tools.sandbox.routes import Refusal, Route, find_route
+from inbounds_client.settings.sandbox import WORKSPACE, NetworkRule
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import ReplyTooLarge, new_client
 from inbounds_common.settings import reveal
+from inbounds_common.text import normalize
+
+
+@dataclass(frozen=True)
+class Route:
+    rule: NetworkRule
+    url: str
+    """Rebuilt from the parts that were checked, so the host cannot read it another way."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+
+
+def find_route(url: str, rules: Sequence[NetworkRule], workspace: str) -> Route | Refusal:
+    try:
+        asked = urlsplit(url)
+        address = (asked.hostname, asked.port)
+        segments = [unquote(part, errors="strict") for part in asked.path.split("/")[1:]]
+        parameters = parse_qsl(asked.query, keep_blank_values=True, errors="strict")
+    except ValueError:
+        return Refusal("the URL is malformed")
+    named = segments[:-1] if segments[-1:] == [""] else segments
+    if not all(map(_is_plain, named)):
+        return Refusal("the path has an empty or dot segment, or an encoded separator")
+    # Workspace rules first, so that no other rule can turn a denial into an ordinary reply.
+    for rule in sorted(rules, key=lambda rule: (not rule.per_workspace, -len(rule.url))):
+        allowed = urlsplit(rule.url)
+        prefix = [unquote(part).replace(WORKSPACE, workspace) for part in allowed.path.split("/") if part]
+        if address != (allowed.hostname, allowed.port) or segments[: len(prefix)] != prefix:
+            continue
+        if rule.limits_query and any(name not in rule.query for name, _ in parameters):
+            return Refusal(f"the query may hold only these parameters: {', '.join(rule.query) or 'none'}")
+        path = "".join(f"/{quote(segment, safe=':@,=+')}" for segment in segments)
+        query = f"?{urlencode(parameters, quote_via=quote)}" if parameters else ""
+        return Route(rule, f"{allowed.scheme}://{allowed.netloc}{path}{query}")
+    return Refusal("no rule allows this skill that URL")
+
+
+def _is_plain(segment: str) -> bool:
+    """Whether no server could take a path segment for `..` or `/`. Servers differ in that."""
+    folded = normalize("NFKC", segment)
+    return bool(folded.strip(". ")) and not re.search(r"[/\\%;?#\x00-\x1f\x7f]", folded)
+
 
 LARGEST_REPLY = 16 * 2**20
 MOST_REDIRECTS = 3
@@ -43,6 +84,18 @@ class Reply:
     status: int
     headers: Headers
     body: bytes
+
+
+class NetworkDecision(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    method: str
+    url: str
+    decision: Literal["allowed", "refused", "denied", "failed"]
+    """The proxy refuses, the host denies, and a request fails if no usable reply came."""
+    status: int | None = None
+    """The host's status, if it answered."""
+    reason: str = ""
 
 
 class Proxy:

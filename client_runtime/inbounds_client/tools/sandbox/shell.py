@@ -6,15 +6,22 @@ from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
+from pydantic import BaseModel, ConfigDict
 
 from inbounds_client.settings.sandbox import WORKSPACE, NetworkRule, SandboxSettings
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.sandbox.approvals import Approvals
-from inbounds_client.tools.sandbox.layout import MB, PROXY_PORT, Contents, host_paths
-from inbounds_client.tools.sandbox.process import Output, Sandbox, open_sandbox
-from inbounds_client.tools.sandbox.proxy import Proxy, placeholder
-from inbounds_client.tools.sandbox.results import CommandResult
-from inbounds_client.tools.sandbox.work import WorkFolders
+from inbounds_client.tools.sandbox.process import (
+    MB,
+    PROXY_PORT,
+    Contents,
+    Output,
+    Sandbox,
+    host_paths,
+    open_sandbox,
+)
+from inbounds_client.tools.sandbox.proxy import NetworkDecision, Proxy, placeholder
+from inbounds_client.tools.sandbox.work import Artifact, WorkFolders
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import SkillRef, file_digest
 from inbounds_common.contract.tools import Json
@@ -27,6 +34,20 @@ LONGEST_COMMAND = 100_000
 LONGEST_AUDITED = 4000  # characters of a command; its digest covers all of it
 OUT_OF_TIME = "its time ran out"
 REMEDY = "Skills' commands need Linux, bubblewrap 0.7 or later, and user namespaces. All else works without."
+
+
+class CommandResult(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    exit_code: int | None
+    """None if the sandbox stopped the command. The last line of `output` then says why."""
+    output: str
+    timed_out: bool = False
+    denied: bool = False
+    """A workspace rule was answered with 403 or 404."""
+    network: list[NetworkDecision] = []
+    artifacts: list[Artifact] = []
+    """Every regular file now in the work folder."""
 
 
 class Shell:

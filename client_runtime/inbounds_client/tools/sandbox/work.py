@@ -7,8 +7,9 @@ from contextlib import suppress
 from mmap import PAGESIZE
 from pathlib import Path
 
+from pydantic import BaseModel, ConfigDict
+
 from inbounds_client.state import trail
-from inbounds_client.tools.sandbox.results import Artifact
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import file_digest
 from inbounds_common.database import Database, Row
@@ -26,6 +27,15 @@ MIGRATIONS = [
     ],
     ["create table sandbox_denials (task_id text primary key)"],
 ]
+
+
+class Artifact(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    """Its path within the work folder."""
+    size: int
+    digest: str
 
 
 class WorkFolders:

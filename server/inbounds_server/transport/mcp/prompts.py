@@ -11,10 +11,9 @@ from inbounds_common.contract.skills import MAIN_FILE, Address
 from inbounds_server.core.callers import Seat
 from inbounds_server.core.visibility import Offer, offer_to
 from inbounds_server.service import Service
-from inbounds_server.skills.reader import SkillReader
 from inbounds_server.skills.registry import Version
 from inbounds_server.transport.identity import Context, Identify
-from inbounds_server.transport.mcp.skills import as_text, require_first_page
+from inbounds_server.transport.mcp.skills import SkillReader, as_text, require_first_page
 
 INVESTIGATE = "investigate"
 INLINED_BYTES = 40_000  # of a skill's other files, which such a host has no way to fetch

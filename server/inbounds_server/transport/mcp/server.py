@@ -28,9 +28,14 @@ from inbounds_server.core.visibility import Offer, may_call, offer_to
 from inbounds_server.service import Service
 from inbounds_server.transport.identity import Context, Identify
 from inbounds_server.transport.mcp import card
-from inbounds_server.transport.mcp.load_skill import LoadSkill, load_skill, result_of, shared_catalog
 from inbounds_server.transport.mcp.prompts import serve_prompts
-from inbounds_server.transport.mcp.skills import serve_skills
+from inbounds_server.transport.mcp.skills import (
+    LoadSkill,
+    load_skill,
+    result_of,
+    serve_skills,
+    shared_catalog,
+)
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,13 @@
 """Skills over MCP: the skills extension, and the same files as plain `skill://` resources."""
 
 import base64
+import logging
 import mimetypes
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import mcp_types as types
 from mcp import MCPError
@@ -11,12 +15,25 @@ from mcp.extensions.skills import types as wire
 from mcp.extensions.skills.server import Skills
 from mcp.server import apply_extensions
 from mcp.server.lowlevel import Server
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
+from pydantic import Field
 
-from inbounds_common.contract.skills import MAIN_FILE, VERSION_META, Address
+from inbounds_common.contract.grants import KeptCall
+from inbounds_common.contract.instructions import MAX_DESCRIPTION
+from inbounds_common.contract.skills import MAIN_FILE, REFUSED, VERSION_META, Address
+from inbounds_common.contract.tools import Arguments, Code, Failure, Json, ToolResult, parse_call
+from inbounds_common.database import Database, Transaction
+from inbounds_common.errors import StoreError
+from inbounds_common.text import one_line
+from inbounds_common.times import to_iso
+from inbounds_server.core import grants, locks, refusals
+from inbounds_server.core.audit_log import Actor, record
+from inbounds_server.core.callers import Caller, Seat
+from inbounds_server.core.grants import Grant
+from inbounds_server.core.visibility import SHARED, SkillView, skill_view
 from inbounds_server.service import Service
-from inbounds_server.skills.publishing import prepare_registry
-from inbounds_server.skills.reader import SkillReader, unknown
-from inbounds_server.skills.registry import Version
+from inbounds_server.skills import registry
+from inbounds_server.skills.registry import Version, prepare_registry
 from inbounds_server.transport.identity import Context, Identify
 
 # Python's own table, since the system's differs between machines.
@@ -122,3 +139,190 @@ def _contents(uri: str, path: str, content: bytes) -> types.TextResourceContents
 
 def _mime_type(path: str) -> str | None:
     return _MIME_TYPES.get(PurePosixPath(path).suffix.lower())
+
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_UNKNOWN = "There is no such skill or file."  # also the answer for another workspace's
+
+
+class SkillReader:
+    """Reads skills for a caller. Each method raises MCPError when it has nothing to give."""
+
+    def __init__(self, db: Database, transport: str) -> None:
+        self._db = db
+        self._transport = transport
+
+    async def catalog(self, caller: Caller | None) -> list[Version]:
+        """List the caller's skills, or none for a refused caller, since hosts list as they connect."""
+
+        def visible(tx: Transaction) -> list[Version]:
+            view = skill_view(tx, caller)
+            return [] if view.refusal else registry.defaults_for(tx, view.owner)
+
+        return await _answer(self._db.read(visible))
+
+    async def manifest(self, caller: Caller | None, uri: str) -> tuple[Address, Version]:
+        """Return the version of a skill that a URI points into."""
+        return await _answer(self._db.read(lambda tx: _locate(tx, skill_view(tx, caller), uri)))
+
+    async def read(
+        self, caller: Caller | None, uri: str, more: Callable[[Version], list[str]] = lambda _: []
+    ) -> tuple[Version, dict[str, bytes]]:
+        """Read one file, and any `more` of the same version. The read is audited before they are returned."""
+        actor = Actor(caller.name if caller else None, self._transport)
+        return await _answer(
+            self._db.write(
+                lambda tx: read_files(tx, skill_view(tx, caller), actor, uri, more), locks.of_caller(caller)
+            )
+        )
+
+
+def read_files(
+    tx: Transaction,
+    view: SkillView,
+    actor: Actor,
+    uri: str,
+    more: Callable[[Version], list[str]] = lambda _: [],
+) -> tuple[Version, dict[str, bytes]] | MCPError:
+    """Read the files, or return a refusal. Raising it would roll its audit row back."""
+    about: Json = {"workspace": view.owner or None}
+    if view.grant:
+        about |= {"grant_id": view.grant.id, "ticket": view.grant.ticket}
+    found = _locate(tx, view, uri)
+    if not isinstance(found, MCPError):
+        address, version = found
+        if address.path in version.files:
+            return version, registry.read(tx, actor, version, [address.path, *more(version)], **about)
+        found = unknown(uri)
+    about |= {"decision": "refused", "reason": found.message, "arguments": {"uri": uri}}
+    record(tx, "skill.read", actor, tx.now(), **about)
+    return found
+
+
+def unknown(uri: str) -> MCPError:
+    return MCPError(INVALID_PARAMS, _UNKNOWN, {"uri": uri})
+
+
+def _locate(tx: Transaction, view: SkillView, uri: str) -> tuple[Address, Version] | MCPError:
+    if view.refusal:
+        return MCPError(REFUSED, view.refusal)
+    if address := Address.parse(uri):
+        for owner in view.owners_of(address):
+            if version := registry.served(tx, owner, address.name, address.version, unreleased=view.staff):
+                return address, version
+    return unknown(uri)
+
+
+async def _answer(work: Awaitable[T | MCPError]) -> T:
+    try:
+        result = await work
+    except StoreError as error:
+        log.error("A skill was not served because the store failed: %s", error)
+        raise MCPError(INTERNAL_ERROR, refusals.STORE_DOWN.message) from None
+    if isinstance(result, MCPError):
+        raise result
+    return result
+
+
+MAX_TEXT = 100_000  # characters of one file
+_NEEDS_A_SHELL = (
+    "This skill's scripts need a shell, which this host lacks. Follow the rest of it, and tell the employee that "
+    "`inbounds run --profile deep` can run them. Never guess their output."
+)
+
+
+class LoadSkill(Arguments):
+    """Read one of the firm's skills, which is a procedure for a kind of ticket, or one of its files. Load the one
+    that fits before you investigate. A skill grants no access. Without `name`, lists them all, with those that are
+    private to the open ticket's workspace. Costs no attempt."""
+
+    tool = "load_skill"
+    name: str | None = Field(default=None, max_length=200)
+    path: str = Field(default=MAIN_FILE, max_length=1000, description="A file within the skill.")
+
+
+def shared_catalog(tx: Transaction) -> str:
+    """List the shared skills for the tool's description. Hosts reuse that, so it names no private skill."""
+    skills = registry.defaults_for(tx, SHARED)
+    room = MAX_DESCRIPTION - len(LoadSkill.description()) - 100  # for the two sentences around the list
+    share = room // max(1, len(skills))
+    catalog = "".join(f"\n- {s.name}: {one_line(s.description)}" for s in skills)
+    if len(catalog) > room:
+        catalog = "".join(
+            f"\n- {s.name}: {one_line(s.description)}"[: max(share, len(s.name) + 3)] for s in skills
+        )
+        catalog = (
+            f"{catalog}\n"[: room + 1].rpartition("\n")[0] + "\nThis list is cut short: call without `name`."
+        )
+    return f" The shared skills are:{catalog}" if skills else ""
+
+
+async def load_skill(db: Database, caller: Caller | None, transport: str, arguments: Json) -> ToolResult:
+    try:
+        return await db.write(partial(_load, caller, transport, arguments), locks.of_caller(caller))
+    except StoreError as error:
+        log.error("A skill was not served because the store failed: %s", error)
+        return result_of(refusals.STORE_DOWN)
+
+
+def result_of(outcome: Json | Failure, grant: Grant | None = None) -> ToolResult:
+    return ToolResult(
+        ok=not isinstance(outcome, Failure),
+        workspace=grant.workspace if grant else None,
+        attempts_left=grant.budget.attempts_left if grant else None,
+        observed_at=to_iso(time.time()),
+        data=None if isinstance(outcome, Failure) else outcome,
+        error=outcome if isinstance(outcome, Failure) else None,
+    )
+
+
+def _load(caller: Caller | None, transport: str, arguments: Json, tx: Transaction) -> ToolResult:
+    arguments = dict(arguments)
+    ticket_code = arguments.pop("ticket_code", None) if isinstance(caller, Seat) else None
+    view = skill_view(tx, caller, ticket_code or None)
+    asked = parse_call(LoadSkill.tool, arguments, {LoadSkill.tool: LoadSkill})
+    if isinstance(asked, Failure):
+        return result_of(asked, view.grant)
+    assert isinstance(asked, LoadSkill)
+    result = result_of(
+        _skill_or_list(tx, view, Actor(caller.name if caller else None, transport), asked), view.grant
+    )
+    grant, is_a_file = view.grant, result.ok and asked.name
+    # Kept once, so that its links and codes may stand in a draft.
+    if grant and is_a_file and all(call.result.data != result.data for call in grants.calls_of(tx, grant.id)):
+        call = KeptCall(tool=asked.tool, arguments=arguments, started_at=result.observed_at, result=result)
+        grants.keep(tx, grant, call, tx.now())
+    return result
+
+
+def _skill_or_list(tx: Transaction, view: SkillView, actor: Actor, asked: LoadSkill) -> Json | Failure:
+    found = None
+    if asked.name:
+        # A slash would make the name an address within another skill.
+        name = asked.name.strip().lower().replace("/", "%2F")
+        found = read_files(tx, view, actor, Address(name, path=asked.path.removeprefix("./")).uri)
+    if view.refusal:
+        return Failure(Code.GRANT_CLOSED, view.refusal)
+    if found is None:
+        skills = registry.defaults_for(tx, view.owner)
+        return {"skills": [{"name": skill.name, "description": skill.description} for skill in skills]}
+    if isinstance(found, MCPError):
+        return Failure(Code.INVALID_ARGUMENT, f"{found.message} Call load_skill without `name` for the list.")
+    version, files = found
+    [(path, content)] = files.items()
+    if (text := as_text(content)) is None or len(text) > MAX_TEXT:
+        return Failure(
+            Code.INVALID_ARGUMENT, f"{path} is not text, or has more than {MAX_TEXT:,} characters."
+        )
+    has_scripts = any(file.startswith("scripts/") for file in version.files)
+    return {
+        "name": version.name,
+        "version": version.number,
+        "digest": version.digest,
+        "path": path,
+        "text": text,
+        "files": list(version.files),
+        **({"warning": _NEEDS_A_SHELL} if has_scripts else {}),
+    }

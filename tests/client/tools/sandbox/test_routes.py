@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from inbounds_client.settings.sandbox import NetworkRule, SandboxSettings
-from inbounds_client.tools.sandbox.routes import Refusal, find_route
+from inbounds_client.tools.sandbox.proxy import Refusal, find_route
 
 HOST = "http://api.example.com"
 SECRET = {"Authorization": "Bearer ${TOKEN}"}

@@ -1,7 +1,7 @@
 import pytest
 
-from inbounds_server.skills.bundles.importing import import_skills
-from inbounds_server.skills.bundles.lint import lint
+from inbounds_server.skills.authoring import lint
+from inbounds_server.skills.importing import import_skills
 from tests.support.skill_files import skill_md, write_files
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mcp.extensions.skills.catalog import SkillCatalog
 
 from inbounds_common.contract.skills import MAX_BYTES, MAX_FILES
-from inbounds_server.skills.bundles.importing import Broken, Bundle, import_skills
+from inbounds_server.skills.importing import Broken, Bundle, import_skills
 from tests.support.skill_files import DESCRIPTION, skill_md, write_files, write_zip
 
 CLEAN = {"SKILL.md": skill_md(), "references/règles.md": "One\nTwo\n", "assets/logo.png": b"\x89PNG\r\n\0"}

@@ -1,1 +1,0 @@
-"""Turn a folder or an archive into a checked skill."""
