@@ -13,7 +13,7 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
-from inbounds.hosts.known import HOSTS
+from inbounds.hosts import HOSTS
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, Zendesk
 from tests.desk.web.support import Person, html, texts
 from tests.support import needs

@@ -28,8 +28,7 @@ from inbounds_client.settings.desk import HelpdeskSettings, TicketSettings
 from inbounds_client.state import ledger
 from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, url_of, web_server
-from inbounds_common.upstream.faults import within
-from inbounds_common.upstream.web import Web
+from inbounds_common.upstream import Web, within
 from inbounds_desk.helpdesks.generic import Generic
 from inbounds_desk.tickets.incoming import Incoming, ReadOptions, Unreadable
 from inbounds_desk.tickets.read import read_tickets

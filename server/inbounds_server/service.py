@@ -9,7 +9,7 @@ from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Database
 from inbounds_common.drafts.review import Reviewer, ask_claude, review_draft
 from inbounds_common.errors import InboundsError
-from inbounds_server.audit.sealing import sealing
+from inbounds_server.audit.log import sealing
 from inbounds_server.core.gate import Gate, Tool
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store

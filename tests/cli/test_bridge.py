@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from mcp import Client, StdioServerParameters
 
-from inbounds.hosts.relay import Relay
+from inbounds.relay import Relay
 from tests.hosts.support import command, firm_with_backend, grant_token
 from tests.support.cli import COMMAND
 from tests.support.firm import make_firm

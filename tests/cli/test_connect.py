@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 
-from inbounds.hosts.config_file import ConfigFile
-from inbounds.hosts.known import HOSTS
+from inbounds.hosts import HOSTS, ConfigFile
 from tests.hosts.support import command, command_json
 from tests.support.firm import SQL_JOBS, call, make_firm
 

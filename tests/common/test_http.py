@@ -8,7 +8,7 @@ import pytest
 from inbounds_common.claude import reach_claude
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import ReplyTooLarge, new_client, retry_after
-from inbounds_common.upstream.web import Web
+from inbounds_common.upstream import Web
 from tests.support.needs import ROOT
 from tests.support.upstream import Response, Upstream
 
@@ -91,4 +91,4 @@ def test_nothing_else_makes_a_client_or_reads_retry_after():
     )
     sources = ROOT.glob("*/inbounds*/**/*.py")
     found = {f"{p.parent.name}/{p.name}" for p in sources if making.search(p.read_text("utf-8"))}
-    assert found == {"inbounds_common/http.py", "hosts/relay.py"}  # the relay is shipped alone
+    assert found == {"inbounds_common/http.py", "inbounds/relay.py"}  # the relay is shipped alone

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
-from inbounds_server.audit.query import all_rows
+from inbounds_server.audit.log import all_rows
 from inbounds_server.audit.verify import verify
 
 _CLOCK_SLACK = 0.05  # events are timed by a worker's estimate of the database's clock

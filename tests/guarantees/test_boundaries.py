@@ -16,7 +16,7 @@ from inbounds.api import ScriptedModel, Ticket, open_runtime
 from inbounds_client.state import ledger
 from inbounds_common.database.sqlite import Sqlite
 from inbounds_common.errors import StoreError
-from inbounds_server.audit.query import all_rows
+from inbounds_server.audit.log import all_rows
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.store import open_store
 from tests.support.firm import Firm

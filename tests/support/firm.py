@@ -10,7 +10,7 @@ from mcp.client.oauth import BearerAuth
 
 from inbounds.config import load_config
 from inbounds_common.database import open_database
-from inbounds_server.audit.sealing import catch_up
+from inbounds_server.audit.log import catch_up
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
-from inbounds_server.audit.sealing import catch_up
+from inbounds_server.audit.log import catch_up
 from inbounds_server.core import grants, keys, refusals
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Caller

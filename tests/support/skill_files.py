@@ -9,7 +9,7 @@ from pathlib import Path
 from mcp import Client
 from mcp.extensions.skills.client import SkillsClientExtension
 
-from inbounds_server.audit.sealing import catch_up
+from inbounds_server.audit.log import catch_up
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.service import Service, open_service

@@ -6,7 +6,7 @@ import tempfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
@@ -26,6 +26,7 @@ from inbounds_common.database import (
     Store,
     Transaction,
     make_private,
+    open_postgres,
     sqlite_path,
     url_of,
 )
@@ -33,8 +34,7 @@ from inbounds_common.database.sqlite import Sqlite
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
 from inbounds_common.times import from_iso, to_iso
-from inbounds_server.audit.export import Checkpoint, take_checkpoint
-from inbounds_server.audit.query import all_rows
+from inbounds_server.audit.log import Checkpoint, all_rows, take_checkpoint
 from inbounds_server.audit.restore import Replaced, make_safe
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.audit_log import Actor
@@ -228,3 +228,38 @@ def _read_unmigrated(storage: Storage, store: Store) -> Iterator[Transaction]:
     """Read a file without migrating it."""
     with Sqlite(sqlite_path(storage, store), create=False) as db, db.reading() as tx:
         yield tx
+
+
+def copy_to_postgres(storage: Storage, progress: Callable[[str], None]) -> dict[str, dict[str, int]]:
+    """Copy every store, and return the number of rows in each of its tables."""
+    moved = [store for store in get_args(Store) if url_of(storage, store)]
+    if not moved:
+        raise InboundsError("Name the PostgreSQL to copy to: set [storage] url in the config.")
+    stores = [store for store in moved if sqlite_path(storage, store).is_file()]
+    if not stores:
+        raise InboundsError(f"There is no SQLite store in {storage.path}. Set [storage] path to its folder.")
+
+    with ExitStack() as stack:
+        databases = [stack.enter_context(open_postgres(storage, store)) for store in stores]
+        # Imported only now, since opening PostgreSQL says which extra is missing.
+        from inbounds_common.database.copy import copy_store, tables_with_rows
+
+        # As their writer, so that the stores are copied as they all stood at one moment.
+        files = [stack.enter_context(Sqlite(sqlite_path(storage, store))) for store in stores]
+        sources = [stack.enter_context(file.writing()) for file in files]
+        targets = []
+        for store, db in zip(stores, databases, strict=True):
+            targets.append(target := stack.enter_context(db.writing(silence=0)))
+            if used := tables_with_rows(target):
+                raise InboundsError(
+                    f"PostgreSQL already holds data in {db.schema}.{used[0]}, so nothing was copied. "
+                    f"Name an empty database, or drop that schema if its {store} data is not wanted."
+                )
+        copied = {}
+        for store, db, source, target in zip(stores, databases, sources, targets, strict=True):
+            if "migrations" not in source.tables():
+                continue
+            progress(f"Copying {sqlite_path(storage, store)}")
+            with db.faults():
+                copied[store] = copy_store(source, target)
+        return copied

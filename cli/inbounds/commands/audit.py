@@ -76,7 +76,7 @@ def audit() -> None:
 @config_option
 def log(limit: int, as_json: bool, **wanted: str | None) -> None:
     """Show the newest rows that match, in order."""
-    from inbounds_server.audit.query import Filter, newest
+    from inbounds_server.audit.log import Filter, newest
 
     with _store() as db:
         rows = newest(db, Filter(**wanted), limit + 1)
@@ -106,10 +106,9 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
 
     Each result that is still held is checked against its digest in the log. Exits 1 if one differs.
     """
-    from inbounds.admin.reads import in_words, who_read
-    from inbounds.admin.trail import deliver_waiting
-    from inbounds_server.audit.query import Filter
-    from inbounds_server.audit.retention import known_workspaces
+    from inbounds.admin.trail import deliver_waiting, in_words, who_read
+    from inbounds_server.audit.log import Filter
+    from inbounds_server.purge import known_workspaces
 
     workspace = wanted["data_of"] or ""
     with _store() as db:
@@ -152,8 +151,7 @@ def _cells(row: "Json") -> list[object]:
 @config_option
 def export(after: int | None) -> None:
     """Write the log to stdout as JSON Lines."""
-    from inbounds_server.audit.export import export_line
-    from inbounds_server.audit.query import all_rows
+    from inbounds_server.audit.log import all_rows, export_line
 
     with _store() as db:
         sys.stdout.writelines(map(export_line, all_rows(db, after)))
@@ -166,7 +164,7 @@ def export(after: int | None) -> None:
 def checkpoint() -> None:
     """Print the head of the chain. Keep it where the server's operators cannot write."""
     from inbounds.admin.trail import deliver_waiting
-    from inbounds_server.audit.export import take_checkpoint
+    from inbounds_server.audit.log import take_checkpoint
 
     with _store() as db:
         deliver_waiting(current_config())
@@ -182,9 +180,8 @@ def checkpoint() -> None:
 @config_option
 def verify(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool) -> None:
     """Check the chain, the budget rules, and the stored packets and verdicts. Exits 1 and names what fails."""
-    from inbounds.admin.digests import StoredDigests
-    from inbounds_server.audit.export import read_checkpoints, read_export
-    from inbounds_server.audit.query import all_rows
+    from inbounds.admin.trail import StoredDigests
+    from inbounds_server.audit.log import all_rows, read_checkpoints, read_export
     from inbounds_server.audit.verify import verify as verify_rows
 
     checkpoints = [checkpoint for file in kept for checkpoint in read_checkpoints(file)]

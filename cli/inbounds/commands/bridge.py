@@ -11,7 +11,7 @@ from inbounds_common.settings import secret
 @click.argument("url")
 def bridge(url: str) -> None:
     """Relay stdio to the server at URL, with the key in INBOUNDS_TOKEN. It needs no config and no data."""
-    from inbounds.hosts.relay import Relay
+    from inbounds.relay import Relay
 
     try:
         relay = Relay(url, secret("INBOUNDS_TOKEN") or "")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from inbounds.hosts.known import ENTRY_NAME, HOSTS
+from inbounds.hosts import ENTRY_NAME, HOSTS
 from inbounds.options import config_option, config_path, current_config, json_option, local_user
 from inbounds.output.terminal import print_json, tell
 from inbounds_common.settings import secret
@@ -41,8 +41,7 @@ def connect(
 
     It makes the key, unless one is in INBOUNDS_TOKEN. For a remote server and no key, the host logs you in.
     """
-    from inbounds.hosts.config_file import ConfigFile
-    from inbounds.hosts.credentials import new_key, secrets_needed
+    from inbounds.hosts import ConfigFile, new_key, secrets_needed
 
     host = HOSTS[host_name]
     key_is_asked_for = (seat, workspaces, workspace) != (None, None, None)
@@ -104,7 +103,7 @@ def connect(
 
 
 def _server_url(given: str | None, *, config_needed: bool) -> str | None:
-    from inbounds.hosts.relay import endpoint
+    from inbounds.relay import endpoint
 
     if given is None and (config_needed or config_path().exists()):
         config = current_config()
@@ -117,7 +116,7 @@ def _server_url(given: str | None, *, config_needed: bool) -> str | None:
 
 
 def _given_token() -> str | None:
-    from inbounds.hosts.relay import host_key
+    from inbounds.relay import host_key
 
     if not (token := secret("INBOUNDS_TOKEN")):
         return None
@@ -133,7 +132,7 @@ def _env_of(entry: object) -> dict[str, str]:
 
 
 def _make_bundle(path: Path, url: str | None, as_json: bool) -> None:
-    from inbounds.hosts.bundle import write_bundle
+    from inbounds.hosts import write_bundle
 
     if path.suffix != ".mcpb":
         raise click.UsageError("Claude Desktop opens a bundle only if its name ends in .mcpb.")

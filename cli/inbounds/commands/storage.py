@@ -18,7 +18,7 @@ def copy(as_json: bool) -> None:
 
     Stop every process that uses the files first. They are left as they are.
     """
-    from inbounds.admin.storage import copy_to_postgres
+    from inbounds.admin.backup import copy_to_postgres
     from inbounds.output.terminal import print_json, print_table, tell
 
     copied = copy_to_postgres(current_config().storage, tell)

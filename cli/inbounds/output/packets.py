@@ -23,10 +23,10 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Attempt
 from inbounds_client.tasks.batch import Batch, Outcome, Unfinished, in_order
 from inbounds_client.tools.sandbox.shell import Shell
+from inbounds_common import upstream
 from inbounds_common.drafts.reply import as_plain
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import one_line
-from inbounds_common.upstream import faults
 
 _OUTCOME_STYLES = {"ok": "green", "PERMISSION_DENIED": "bold red"}
 WIDTH = 100
@@ -208,11 +208,11 @@ def _each_source_error_once() -> Iterator[None]:
         seen[record.getMessage()] += 1
         return seen[record.getMessage()] == 1
 
-    faults.log.addFilter(is_new)
+    upstream.log.addFilter(is_new)
     try:
         yield
     finally:
-        faults.log.removeFilter(is_new)
+        upstream.log.removeFilter(is_new)
 
 
 def tell_what_is_left(found: Unfinished) -> None:

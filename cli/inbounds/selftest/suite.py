@@ -10,9 +10,8 @@ import anyio
 from inbounds.config import Config
 from inbounds.options import local_user
 from inbounds.output.terminal import message_for, tell
-from inbounds.selftest import gate, privacy, sources
-from inbounds.selftest.deployment import Deployment, Job, NotPassed, NotRun
-from inbounds.selftest.probes import Local
+from inbounds.selftest import gate, sources
+from inbounds.selftest.deployment import Deployment, Job, Local, NotPassed, NotRun
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.errors import InboundsError
 from inbounds_server.core.store import open_store
@@ -48,9 +47,9 @@ CHECKS = [
     Check("G2", "A job holds no value of another workspace", sources.own_values),
     Check("G2", "A draft rests on its own grant's evidence", gate.own_evidence),
     Check("G2", "An extra argument is refused", gate.extra_argument, needs_jobs=False),
-    Check("G2", "Private docs stay private", privacy.private_docs, needs_jobs=False),
-    Check("G2", "Staff docs reach only staff", privacy.staff_docs, needs_jobs=False),
-    Check("G2", "Private skills stay private", privacy.private_skills, needs_jobs=False),
+    Check("G2", "Private docs stay private", gate.private_docs, needs_jobs=False),
+    Check("G2", "Staff docs reach only staff", gate.staff_docs, needs_jobs=False),
+    Check("G2", "Private skills stay private", gate.private_skills, needs_jobs=False),
     Check("G3", "A read gives the job that was asked for", gate.asked_job),
     Check("G3", "A foreign job and a missing job look alike", gate.foreign_like_missing),
     Check("G4", "The call past the budget is refused", gate.past_the_budget),

@@ -11,7 +11,7 @@ from inbounds_common.settings import ConfigPath, Section
 from inbounds_common.sources.queries import check_query
 from inbounds_common.sources.settings import ApiSettings, PythonSettings, SqlSettings, listing
 from inbounds_common.times import seconds_in
-from inbounds_common.upstream.settings import Url
+from inbounds_common.upstream import Url
 
 
 class SignInSettings(Section):

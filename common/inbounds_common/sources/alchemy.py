@@ -17,7 +17,7 @@ from inbounds_common.sources.drivers import (
 from inbounds_common.sources.queries import for_sqlalchemy
 from inbounds_common.sources.settings import SqlSettings
 from inbounds_common.sources.source import MAX_FETCHED, Unsuitable
-from inbounds_common.upstream.faults import SourceError
+from inbounds_common.upstream import SourceError
 
 
 class AlchemyDriver:

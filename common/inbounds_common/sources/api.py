@@ -14,9 +14,7 @@ from inbounds_common.health import Finding
 from inbounds_common.sources.settings import ApiSettings
 from inbounds_common.sources.source import MAX_FETCHED, BadArgument, Fetched, NotFound
 from inbounds_common.sources.templates import as_text, fill, fill_body, in_path, is_one_segment
-from inbounds_common.upstream.faults import SourceError, log, revealed, within
-from inbounds_common.upstream.tokens import Tokens
-from inbounds_common.upstream.web import Reply, Web
+from inbounds_common.upstream import Reply, SourceError, Tokens, Web, log, revealed, within
 
 MAX_REPLY = 2_000_000  # bytes
 REQUESTS_FOR_ONE = 16  # at once for one workspace, of the client's 100 connections

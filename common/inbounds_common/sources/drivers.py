@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 from inbounds_common.health import Finding
 from inbounds_common.sources.settings import SqlSettings
 from inbounds_common.sources.source import MAX_FETCHED
-from inbounds_common.upstream.faults import SourceError, revealed, too_slow
+from inbounds_common.upstream import SourceError, revealed, too_slow
 
 CONNECTIONS = 8
 FIX_QUERY = "Check `query`, and that the database user may read its tables."

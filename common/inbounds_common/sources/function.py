@@ -21,7 +21,7 @@ from inbounds_common.health import Finding
 from inbounds_common.sources.settings import PythonSettings
 from inbounds_common.sources.source import MAX_FETCHED, Fetched
 from inbounds_common.sources.threads import Threads
-from inbounds_common.upstream.faults import SourceError, within
+from inbounds_common.upstream import SourceError, within
 
 THREADS = 32
 IMPORT_SECONDS = 30

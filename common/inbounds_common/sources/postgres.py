@@ -21,7 +21,7 @@ from inbounds_common.sources.queries import for_postgres
 from inbounds_common.sources.settings import SqlSettings
 from inbounds_common.sources.source import MAX_FETCHED, Unsuitable
 from inbounds_common.text import exact_json
-from inbounds_common.upstream.faults import SourceError, too_slow
+from inbounds_common.upstream import SourceError, too_slow
 
 # Without these, a network that drops packets would hold every connection for hours.
 _NOTICE_DEAD_NETWORK = {"keepalives_idle": 15, "tcp_user_timeout": 15_000}

@@ -14,7 +14,7 @@ from inbounds_common.masking import names_a_secret
 from inbounds_common.settings import Section, reveal
 from inbounds_common.sources.queries import echoes_workspace
 from inbounds_common.sources.templates import names_in_body, names_in_url
-from inbounds_common.upstream.settings import Login, OAuth
+from inbounds_common.upstream import Login, OAuth
 
 
 def _check_path(path: str, name: str = "it") -> str:

@@ -16,7 +16,7 @@ from inbounds_common.sources.queries import owners_only
 from inbounds_common.sources.settings import SqlSettings
 from inbounds_common.sources.source import MAX_FETCHED, Fetched, Unsuitable
 from inbounds_common.sources.threads import Threads
-from inbounds_common.upstream.faults import SourceError, revealed, within
+from inbounds_common.upstream import SourceError, revealed, within
 
 GRACE = 4  # seconds past the query's timeout, for connecting, after which a database counts as hung
 

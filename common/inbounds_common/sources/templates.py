@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from urllib.parse import quote, unquote, urlsplit
 
-from inbounds_common.upstream.faults import revealed
-from inbounds_common.upstream.settings import check_url, without_variables
+from inbounds_common.upstream import check_url, revealed, without_variables
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\+workspace|\w+)\}")
 _WHOLE_PARAMETER = re.compile(r"[^={}]+=\{(\w+)\}")

@@ -14,7 +14,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_common.masking import mask
 from inbounds_common.settings import reveal
 from inbounds_common.sources.function import load_callable
-from inbounds_common.upstream.web import Web
+from inbounds_common.upstream import Web
 from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.helpdesks.vendor import Change, Final, Vendor
 from inbounds_desk.tickets.conversation import Conversation

@@ -10,7 +10,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import reveal
-from inbounds_common.upstream.web import Web
+from inbounds_common.upstream import Web
 from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.helpdesks.vendor import BadSignature, Vendor
 from inbounds_desk.tickets.fields import Fields

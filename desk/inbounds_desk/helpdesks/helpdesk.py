@@ -16,8 +16,7 @@ from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
 from inbounds_common.times import DAY
-from inbounds_common.upstream.faults import within
-from inbounds_common.upstream.web import Web
+from inbounds_common.upstream import Web, within
 from inbounds_desk.helpdesks import inbox, outbox
 from inbounds_desk.helpdesks.chatwoot import Chatwoot
 from inbounds_desk.helpdesks.custom import Custom

@@ -20,7 +20,7 @@ from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.times import DAY, seconds_in
-from inbounds_common.upstream.faults import within
+from inbounds_common.upstream import within
 from inbounds_desk.helpdesks.notes import is_ours
 from inbounds_desk.helpdesks.vendor import (
     FETCH_SECONDS,

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 
 from inbounds_client.settings.desk import HelpdeskSettings
-from inbounds_common.upstream.web import Web
+from inbounds_common.upstream import Web
 from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.helpdesks.vendor import Change, Vendor, seconds_of
 from inbounds_desk.tickets.conversation import Conversation

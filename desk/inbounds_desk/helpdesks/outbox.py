@@ -15,7 +15,7 @@ from inbounds_client.tasks import pauses, waiting
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.times import DAY
-from inbounds_common.upstream.faults import within
+from inbounds_common.upstream import within
 from inbounds_desk.helpdesks.notes import Note, result_note, waiting_note
 from inbounds_desk.helpdesks.vendor import FETCH_SECONDS, Final, Vendor, pause_after
 

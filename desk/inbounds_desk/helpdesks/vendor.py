@@ -12,8 +12,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_common.http import retry_after
 from inbounds_common.settings import reveal
 from inbounds_common.times import from_iso
-from inbounds_common.upstream.faults import within
-from inbounds_common.upstream.web import Reply, Web
+from inbounds_common.upstream import Reply, Web, within
 from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.tickets.conversation import Conversation
 from inbounds_desk.tickets.fields import REFERENCE, Fields

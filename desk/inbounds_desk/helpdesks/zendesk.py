@@ -7,9 +7,7 @@ from typing import Any
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.settings import reveal
-from inbounds_common.upstream.settings import OAuth
-from inbounds_common.upstream.tokens import Tokens
-from inbounds_common.upstream.web import Reply, Web
+from inbounds_common.upstream import OAuth, Reply, Tokens, Web
 from inbounds_desk.helpdesks.notes import Note
 from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Vendor, check_age, check_signature, seconds_of
 from inbounds_desk.tickets.conversation import Conversation

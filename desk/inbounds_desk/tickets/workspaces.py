@@ -14,7 +14,7 @@ from inbounds_common.health import Finding
 from inbounds_common.sources import open_source
 from inbounds_common.sources.source import BadArgument, NotFound, Unsuitable
 from inbounds_common.text import one_line
-from inbounds_common.upstream.faults import SourceError
+from inbounds_common.upstream import SourceError
 from inbounds_desk.tickets.fields import exact_id
 from inbounds_desk.tickets.incoming import BadInput, Incoming, Unreadable
 from inbounds_desk.tickets.records import organization_id

@@ -1,13 +1,14 @@
 """Make a restored store safe, since it lacks every revocation and purge made after its backup."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from inbounds_common.contract.grants import PurgeRequest
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Row, Transaction
-from inbounds_server.audit.export import Checkpoint
-from inbounds_server.audit.retention import recorded_purges
+from inbounds_common.times import from_iso
+from inbounds_server.audit.log import Checkpoint
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor, head, record
 
@@ -59,3 +60,14 @@ def make_safe(
     for leaver in replaced.leavers:
         keys.end_logins(tx, leaver["name"], max(leaver["left_at"], keys.left_at(tx, leaver["name"]) or 0))
     return len(certain), len(in_doubt)
+
+
+def recorded_purges(tx: Transaction) -> Iterator[PurgeRequest]:
+    for row in tx.all("select at, workspace, grant_id, detail from audit where event = 'purge'"):
+        terms = json.loads(row["detail"])
+        yield PurgeRequest(
+            workspace=row["workspace"],
+            before=terms["before"] and from_iso(terms["before"]),
+            grant=row["grant_id"],
+            asked_at=terms.get("asked_at") or from_iso(row["at"]),
+        )

@@ -7,10 +7,7 @@ from anyio import sleep
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from inbounds_common.http import retry_after
-from inbounds_common.upstream.faults import SourceError, within
-from inbounds_common.upstream.settings import OAuth
-from inbounds_common.upstream.tokens import Tokens
-from inbounds_common.upstream.web import Reply, Web
+from inbounds_common.upstream import OAuth, Reply, SourceError, Tokens, Web, within
 
 MAX_WAIT_SECONDS = 120
 SECONDS_A_REQUEST = 60

@@ -16,8 +16,7 @@ from protego import Protego
 from inbounds_common.errors import InboundsError
 from inbounds_common.html.text import declared_charset
 from inbounds_common.text import decode
-from inbounds_common.upstream.faults import SourceError
-from inbounds_common.upstream.web import Reply
+from inbounds_common.upstream import Reply, SourceError
 from inbounds_server.search import marks
 from inbounds_server.search.downloads import Downloader, open_downloader
 from inbounds_server.search.editions import other_versions

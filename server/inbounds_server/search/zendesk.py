@@ -8,8 +8,7 @@ from urllib.parse import urljoin
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.upstream.faults import SourceError
-from inbounds_common.upstream.settings import OAuth
+from inbounds_common.upstream import OAuth, SourceError
 from inbounds_server.search.downloads import Downloader, open_downloader
 from inbounds_server.search.passages import Document, LeftOut, Listed, Listing, Passage, passages_of, resolved
 from inbounds_server.search.readers.html import blocks_of

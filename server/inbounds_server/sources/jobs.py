@@ -11,7 +11,7 @@ from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Code,
 from inbounds_common.health import Finding
 from inbounds_common.sources import open_source
 from inbounds_common.sources.source import NotFound, Unsuitable
-from inbounds_common.upstream.faults import SourceError
+from inbounds_common.upstream import SourceError
 from inbounds_server.core import refusals, visibility
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope

@@ -11,7 +11,7 @@ from inbounds_common.contract.tools import PRELOAD_META, Arguments, Code, Failur
 from inbounds_common.health import Finding
 from inbounds_common.sources import open_source
 from inbounds_common.sources.source import Fetched, Unsuitable
-from inbounds_common.upstream.faults import SourceError, log
+from inbounds_common.upstream import SourceError, log
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope, own_rows
 from inbounds_server.sources.records import (

@@ -14,7 +14,7 @@ from inbounds_common import metrics
 from inbounds_common.contract.tools import Json
 from inbounds_common.health import Finding
 from inbounds_common.masking import mask, mask_json, name_of, names_a_secret
-from inbounds_common.upstream.faults import SourceError, log
+from inbounds_common.upstream import SourceError, log
 
 MAX_FIELD = 4_000  # characters
 MAX_RESULT = 32_000

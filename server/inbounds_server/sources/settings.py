@@ -14,7 +14,7 @@ from inbounds_common.sources.settings import (
     SqlSettings,
     listing,
 )
-from inbounds_common.upstream.settings import Url
+from inbounds_common.upstream import Url
 
 REQUIRED_FIELDS = ("job_id", "workspace_id", "status")
 

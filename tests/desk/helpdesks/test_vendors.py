@@ -12,7 +12,7 @@ from anyio.from_thread import start_blocking_portal
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.state.view import Section
 from inbounds_common.errors import InboundsError
-from inbounds_common.upstream.web import Web
+from inbounds_common.upstream import Web
 from inbounds_desk.helpdesks.helpdesk import VENDORS
 from inbounds_desk.helpdesks.notes import Note, is_ours
 from inbounds_desk.helpdesks.vendor import BadSignature, Final, Refused

@@ -14,7 +14,7 @@ from inbounds_client.state import ledger
 from inbounds_client.state.task_row import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import outages
-from inbounds_server.audit.query import all_rows
+from inbounds_server.audit.log import all_rows
 from inbounds_server.audit.verify import verify
 from tests.guarantees.simulation.server import WORKSPACES, Hosts, Server
 from tests.guarantees.simulation.witness import Witness

@@ -7,8 +7,7 @@ import anyio
 from inbounds_common.contract.grants import GrantRequest
 from inbounds_common.contract.tools import Code, Failure
 from inbounds_common.database.sqlite import Sqlite
-from inbounds_server.audit.export import export_line, read_export
-from inbounds_server.audit.query import all_rows
+from inbounds_server.audit.log import all_rows, export_line, read_export
 from inbounds_server.audit.verify import verify
 from inbounds_server.core import audit_log as chain
 from inbounds_server.core import keys, store

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from inbounds_server.audit import query as reading
+from inbounds_server.audit import log
 from inbounds_server.core.audit_log import MAX_ARGUMENT_CHARACTERS, record
 from tests.server.audit.logs import ADMIN
 
@@ -39,7 +39,7 @@ def test_several_processes_do_not_fork_the_chain(world, storage, monkeypatch):
         for writer in writers:
             writer.stdin.close()
         assert [writer.wait(120) for writer in writers] == [0] * 3
-    monkeypatch.setattr(reading, "PAGE", 50)
+    monkeypatch.setattr(log, "PAGE", 50)
     rows = world.rows()
     assert len(rows) == 300
     assert len(list(groupby(row["who"] for row in rows))) > 3, "the writers never overlapped"
@@ -52,6 +52,6 @@ def test_arguments_that_a_database_cannot_hold_are_still_recorded(world):
         for arguments in odd:
             record(tx, "test", ADMIN, tx.now(), workspace="acme", arguments=arguments)
     assert world.problems() == []
-    shown = [row["arguments"] for row in reading.newest(world.db, reading.Filter(), 3)]
+    shown = [row["arguments"] for row in log.newest(world.db, log.Filter(), 3)]
     assert shown[:2] == [odd[0], {"limit": "NaN"}]
     assert len(shown[2]) == MAX_ARGUMENT_CHARACTERS

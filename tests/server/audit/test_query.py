@@ -1,6 +1,6 @@
 import pytest
 
-from inbounds_server.audit.query import Filter, newest
+from inbounds_server.audit.log import Filter, newest
 from tests.server.audit.logs import two_tickets
 
 

@@ -11,7 +11,6 @@ import pytest
 
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Standing
-from inbounds_server.audit import replay
 from inbounds_server.audit.verify import verify
 from inbounds_server.core import gate
 from tests.server.audit.logs import Crash, found, rechained
@@ -19,7 +18,7 @@ from tests.server.audit.logs import Crash, found, rechained
 
 @pytest.fixture(autouse=True)
 def spill_at_once(monkeypatch):
-    monkeypatch.setattr(replay, "IN_MEMORY", 2)
+    monkeypatch.setattr("inbounds_server.audit.verify.IN_MEMORY", 2)
 
 
 def crash():

@@ -2,10 +2,10 @@ import uuid
 
 import pytest
 
+import inbounds_server.purge
 from inbounds_common.contract.grants import Purged, PurgeRequest
-from inbounds_server.audit import query as reading
-from inbounds_server.audit import retention
-from inbounds_server.audit.export import Checkpoint, take_checkpoint
+from inbounds_server.audit import log
+from inbounds_server.audit.log import Checkpoint, take_checkpoint
 from inbounds_server.audit.verify import verify
 from tests.server.audit.logs import ADMIN, found, two_tickets
 
@@ -14,11 +14,11 @@ ERASE = "update audit set ticket = null, arguments = null, salt = null where seq
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(retention, "BATCH", 2)
+    monkeypatch.setattr(inbounds_server.purge, "BATCH", 2)
 
 
 def purge(world, workspace=None, before=None):
-    return retention.purge(world.db, ADMIN, PurgeRequest(workspace=workspace, before=before))
+    return inbounds_server.purge.purge(world.db, ADMIN, PurgeRequest(workspace=workspace, before=before))
 
 
 def erased(world):
@@ -34,7 +34,9 @@ def tickets(world):
 def test_purging_a_workspace_leaves_the_others_and_the_chain(world):
     two_tickets(world)
     kept = Checkpoint(**take_checkpoint(world.db))
-    assert retention.preview(world.db, PurgeRequest(workspace="acme")) == Purged(audit_rows=5, grants=1)
+    assert inbounds_server.purge.preview(world.db, PurgeRequest(workspace="acme")) == Purged(
+        audit_rows=5, grants=1
+    )
     assert erased(world) == []
     assert purge(world, "acme") == Purged(audit_rows=5, grants=1)
     assert (erased(world), tickets(world)) == ([1, 2, 3, 4, 5], [None, "globex ticket Ж"])
@@ -120,18 +122,18 @@ def test_calls_go_on_between_batches_and_a_purge_cut_short_still_verifies(clocke
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(retention, "sleep", between_batches)
+        patch.setattr(inbounds_server.purge, "sleep", between_batches)
         purge(clocked, "acme")
     assert (outcomes, erased(clocked), clocked.problems()) == (["ok", "ok"], [1, 2], [])
     assert purge(clocked, "acme") == Purged(audit_rows=3, grants=0)
 
 
 def test_a_purge_during_verification_is_no_false_alarm(world, monkeypatch):
-    monkeypatch.setattr(reading, "PAGE", 3)
+    monkeypatch.setattr(log, "PAGE", 3)
     two_tickets(world)
 
     def rows():
-        for row in reading.all_rows(world.db):
+        for row in log.all_rows(world.db):
             yield row
             if row["seq"] == 2:
                 purge(world, "globex")

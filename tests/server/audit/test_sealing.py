@@ -6,9 +6,8 @@ import anyio
 import pytest
 
 from inbounds_common.settings import Storage
-from inbounds_server.audit import sealing
-from inbounds_server.audit.export import take_checkpoint
-from inbounds_server.audit.query import all_rows
+from inbounds_server.audit import log
+from inbounds_server.audit.log import all_rows, take_checkpoint
 from inbounds_server.core import audit_log
 from inbounds_server.core.audit_log import record
 from tests.server.audit.logs import ADMIN
@@ -51,7 +50,7 @@ def test_a_settle_names_its_admits_row_however_long_ago_that_was_sealed(world):
         with world.db.writing("/others", brief=True) as tx:
             for _ in range(2100):
                 record(tx, "other", ADMIN, tx.now())
-        sealing.catch_up(world.db)
+        log.catch_up(world.db)
 
     holder, world.meanwhile = world.open(), many_rows
     world.call(holder)
@@ -60,27 +59,27 @@ def test_a_settle_names_its_admits_row_however_long_ago_that_was_sealed(world):
 
 @pytest.mark.anyio
 async def test_replicas_seal_side_by_side_as_calls_go_on(world, monkeypatch):
-    monkeypatch.setattr(sealing, "EVERY", 0.005)
+    monkeypatch.setattr(log, "EVERY", 0.005)
     hosts = [world.workspace_host(f"w{number}", attempts=5) for number in range(6)]
     outcomes = []
 
     async def call(host):
         outcomes.append(await world.acall(host))
 
-    async with sealing.sealing(world.db), anyio.create_task_group() as group:
+    async with log.sealing(world.db), anyio.create_task_group() as group:
         for host in hosts * 8:
             group.start_soon(call, host)
         for _ in range(5):
-            await anyio.to_thread.run_sync(sealing.catch_up, world.db)
+            await anyio.to_thread.run_sync(log.catch_up, world.db)
     assert outcomes.count("ok") == 6 * 5
-    sealing.catch_up(world.db)
+    log.catch_up(world.db)
     assert count(world.db, "audit") == 6 * (2 + 8 + 5) and world.problems() == []
 
 
 @pytest.mark.anyio
 async def test_a_running_server_seals_unasked(world):
     holder = world.open()
-    async with sealing.sealing(world.db):
+    async with log.sealing(world.db):
         await world.acall(holder)
         with anyio.fail_after(10):
             while count(world.db, "audit") < 3:

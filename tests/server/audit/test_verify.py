@@ -4,7 +4,7 @@ import json
 import pytest
 
 from inbounds_common.errors import InboundsError
-from inbounds_server.audit.export import (
+from inbounds_server.audit.log import (
     LONGEST_LINE,
     Checkpoint,
     read_checkpoints,

@@ -135,7 +135,8 @@ def test_status_needs_exactly_one_place(keys):
 def test_opening_sources_does_not_slow_start_up_with_heavy_imports():
     script = f"""
 import pathlib, sys
-from inbounds_server.sources import jobs, settings, status
+from inbounds_server.sources import jobs, settings
+from inbounds_server.sources import status
 jobs.Jobs(settings.SqlJobs(kind="sql", url="postgresql:///app", query={BOUND!r}), pathlib.Path())
 jobs.Jobs(settings.HttpJobs(kind="http", url="${{API}}/{{workspace}}/{{job_id}}", fields={FIELDS}), pathlib.Path())
 status.Status(settings.StatusSettings(url="https://status.test"), pathlib.Path())

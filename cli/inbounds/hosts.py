@@ -1,0 +1,257 @@
+"""The hosts that `connect` knows: where each keeps a user's servers, and how it writes one."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from inbounds.config import Config
+from inbounds.options import local_user
+from inbounds.output.terminal import tell
+from inbounds_common.contract.grants import EVERY_WORKSPACE
+from inbounds_common.contract.tools import Json, check_label
+from inbounds_common.errors import InboundsError
+from inbounds_server.core import keys
+from inbounds_server.core.audit_log import Actor
+from inbounds_server.core.store import open_store
+from inbounds_server.settings import ServerSettings
+from inbounds_server.tools import BUILT_IN
+
+ENTRY_NAME = "inbounds"
+
+
+@dataclass(frozen=True)
+class Host:
+    title: str
+    # Always the user's own file: a project's would get committed, key and all.
+    config_file: Callable[[], Path]
+    section: str = "mcpServers"
+    speaks_http: bool = True
+
+    def command_entry(self, arguments: list[str], env: dict[str, str]) -> dict[str, Any]:
+        # A host has its own PATH and folder. -P keeps that folder's files from being imported.
+        entry = {"command": sys.executable, "args": ["-P", "-m", "inbounds", *arguments], "env": env}
+        return {"type": "stdio", **entry} if self.speaks_http else entry
+
+    def remote_entry(self, url: str, token: str | None) -> dict[str, Any]:
+        """Return the config entry for a remote server. Without a token, the host logs its user in."""
+        if not self.speaks_http:
+            return self.command_entry(["bridge", url], {"INBOUNDS_TOKEN": token or ""})
+        headers = {"headers": {"Authorization": f"Bearer {token}"}} if token else {}
+        return {"type": "http", "url": url, **headers}
+
+
+def _folder(variable: str, under_home: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / under_home)
+
+
+def _application_data() -> Path:
+    variable, under_home = {
+        "darwin": ("", "Library/Application Support"),
+        "win32": ("APPDATA", "AppData/Roaming"),
+    }.get(sys.platform, ("XDG_CONFIG_HOME", ".config"))
+    return _folder(variable, under_home)
+
+
+def _claude_desktop_file() -> Path:
+    # Windows gives the packaged app a private copy of %APPDATA%, which wins if it has the file.
+    packages = (_folder("LOCALAPPDATA", "AppData/Local") / "Packages").glob("Claude_*/LocalCache/Roaming")
+    files = [data / "Claude/claude_desktop_config.json" for data in (*sorted(packages), _application_data())]
+    return next(filter(Path.exists, files), files[0])
+
+
+HOSTS = {
+    "claude-desktop": Host("Claude Desktop", _claude_desktop_file, speaks_http=False),
+    "claude-code": Host("Claude Code", lambda: _folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"),
+    "cursor": Host("Cursor", lambda: Path.home() / ".cursor/mcp.json"),
+    "vscode": Host("VS Code", lambda: _application_data() / "Code/User/mcp.json", section="servers"),
+}
+
+
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
+_BETWEEN = re.compile(r"[\s,:]*")
+
+
+class ConfigFile:
+    def __init__(self, path: Path, section: str) -> None:
+        """Read the file at once, so that a broken one is refused before any key is made."""
+        self.path = path.resolve()  # a link into a dotfiles folder stays a link
+        self._section = section
+        self._original = self.path.read_bytes() if self.path.exists() else None
+        try:
+            self._text = (self._original or b"").decode("utf-8-sig")
+            if not _as_plain_json(self._text).strip():
+                self._text += "\n{}\n" if self._text.strip() else "{}\n"
+            self._plain = _as_plain_json(self._text)
+            content = json.loads(self._plain)
+        except UnicodeDecodeError:
+            raise InboundsError(f"{path} is not UTF-8. Save it as UTF-8. Nothing was changed.") from None
+        except (ValueError, RecursionError) as error:
+            raise InboundsError(f"{path} is not valid JSON: {error}. Nothing was changed.") from None
+        if not isinstance(content, dict) or not isinstance(content.get(section) or {}, dict):
+            raise InboundsError(f'{path} should hold {{"{section}": {{...}}}}. Nothing was changed.')
+        self.entries: dict[str, Any] = content.get(section) or {}
+
+    def write(self, name: str, entry: object) -> Path | None:
+        """Write the entry and return the backup's path. Both files can hold keys, so they are owner-only."""
+        text = self._with([self._section, name], entry, self._plain.index("{"), depth=1)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        backup = None if self._original is None else self._save_beside(self._original, ".bak")
+        self._save_beside(text.encode(), ".new").replace(self.path)
+        return backup
+
+    def _save_beside(self, content: bytes, suffix: str) -> Path:
+        prefix = f"{self.path.name}.{time.strftime('%Y%m%d-%H%M%S')}."
+        with tempfile.NamedTemporaryFile(
+            dir=self.path.parent, prefix=prefix, suffix=suffix, delete=False
+        ) as file:
+            file.write(content)
+        return Path(file.name)
+
+    def _with(self, keys: list[str], value: object, brace: int, depth: int) -> str:
+        """The text, with `value` set at `keys` within the object that opens at `brace`."""
+        members = _members(self._plain, brace)
+        span = members.get(keys[0])
+        if span and keys[1:] and self._plain[span[0]] == "{":
+            return self._with(keys[1:], value, span[0], depth + 1)
+        for key in reversed(keys[1:]):
+            value = {key: value}
+        new_line = ("\r\n" if "\r\n" in self._text else "\n") + "  " * depth
+        written = json.dumps(value, indent=2).replace("\n", new_line)
+        if span is None:
+            span = brace + 1, brace + 1
+            written = f"{new_line}{json.dumps(keys[0])}: {written}{',' if members else new_line[:-2]}"
+        return self._text[: span[0]] + written + self._text[span[1] :]
+
+
+def _as_plain_json(text: str) -> str:
+    """Turn comments and trailing commas into spaces, so that everything else keeps its position."""
+    for extra in (_COMMENT, _LAST_COMMA):
+        text = extra.sub(lambda found: re.sub(".", " ", found[0]) if found[1] else found[0], text)
+    return text
+
+
+def _members(plain: str, brace: int) -> dict[str, tuple[int, int]]:
+    """Where each value of a valid object begins and ends."""
+
+    def skip(at: int) -> int:
+        return between.end() if (between := _BETWEEN.match(plain, at)) else at
+
+    decoder, spans, end = json.JSONDecoder(), {}, brace + 1
+    while plain[skip(end)] != "}":
+        key, colon = decoder.raw_decode(plain, skip(end))
+        _, end = decoder.raw_decode(plain, skip(colon))
+        spans[key] = skip(colon), end
+    return spans
+
+
+@contextmanager
+def new_key(
+    config: Config, *, seat: str | None, workspace: str | None, workspaces: str | None
+) -> Iterator[tuple[str, str]]:
+    """Make a seat's or a workspace's key and yield its id and token. It is dropped if the block fails."""
+    if config.server is not None:
+        raise InboundsError(
+            "Keys are made where the server's data is. Put yours in INBOUNDS_TOKEN, "
+            "and leave out --seat and --workspace."
+        )
+    wanted = tuple(check_label(name.strip()) for name in (workspaces or "").split(",") if name.strip())
+    if workspaces is not None and not wanted:
+        raise InboundsError("--workspaces names no workspace. Write A,B, or '*' for all.")
+    actor = Actor(local_user(), "local")
+    with open_store(config.storage) as db, db.writing() as tx:
+        if seat is None:
+            yield keys.create(tx, actor, "workspace", workspaces=(check_label(workspace or ""),))
+            return
+        held = keys.workspaces_of(tx, check_label(seat))
+        if held and wanted and set(held) != set(wanted):
+            raise InboundsError(
+                f"The operator {seat} exists, with the workspaces {','.join(held)}. Leave out --workspaces, "
+                "or change them with `inbounds key`."
+            )
+        if not held:
+            # Its token is dropped: here, `grant open --seat` needs none, and no host may hold one.
+            keys.create(tx, actor, "operator", name=seat, workspaces=wanted or (EVERY_WORKSPACE,))
+        yield keys.create(tx, actor, "seat", name=seat)
+    if not held:
+        tell(f"Made the operator {seat}, for {', '.join(wanted) or 'every workspace'}.")
+
+
+def secrets_needed(config: Config) -> list[str]:
+    """The environment variables that the server's sections of the config name."""
+    sections = config.model_dump_json(
+        include=set(ServerSettings.model_fields), exclude={"storage": {"runtime_url"}}
+    )
+    return sorted(set(re.findall(r"\$\{(\w+)\}", sections)))
+
+
+_PYPROJECT = """\
+[project]
+name = "inbounds-bridge"
+version = "{version}"
+requires-python = ">=3.11"
+dependencies = ["httpx>=0.28,<1", "truststore>=0.10,<1"]
+"""
+
+
+def write_bundle(path: Path, url: str | None) -> None:
+    """Write the bundle, with `url` already filled in on its form."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
+        bundle.writestr("manifest.json", json.dumps(_manifest(url), indent=2))
+        bundle.writestr("pyproject.toml", _PYPROJECT.format(version=version("inbounds")))
+        bundle.writestr("relay.py", files("inbounds").joinpath("relay.py").read_bytes())
+
+
+def _manifest(url: str | None) -> Json:
+    return {
+        "manifest_version": "0.4",
+        "name": "inbounds",
+        "version": version("inbounds"),
+        "description": "Look into a support ticket, within that customer's data and a fixed budget.",
+        "author": {"name": "inbounds"},
+        "license": "Apache-2.0",
+        "server": {
+            "type": "uv",
+            "entry_point": "relay.py",
+            "mcp_config": {
+                "command": "uv",
+                "args": ["run", "--directory", "${__dirname}", "relay.py", "${user_config.url}"],
+                "env": {"INBOUNDS_TOKEN": "${user_config.key}"},
+            },
+        },
+        "tools": [
+            {"name": name, "description": tool.description().partition(". ")[0]}
+            for name, tool in BUILT_IN.items()
+        ],
+        "tools_generated": True,  # a seat also gets submit_draft, load_skill and the firm's lookups
+        "prompts_generated": True,
+        "user_config": {
+            "url": {
+                "type": "string",
+                "title": "Server address",
+                "description": "Such as https://inbounds.example.com",
+                # Not both: a required field counts as missing until it is typed in, even with a default.
+                **({"default": url} if url else {"required": True}),
+            },
+            "key": {
+                "type": "string",
+                "title": "Your seat key",
+                "description": "From the server's operator. It begins with inb_seat_.",
+                "required": True,
+                "sensitive": True,
+            },
+        },
+        "compatibility": {"platforms": ["darwin", "win32", "linux"]},
+    }

@@ -1,1 +1,0 @@
-"""Set up MCP hosts: their config files, the stdio relay and the Desktop bundle."""

@@ -1,1 +1,0 @@
-"""Send requests to an outside system, log in to it, and report its faults."""
