@@ -30,7 +30,7 @@ async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
 @asynccontextmanager
 async def docs_kept_fresh(config: Config) -> AsyncIterator[None]:
     """Keep the docs in sync during a long-running command, if it has no `[server]` to do that."""
-    from inbounds_server.search.schedule import kept_fresh
+    from inbounds_server.search.sync import kept_fresh
     from inbounds_server.service import workspaces_of
 
     sources = () if config.server else config.docs

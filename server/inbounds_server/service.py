@@ -13,7 +13,7 @@ from inbounds_server.audit.log import sealing
 from inbounds_server.core.gate import Gate, Tool
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.core.store import open_store
-from inbounds_server.search.files import check_readers
+from inbounds_server.search.access import check_readers
 from inbounds_server.search.index import open_docs
 from inbounds_server.settings import ServerSettings
 from inbounds_server.sources.jobs import Jobs

@@ -28,9 +28,8 @@ from inbounds_server.audit.log import Filter, newest
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.search.passages import Listing, Passage
-from inbounds_server.search.revision import Revision
 from inbounds_server.search.settings import FolderSource
-from inbounds_server.search.shelves import MIGRATIONS, drop_shelf, shelves_of
+from inbounds_server.search.shelves import MIGRATIONS, Revision, drop_shelf, shelves_of
 from inbounds_server.skills import registry
 from inbounds_server.skills.importing import Bundle
 from inbounds_server.sources.jobs import ReadJobStatus

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from email import errors
 from functools import partial
 
-from inbounds_common.html.text import declared_charset
+from inbounds_common.html import declared_charset
 from inbounds_desk.tickets import senders
 from inbounds_desk.tickets.exports import time_in
 from inbounds_desk.tickets.fields import Fields

@@ -9,7 +9,7 @@ import webencodings
 
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_common.errors import InboundsError
-from inbounds_common.html import text as html_text
+from inbounds_common.html import visible_text
 from inbounds_common.text import decode, one_line
 from inbounds_desk.tickets.incoming import BadInput
 
@@ -133,7 +133,7 @@ def is_html(text: str) -> bool:
 def html_to_text(html: str, warnings: list[str]) -> str:
     hidden: list[str] = []
     try:
-        text = html_text.html_to_text(html, hidden)
+        text = visible_text(html, hidden)
     except InboundsError as error:
         raise BadInput(str(error)) from None
     if any(character.isalnum() for part in hidden for character in part):

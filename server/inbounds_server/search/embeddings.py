@@ -22,7 +22,6 @@ from inbounds_common.errors import InboundsError, needs_extra
 from inbounds_common.hub import ONNX, TORCH, is_hub_id, model_files
 from inbounds_common.text import normalize
 from inbounds_server.search.passages import Passage, Progress, without_addresses
-from inbounds_server.search.shelves import stored_passages
 
 Vector = NDArray[np.float32]
 
@@ -79,8 +78,7 @@ class Encoder:
                 vectors[key] = vector.astype(_STORED_AS).tobytes()
         return vectors
 
-    def stored_vectors(self, tx: Transaction, shelf: str) -> "Vectors | None":
-        passages = {slot: passage for slot, _, passage in stored_passages(tx, shelf)}
+    def stored_vectors(self, tx: Transaction, shelf: str, passages: dict[int, Passage]) -> "Vectors | None":
         if not passages:
             return None
         stored = tx.all("select digest, vector from vectors where shelf = ? order by digest", shelf)

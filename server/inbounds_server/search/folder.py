@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.html.text import declared_charset
+from inbounds_common.html import declared_charset
 from inbounds_common.text import decode
-from inbounds_server.search import marks
+from inbounds_server.search import access
+from inbounds_server.search.access import Files, suffix_of
 from inbounds_server.search.editions import other_versions
-from inbounds_server.search.files import Files, suffix_of
 from inbounds_server.search.links import GENERATORS, FolderLinks
 from inbounds_server.search.passages import (
     LeftOut,
@@ -46,7 +46,7 @@ _RST_FIELD = re.compile(r"(?m)^(?:[ \t]*+(?=:(?:audience|robots))|):([\w -]{1,40
 class _Page:
     name: str
     text: str  # for a PDF or Word file, a hash of it
-    fields: marks.Fields
+    fields: access.Fields
     restricted: str  # why only staff may read it
 
 
@@ -81,7 +81,7 @@ class _Folder:
             else:
                 try:
                     page = self._read(name)
-                    if refusal := marks.why_not_indexed(name, page.fields, self._source):
+                    if refusal := access.why_not_indexed(name, page.fields, self._source):
                         left_out[name] = refusal
                     else:
                         yield from self._expand(page)
@@ -120,8 +120,8 @@ class _Folder:
             fields = outline_of(text[:100_000]).fields | fields
         elif suffix == ".rst":
             found = _RST_FIELD.findall(text, 0, 20_000)
-            fields = {marks.field_name(key): value.strip() or "true" for key, value in found} | fields
-        return _Page(name, text, fields, marks.why_for_staff(name, fields, self._source))
+            fields = {access.field_name(key): value.strip() or "true" for key, value in found} | fields
+        return _Page(name, text, fields, access.why_for_staff(name, fields, self._source))
 
     def _expand(self, page: _Page) -> Iterator[Listed]:
         """Put a page's snippets in, and take its template constructs out."""
@@ -134,7 +134,7 @@ class _Folder:
                 return None
             if snippet is None or (snippet.restricted and not page.restricted):
                 return None
-            refusal = marks.why_not_indexed(name, snippet.fields, self._source)
+            refusal = access.why_not_indexed(name, snippet.fields, self._source)
             return None if refusal else snippet.text
 
         suffix = suffix_of(page.name)

@@ -21,10 +21,9 @@ from inbounds_common.settings import Storage
 from inbounds_common.times import to_iso
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope
-from inbounds_server.search.ranking import LoadedShelf, Ranking
-from inbounds_server.search.results import page_results, search_results
+from inbounds_server.search.ranking import LoadedShelf, Ranking, page_results, search_results
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
-from inbounds_server.search.shelves import MIGRATIONS, Shelf, placeholders, shelves_of
+from inbounds_server.search.shelves import MIGRATIONS, Shelf, placeholders, shelves_of, stored_passages
 from inbounds_server.search.words import ANALYSER
 
 if TYPE_CHECKING:
@@ -186,7 +185,10 @@ class DocsIndex:
         model = row["model"] if self._encoder and row["model"] == self._encoder.fingerprint else None
         loaded, version = self._loaded.get(shelf.id), f"{row['version']} {model}"
         if loaded is None or loaded.version != version:
-            vectors = self._encoder.stored_vectors(tx, shelf.id) if self._encoder and model else None
+            vectors = None
+            if self._encoder and model:
+                passages = {slot: passage for slot, _, passage in stored_passages(tx, shelf.id)}
+                vectors = self._encoder.stored_vectors(tx, shelf.id, passages)
             loaded = self._loaded[shelf.id] = LoadedShelf(tx, shelf, version, vectors)
         return loaded
 

@@ -14,13 +14,13 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from protego import Protego
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.html.text import declared_charset
+from inbounds_common.html import declared_charset
 from inbounds_common.text import decode
 from inbounds_common.upstream import Reply, SourceError
-from inbounds_server.search import marks
+from inbounds_server.search import access
+from inbounds_server.search.access import suffix_of
 from inbounds_server.search.downloads import Downloader, open_downloader
 from inbounds_server.search.editions import other_versions
-from inbounds_server.search.files import suffix_of
 from inbounds_server.search.passages import (
     LeftOut,
     Listed,
@@ -280,7 +280,7 @@ class _Crawl:
             self._hint = f"{url} says that its real address is {canonical}. If so, set `url` to that site."
             return LeftOut("copies of other pages")
         fields = outline.fields | {"robots": robots}
-        if refusal := marks.why_not_indexed(name, fields, self._source):
+        if refusal := access.why_not_indexed(name, fields, self._source):
             self._hint = "Its pages are marked `noindex`, or as private."
             return refusal
         document = read_document(suffix, text, lambda: content, fields, link_to, self._source)
@@ -298,7 +298,7 @@ class _Crawl:
             url,
             digest=_digest(passages),
             content=_digest([document.title, *(passage.text for passage in passages)]),
-            restricted=marks.why_for_staff(name, fields, self._source),
+            restricted=access.why_for_staff(name, fields, self._source),
             validators={key: value for key, value in asking.items() if value and value.isascii()},
             links=links,
         )

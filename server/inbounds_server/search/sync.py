@@ -1,25 +1,37 @@
 """Bring the index in line with the sources. Each source is updated whole, or stays as it was."""
 
+import logging
 import sqlite3
+import threading
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
+from inbounds_common import metrics
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Database, open_database, sqlite_path, url_of
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.health import Finding
 from inbounds_common.settings import Storage
-from inbounds_server.search.files import check_readers, readers_of
-from inbounds_server.search.folder import list_folder
+from inbounds_server.search.access import check_readers, readers_of
 from inbounds_server.search.index import load_encoder
 from inbounds_server.search.passages import LeftOut, Listed, Listing, Progress, Skipped, Unreadable
-from inbounds_server.search.revision import Revision, commit
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, FolderSource, SearchSettings, SiteSource
-from inbounds_server.search.shelves import MIGRATIONS, Shelf, drop_shelf, purged_workspaces, shelves_of
+from inbounds_server.search.shelves import (
+    MIGRATIONS,
+    Revision,
+    Shelf,
+    commit,
+    drop_shelf,
+    purged_workspaces,
+    shelves_of,
+)
 
 # Corrupt data, a corrupt index or a missing table, on SQLite and on PostgreSQL.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002", "42P01")
@@ -208,6 +220,8 @@ def _list(
     tries: int = 5,
 ) -> Iterator[Listed]:
     if isinstance(source, FolderSource):
+        from inbounds_server.search.folder import list_folder  # its parsers would slow the server's start
+
         return list_folder(source, sources)
     from inbounds_server.search import site, zendesk  # only these need an HTTP client
 
@@ -239,3 +253,91 @@ def check_sources(sources: Sequence[DocsSource], workspaces: Sequence[str] = ())
             finding = Finding(subject, "fault", f"{error} {readers}", "Then run `inbounds docs sync`.")
         findings.append(finding)
     return findings + check_readers(sources, workspaces)
+
+
+log = logging.getLogger("inbounds.docs")
+
+LOOK_EVERY_SECONDS = 60
+
+
+@contextmanager
+def kept_fresh(
+    storage: Storage,
+    sources: Sequence[DocsSource],
+    search: SearchSettings,
+    workspaces: Callable[[], Sequence[str]],
+) -> Iterator[None]:
+    """While the block runs, sync every `sync_minutes` if that is set, and report the index's age as a metric."""
+    stopped, interval = threading.Event(), 60 * (search.sync_minutes or 0)
+    renewed = time.monotonic()
+
+    def keep_turn(doing: str, done: int, total: int | None) -> None:
+        nonlocal renewed
+        if stopped.is_set():
+            raise CancelledError
+        if time.monotonic() - renewed > interval / 4:  # a first sync can outlast the interval
+            renewed = time.monotonic()
+            _take_turn(storage, 0)
+            _report_age(storage)
+
+    def keep() -> None:
+        while sources and not stopped.is_set():
+            _report_age(storage)
+            # A replica without the files leaves the turn to one that has them.
+            present = [not isinstance(source, FolderSource) or source.path.is_dir() for source in sources]
+            has_files = all(present) if url_of(storage, "docs") else any(present)
+            if interval and has_files and _take_turn(storage, interval):
+                try:
+                    _sync(storage, sources, search, keep_turn, workspaces())
+                except CancelledError:
+                    return
+                except Exception as error:  # searches go on with the index as it was
+                    log.warning(
+                        "Docs were not synced. %s", error, exc_info=not isinstance(error, InboundsError)
+                    )
+                _report_age(storage)
+            stopped.wait(min(interval / 4 or LOOK_EVERY_SECONDS, LOOK_EVERY_SECONDS))
+
+    keeper = threading.Thread(target=keep, name="docs sync", daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        keeper.join(timeout=1)  # a source whose sync is cut short stays as it was
+
+
+def _report_age(storage: Storage) -> None:
+    with suppress(StoreError), open_database(storage, "docs", create=False) as db, db.reading() as tx:
+        if (synced := tx.all("select min(synced_at) as oldest from shelves")[0]["oldest"]) is not None:
+            metrics.set_docs_age(tx.now() - synced)
+
+
+def _take_turn(storage: Storage, interval: float) -> bool:
+    """Return True to one caller in each interval, whichever replica it is in."""
+    try:
+        with open_database(storage, "docs") as db:
+            db.migrate("docs", MIGRATIONS)
+            with db.writing("turn") as tx:
+                now = tx.now()
+                tx.execute("delete from turns where taken_at <= ?", now - interval)
+                if is_free := tx.one("select 1 from turns") is None:
+                    tx.insert("turns", {"taken_at": now})
+                return is_free
+    except StoreError:  # a sync rebuilds a damaged index, and reports any other fault
+        return True
+
+
+def _sync(
+    storage: Storage,
+    sources: Sequence[DocsSource],
+    search: SearchSettings,
+    progress: Progress,
+    known: Sequence[str],
+) -> None:
+    report = sync_index(storage, sources, search, progress, workspaces=known)
+    if report.rebuilt:
+        log.warning("The docs index was damaged, so it was built again.")
+    for failure in report.failures:
+        log.warning("A docs source keeps its old pages. %s", failure)
+    log.info("Docs were synced: %s pages.", report.pages)

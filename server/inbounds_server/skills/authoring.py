@@ -15,7 +15,7 @@ import pyromark
 
 from inbounds_common.contract.skills import MAIN_FILE, requirements_of
 from inbounds_common.errors import InboundsError
-from inbounds_common.html.tags import Element, read_tags
+from inbounds_common.html import Element, read_tags
 from inbounds_server.skills.files import upload_problems
 from inbounds_server.skills.importing import Bundle, split
 

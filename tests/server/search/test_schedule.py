@@ -6,7 +6,7 @@ from inbounds_common.contract.tools import Code
 from inbounds_common.database import sqlite_path
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
-from inbounds_server.search import schedule
+from inbounds_server.search import sync
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.settings import SearchSettings
 from inbounds_server.search.sync import check_sources, sync_index
@@ -61,10 +61,10 @@ def test_an_index_that_lost_a_table_is_rebuilt(stored, storage):
 def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatch):
     stored.add("help", {"a.md": "export"})
     elsewhere = [source.model_copy(update={"path": stored.root / "absent"}) for source in stored.sources]
-    sync, done, looks = schedule._sync, [], []
-    monkeypatch.setattr(schedule, "_sync", lambda *arguments: done.append(sync(*arguments)))
-    monkeypatch.setattr(schedule, "_report_age", looks.append)
-    monkeypatch.setattr(schedule, "LOOK_EVERY_SECONDS", 0.02)
+    run, done, looks = sync._sync, [], []
+    monkeypatch.setattr(sync, "_sync", lambda *arguments: done.append(run(*arguments)))
+    monkeypatch.setattr(sync, "_report_age", looks.append)
+    monkeypatch.setattr(sync, "LOOK_EVERY_SECONDS", 0.02)
 
     def once_settled(syncs):
         wait_for(lambda: len(done) >= syncs)
@@ -75,9 +75,7 @@ def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatc
 
     with ExitStack() as replicas:
         for sources in (elsewhere, stored.sources, stored.sources):
-            replicas.enter_context(
-                schedule.kept_fresh(storage, sources, SearchSettings(sync_minutes=60), tuple)
-            )
+            replicas.enter_context(sync.kept_fresh(storage, sources, SearchSettings(sync_minutes=60), tuple))
         assert once_settled(1) == (1, 1)
         stored.write({"help/b.md": "export"})
         with stored.db.writing("turn") as tx:
@@ -90,7 +88,7 @@ def test_a_scheduled_sync_refuses_a_shared_page_that_is_named_after_a_workspace(
     library.add("help", {"a.md": "export"})
     library.sync()
     library.write({"help/globex.md": "export"})
-    with schedule.kept_fresh(storage, library.sources, search, lambda: ["globex"]):
+    with sync.kept_fresh(storage, library.sources, search, lambda: ["globex"]):
         wait_for(lambda: "named like the workspace globex" in caplog.text)
     assert library.found("export") == ["a.md"]
 

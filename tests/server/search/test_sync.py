@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from inbounds_common.database import open_database
 from inbounds_common.errors import StoreError
 from inbounds_common.settings import Storage
-from inbounds_server.search import files, revision
+from inbounds_server.search import access, shelves
 from inbounds_server.search.readers import documents
 from inbounds_server.search.sync import check_sources
 
@@ -66,7 +66,7 @@ def test_a_source_that_fails_keeps_its_old_pages_and_the_others_are_synced(store
 def test_a_half_written_sync_is_never_seen(stored, monkeypatch):
     stored.add("help", {"a.md": "before"})
     stored.sync()
-    running, write, seen = stored.index(), revision.Revision.write, []
+    running, write, seen = stored.index(), shelves.Revision.write, []
 
     def write_then_fail(self, tx):
         write(self, tx)
@@ -74,7 +74,7 @@ def test_a_half_written_sync_is_never_seen(stored, monkeypatch):
         raise StoreError("The disk is full.")
 
     stored.write({"help/a.md": "afterwards"})
-    monkeypatch.setattr(revision.Revision, "write", write_then_fail)
+    monkeypatch.setattr(shelves.Revision, "write", write_then_fail)
     with pytest.raises(StoreError):
         stored.sync()
     assert seen == stored.found("before") == ["a.md"]
@@ -103,13 +103,13 @@ def test_a_new_stemmer_or_site_address_does_not_leave_old_pages(library, monkeyp
     library.tables[0]["url"] = "https://x.example"
     library.sync()
     assert library.search("export")["results"][0]["url"] == "https://x.example/a"
-    monkeypatch.setattr(revision, "ANALYSER", "newer")
+    monkeypatch.setattr(shelves, "ANALYSER", "newer")
     report = library.sync()
     assert (counts(report), report.passages) == ([(1, 0, 0, 0)], 1)
 
 
 def test_one_unreadable_file_is_named_and_does_not_stop_the_rest(stored, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(access, "MAX_FILE_BYTES", 100)
     pages = {
         "big.md": "export " * 20,
         "old.txt": "export é".encode("cp1252"),

@@ -8,10 +8,10 @@ from functools import partial
 from itertools import takewhile
 from urllib.parse import quote
 
-from inbounds_common.html import text as html_text
-from inbounds_common.html.tags import HEADINGS, BadHtml, Element, read_tags
+from inbounds_common import html
+from inbounds_common.html import HEADINGS, BadHtml, Element, read_tags
 from inbounds_common.text import one_line
-from inbounds_server.search.marks import Fields, field_name
+from inbounds_server.search.access import Fields, field_name
 from inbounds_server.search.passages import MAX_TITLE, Block, Code, Document, Heading, Unreadable
 
 # Turns a link as written into the address that it leads to, or "" if that is not known.
@@ -48,10 +48,10 @@ class Outline:
     has_headings: bool = False
 
 
-def outline_of(html: str) -> Outline:
-    outline = Outline(has_scripts="<script" in html)
+def outline_of(markup: str) -> Outline:
+    outline = Outline(has_scripts="<script" in markup)
     with _within_limits():
-        for part in read_tags(html):
+        for part in read_tags(markup):
             if isinstance(part, str) or part.ended:
                 continue
             said = part.attributes
@@ -69,11 +69,11 @@ def outline_of(html: str) -> Outline:
     return outline
 
 
-def read_html(html: str, links: Links) -> Document:
-    page = _read(html, links, partial(_is_around_the_article, (_COMMENTS, _MENUS)))
+def read_html(markup: str, links: Links) -> Document:
+    page = _read(markup, links, partial(_is_around_the_article, (_COMMENTS, _MENUS)))
     has_article = page.main is not None or any(block.tag == "h1" for block in page.blocks)
-    if not has_article and re.search("<(main|h1)", html):  # it was inside what is named like a menu
-        page = _read(html, links, partial(_is_around_the_article, (_COMMENTS,)))
+    if not has_article and re.search("<(main|h1)", markup):  # it was inside what is named like a menu
+        page = _read(markup, links, partial(_is_around_the_article, (_COMMENTS,)))
     article = page.main or page.blocks
     titles = [number for number, block in enumerate(page.blocks) if block.tag == "h1"]
     if len(titles) == 1 and (own := next((span for span in page.articles if titles[0] in span), None)):
@@ -84,17 +84,17 @@ def read_html(html: str, links: Links) -> Document:
     return Document(_as_blocks(own_text), title)
 
 
-def blocks_of(html: str, links: Links) -> list[Block]:
-    return _as_blocks(_read(html, links, _is_unseen).blocks)
+def blocks_of(markup: str, links: Links) -> list[Block]:
+    return _as_blocks(_read(markup, links, _is_unseen).blocks)
 
 
-def _read(html: str, links: Links, hides: Callable[[Element], bool]) -> html_text.Page:
+def _read(markup: str, links: Links, hides: Callable[[Element], bool]) -> html.Page:
     def link(href: str, words: str) -> str:
         address = links(href) if href and words else ""
         return f" ({address})" if address and address.removeprefix("mailto:").rstrip("/") not in words else ""
 
     with _within_limits():
-        return html_text.read_page(html, hides=hides, link=link)
+        return html.read_page(markup, hides=hides, link=link)
 
 
 @contextmanager
@@ -120,7 +120,7 @@ def _is_unseen(element: Element) -> bool:
     if not attributes or attributes.get("role") == "tabpanel" or attributes.get("hidden") == "until-found":
         return False
     return (
-        html_text.is_hidden(element)
+        html.is_hidden(element)
         or attributes.get("aria-hidden") == "true"
         or attributes.get("role") == "navigation"
         or not _CONTROLS.isdisjoint(attributes.get("class", "").split())
@@ -142,7 +142,7 @@ def _is_around_the_article(patterns: tuple[re.Pattern[str], ...], element: Eleme
     return any(pattern.fullmatch(name) for name in names for pattern in patterns)
 
 
-def _as_blocks(found: Iterable[html_text.Block]) -> list[Block]:
+def _as_blocks(found: Iterable[html.Block]) -> list[Block]:
     blocks: list[Block] = []
     for block in found:
         if block.tag == "pre":

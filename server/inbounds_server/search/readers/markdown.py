@@ -15,8 +15,8 @@ from urllib.parse import quote
 import pyromark
 import yaml
 
+from inbounds_server.search.access import Fields, field_name
 from inbounds_server.search.links import Anchors
-from inbounds_server.search.marks import Fields, field_name
 from inbounds_server.search.passages import MAX_TITLE, Block, Document, Heading, Unreadable
 from inbounds_server.search.readers import jsx
 from inbounds_server.search.readers.html import Links, blocks_of

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inbounds_common.html.tags import BadHtml
-from inbounds_common.html.text import html_to_text
+from inbounds_common.html import BadHtml, visible_text
 
 HEAD = "<table><tr><th>Plan<th>Format<th>Rows"
 
@@ -51,7 +50,7 @@ HEAD = "<table><tr><th>Plan<th>Format<th>Rows"
     ],
 )
 def test_text_says_what_the_page_shows(html, text):
-    assert html_to_text(html) == text
+    assert visible_text(html) == text
 
 
 @pytest.mark.parametrize(
@@ -67,13 +66,13 @@ def test_text_says_what_the_page_shows(html, text):
 def test_hidden_text_is_left_out_and_reported(how):
     hidden = []
     html = f"<p style='opacity:0.5;font-size:0'>Seen <span {how}><span>one</span>two</span>too"
-    assert (html_to_text(html, hidden), hidden) == ("Seen too", ["one", "two"])
+    assert (visible_text(html, hidden), hidden) == ("Seen too", ["one", "two"])
 
 
 def test_tags_that_are_left_open_take_no_more_memory_than_the_page():
     html = "".join(f"<p><font size={n}>word" for n in range(3000))
     tracemalloc.start()
-    words = html_to_text(html).split()
+    words = visible_text(html).split()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (len(words), peak < 100 * len(html)) == (3000, True)
@@ -86,7 +85,7 @@ def test_tags_that_are_left_open_take_no_more_memory_than_the_page():
 )
 def test_html_past_a_limit_is_refused(html):
     with pytest.raises(BadHtml):
-        html_to_text(html)
+        visible_text(html)
 
 
 TAGS = "table tr td th pre h1 h2 a sup sub p li blockquote main title s br div".split()  # noqa: SIM905
@@ -98,4 +97,4 @@ PIECES = [
 @given(st.lists(st.sampled_from([*PIECES, "x", "&#" + "9" * 5000, "<", "<!", "='"]), max_size=30))
 @settings(max_examples=200, derandomize=True)
 def test_no_order_of_tags_loses_the_text_before_them(pieces):
-    assert html_to_text("First " + "".join(pieces)).startswith("First")
+    assert visible_text("First " + "".join(pieces)).startswith("First")

@@ -1,13 +1,203 @@
-"""Turn HTML into the text that its reader sees, for help pages and for mail."""
+"""Turn HTML into the text that its reader sees, for help pages and for mail, in linear time and memory.
+
+No library does that: HTML5 parsers copy every open `<font>` into each later paragraph, and `html.parser`
+scans to the end for each unfinished tag. Here a tag that was left open simply ends with its parent.
+"""
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from html import unescape
 
 import webencodings
 
-from inbounds_common.html.tables import Cell, table_lines
-from inbounds_common.html.tags import BLOCKS, HEADINGS, MAX_TAGS, BadHtml, Element, read_tags
+from inbounds_common.errors import InboundsError
+
+MAX_TAGS = 200_000
+
+HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+BLOCKS = frozenset(
+    """address article aside blockquote body caption center dd details div dl dt fieldset figcaption figure
+    footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol p pre section summary table td th title tr
+    ul""".split()  # noqa: SIM905
+)
+_VOID = frozenset(
+    ("area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr")
+)
+_IN_A_TABLE = ("td", "th", "tr", "thead", "tbody", "tfoot", "caption")
+# Which open tags a new one ends, unless one of the second kind has opened since.
+_ENDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "a": (("a",), ("table",)),
+    "li": (("li",), ("ul", "ol", "table")),
+    "tr": (("td", "th", "tr", "caption"), ("table",)),
+    **dict.fromkeys(("td", "th"), (("td", "th"), ("table",))),
+    **dict.fromkeys(("thead", "tbody", "tfoot"), (_IN_A_TABLE, ("table",))),
+    **dict.fromkeys(("dd", "dt"), (("dd", "dt"), ("dl", "table"))),
+    **dict.fromkeys(HEADINGS, (HEADINGS, ("table",))),
+}
+# Whatever is unfinished runs to the end, as in a browser, so no text is scanned twice.
+_MARKUP = re.compile(
+    r"""<(?: (script|style)(?=[\s>])(?![^<>]*/>) .*?(?:</\1[^>]*+>?|\Z)
+    | (/?)([a-z][^\s/>]*+) ((?:[^>=]++|=\s*+"[^"]*+"|=\s*+'[^']*+'|=)*+) >?
+    | !--(?:-?>|.*?(?:--!?>|\Z))
+    | [!?/][^>]*+>? )""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+_ATTRIBUTE = re.compile(r"""([^\s=/]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
+_HUGE_NUMBER = re.compile(r"&#[0-9]{100,}")
+
+
+class BadHtml(InboundsError):
+    """The HTML is too large or too deeply nested."""
+
+
+@dataclass(slots=True)
+class Element:
+    """An element, which is yielded where it starts and again, with `ended` set, where it ends."""
+
+    tag: str
+    attributes: dict[str, str]
+    parent: str
+    ended: bool = False
+
+
+def read_tags(html: str) -> Iterator[str | Element]:
+    """Yield the text and the elements, without comments, scripts and styles."""
+    if html.count("<") > MAX_TAGS:
+        raise BadHtml(f"Its HTML has over {MAX_TAGS:,} tags.")
+    opened, end = _Opened(), 0
+    stack = opened.stack
+    for found in _MARKUP.finditer(html):
+        start, after = found.span()
+        if start > end:
+            yield _text(html[end:start])
+        end = after
+        _, closing, tag, rest = found.groups()
+        if not tag:
+            continue
+        tag = tag.lower()
+        if closing and stack and stack[-1].tag == tag:  # as most do
+            yield opened.end_last()
+            continue
+        if closing and tag != "br":
+            yield from opened.end(
+                HEADINGS if tag in HEADINGS else (tag,), () if tag == "table" else ("table",)
+            )
+            continue
+        if tag in BLOCKS and opened.places["p"]:
+            yield from opened.end(("p",), ())
+        if tag in _ENDS and stack:
+            yield from opened.end(*_ENDS[tag])
+        yield opened.start(tag, _attributes(rest) if rest else {})
+        if tag in _VOID or rest == "/" or rest.endswith((" /", '"/', "'/")):
+            yield opened.end_last()
+    yield _text(html[end:])
+    yield from opened.end_from(0)
+
+
+class _Opened:
+    def __init__(self) -> None:
+        self.stack: list[Element] = []
+        self.places: defaultdict[str, list[int]] = defaultdict(list)  # so that the stack is never searched
+
+    def start(self, tag: str, attributes: dict[str, str]) -> Element:
+        element = Element(tag, attributes, self.stack[-1].tag if self.stack else "")
+        self.places[tag].append(len(self.stack))
+        self.stack.append(element)
+        return element
+
+    def end(self, tags: tuple[str, ...], fences: tuple[str, ...]) -> list[Element]:
+        if not (latest := [self.places[tag][-1] for tag in tags if self.places[tag]]):
+            return []
+        fence = max([self.places[tag][-1] for tag in fences if self.places[tag]] or [-1])
+        return self.end_from(min([place for place in latest if place > fence] or [len(self.stack)]))
+
+    def end_from(self, place: int) -> list[Element]:
+        return [self.end_last() for _ in range(len(self.stack) - place)]
+
+    def end_last(self) -> Element:
+        element = self.stack.pop()
+        self.places[element.tag].pop()
+        element.ended = True
+        return element
+
+
+def _attributes(text: str) -> dict[str, str]:
+    pairs = reversed(_ATTRIBUTE.findall(text))  # of two with one name, the first counts
+    return {
+        name.lower(): _text(double or single or bare, is_value=True) for name, double, single, bare in pairs
+    }
+
+
+def _text(text: str, is_value: bool = False) -> str:
+    if "&" not in text:
+        return text
+    if is_value:  # in an address, `&region=` is not `®ion=`
+        text = re.sub(r"&(?!#?\w{1,32};)", "&amp;", text)
+    return unescape(_HUGE_NUMBER.sub("\ufffd", text))
+
+
+MAX_COLUMNS = 100
+MAX_REPEATED = 300  # characters of a column's name, or of a cell that spans rows
+
+
+@dataclass(slots=True, eq=False)
+class Cell:
+    text: str
+    is_header: bool
+    rows: int
+    columns: int
+
+
+def table_lines(rows: list[list[Cell]]) -> Iterator[str]:
+    names: dict[int, list[str]] = {}
+    in_head = len(rows) > 1 and sum(cell.columns for cell in rows[0]) > 1 and _is_head(rows[0])
+    for number, (own, row) in enumerate(zip(rows, _grid(rows), strict=True)):
+        if not own:
+            continue
+        spans: dict[Cell, list[int]] = {}
+        for column, cell in sorted(row.items()):
+            spans.setdefault(cell, []).append(column)
+        is_banner = len(spans) == 1 < len(row) and number > 0  # one cell across the table names a group
+        in_head = in_head and _is_head(own) and not is_banner and number < min(len(rows) - 1, 5)
+        if in_head:
+            for cell in filter(lambda cell: cell.text, own):
+                for column in spans[cell]:
+                    names.setdefault(column, []).append(cell.text[:MAX_REPEATED])
+            continue
+        line, fresh = [], set(own)
+        for cell, columns in spans.items():
+            name = " / ".join(dict.fromkeys(" ".join(names[column]) for column in columns if column in names))
+            text = cell.text if cell in fresh else cell.text[:MAX_REPEATED]
+            if text:
+                is_label = text[-1] == ":" != text[0]  # as "From:" is, but not the emoji ":x:"
+                line += [f"{name}: {text}" if name and not is_banner else text, " " if is_label else "; "]
+        yield "".join(line[:-1])
+
+
+def _is_head(row: list[Cell]) -> bool:
+    return any(cell.is_header for cell in row) and all(cell.is_header or not cell.text for cell in row)
+
+
+def _grid(rows: list[list[Cell]]) -> Iterator[dict[int, Cell]]:
+    """Each row by column, with the cells that reach down into it."""
+    reaching: dict[int, tuple[Cell, int]] = {}
+    for number, cells in enumerate(rows):
+        reaching = {
+            at: (cell, end) for at, (cell, end) in reaching.items() if end > number and at < MAX_COLUMNS
+        }
+        column = 0
+        for cell in cells:
+            while column in reaching:
+                column += 1
+            width = max(min(cell.columns, MAX_COLUMNS - column), 1)
+            reaching.update(
+                {at: (cell, number + cell.rows) for at in range(column, column + width) if at not in reaching}
+            )
+            column += width
+        yield {at: cell for at, (cell, _) in reaching.items()}
+
 
 _NOT_TEXT = frozenset(
     ("template", "iframe", "video", "audio", "select", "xml", "annotation", "del", "s", "strike")
@@ -87,7 +277,7 @@ def read_page(html: str, *, hides: Callable[[Element], bool], link: Callable[[st
     return reader.page
 
 
-def html_to_text(html: str, hidden: list[str] | None = None) -> str:
+def visible_text(html: str, hidden: list[str] | None = None) -> str:
     """Write HTML as a mail program would: quotations get `>`, and links keep their address.
 
     Text that the reader would not see is left out, and added to `hidden`.

@@ -1,1 +1,0 @@
-"""Read HTML, for help pages and for mail."""
