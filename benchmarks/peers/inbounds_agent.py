@@ -10,7 +10,7 @@ from inbounds.config import load_config
 from inbounds_client.state.ledger import open_ledger
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.tools import ToolResult
-from inbounds_server.tools import BUILT_IN
+from inbounds_server.service import BUILT_IN
 
 READ_JOB = call("read_job_status", job_id="J-42")
 DRAFT = call("submit_draft", claims=[{"text": ANSWER, "evidence": "E1", "quote": "status: failed"}])

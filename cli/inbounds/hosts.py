@@ -24,8 +24,8 @@ from inbounds_common.errors import InboundsError
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
+from inbounds_server.service import BUILT_IN
 from inbounds_server.settings import ServerSettings
-from inbounds_server.tools import BUILT_IN
 
 ENTRY_NAME = "inbounds"
 

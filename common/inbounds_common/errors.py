@@ -1,4 +1,7 @@
-"""The errors that a person can fix, and how they are worded."""
+"""What a person can fix: errors, how they are worded, and the findings of `inbounds doctor`."""
+
+from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import ValidationError
 
@@ -28,3 +31,11 @@ def explain(error: ValidationError) -> str:
         cause = causes.get(item["type"], item["msg"].removeprefix("Value error, "))
         problems.append(f"{where}: {cause}" if where else cause)
     return "; ".join(problems)
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    level: Literal["ok", "warning", "fault"]
+    detail: str
+    remedy: str = ""

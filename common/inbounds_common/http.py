@@ -19,8 +19,8 @@ import httpx
 import httpx2
 import truststore
 
-from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError
+from inbounds_common.settings import is_loopback
 
 MAX_REPLY = 64_000_000  # bytes, after any decompression
 MAX_WAIT = 3600  # seconds that a Retry-After header can ask for

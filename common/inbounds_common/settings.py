@@ -118,3 +118,8 @@ class SharedSettings(Section):
     limits: Limits = Limits()
     retention: Retention = Retention()
     storage: Storage = Field(default={}, validate_default=True)
+
+
+def is_loopback(host: str | None) -> bool:
+    """Whether `host` is this machine. It may have a port, as in a Host header."""
+    return re.fullmatch(r"::1|(localhost|\[::1\]|127(\.\d+){3})(:\d+)?", host or "") is not None

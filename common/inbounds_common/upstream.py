@@ -13,11 +13,9 @@ from urllib.parse import quote, urlsplit
 import anyio
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.tools import Code, Failure
-from inbounds_common.errors import InboundsError
-from inbounds_common.health import Finding
-from inbounds_common.settings import Section, reveal
+from inbounds_common.errors import Finding, InboundsError
+from inbounds_common.settings import Section, is_loopback, reveal
 from inbounds_common.text import decode, exact_json
 
 log = logging.getLogger("inbounds.sources")

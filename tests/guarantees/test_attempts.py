@@ -20,7 +20,7 @@ from inbounds_client.tools.sandbox.shell import CommandResult
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Code, Failure, ToolResult, parse_call
 from inbounds_common.errors import StoreError
-from inbounds_server.tools import BUILT_IN
+from inbounds_server.service import BUILT_IN
 from tests.guarantees.simulation.world import Disk, Process, VirtualLoop, World
 from tests.support.runtime import READ_JOB, SEARCH
 

@@ -6,9 +6,9 @@ from inbounds_common.contract.tools import Code, Failure
 from inbounds_server.core import refusals
 from inbounds_server.core.visibility import Scope
 from inbounds_server.search.index import SearchDocs
+from inbounds_server.service import register
 from inbounds_server.sources.jobs import ReadJobStatus
 from inbounds_server.sources.status import ReadServiceStatus
-from inbounds_server.tools import register
 
 pytestmark = pytest.mark.anyio
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from inbounds_server.service import BUILT_IN
 from inbounds_server.skills.authoring import lint
 from inbounds_server.skills.importing import import_skills
 from inbounds_server.skills.registry import BUNDLED
-from inbounds_server.tools import BUILT_IN
 
 PROCEDURES = ["engineering-escalation", "failed-exports", "incident-replies"]
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from inbounds.config import Config
 from inbounds.main import main
-from inbounds_server.tools import BUILT_IN
+from inbounds_server.service import BUILT_IN
 from tests.support.needs import ROOT
 
 NOTE = "<!-- Written by `python -m tests.support.reference`. Edit the code, not this page. -->"

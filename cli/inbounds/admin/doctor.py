@@ -19,20 +19,18 @@ from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.database import NoStore, Store, open_database, url_of
 from inbounds_common.drafts.mentions import job_ids
 from inbounds_common.drafts.review import Reviewer
-from inbounds_common.errors import InboundsError
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.settings import Storage
 from inbounds_desk.helpdesks import helpdesk
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.operator import past_maxima
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.sync import check_sources
-from inbounds_server.service import workspaces_of
+from inbounds_server.service import BUILT_IN, workspaces_of
 from inbounds_server.sources.jobs import Jobs
 from inbounds_server.sources.lookups import Lookup, arguments_of
 from inbounds_server.sources.settings import LookupSettings
 from inbounds_server.sources.status import Status
-from inbounds_server.tools import BUILT_IN
 
 SAMPLED_WORKSPACES = 3  # for which a source is really asked
 

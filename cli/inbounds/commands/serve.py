@@ -83,7 +83,7 @@ def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:
     from inbounds.admin.retention import start_retention
     from inbounds_server.service import open_service
     from inbounds_server.telemetry import log_as_json
-    from inbounds_server.transport.identity import authenticator_for
+    from inbounds_server.transport.guards import authenticator_for
     from inbounds_server.transport.serve import run_workers
 
     async def try_once() -> None:

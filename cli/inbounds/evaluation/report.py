@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple, Self
 from inbounds.evaluation.runs import EvalSetup, Run
 from inbounds.output.packets import print_packet
 from inbounds.output.terminal import plain, print_table, stdout
+from inbounds_common.contract.tools import Record
 from inbounds_common.errors import InboundsError
-from inbounds_common.records import Record
 
 Figures = dict[str, float | None]  # None where nothing was measured
 

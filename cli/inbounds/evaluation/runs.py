@@ -28,9 +28,9 @@ from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.spend import cost_of
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.skills import SkillRef
+from inbounds_common.contract.tools import Record
 from inbounds_common.database import Database
 from inbounds_common.errors import InboundsError
-from inbounds_common.records import Record
 from inbounds_common.settings import Section, Storage, read_toml
 
 Table = TypeVar("Table", bound=Section)

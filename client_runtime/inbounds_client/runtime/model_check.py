@@ -19,7 +19,7 @@ from inbounds_client.state.state import State
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.budget import Budget
 from inbounds_common.contract.tools import Arguments
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 
 _TICKET = Ticket(subject="A test of the connection", body="Where do I find my invoices?")
 # As long as the results of a whole task, so that a context too small for real work shows.

@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from inbounds_common.addresses import is_loopback
-from inbounds_common.settings import ConfigPath, Section
+from inbounds_common.settings import ConfigPath, Section, is_loopback
 from inbounds_common.sources.queries import check_query
 from inbounds_common.sources.settings import ApiSettings, PythonSettings, SqlSettings, listing
 from inbounds_common.times import seconds_in

@@ -6,8 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from inbounds_common.addresses import is_loopback
-from inbounds_common.settings import Section
+from inbounds_common.settings import Section, is_loopback
 
 WORKSPACE = "{workspace}"
 SECRET = re.compile(r"\$\{(\w+)\}")

@@ -7,9 +7,8 @@ from pydantic import Field, TypeAdapter
 from inbounds_client.state.handoffs import Handoff
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
 from inbounds_common.contract.skills import SkillRef
-from inbounds_common.contract.tools import Json
+from inbounds_common.contract.tools import Json, Record
 from inbounds_common.masking import Contact
-from inbounds_common.records import Record
 
 OK, UNKNOWN, LATE = "ok", "unknown", "late"
 

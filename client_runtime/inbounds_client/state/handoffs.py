@@ -3,8 +3,7 @@
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from inbounds_common.contract.tools import Json
-from inbounds_common.records import Record
+from inbounds_common.contract.tools import Json, Record
 
 Component = Literal["model", "instructions", "tools", "state", "runtime"]
 Topic = Literal["security", "data_loss", "billing", "engineering", "person"]

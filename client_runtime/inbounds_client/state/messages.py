@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from inbounds_common.contract.tools import Arguments, Json, storable
-from inbounds_common.records import Record
+from inbounds_common.contract.tools import Arguments, Json, Record, storable
 
 
 class Call(Record):

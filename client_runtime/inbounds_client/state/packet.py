@@ -9,11 +9,10 @@ from inbounds_client.state.messages import Usage
 from inbounds_client.state.proposals import RunCommand
 from inbounds_client.state.state import FAILED_CHECKS, Attempt, State
 from inbounds_client.state.task_row import Status, TaskRow
-from inbounds_common.contract.tools import Audience, Json
+from inbounds_common.contract.tools import Audience, Json, Record
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
 from inbounds_common.drafts.draft import Escalation, Flag
 from inbounds_common.drafts.evidence import Evidence
-from inbounds_common.records import Record
 from inbounds_common.times import to_iso
 
 MAX_READING = 5

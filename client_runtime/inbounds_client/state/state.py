@@ -13,10 +13,9 @@ from inbounds_client.state.ticket import Ticket
 from inbounds_client.state.visible import Visible, visible_part
 from inbounds_common.contract.budget import Budget
 from inbounds_common.contract.skills import MAIN_FILE, SkillRef
-from inbounds_common.contract.tools import Code, Json
+from inbounds_common.contract.tools import Code, Json, Record
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import REREAD_TOOL, Evidence, Grounds
-from inbounds_common.records import Record
 from inbounds_common.times import to_iso
 
 # The source could not say. Nothing is known either way, and the loop goes on.

@@ -3,7 +3,7 @@
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.messages import Usage
 from inbounds_common.database import Transaction
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.settings import Limits
 from inbounds_common.times import DAY
 

@@ -6,7 +6,6 @@ from urllib.parse import quote
 
 import httpx
 
-from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.grants import (
     MAX_ACTS,
     Act,
@@ -19,6 +18,7 @@ from inbounds_common.contract.grants import (
 )
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client
+from inbounds_common.settings import is_loopback
 
 
 class ServerLost(InboundsError):

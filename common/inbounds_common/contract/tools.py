@@ -198,3 +198,9 @@ def _object(given: dict[str, Any], schema: dict[str, Any], definitions: dict[str
         elif name == "limit" and type(value) is int:  # whoever asks for more is content with the most
             converted[name] = min(value, properties[name].get("maximum", value))
     return converted
+
+
+class Record(BaseModel):
+    """Something that is stored as JSON, so a field that is added later needs a default."""
+
+    model_config = ConfigDict(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+from inbounds_common.contract.tools import Record
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.citations import Citation, Names, trace_all
 from inbounds_common.drafts.draft import Draft, Escalation, Flag
@@ -13,7 +14,6 @@ from inbounds_common.drafts.flags import Rules
 from inbounds_common.drafts.links import Links
 from inbounds_common.drafts.reply import render, signed
 from inbounds_common.drafts.settings import DraftSettings
-from inbounds_common.records import Record
 
 MAX_REPLY = 20_000  # characters
 MAX_NAMES = 100  # each is looked for in the whole ticket

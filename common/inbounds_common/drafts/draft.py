@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from inbounds_common.contract.tools import Arguments
-from inbounds_common.records import Record
+from inbounds_common.contract.tools import Arguments, Record
 from inbounds_common.text import one_line
 
 Line = Annotated[str, StringConstraints(min_length=1, max_length=2000)]

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from inbounds_common.contract.tools import Audience, Json
-from inbounds_common.records import Record
+from inbounds_common.contract.tools import Audience, Json, Record
 from inbounds_common.text import normalize
 from inbounds_common.times import to_iso
 

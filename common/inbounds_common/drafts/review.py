@@ -18,8 +18,7 @@ from inbounds_common.drafts.evidence import Evidence, Grounds, staff_texts
 from inbounds_common.drafts.highlights import excerpt
 from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.drafts.settings import CLAUDE, DraftSettings
-from inbounds_common.errors import InboundsError
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.masking import mask
 from inbounds_common.text import one_line
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import create_engine, exc, make_url, text
 
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.sources.drivers import (
     BAD_URL,
     CONNECTIONS,

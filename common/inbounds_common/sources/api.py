@@ -10,7 +10,7 @@ import anyio
 import jmespath
 
 from inbounds_common.contract.tools import Json
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.sources.settings import ApiSettings
 from inbounds_common.sources.source import MAX_FETCHED, BadArgument, Fetched, NotFound
 from inbounds_common.sources.templates import as_text, fill, fill_body, in_path, is_one_segment

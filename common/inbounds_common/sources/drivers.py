@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, unquote
 
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.sources.settings import SqlSettings
 from inbounds_common.sources.source import MAX_FETCHED
 from inbounds_common.upstream import SourceError, revealed, too_slow

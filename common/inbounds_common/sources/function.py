@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from inbounds_common.contract.tools import Json
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.sources.settings import PythonSettings
 from inbounds_common.sources.source import MAX_FETCHED, Fetched
 from inbounds_common.sources.threads import Threads

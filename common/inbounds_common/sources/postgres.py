@@ -15,7 +15,7 @@ from psycopg.pq import Format
 from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.sources.drivers import BAD_URL, FIX_QUERY, FIX_URL, Table, database_url, said_by_database
 from inbounds_common.sources.queries import for_postgres
 from inbounds_common.sources.settings import SqlSettings

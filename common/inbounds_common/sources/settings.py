@@ -8,10 +8,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError
 from inbounds_common.masking import names_a_secret
-from inbounds_common.settings import Section, reveal
+from inbounds_common.settings import Section, is_loopback, reveal
 from inbounds_common.sources.queries import echoes_workspace
 from inbounds_common.sources.templates import names_in_body, names_in_url
 from inbounds_common.upstream import Login, OAuth

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from inbounds_common.contract.tools import Code, Failure, Json
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.upstream import SourceError
 
 MAX_FETCHED = 1000  # rows; this bounds the cost of a source that does not filter

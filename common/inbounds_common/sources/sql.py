@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from inbounds_common.contract.tools import Json
-from inbounds_common.errors import needs_extra
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding, needs_extra
 from inbounds_common.sources.drivers import BAD_URL, CONNECTIONS, Driver, SqliteDriver, Table, open_file
 from inbounds_common.sources.queries import owners_only
 from inbounds_common.sources.settings import SqlSettings

@@ -13,8 +13,7 @@ from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.tasks import pauses
 from inbounds_client.tasks.execute import Runtime
 from inbounds_common.database import Transaction
-from inbounds_common.errors import InboundsError, StoreError
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding, InboundsError, StoreError
 from inbounds_common.times import DAY
 from inbounds_common.upstream import Web, within
 from inbounds_desk.helpdesks import inbox, outbox

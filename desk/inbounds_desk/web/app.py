@@ -18,9 +18,9 @@ from inbounds_client.tasks import monitoring
 from inbounds_client.tasks.worker import work_queue
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common import metrics
-from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.serving import listen, web_server
+from inbounds_common.settings import is_loopback
 from inbounds_desk.helpdesks.webhooks import LARGEST_WEBHOOK, PATHS, receive_webhook
 from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
 from inbounds_desk.web.pages import new, queue, sign_in, task

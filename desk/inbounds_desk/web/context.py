@@ -20,9 +20,9 @@ from inbounds_client.tasks import pauses, spend
 from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.seats import SeatInbox
 from inbounds_client.tools.operator_api import OperatorApi
-from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.grants import GrantInfo, OperatorInfo
 from inbounds_common.database import Transaction
+from inbounds_common.settings import is_loopback
 from inbounds_desk.helpdesks.helpdesk import Helpdesk
 from inbounds_desk.tickets.incoming import ReadOptions
 from inbounds_desk.tickets.workspaces import WorkspaceLookup

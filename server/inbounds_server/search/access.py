@@ -9,8 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from inbounds_common.contract.tools import Audience
-from inbounds_common.errors import InboundsError
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding, InboundsError
 from inbounds_server.search.passages import LeftOut, Skipped
 from inbounds_server.search.settings import (
     MANUALS,

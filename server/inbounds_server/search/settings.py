@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
-from inbounds_common.addresses import is_loopback
 from inbounds_common.contract.tools import Audience, Label
 from inbounds_common.hub import ModelName
-from inbounds_common.settings import ConfigPath, Section
+from inbounds_common.settings import ConfigPath, Section, is_loopback
 
 MARKDOWN = (".md", ".markdown", ".mdx")
 HTML = (".html", ".htm")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Code, Failure, Json, Label
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.sources import open_source
 from inbounds_common.sources.source import NotFound, Unsuitable
 from inbounds_common.upstream import SourceError

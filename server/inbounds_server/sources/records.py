@@ -12,7 +12,7 @@ from uuid import UUID
 
 from inbounds_common import metrics
 from inbounds_common.contract.tools import Json
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding
 from inbounds_common.masking import mask, mask_json, name_of, names_a_secret
 from inbounds_common.upstream import SourceError, log
 

@@ -23,8 +23,7 @@ from pydantic import (
 )
 
 from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Failure, Json
-from inbounds_common.errors import explain
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding, explain
 from inbounds_common.sources import open_source
 from inbounds_common.sources.settings import PythonSettings
 from inbounds_common.times import from_iso, to_iso

@@ -1,21 +1,28 @@
-"""Check and log each HTTP request before it reaches MCP or the operator API."""
+"""Find out who is calling. Check and log each HTTP request before it reaches MCP or the operator API."""
 
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any
 
+from mcp.server.context import ServerRequestContext
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from inbounds_common.errors import InboundsError
 from inbounds_server.core.authentication import Authenticator, Refused
+from inbounds_server.core.callers import Caller
 from inbounds_server.core.throttle import Throttle
-from inbounds_server.settings import ServerSettings
-from inbounds_server.settings.http import origin_of
+from inbounds_server.service import Service
+from inbounds_server.settings import ServerSettings, origin_of
 
 log = logging.getLogger(__name__)
+
+Context = ServerRequestContext[Any, Any]
+Identify = Callable[[Context], Awaitable[Caller | None]]
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 _LOOPBACK = [f"{host}{port}" for host in ("127.0.0.1", "localhost", "[::1]") for port in ("", ":*")]
@@ -104,3 +111,14 @@ def logged_and_uncached(app: ASGIApp) -> ASGIApp:
         await app(scope, receive, send_and_log)
 
     return serve
+
+
+def authenticator_for(service: Service) -> Authenticator:
+    settings, oidc = service.settings, None
+    if settings.oidc is not None:
+        from inbounds_server.transport.oidc import OidcVerifier  # its libraries are slow to import
+
+        if settings.http.public_url is None:
+            raise InboundsError("[oidc] needs [http] public_url, the address that tokens are issued for.")
+        oidc = OidcVerifier(settings.oidc, f"{settings.http.public_url}/mcp")
+    return Authenticator(service.db, settings.grants, oidc)

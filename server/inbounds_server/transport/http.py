@@ -18,8 +18,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_server.core.authentication import Authenticator
 from inbounds_server.core.callers import Caller, Operator
 from inbounds_server.service import Service
-from inbounds_server.transport.guards import METADATA_PATH, Guards, after, logged_and_uncached
-from inbounds_server.transport.identity import Context
+from inbounds_server.transport.guards import METADATA_PATH, Context, Guards, after, logged_and_uncached
 from inbounds_server.transport.mcp.server import build_mcp_server
 from inbounds_server.transport.operator_api import operator_routes
 from inbounds_server.transport.skills_api import skills_mount

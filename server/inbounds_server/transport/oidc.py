@@ -15,7 +15,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client
 from inbounds_server.core.authentication import Refused
 from inbounds_server.core.callers import CUSTOMER_LOGIN, Caller, Operator, Seat, WorkspaceHost
-from inbounds_server.settings.http import OidcSettings, Url
+from inbounds_server.settings import OidcSettings, Url
 
 log = logging.getLogger(__name__)
 

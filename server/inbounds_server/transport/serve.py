@@ -17,14 +17,14 @@ import anyio
 import uvicorn
 from mcp.server.stdio import stdio_server
 
-from inbounds_common.addresses import is_loopback
 from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, url_of, web_server
+from inbounds_common.settings import is_loopback
 from inbounds_server.search.sync import kept_fresh
 from inbounds_server.service import open_service, workspaces_of
 from inbounds_server.settings import ServerSettings
+from inbounds_server.transport.guards import authenticator_for
 from inbounds_server.transport.http import build_app
-from inbounds_server.transport.identity import authenticator_for
 from inbounds_server.transport.mcp.server import build_mcp_server
 
 log = logging.getLogger(__name__)

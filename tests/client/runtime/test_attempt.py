@@ -18,7 +18,7 @@ from inbounds_client.state.task_row import Setup
 from inbounds_common.contract.tools import ToolResult
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
-from inbounds_server.tools import BUILT_IN
+from inbounds_server.service import BUILT_IN
 from tests.support.runtime import DRAFT, READ_JOB, TICKET, outcomes
 
 pytestmark = pytest.mark.anyio

@@ -6,7 +6,7 @@ from inbounds_common.contract.tools import Code, Failure, ToolResult, arguments_
 from inbounds_common.contract.tools import parse_call as parse_among
 from inbounds_common.errors import InboundsError
 from inbounds_server.search.index import SearchDocs
-from inbounds_server.tools import BUILT_IN
+from inbounds_server.service import BUILT_IN
 
 # As the server defines them, and as the runtime learns them from `tools/list`.
 LEARNED = {name: arguments_for(name, t.description(), t.input_schema()) for name, t in BUILT_IN.items()}

@@ -10,8 +10,8 @@ from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.gate import Gate
 from inbounds_server.core.operator import OperatorActions, Refusal
+from inbounds_server.service import register
 from inbounds_server.settings import ServerSettings
-from inbounds_server.tools import register
 from tests.guarantees.simulation.reference import Allowance, Credential, Expectation, job_outcome
 from tests.guarantees.simulation.world import SHORT, Disk, Killed, Process
 

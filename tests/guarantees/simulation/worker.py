@@ -12,7 +12,7 @@ from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.errors import StoreError
 from inbounds_server.core.operator import Refusal
-from inbounds_server.tools import BUILT_IN
+from inbounds_server.service import BUILT_IN
 from tests.guarantees.simulation.server import any_call
 from tests.guarantees.simulation.world import Disk, Killed, Process
 

@@ -6,7 +6,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_server.core import keys
 from inbounds_server.core.authentication import Refused
 from inbounds_server.core.callers import Operator, Seat, WorkspaceHost
-from inbounds_server.transport.identity import authenticator_for
+from inbounds_server.transport.guards import authenticator_for
 from tests.support.gate import ADMIN, bench
 
 __all__ = ["bench"]  # a fixture

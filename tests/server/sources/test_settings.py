@@ -6,8 +6,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from inbounds_common.errors import explain
 from inbounds_common.sources.queries import echoes_workspace
+from inbounds_server.service import BUILT_IN
 from inbounds_server.sources.settings import TAKEN_NAMES, JobsSettings, Lookups, StatusSettings
-from inbounds_server.tools import BUILT_IN
 
 FIELDS = {"job_id": "id", "workspace_id": "owner", "status": "state"}
 BOUND = "select * from jobs where id = :job_id and w = :workspace"

@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from inbounds_common.errors import InboundsError
-from inbounds_server.settings.http import OidcSettings
+from inbounds_server.settings import OidcSettings
 from inbounds_server.transport import oidc
 from tests.hosts.support import command, command_json, outcome, post_mcp, read_job, web
 from tests.support.firm import make_firm

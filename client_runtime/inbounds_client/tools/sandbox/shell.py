@@ -26,8 +26,7 @@ from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import SkillRef, file_digest
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Database
-from inbounds_common.errors import InboundsError
-from inbounds_common.health import Finding
+from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.settings import reveal
 
 LONGEST_COMMAND = 100_000

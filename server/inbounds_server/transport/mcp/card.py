@@ -11,7 +11,7 @@ from inbounds_common.contract.tools import Json
 from inbounds_common.text import one_line
 from inbounds_server.core.visibility import offer_to
 from inbounds_server.service import Service
-from inbounds_server.transport.identity import Context, Identify
+from inbounds_server.transport.guards import Context, Identify
 
 URI = "ui://inbounds/draft.html"
 TOOL_META = {"ui": {"resourceUri": URI}}

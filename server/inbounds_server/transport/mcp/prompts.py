@@ -12,7 +12,7 @@ from inbounds_server.core.callers import Seat
 from inbounds_server.core.visibility import Offer, offer_to
 from inbounds_server.service import Service
 from inbounds_server.skills.registry import Version
-from inbounds_server.transport.identity import Context, Identify
+from inbounds_server.transport.guards import Context, Identify
 from inbounds_server.transport.mcp.skills import SkillReader, as_text, require_first_page
 
 INVESTIGATE = "investigate"

@@ -26,7 +26,7 @@ from inbounds_server.core.gate import Tool
 from inbounds_server.core.throttle import Throttle
 from inbounds_server.core.visibility import Offer, may_call, offer_to
 from inbounds_server.service import Service
-from inbounds_server.transport.identity import Context, Identify
+from inbounds_server.transport.guards import Context, Identify
 from inbounds_server.transport.mcp import card
 from inbounds_server.transport.mcp.prompts import serve_prompts
 from inbounds_server.transport.mcp.skills import (

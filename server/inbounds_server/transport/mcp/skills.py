@@ -34,7 +34,7 @@ from inbounds_server.core.visibility import SHARED, SkillView, skill_view
 from inbounds_server.service import Service
 from inbounds_server.skills import registry
 from inbounds_server.skills.registry import Version, prepare_registry
-from inbounds_server.transport.identity import Context, Identify
+from inbounds_server.transport.guards import Context, Identify
 
 # Python's own table, since the system's differs between machines.
 _MIME_TYPES = {**mimetypes.MimeTypes().types_map[True], ".md": "text/markdown"}

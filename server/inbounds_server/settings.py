@@ -1,4 +1,4 @@
-"""The `[http]` and `[oidc]` sections."""
+"""The server's sections of inbounds.toml."""
 
 import re
 from collections.abc import Collection
@@ -7,8 +7,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from inbounds_common.addresses import is_loopback
-from inbounds_common.settings import Section
+from inbounds_common.drafts.settings import DraftSettings
+from inbounds_common.settings import Section, is_loopback
+from inbounds_server.core.settings import CoreSettings
+from inbounds_server.search.settings import DocsSource, SearchSettings
+from inbounds_server.sources.settings import JobsSettings, Lookups, StatusSettings
 
 _NOT_IN_TOKENS = ("openid", "profile", "email", "offline_access", ".default")
 _QUOTABLE = r"[!#-\[\]-~]+"  # what can stand between quotation marks in a header
@@ -100,4 +103,35 @@ class OidcSettings(Section):
         every_hosts = map(short_name, (*self.scopes, *(self.required_scopes or ())))
         if self.operator_scope and short_name(self.operator_scope) in every_hosts:
             raise ValueError("operator_scope must not be among scopes, which every host asks for")
+        return self
+
+
+class ServerSettings(CoreSettings):
+    jobs: JobsSettings | None = None
+    lookups: Lookups = ()
+    docs: tuple[DocsSource, ...] = ()
+    search: SearchSettings = SearchSettings()
+    status: StatusSettings | None = None
+    drafts: DraftSettings = DraftSettings()
+    http: HttpSettings = HttpSettings()
+    oidc: OidcSettings | None = None
+
+    @property
+    def judge_url(self) -> str | None:
+        """Where a `claude` judge is reached, if not at the SDK's own address."""
+        return None
+
+    @property
+    def usual_judge(self) -> str | None:
+        """The Claude that judges a host's drafts if `[drafts] judge` is not set."""
+        return None
+
+    @property
+    def listed_workspaces(self) -> list[str]:
+        return [source.workspace for source in self.docs if source.workspace]
+
+    @model_validator(mode="after")
+    def _let_replies_link_to_the_status_page(self) -> Self:
+        if self.status and self.status.url:  # sections are frozen, but this one is still being built
+            object.__setattr__(self, "drafts", self.drafts.with_status_page(self.status.url))
         return self
