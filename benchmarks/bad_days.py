@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from tests.support.claude import KEY, ClaudeApi, error, use
 from tests.support.cli import COMMAND

@@ -12,7 +12,7 @@ from statistics import median
 
 from benchmarks.peers import servers
 from inbounds.api import ScriptedModel, call, open_runtime
-from inbounds_client.settings.task import ModelSettings
+from inbounds_client.settings import ModelSettings
 from inbounds_common.settings import Limits
 from inbounds_common.times import from_iso
 from tests.support.claude import DRIP, HANG, KEY, ClaudeApi, use

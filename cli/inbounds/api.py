@@ -14,7 +14,7 @@ import anyio
 from inbounds.config import Config, load_config
 from inbounds.connection import reach_server
 from inbounds_client.model.protocol import Context, Model
-from inbounds_client.model.scripted import ScriptedModel, call
+from inbounds_client.model.providers import ScriptedModel, call
 from inbounds_client.state import trail
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.state.messages import Call, Fault, Turn

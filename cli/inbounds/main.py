@@ -18,8 +18,8 @@ COMMANDS = {
     },
     "Tickets": {
         "run": ("run", "Investigate tickets, and print a draft or a handoff for each."),
-        "resume": ("resume", "Continue unfinished tasks."),
-        "again": ("again", "Run finished tasks again, such as those that an outage ended."),
+        "resume": ("run", "Continue unfinished tasks."),
+        "again": ("run", "Run finished tasks again, such as those that an outage ended."),
         "tasks": ("tasks", "List tasks."),
         "show": ("tasks", "Print a task's packet."),
         "trace": ("tasks", "Print everything that was sent, proposed and decided in a task."),

@@ -12,7 +12,7 @@ from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
     from inbounds.config import Config
-    from inbounds_client.state.task_row import Only
+    from inbounds_client.state.state import Only
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -54,7 +54,7 @@ def filter_options(command: F) -> F:
 
 def only_of(filters: dict[str, Any]) -> "Only":
     from inbounds_client.state.handoffs import Reason
-    from inbounds_client.state.task_row import Only
+    from inbounds_client.state.state import Only
 
     if filters["reason"] not in (None, *Reason):
         raise click.BadParameter(f"choose from {', '.join(Reason)}", param_hint="--reason")

@@ -4,9 +4,9 @@ import zipfile
 
 import pytest
 
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
 from inbounds_server.core import keys

@@ -13,9 +13,9 @@ from click.testing import CliRunner
 
 from inbounds.admin.retention import apply_retention
 from inbounds.main import main
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import retention
 from inbounds_client.tasks.seats import SeatInbox

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from tests.support.cli import inbounds
 from tests.support.firm import make_firm

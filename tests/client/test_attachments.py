@@ -7,8 +7,8 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from inbounds_client.state import attachments
-from inbounds_client.state.attachments import Files
+from inbounds_client.state import visible
+from inbounds_client.state.visible import Files
 from inbounds_common.masking import mask
 from tests.support.documents import pdf
 
@@ -78,7 +78,7 @@ def test_packed_files_and_pdfs_are_read(content, name):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_cannot_be_read_says_why(monkeypatch, content, why):
-    monkeypatch.setattr(attachments, "MAX_UNPACKED", 100_000)
+    monkeypatch.setattr(visible, "MAX_UNPACKED", 100_000)
     assert why in " ".join(read(content).unread.values())
 
 

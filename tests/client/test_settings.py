@@ -2,8 +2,7 @@ import pytest
 
 from inbounds.api import open_runtime
 from inbounds_client.instructions.prompt import read_instructions
-from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.task import ModelSettings, Profile
+from inbounds_client.settings import ModelSettings, Profile, RuntimeSettings
 from inbounds_common.errors import InboundsError
 
 

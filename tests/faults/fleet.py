@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from inbounds.config import load_config
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_server.core.store import open_store
 from tests.faults.balancer import Balancer

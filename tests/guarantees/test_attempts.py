@@ -10,12 +10,11 @@ import pytest
 from inbounds.api import InboundsError, Ticket, call
 from inbounds_client.runtime.attempt import Tools, attempt
 from inbounds_client.runtime.task import Task
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.messages import Turn
-from inbounds_client.state.proposals import RunCommand
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.messages import RunCommand, Turn
+from inbounds_client.state.state import Setup
 from inbounds_client.tools.sandbox.shell import CommandResult
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Code, Failure, ToolResult, parse_call

@@ -4,11 +4,11 @@ import pytest
 
 from inbounds.api import Ticket
 from inbounds_client.runtime.task import Task, packet_of
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.ledger import Superseded, open_ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 
 pytestmark = pytest.mark.anyio
 

@@ -7,10 +7,10 @@ import pytest
 
 from inbounds.api import open_runtime
 from inbounds_client.runtime.task import end_without_running
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Reason
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
 from inbounds_common.database import open_database

@@ -5,9 +5,9 @@ import pytest
 
 from inbounds.api import Ticket
 from inbounds_client.runtime.task import packet_of
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.tasks.seats import SeatInbox
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.settings import Storage

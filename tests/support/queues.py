@@ -6,7 +6,7 @@ import anyio
 
 from inbounds.api import ScriptedModel, Ticket
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.tasks.worker import work_queue
 from tests.support.runtime import HAND_OFF, TICKET
 

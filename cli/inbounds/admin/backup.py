@@ -17,7 +17,7 @@ from inbounds.admin.purge import purge
 from inbounds.admin.trail import reading_tasks
 from inbounds.config import Config
 from inbounds_client.state.ledger import open_ledger
-from inbounds_client.tasks import restoring, retention
+from inbounds_client.tasks import retention
 from inbounds_common.contract.grants import EVERY_WORKSPACE, PurgeRequest
 from inbounds_common.database import (
     REPLACED,
@@ -210,16 +210,16 @@ def _prepare_runtime(storage: Storage, copy: Storage, done: Restoration) -> list
     """Make the restored ledger safe, and return the purges that the replaced one knew of."""
     used_up_to, went_on, purges = 0, False, []
     with open_ledger(copy) as db, db.writing() as tx:
-        newest = restoring.newest_task(tx)
+        newest = retention.newest_task(tx)
         with suppress(StoreError), _read_unmigrated(storage, "runtime") as old:
-            used_up_to, purges = restoring.last_number(old), retention.recorded_purges(old)
+            used_up_to, purges = retention.last_number(old), retention.recorded_purges(old)
             went_on = bool(old.one("select 1 from tasks where id = ?", newest))
         went_on = went_on or any(newest in tasks for _, tasks in purges)
-        done.tasks_ended, done.next_task = restoring.make_safe(
+        done.tasks_ended, done.next_task = retention.make_safe(
             tx, used_up_to, is_certain=went_on, taken_at=done.taken_at
         )
         for request, tasks in purges:
-            restoring.set_purged_workspace(tx, tasks, request.workspace)
+            retention.set_purged_workspace(tx, tasks, request.workspace)
     return [request for request, _ in purges]
 
 

@@ -12,9 +12,9 @@ from anyio.to_thread import run_sync
 
 from inbounds.config import Config, load_config
 from inbounds.connection import reach_server
-from inbounds_client.runtime.model_check import check_model
+from inbounds_client.runtime.turn import check_model
 from inbounds_client.state.ledger import open_ledger
-from inbounds_client.tasks import spend
+from inbounds_client.tasks import waiting
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.database import NoStore, Store, open_database, url_of
 from inbounds_common.drafts.mentions import job_ids
@@ -149,7 +149,7 @@ async def _help_desk(it: Examination) -> list[Finding]:
 
 async def _spend(it: Examination) -> list[Finding]:
     with open_ledger(it.storage_of("runtime")) as db, db.reading() as tx:
-        return spend.check(tx, it.config.limits)
+        return waiting.check_ceilings(tx, it.config.limits)
 
 
 async def _model(it: Examination) -> list[Finding]:

@@ -11,7 +11,7 @@ from inbounds.config import Config
 from inbounds.options import local_user
 from inbounds_client.state import ledger, trail
 from inbounds_client.state.ledger import open_ledger
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_common.contract.tools import Json, ToolResult
 from inbounds_common.database import Database, NoStore, Row, Transaction
 from inbounds_common.errors import InboundsError

@@ -16,7 +16,7 @@ def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
     """List the undelivered notes, and the help desk's tickets that were not fetched or started no task."""
     from inbounds.output.terminal import print_json, print_table, tell
     from inbounds_client.state import ledger
-    from inbounds_client.tasks import pauses
+    from inbounds_client.tasks import waiting
     from inbounds_desk.helpdesks import inbox, outbox
 
     with ledger.open_ledger(current_config().storage, create=False) as db:
@@ -30,7 +30,7 @@ def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
                 if retry:
                     outbox.retry(tx)
         with db.reading() as tx:
-            stopped = pauses.why(tx, "notes")
+            stopped = waiting.why_paused(tx, "notes")
             rows = [  # the faults come last, where a long list leaves them in sight
                 *((None, ticket, "no task", why) for ticket, why in inbox.passed_over(tx).items()),
                 *((n.task.name, n.task.helpdesk_ticket, n.state, n.problem) for n in outbox.undelivered(tx)),

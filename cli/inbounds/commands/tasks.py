@@ -9,7 +9,7 @@ import click
 from inbounds.options import config_option, current_config, filter_options, json_option, only_of
 
 if TYPE_CHECKING:
-    from inbounds_client.state.task_row import TaskRow
+    from inbounds_client.state.state import TaskRow
     from inbounds_common.database import Database
 
 

@@ -43,8 +43,7 @@ async def _work(config: "Config", concurrency: int, listener: "socket | None") -
     from inbounds.admin.retention import start_retention
     from inbounds.api import open_runtime
     from inbounds.connection import docs_kept_fresh
-    from inbounds_client.tasks.monitoring import serve_endpoint
-    from inbounds_client.tasks.worker import work_queue
+    from inbounds_client.tasks.worker import serve_endpoint, work_queue
     from inbounds_client.tools.operator_api import ServerLost
     from inbounds_common.serving import stop_on_signal
 

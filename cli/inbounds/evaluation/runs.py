@@ -16,16 +16,15 @@ import anyio
 from inbounds.evaluation.cases import Case, CaseFile, alternatives, occurs
 from inbounds.output.terminal import tell
 from inbounds_client.model.protocol import Model
-from inbounds_client.runtime.skills import choose_skills
-from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.task import ModelSettings, SkillSettings
+from inbounds_client.runtime.answers import choose_skills
+from inbounds_client.settings import ModelSettings, RuntimeSettings, SkillSettings
 from inbounds_client.state import events, ledger
 from inbounds_client.state.events import Event
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.packet import Packet
 from inbounds_client.tasks.batch import in_order
 from inbounds_client.tasks.execute import Runtime
-from inbounds_client.tasks.spend import cost_of
+from inbounds_client.tasks.waiting import cost_of
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Record

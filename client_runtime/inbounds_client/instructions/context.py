@@ -16,8 +16,18 @@ from typing import Any, Literal
 
 from inbounds_client.instructions.prompt import head, share, size, size_to_tokens, tokens_to_size
 from inbounds_client.state.events import OK, Answered, Asked, ModelFailed, Replied
-from inbounds_client.state.messages import CallResult, ToolSpec, UserMessage
-from inbounds_client.state.proposals import STAFF_TEXT, HandOff, LoadSkill, NoReply, Note, Reread, RunCommand
+from inbounds_client.state.messages import (
+    STAFF_TEXT,
+    CallResult,
+    HandOff,
+    LoadSkill,
+    NoReply,
+    Note,
+    Reread,
+    RunCommand,
+    ToolSpec,
+    UserMessage,
+)
 from inbounds_client.state.state import Attempt, State
 from inbounds_client.state.visible import without_staff_text
 from inbounds_common.contract.skills import MAIN_FILE

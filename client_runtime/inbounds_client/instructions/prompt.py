@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.task import LEAST_CONTEXT, ModelSettings
+from inbounds_client.settings import LEAST_CONTEXT, ModelSettings, RuntimeSettings
 from inbounds_client.state.events import Started
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.instructions import HOW_TO_INVESTIGATE

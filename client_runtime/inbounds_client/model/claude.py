@@ -9,9 +9,9 @@ import httpx2
 from anthropic.types import Message
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
-from inbounds_client.settings.task import ModelSettings
-from inbounds_client.state.attachments import encode_picture
+from inbounds_client.settings import ModelSettings
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
+from inbounds_client.state.visible import encode_picture
 from inbounds_common.claude import reach_claude
 from inbounds_common.contract.tools import Json
 from inbounds_common.http import retry_after

@@ -9,9 +9,9 @@ from typing import Any
 import httpx
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
-from inbounds_client.settings.task import ModelSettings
-from inbounds_client.state.attachments import encode_picture
+from inbounds_client.settings import ModelSettings
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
+from inbounds_client.state.visible import encode_picture
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client, retry_after

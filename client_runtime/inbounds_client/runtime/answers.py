@@ -1,19 +1,32 @@
-"""The runtime's answers to proposals that cost no attempt, such as a draft, and what it adds to a handoff."""
+"""Answer the proposals that cost no attempt, such as a draft or a skill to load, and complete a handoff."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Literal
 
 from inbounds_client.instructions.context import original
 from inbounds_client.model.playbook.request import language_of, words_in
 from inbounds_client.model.protocol import Model, RemoteModel
+from inbounds_client.runtime.attempt import Tools
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.state.events import Answered, AttachmentRead, Judged, Noted
+from inbounds_client.state.events import Answered, AttachmentRead, Judged, Noted, SkillLoaded
 from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Handoff, Reason
-from inbounds_client.state.messages import Call, Fault, ToolSpec, Usage, UserMessage
-from inbounds_client.state.proposals import HandOff, Note, Reread
+from inbounds_client.state.messages import (
+    Call,
+    Fault,
+    HandOff,
+    LoadSkill,
+    Note,
+    Reread,
+    ToolSpec,
+    Usage,
+    UserMessage,
+)
 from inbounds_client.state.state import State
+from inbounds_client.tools.connection import SkillLibrary
+from inbounds_common.contract.skills import MAIN_FILE, SkillError, SkillRef
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import contains
 from inbounds_common.drafts.mentions import as_typed
@@ -114,3 +127,72 @@ def _ask_to_check_id(state: State, settings: DraftSettings) -> str:
     named = next((value for value in asked if len(value) <= 80 and contains(written, value)), None)
     body = words["check_this_id"].format(id=named) if named else words["check_the_id"]
     return "\n\n".join([words["greeting"], body, settings.signature.strip() or words["closing"]])
+
+
+async def load_forced_skills(task: Task, tools: Tools) -> None:
+    for skill in task.state.started.forced if task.state.started else ():
+        if skill.name not in task.state.skills:
+            await _load(task, tools, skill, MAIN_FILE, "operator")
+
+
+async def load_skill(task: Task, tools: Tools, call: Call, proposal: LoadSkill) -> None:
+    pinned = {skill.name: skill for skill in task.state.loadable_skills}
+    wanted = f"{proposal.name}/{proposal.path}"
+    try:
+        if proposal.name not in pinned:
+            raise SkillError("There is no such skill.")
+        if proposal.path != MAIN_FILE and proposal.name not in task.state.skills:
+            raise SkillError("Load the skill itself before its files.")
+        if wanted not in task.state.skill_files:
+            await task.record()
+            await _load(task, tools, pinned[proposal.name], proposal.path, "model")
+    except SkillError as error:
+        task.stage(Answered(call=call, is_error=True, text=str(error)))
+    else:
+        task.stage(Answered(call=call, original=wanted))
+
+
+async def _load(
+    task: Task, tools: Tools, skill: SkillRef, path: str, chosen_by: Literal["model", "operator"]
+) -> None:
+    content = await tools.server.skills.read(skill, path)
+    text = (
+        f"(A binary file of {len(content)} bytes.)"
+        if b"\x00" in content
+        else content.decode(errors="replace")
+    )
+    shell = no_shell = None
+    why: str | None
+    if path == MAIN_FILE:
+        if not task.state.profile.shell:
+            why = f"the profile {task.row.setup.profile_name} has no shell (`--profile deep` has one)."
+        elif not await tools.shell.is_approved(skill, task.workspace):
+            why = "nobody has approved this version for this workspace (`inbounds skill approve`)."
+        elif (why := await tools.shell.unavailable()) is None:
+            shell = tools.shell.describe(skill)
+        if why and any(file.startswith("scripts/") for file in skill.files):
+            no_shell = f"The scripts of {skill.name} cannot run: {why}"
+    task.stage(
+        SkillLoaded(skill=skill, path=path, text=text, chosen_by=chosen_by, shell=shell, no_shell=no_shell)
+    )
+
+
+async def choose_skills(
+    library: SkillLibrary, forced: Sequence[str], settings: RuntimeSettings
+) -> tuple[list[SkillRef], list[SkillRef]]:
+    """Return the catalog and the forced skills, at their current versions."""
+    loaded = await _by_name(library, forced)
+    catalog = {}
+    if settings.skills.offer:
+        catalog = {skill.name: skill for skill in await library.catalog()}
+        catalog |= await _by_name(library, settings.skills.pin)
+    return [skill for name, skill in catalog.items() if name not in loaded], list(loaded.values())
+
+
+async def _by_name(library: SkillLibrary, names_and_versions: Sequence[str]) -> dict[str, SkillRef]:
+    found = {}
+    for wanted in names_and_versions:
+        if (skill := await library.find(wanted)) is None:
+            raise SkillError(f"This workspace has no skill {wanted}.")
+        found[skill.name] = skill
+    return found

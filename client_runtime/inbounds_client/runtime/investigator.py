@@ -8,18 +8,16 @@ import anyio
 from inbounds_client.instructions.prompt import instruct, read_instructions
 from inbounds_client.model.protocol import Model
 from inbounds_client.model.providers import Models
-from inbounds_client.runtime.answers import brief
+from inbounds_client.runtime.answers import brief, choose_skills, load_forced_skills
 from inbounds_client.runtime.attempt import Tools
 from inbounds_client.runtime.loop import investigate
-from inbounds_client.runtime.skills import choose_skills, load_forced_skills
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.handoffs import Handoff, Reason, denied
 from inbounds_client.state.packet import Packet
-from inbounds_client.tools.connection import Connection, connect
+from inbounds_client.tools.connection import Connection, SkillLibrary, connect
 from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused, ServerLost
 from inbounds_client.tools.sandbox.shell import Shell
-from inbounds_client.tools.skills import SkillLibrary
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
 from inbounds_common.contract.skills import SkillError, SkillRef

@@ -3,13 +3,13 @@
 from inbounds_client.instructions.context import offered_tools
 from inbounds_client.model.protocol import Model
 from inbounds_client.runtime import answers
+from inbounds_client.runtime.answers import load_skill
 from inbounds_client.runtime.attempt import Tools, attempt, preload
-from inbounds_client.runtime.skills import load_skill
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.runtime.turn import consult
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.proposals import HandOff, LoadSkill, NoReply, Note, Reread
+from inbounds_client.state.messages import HandOff, LoadSkill, NoReply, Note, Reread
 from inbounds_common.contract.tools import Failure, parse_call
 from inbounds_common.drafts.draft import Draft
 

@@ -5,13 +5,12 @@ from typing import Self
 
 import anyio
 
-from inbounds_client.state import events, ledger, threads
+from inbounds_client.state import events, ledger
 from inbounds_client.state.events import Event
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.ledger import Timed
 from inbounds_client.state.packet import Packet, build_packet
-from inbounds_client.state.state import State
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import State, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_common import metrics
 from inbounds_common.database import Database, Transaction
@@ -78,7 +77,7 @@ class Task:
             if row.status == "done":
                 return packet_of(tx, row)
             if row.epoch == 1 and row.parent:
-                threads.carry_over(tx, row)
+                ledger.carry_over(tx, row)
             return row, ledger.ticket_of(tx, row), ledger.events_of(tx, row), tx.now()
 
         taken = await db.write(take, lock=task_id)

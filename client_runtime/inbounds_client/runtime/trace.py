@@ -9,8 +9,7 @@ from inbounds_client.runtime.turn import context_of
 from inbounds_client.state import events, ledger
 from inbounds_client.state.events import Event
 from inbounds_client.state.messages import Call
-from inbounds_client.state.state import State
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import State, TaskRow
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Transaction

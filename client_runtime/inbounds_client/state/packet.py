@@ -5,10 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from inbounds_client.state.handoffs import WORDING, Component, Handoff, Reason, next_step
-from inbounds_client.state.messages import Usage
-from inbounds_client.state.proposals import RunCommand
-from inbounds_client.state.state import FAILED_CHECKS, Attempt, State
-from inbounds_client.state.task_row import Status, TaskRow
+from inbounds_client.state.messages import RunCommand, Usage
+from inbounds_client.state.state import FAILED_CHECKS, Attempt, State, Status, TaskRow
 from inbounds_common.contract.tools import Audience, Json, Record
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
 from inbounds_common.drafts.draft import Escalation, Flag

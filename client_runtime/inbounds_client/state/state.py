@@ -1,14 +1,13 @@
-"""A task's state, which is built from its events alone, so that a resumed task has the same one."""
+"""A task's row in the ledger, and its state, which is built from its events alone so that it survives a resume."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import events
 from inbounds_client.state.events import OK, UNKNOWN, Event
-from inbounds_client.state.messages import Call, ToolSpec, Turn, Usage, UserMessage
-from inbounds_client.state.proposals import STAFF_TEXT
+from inbounds_client.state.messages import STAFF_TEXT, Call, ToolSpec, Turn, Usage, UserMessage
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.state.visible import Visible, visible_part
 from inbounds_common.contract.budget import Budget
@@ -17,6 +16,70 @@ from inbounds_common.contract.tools import Code, Json, Record
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import REREAD_TOOL, Evidence, Grounds
 from inbounds_common.times import to_iso
+
+# unassigned: a person must still pick its workspace. queued: waiting for a worker, with no clock running.
+Status = Literal["unassigned", "queued", "running", "done"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a task is to be run. It is fixed when the task is added."""
+
+    model: str
+    profile_name: str
+    profile: Profile
+    skills: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    id: str
+    number: int
+    status: Status
+    workspace: str | None
+    candidates: tuple[str, ...]  # the workspaces that the lookup offers for an unassigned task
+    subject: str
+    reference: str | None
+    setup: Setup
+    created_at: float
+    started_at: float | None
+    deadline: float | None
+    finished_at: float | None
+    epoch: int
+    attempts_used: int
+    result: str | None
+    reason: str | None
+    thread: str = ""  # the id of the first task on this ticket in this workspace
+    parent: str | None = None  # the task that it follows, repeats or was moved from, such as T-17
+    replaced_by: str | None = None  # the later task that makes its result stale
+    requested_by: str | None = None  # the person who asked for it
+    helpdesk_ticket: str | None = None  # set only if the help desk itself delivered the ticket
+    posts_note: bool = False
+    not_before: float | None = None  # a worker waits for the end of a burst, or for a limit to allow it
+    holder: str | None = None  # the process that leased it last
+    free_at: float = 0  # when that lease runs out or, with no holder, when a worker may try again
+    dismissed: bool = False
+    waits_for: str | None = None  # what keeps it from starting or, if it is done, the outage that ended it
+    retries: int = 0  # how many of its message's tasks code has opened after an outage
+
+    @property
+    def name(self) -> str:
+        return f"T-{self.number}"
+
+    @property
+    def unspent_budget(self) -> Budget:
+        return Budget(self.setup.profile.attempts, self.setup.profile.seconds, deadline=self.deadline)
+
+
+@dataclass(frozen=True)
+class Only:
+    """Which tasks to list. The ages are in seconds."""
+
+    status: str | None = None  # or a result: draft or handoff
+    reason: str | None = None
+    newer_than: float | None = None
+    older_than: float | None = None
+
 
 # The source could not say. Nothing is known either way, and the loop goes on.
 FAILED_CHECKS = (Code.UNAVAILABLE, Code.TIMEOUT, Code.RATE_LIMITED, UNKNOWN)

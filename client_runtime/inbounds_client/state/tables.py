@@ -4,8 +4,7 @@ import json
 from dataclasses import replace
 
 from inbounds_client.state import trail
-from inbounds_client.state.identity import Identity, ticket_id_in
-from inbounds_client.state.ticket import Ticket
+from inbounds_client.state.ticket import Identity, Ticket, ticket_id_in
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Row, Transaction
 from inbounds_common.database.database import Migrations

@@ -17,7 +17,7 @@ from typing import Protocol
 
 import anyio
 
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_common.contract.grants import EVERY_WORKSPACE, MAX_ACTS, Act, OperatorInfo
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Database, Row, Transaction

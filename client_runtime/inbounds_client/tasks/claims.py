@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import anyio
 
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks.waiting import REPEATED
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import StoreError

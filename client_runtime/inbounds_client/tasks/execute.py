@@ -15,12 +15,11 @@ from inbounds_client.runtime.task import Ending, Task, packet_of
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.identity import ticket_id_in
 from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.task_row import Setup, TaskRow
-from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks import outages, spend, threads
+from inbounds_client.state.state import Setup, TaskRow
+from inbounds_client.state.ticket import Ticket, ticket_id_in
+from inbounds_client.tasks import outages, threads, waiting
 from inbounds_client.tasks.claims import Claims, is_held
 from inbounds_client.tasks.submit import Arrival, Message, submit
 from inbounds_client.tasks.waiting import SERVER, STORE
@@ -140,7 +139,7 @@ class Runtime(Investigator):
         """
 
         def hold(tx: Transaction) -> None:
-            if row.status == "queued" and spend.is_over_ceiling(tx, self.settings.limits, row.workspace):
+            if row.status == "queued" and waiting.is_over_ceiling(tx, self.settings.limits, row.workspace):
                 raise OverCeiling
             if not self.claims.hold(tx, row.id, force=force) and ledger.find(tx, row.id).status != "done":
                 raise Superseded(f"Another process is at work on {row.name}.")

@@ -4,6 +4,7 @@ No task ever gains attempts or time. Code may open a new one for the same messag
 thing work.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
@@ -14,10 +15,10 @@ from inbounds_client.runtime.investigator import Investigator
 from inbounds_client.runtime.task import Ending, Task, packet_of
 from inbounds_client.state import events, ledger, trail
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.proposals import RunCommand
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.messages import Fault, RunCommand
+from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import threads
-from inbounds_client.tasks.waiting import MODEL, SERVER
+from inbounds_client.tasks.waiting import MODEL, SERVER, end_pause, pause
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.tools import Code
@@ -28,6 +29,9 @@ from inbounds_common.times import DAY
 MOST_RETRIES = 3
 CHECK_SECONDS = 2
 SOURCE_PAUSE_SECONDS = 30  # for which a source counts as down after it ended two tasks
+_NOTICE_SECONDS = 30  # longer than the question to a silent provider can take
+_NOTICE = "The model's provider {}. Tickets wait, with no clock running."
+_STATES = {"blocked": "refuses our key or account"}
 _SOURCE_FAULTS = (Code.UNAVAILABLE, Code.TIMEOUT, Code.RATE_LIMITED)
 _NOT_WAITED_FOR = (RunCommand.tool, "read_service_status")  # no answer depends on the status page
 _FOR_LACK_OF_A_RESULT = (
@@ -115,6 +119,32 @@ def next_to_check(tx: Transaction) -> TaskRow | None:
         ledger.wait_for(tx, task, None)
         ledger.queue_note(tx, task)
         return None
-    pause = min(60, max(CHECK_SECONDS, waited / 4))
-    tx.execute("update tasks set free_at = ? where id = ?", tx.now() + pause, task.id)
+    delay = min(60, max(CHECK_SECONDS, waited / 4))
+    tx.execute("update tasks set free_at = ? where id = ?", tx.now() + delay, task.id)
     return task
+
+
+class Outage:
+    """Watches the model's provider. It says when an outage begins and ends, through `say` and in the store."""
+
+    def __init__(self, runtime: Investigator, say: Callable[[str], None]) -> None:
+        self._runtime, self._say = runtime, say
+        self._down: dict[str, str] = {}  # by model, the kind of its fault
+        self._renew_at = 0.0
+
+    async def fault_of(self, model: str) -> Fault | None:
+        fault = await self._runtime.models.health(model)
+        if fault is None:
+            if self._down.pop(model, None):
+                self._say("The model's provider answers again. Tickets go on.")
+                self._renew_at = 0
+                await self._runtime.db.write(lambda tx: end_pause(tx, "tasks"), "pauses")
+            return None
+        notice = _NOTICE.format(_STATES.get(fault.kind, "is down"))
+        if self._down.get(model) != fault.kind:
+            self._down[model], self._renew_at = fault.kind, 0
+            self._say(f"{notice} {fault.message}")
+        if anyio.current_time() >= self._renew_at:
+            self._renew_at = anyio.current_time() + _NOTICE_SECONDS / 6
+            await self._runtime.db.write(lambda tx: pause(tx, "tasks", notice, _NOTICE_SECONDS), "pauses")
+        return fault

@@ -16,14 +16,13 @@ import anyio
 from pydantic import TypeAdapter
 
 from inbounds_client.runtime.task import Ending, replay
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason, call_denied
 from inbounds_client.state.ledger import Timed
-from inbounds_client.state.messages import Call, Turn
+from inbounds_client.state.messages import Call, LoadSkill, Turn
 from inbounds_client.state.packet import build_packet
-from inbounds_client.state.proposals import LoadSkill
-from inbounds_client.state.task_row import Setup, TaskRow
+from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.threads import LOCK, SEAT, follow, join_as_stale

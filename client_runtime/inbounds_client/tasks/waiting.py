@@ -1,11 +1,15 @@
-"""Say why a task is waiting, for the desk, the help desk's note and the commands."""
+"""Why work waits: a task's own reason, a pause of all tasks or notes, and the daily ceilings on tokens."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.settings import RuntimeSettings
+from inbounds_client.state.messages import Usage
+from inbounds_client.state.state import TaskRow
 from inbounds_common.database import Transaction
-from inbounds_common.times import to_iso
+from inbounds_common.errors import Finding
+from inbounds_common.settings import Limits
+from inbounds_common.times import DAY, to_iso
 
 # The values of `TaskRow.waits_for`, besides the name of a tool whose source is down.
 MODEL, SERVER, STORE, CEILING, REPEATED = "(model)", "(server)", "(store)", "(ceiling)", "(repeated)"
@@ -62,3 +66,65 @@ def mark_queue_waiting(tx: Transaction, task: TaskRow, what: str | None) -> None
     sql = """update tasks set waits_for = ? where status = 'queued' and workspace = ? and model = ?
         and coalesce(waits_for, '') = ? and holder is null and coalesce(not_before, 0) <= ?"""
     tx.execute(sql, what, task.workspace, task.setup.model, "" if what else task.waits_for, tx.now())
+
+
+Pausable = Literal["tasks", "notes"]
+
+
+def pause(tx: Transaction, what: Pausable, why: str, seconds: float | None = None) -> None:
+    """Record a pause. With `seconds` it expires, so that a process that died leaves no notice behind."""
+    sql = """insert into pauses (name, why, ends_at) values (?, ?, ?)
+        on conflict (name) do update set why = excluded.why, ends_at = excluded.ends_at"""
+    tx.execute(sql, what, why, seconds and tx.now() + seconds)
+
+
+def end_pause(tx: Transaction, what: Pausable) -> None:
+    tx.execute("delete from pauses where name = ?", what)
+
+
+def why_paused(tx: Transaction, what: Pausable) -> str | None:
+    row = tx.one("select why from pauses where name = ? and (ends_at is null or ends_at > ?)", what, tx.now())
+    return row["why"] if row else None
+
+
+_STARTED_TODAY = "from tasks where started_at > ?"
+
+
+def is_over_ceiling(tx: Transaction, limits: Limits, workspace: str | None) -> bool:
+    """Whether the tasks that started in the last 24 hours, in any process, have used all that is allowed."""
+
+    def used(condition: str = "", *values: object) -> int:
+        sql = f"select sum(tokens) as used {_STARTED_TODAY} {condition}"
+        return int(tx.all(sql, tx.now() - DAY, *values)[0]["used"] or 0)
+
+    overall, each = limits.tokens_per_day, limits.workspace_tokens_per_day
+    return bool(overall and used() >= overall) or bool(each and used("and workspace = ?", workspace) >= each)
+
+
+def check_ceilings(tx: Transaction, limits: Limits) -> list[Finding]:
+    """Report the use of the daily token ceilings, for `doctor`."""
+    sql = f"select workspace, sum(tokens) as used {_STARTED_TODAY} group by workspace order by workspace"
+    used = {row["workspace"]: int(row["used"]) for row in tx.all(sql, tx.now() - DAY)}
+    said = f"Tasks used {sum(used.values()):,} tokens in the last 24 hours."
+    each = limits.workspace_tokens_per_day
+    if limits.tokens_per_day and sum(used.values()) >= limits.tokens_per_day:
+        return [
+            Finding("spend", "fault", f"{said} No task starts.", "Raise [limits] tokens_per_day, or wait.")
+        ]
+    if over := [workspace for workspace, tokens in used.items() if each and tokens >= each]:
+        remedy = "Raise [limits] workspace_tokens_per_day, or wait."
+        return [Finding("spend", "warning", f"{said} No task starts for {', '.join(over[:10])}.", remedy)]
+    return [Finding("spend", "ok", said)] if limits.tokens_per_day or each else []
+
+
+def cost_of(settings: RuntimeSettings, model: str, usage: Usage) -> float | None:
+    """The money that these tokens cost, or None if `[prices]` does not say."""
+    price = settings.prices.get(model) or settings.prices.get("default")
+    if price is None:
+        return 0.0 if settings.prices and not usage.total else None
+    return (
+        usage.input_tokens * price.input
+        + usage.output_tokens * price.output
+        + usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
+        + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
+    ) / 1_000_000

@@ -1,25 +1,33 @@
-"""A worker's loop: take as many tasks as there is room for, and run each or give it back."""
+"""A worker's loop, which takes as many tasks as it has room for, and its health and metrics."""
 
 import logging
+import socket
 import time
 from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from inbounds_client.state import ledger
 from inbounds_client.state.ledger import Superseded
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import outages, waiting
 from inbounds_client.tasks.claims import HEARTBEAT_SECONDS, LEASE_SECONDS
 from inbounds_client.tasks.execute import CannotRun, OverCeiling, Runtime
-from inbounds_client.tasks.pauses import Outage
+from inbounds_client.tasks.outages import Outage
 from inbounds_client.tasks.threads import LOCK
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
-from inbounds_common.database import Transaction
+from inbounds_common import metrics
+from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.serving import url_of, web_server
 
 log = logging.getLogger(__name__)
+
 
 POLL_SECONDS = 0.2
 PAUSE_SECONDS = 0.5
@@ -157,3 +165,39 @@ class _Worker:
 
         await self._runtime.db.write(postpone)
         await anyio.sleep(PAUSE_SECONDS)  # in its slot, so that a long queue is not raced through
+
+
+async def measure(db: Database) -> None:
+    metrics.set_backlog(*await db.read(_backlog))
+
+
+def _backlog(tx: Transaction) -> tuple[int, float, int]:
+    now = tx.now()
+    [tasks] = tx.all(
+        """select count(*) as depth, min(coalesce(not_before, created_at)) as since from tasks
+        where status = 'queued' and dismissed = 0"""
+    )
+    [notes] = tx.all("select count(*) as lacking from outbox where state in ('waiting', 'failed')")
+    return tasks["depth"], max(0, now - (tasks["since"] or now)), notes["lacking"]
+
+
+async def serve_endpoint(db: Database, listener: socket.socket) -> None:
+    """Serve /health and /metrics until a signal comes, which uvicorn then passes on to the worker."""
+
+    async def health(request: Request) -> Response:
+        """Report healthy even if the provider is down, since a restart would not help."""
+        await db.ready()
+        return JSONResponse(
+            {"status": "ok", "paused": await db.read(lambda tx: waiting.why_paused(tx, "tasks"))}
+        )
+
+    metrics.start()
+    routes = [Route("/health", health), metrics.route(measure=partial(measure, db))]
+    log.info("Health and metrics are at %s", url_of(listener))
+    app = Starlette(routes=routes, exception_handlers={StoreError: _unready})
+    await web_server(app, grace_seconds=1).serve([listener])
+
+
+def _unready(request: Request, error: Exception) -> Response:
+    log.warning("Not ready: %s", error)
+    return JSONResponse({"status": "unavailable"}, 503)

@@ -10,7 +10,7 @@ import anyio
 
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.settings.desk import HelpdeskSettings
-from inbounds_client.tasks import pauses
+from inbounds_client.tasks import waiting
 from inbounds_client.tasks.execute import Runtime
 from inbounds_common.database import Transaction
 from inbounds_common.errors import Finding, InboundsError, StoreError
@@ -116,7 +116,7 @@ async def check_login(config: RuntimeSettings) -> list[Finding]:
 
 def check_backlog(tx: Transaction) -> list[Finding]:
     faults = [f"Its changes cannot be listed. {problem}" for problem in inbox.failing_polls(tx).values()]
-    if why := pauses.why(tx, "notes"):
+    if why := waiting.why_paused(tx, "notes"):
         faults.append(f"{why} Fix the cause, then run `inbounds notes --retry`.")
     if notes := outbox.undelivered(tx):
         faults.append(f"Notes not delivered: {len(notes)}. {notes[-1].problem or 'No desk is posting them.'}")

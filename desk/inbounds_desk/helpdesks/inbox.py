@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 import anyio
 from anyio.to_thread import run_sync
 
-from inbounds_client.state.identity import digest
-from inbounds_client.tasks.bursts import MOST_BYTES
+from inbounds_client.state.ticket import digest
 from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.retention import was_purged
-from inbounds_client.tasks.submit import Message, submit, task_of
+from inbounds_client.tasks.submit import MOST_BYTES, Message, submit, task_of
 from inbounds_client.tasks.threads import LOCK as SUBMIT_LOCK
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction

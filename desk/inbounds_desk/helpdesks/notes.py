@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_client.state.view import Section, as_text, sections
 from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.text import UNPRINTABLE

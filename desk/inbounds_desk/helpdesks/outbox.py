@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from inbounds_client.runtime.task import packet_of
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import TaskRow
-from inbounds_client.tasks import pauses, waiting
+from inbounds_client.state.state import TaskRow
+from inbounds_client.tasks import waiting
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.times import DAY
@@ -57,7 +57,7 @@ def undelivered(tx: Transaction) -> list[Delivery]:
 
 def retry(tx: Transaction) -> None:
     """Resume posting, and queue the failed notes again."""
-    pauses.end(tx, "notes")
+    waiting.end_pause(tx, "notes")
     tx.execute("update outbox set state = 'waiting', due = 0, failing_since = null where state = 'failed'")
 
 
@@ -127,7 +127,7 @@ class Outbox:
         return next((post.role == "Note" for post in posts if f"Note id: {note.id}" in post.text), None)
 
     def _due(self, tx: Transaction) -> Delivery | None:
-        if pauses.why(tx, "notes"):
+        if waiting.why_paused(tx, "notes"):
             return None
         sql = "state = 'waiting' and due <= ? and helpdesk_ticket like ?"
         return next(iter(_deliveries(tx, sql, tx.now(), f"{self._vendor.settings.kind}:%", most=1)), None)
@@ -148,7 +148,7 @@ def _hold(tx: Transaction, due: Delivery, tries: int) -> bool:
     """Count this try, and keep other desks off the note, unless one of them has counted a later try."""
     sql = f"update outbox set tries = ?, due = ? where {_THIS} and tries = ? and state = 'waiting'"
     values = (due.tries + 1, tx.now() + LEASE_SECONDS, due.task.id, due.about, tries)
-    return not pauses.why(tx, "notes") and bool(tx.execute(sql, *values))
+    return not waiting.why_paused(tx, "notes") and bool(tx.execute(sql, *values))
 
 
 def _postpone(tx: Transaction, due: Delivery, error: InboundsError, is_slow: bool) -> None:
@@ -169,7 +169,7 @@ def _settle(tx: Transaction, due: Delivery, state: str) -> None:
         problem = "The help desk made this note PUBLIC, so the customer may have it."
         log.error("%s: %s No more notes are posted.", name, problem)
         why = "The help desk made a note public, so no more are posted. `inbounds notes` says which."
-        pauses.begin(tx, "notes", why)
+        waiting.pause(tx, "notes", why)
     tx.execute(
         f"update outbox set state = ?, problem = ? where {_THIS}", state, problem, due.task.id, due.about
     )

@@ -14,10 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from inbounds_client.state.identity import digest
-from inbounds_client.state.ticket import Ticket
-from inbounds_client.tasks.bursts import MOST_BYTES, MOST_CHARACTERS
-from inbounds_client.tasks.submit import Message, submit
+from inbounds_client.state.ticket import Ticket, digest
+from inbounds_client.tasks.submit import MOST_BYTES, MOST_CHARACTERS, Message, submit
 from inbounds_client.tasks.threads import LOCK
 from inbounds_common.database import Transaction
 from inbounds_common.errors import StoreError

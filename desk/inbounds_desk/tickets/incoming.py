@@ -7,8 +7,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from inbounds_client.state.identity import digest
-from inbounds_client.state.ticket import MAX_ATTACHMENTS, Attachment, Ticket
+from inbounds_client.state.ticket import MAX_ATTACHMENTS, Attachment, Ticket, digest
 from inbounds_client.tasks.submit import Message
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import normalize, one_line

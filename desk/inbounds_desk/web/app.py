@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from inbounds_client.tasks import monitoring
+from inbounds_client.tasks import worker
 from inbounds_client.tasks.worker import work_queue
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common import metrics
@@ -111,7 +111,7 @@ def build_app(desk: Desk) -> ASGIApp:
     app = Starlette(
         routes=[
             *ROUTES,
-            metrics.route(measure=partial(monitoring.measure, desk.db)),
+            metrics.route(measure=partial(worker.measure, desk.db)),
             Route("/static/{path:path}", static_file),
         ],
         exception_handlers=dict.fromkeys((HTTPException, InboundsError, ClientDisconnect), _error_page),

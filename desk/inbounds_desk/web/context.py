@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from inbounds_client.state import trail
-from inbounds_client.state.task_row import TaskRow
-from inbounds_client.tasks import pauses, spend
+from inbounds_client.state.state import TaskRow
+from inbounds_client.tasks import waiting
 from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.seats import SeatInbox
 from inbounds_client.tools.operator_api import OperatorApi
@@ -79,9 +79,13 @@ class Desk:
 
     def why_stopped(self, tx: Transaction) -> list[str | None]:
         """What holds up everybody's work, for the top of each page."""
-        is_over = spend.is_over_ceiling(tx, self.runtime.settings.limits, None)
+        is_over = waiting.is_over_ceiling(tx, self.runtime.settings.limits, None)
         ceiling = "The daily limit on tokens is used up. New tasks wait until the last 24 hours are under it."
-        return [pauses.why(tx, "tasks"), pauses.why(tx, "notes"), ceiling if is_over else None]
+        return [
+            waiting.why_paused(tx, "tasks"),
+            waiting.why_paused(tx, "notes"),
+            ceiling if is_over else None,
+        ]
 
     def new_link(self) -> str | None:
         """Return a link that signs in as the desk's own operator, if only this machine can reach the desk."""

@@ -6,7 +6,7 @@ from typing import Self
 from urllib.parse import urlencode
 
 from inbounds_client.state.ledger import task_row
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks.waiting import Waiting, why
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Row, Transaction

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from inbounds_client.runtime.task import packet_of
 from inbounds_client.state import ledger, trail
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import threads
 from inbounds_common.database import Transaction
 from inbounds_common.drafts.draft import Flag

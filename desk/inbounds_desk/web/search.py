@@ -12,7 +12,7 @@ from itertools import chain, zip_longest
 
 from pydantic_core import from_json
 
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_common.database import Database, Row, Transaction
 from inbounds_common.text import normalize, one_line
 from inbounds_desk.web.store import EVERYTHING, STANDING, Condition

@@ -7,7 +7,7 @@ from typing import Literal
 
 from inbounds_client.state import trail
 from inbounds_client.state.ledger import task_row
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, OperatorInfo
 from inbounds_common.database import Database, Row, Transaction
 from inbounds_common.database.database import Migrations

@@ -3,7 +3,7 @@
 import pytest
 
 from inbounds.api import Attachment, Ticket, open_runtime
-from inbounds_client.runtime.model_check import check_model
+from inbounds_client.runtime.turn import check_model
 from tests.support.firm import make_firm
 from tests.support.openai import KEY, ChatApi, completion, refusal
 from tests.support.runtime import JOB_CLAIM, TICKET

@@ -2,7 +2,7 @@ import pytest
 
 from inbounds.api import open_runtime
 from inbounds_client.model import protocol
-from inbounds_client.runtime.model_check import check_model
+from inbounds_client.runtime.turn import check_model
 from inbounds_server.service import BUILT_IN
 from tests.support.claude import KEY, ClaudeApi, error, text, use
 from tests.support.firm import make_firm

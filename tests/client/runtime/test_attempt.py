@@ -9,12 +9,11 @@ from inbounds.api import ScriptedModel, Ticket
 from inbounds_client.runtime.attempt import Tools
 from inbounds_client.runtime.loop import investigate
 from inbounds_client.runtime.task import Task, packet_of
-from inbounds_client.settings import RuntimeSettings
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile, RuntimeSettings
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.ledger import Superseded, open_ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_common.contract.tools import ToolResult
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage

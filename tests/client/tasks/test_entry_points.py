@@ -137,6 +137,6 @@ def test_only_tasks_and_the_ledger_write_a_tasks_tables():
         path.parent.name + "/" + path.name for path in sources if writes.search(path.read_text("utf-8"))
     }
     assert {name for name in writers if not name.startswith("tasks/")} == {
-        *("state/ledger.py", "state/tables.py", "state/identity.py", "state/threads.py"),
+        *("state/ledger.py", "state/tables.py", "state/ticket.py"),
         "web/store.py",  # a released migration
     }

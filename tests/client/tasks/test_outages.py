@@ -5,11 +5,11 @@ import pytest
 from inbounds.api import ScriptedModel, Ticket, Turn, call, open_runtime
 from inbounds_client.model import protocol
 from inbounds_client.runtime.task import Task
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.messages import Usage
-from inbounds_client.state.task_row import Setup
-from inbounds_client.tasks import execute, outages, spend, waiting, worker
+from inbounds_client.state.state import Setup
+from inbounds_client.tasks import execute, outages, waiting, worker
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_common.errors import InboundsError, StoreError
 from tests.support.claude import KEY, ClaudeApi, error, use
@@ -172,7 +172,7 @@ async def test_past_a_ceiling_no_process_starts_a_task_until_the_day_is_over(tmp
             await until(lambda: what(runtime, held) == "the daily limit on tokens")
             await until(lambda: what(runtime, other) or stored(runtime, other).status == "done")
             assert (stored(runtime, other).status == "queued") == (ceiling == "tokens_per_day")
-            [finding] = await runtime.db.read(lambda tx: spend.check(tx, config.limits))
+            [finding] = await runtime.db.read(lambda tx: waiting.check_ceilings(tx, config.limits))
             assert "1,000 tokens" in finding.detail and ceiling in finding.remedy
             await runtime.db.write(lambda tx: tx.execute("update tasks set started_at = 0 where number = 1"))
             assert len(await settled(runtime)) == 3
@@ -195,5 +195,8 @@ def test_money_is_at_the_users_own_prices(tmp_path):
         input_tokens=1_000_000, output_tokens=100_000, cache_read_tokens=500_000, cache_write_tokens=500_000
     )
     config = make_firm(tmp_path, extra="[prices.big]\ninput = 3\noutput = 15\ncache_read = 0.3").config
-    assert spend.cost_of(config, "big", usage) == pytest.approx(3 + 1.5 + 0.15 + 1.5)
-    assert (spend.cost_of(config, "small", usage), spend.cost_of(config, "playbook", Usage())) == (None, 0)
+    assert waiting.cost_of(config, "big", usage) == pytest.approx(3 + 1.5 + 0.15 + 1.5)
+    assert (waiting.cost_of(config, "small", usage), waiting.cost_of(config, "playbook", Usage())) == (
+        None,
+        0,
+    )

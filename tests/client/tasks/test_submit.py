@@ -1,11 +1,11 @@
 import pytest
 
 from inbounds_client.runtime.task import replay
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.packet import build_packet
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
 from inbounds_client.tasks.submit import submit, together

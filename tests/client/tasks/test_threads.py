@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 from inbounds_client.runtime.task import end_without_running
+from inbounds_client.settings import Profile
 from inbounds_client.settings.desk import HelpdeskSettings
-from inbounds_client.settings.task import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Reason
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import retention, seats, threads, waiting
 from inbounds_client.tasks.claims import Claims

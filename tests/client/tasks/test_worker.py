@@ -6,8 +6,8 @@ import pytest
 from inbounds.api import Runtime, Ticket, open_runtime
 from inbounds_client.model import protocol
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
-from inbounds_client.tasks import claims, execute, pauses, threads
+from inbounds_client.state.state import Setup
+from inbounds_client.tasks import claims, execute, threads
 from inbounds_client.tasks import worker as rounds
 from inbounds_client.tools.connection import Connection
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
@@ -241,7 +241,7 @@ async def test_tickets_wait_out_an_outage_with_no_clock_running(tmp_path, monkey
             await until(lambda: rows(runtime, "select * from pauses"))
             assert (await finished(runtime, await enqueue(runtime))).result == "draft"  # on another model
             assert [stored(runtime, task).deadline for task in waiting] == [None] * 3
-            assert "is down" in await runtime.db.read(lambda tx: pauses.why(tx, "tasks"))
+            assert "is down" in await runtime.db.read(lambda tx: waiting.why_paused(tx, "tasks"))
             api.steps = [use("hand_off", reason="A person must look.")]
             packets = [await finished(runtime, task) for task in (first, *waiting)]
             assert [packet.explanation for packet in packets] == ["A person must look."] * 4

@@ -5,7 +5,7 @@ import pytest
 from mcp import MCPError
 from mcp.extensions.skills.client import SkillsClientExtension
 
-from inbounds_client.tools.skills import SkillLibrary
+from inbounds_client.tools.connection import SkillLibrary
 from inbounds_common.contract.skills import SkillError, SkillRef
 from inbounds_common.settings import Storage
 from inbounds_server.core import keys
@@ -21,7 +21,7 @@ HOST = """
 import os, pathlib, sys, anyio, mcp
 from inbounds_common.contract.skills import SkillError
 from mcp.extensions.skills.client import SkillsClientExtension
-from inbounds_client.tools.skills import SkillLibrary
+from inbounds_client.tools.connection import SkillLibrary
 
 async def main():
     async with mcp.Client(sys.argv[-1], mode="auto", extensions=[SkillsClientExtension()]) as client:

@@ -1,7 +1,7 @@
 import pytest
 
 from inbounds.api import Attachment, Ticket, call
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import events
 from inbounds_client.state.state import State
 from inbounds_common.contract.budget import Budget

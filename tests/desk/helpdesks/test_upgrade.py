@@ -1,10 +1,9 @@
 import hashlib
 
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.identity import digest
-from inbounds_client.state.task_row import Setup
-from inbounds_client.state.ticket import Ticket
+from inbounds_client.state.state import Setup
+from inbounds_client.state.ticket import Ticket, digest
 from inbounds_client.tasks.submit import task_of
 from inbounds_desk.web import store
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from inbounds_client.state import ledger
-from inbounds_client.tasks import bursts, threads
+from inbounds_client.tasks import submit, threads
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_desk.helpdesks import webhooks
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, WHSEC, Chatwoot, Glue, Zendesk
@@ -136,7 +136,7 @@ def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(storage, connect
 
     def write(ticket, text, **more):
         task = desk.task(glue.write(desk.url, ticket, text, **more).json()["task_id"])
-        return task.name, round((task.not_before - task.created_at) / bursts.DAY)
+        return task.name, round((task.not_before - task.created_at) / 86_400)
 
     def run(name):
         return desk.portal.call(desk.desk.runtime.resume, name)
@@ -146,7 +146,7 @@ def test_a_burst_makes_one_task_and_a_limit_holds_the_rest_back(storage, connect
     assert run("T-1").ticket.body == "Hello.\n\nMy export failed.\n\nIt is J-1."
     assert write("7", "Out of office 1") == ("T-2", 0)
     run("T-2")
-    monkeypatch.setattr(bursts, "MOST_CHARACTERS", 100)
+    monkeypatch.setattr(submit, "MOST_CHARACTERS", 100)
     assert {write("7", f"Out of office {n}") for n in range(2, 12)} == {("T-3", 1)}
     assert "more than one task holds" in ticket_of(desk, "T-3").warnings[0]
     assert (write("8", "Another."), write("9", "Ours.", organization="2")) == (("T-4", 1), ("T-5", 0))

@@ -2,7 +2,7 @@
 
 from inbounds.api import Ticket
 from inbounds_client.state import ledger
-from inbounds_client.tasks import pauses
+from inbounds_client.tasks import waiting
 from inbounds_common.errors import StoreError
 from tests.desk.web.support import texts
 from tests.support import needs
@@ -29,12 +29,12 @@ def test_metrics_are_for_the_holder_of_their_token(root, stranger, monkeypatch):
 
 def test_a_pause_is_on_every_page(desk, ann):
     with desk.desk.db.writing() as tx:
-        pauses.begin(tx, "tasks", "The provider is down.")
+        waiting.pause(tx, "tasks", "The provider is down.")
     try:
         assert [texts(ann.get(path), "#stopped") for path in ("/", "/new")] == [["The provider is down."]] * 2
     finally:
         with desk.desk.db.writing() as tx:
-            pauses.end(tx, "tasks")
+            waiting.end_pause(tx, "tasks")
     assert texts(ann.get("/"), "#stopped") == [""]
 
 

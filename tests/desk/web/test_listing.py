@@ -1,8 +1,8 @@
 import pytest
 
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_desk.web import listing, reviews, search

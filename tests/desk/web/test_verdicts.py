@@ -4,9 +4,9 @@ import anyio
 import pytest
 
 from inbounds.api import Ticket
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_desk.web import reviews, store
 from inbounds_desk.web.pages.task import give_verdict
 from tests.desk.web.support import REPLY, html, running_desk, texts

@@ -9,9 +9,9 @@ from unittest.mock import patch
 import anyio
 
 from inbounds_client.runtime.task import packet_of
-from inbounds_client.settings.task import Profile
+from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import Setup
+from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import outages
 from inbounds_server.audit.log import all_rows

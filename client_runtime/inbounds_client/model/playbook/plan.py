@@ -16,8 +16,7 @@ from inbounds_client.model.playbook.request import (
 )
 from inbounds_client.model.protocol import Context
 from inbounds_client.state.handoffs import Topic
-from inbounds_client.state.messages import Call, ToolSpec, Turn
-from inbounds_client.state.proposals import HandOff
+from inbounds_client.state.messages import Call, HandOff, ToolSpec, Turn
 from inbounds_client.state.state import FAILED_CHECKS, State
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.draft import Claim, Draft

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from inbounds_client.state import ledger
-from inbounds_client.state.task_row import TaskRow
+from inbounds_client.state.state import TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.submit import submit, together

@@ -13,8 +13,8 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from inbounds_client.runtime.trace import trace as entries_of
 from inbounds_client.state import ledger, view
-from inbounds_client.state.task_row import TaskRow
-from inbounds_client.tasks import spend, threads, waiting
+from inbounds_client.state.state import TaskRow
+from inbounds_client.tasks import threads, waiting
 from inbounds_client.tools.operator_api import ServerLost
 from inbounds_common.contract.grants import EVERY_WORKSPACE, NO_CUSTOMER
 from inbounds_common.contract.tools import check_label
@@ -78,7 +78,7 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
             "packet": packet,
             "waiting": waiting.why(tx, row),
             "may_accept": threads.may_accept(tx, row),
-            "cost": spend.cost_of(visit.desk.runtime.settings, packet.model, packet.usage),
+            "cost": waiting.cost_of(visit.desk.runtime.settings, packet.model, packet.usage),
             "now": now,
             "posted": outbox.note_of(tx, row),
             "ticket": ledger.ticket_of(tx, row),
