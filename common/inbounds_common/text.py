@@ -1,10 +1,12 @@
-"""Decode and normalise text that comes from outside."""
+"""Decode, normalise and shorten text that comes from outside."""
 
 import json
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Any, Literal
 
 import webencodings
@@ -31,6 +33,21 @@ def normalize(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
 def one_line(text: str) -> str:
     line = " ".join(text.split())
     return line if line.isprintable() else " ".join(UNPRINTABLE.sub("", line).split())
+
+
+def shorten(text: str, length: int) -> str:
+    line = one_line(text)
+    if len(line) <= length:
+        return line
+    space = line.rfind(" ", length // 2, length)  # Chinese, or a long address, has none
+    return f"{line[: space if space > 0 else length - 1]}…"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a sentence to append that suggests the nearest known name, or "" if none is near."""
+    by_spelling = {each.casefold(): each for each in known}
+    close = get_close_matches(name.casefold(), by_spelling, n=1)
+    return f" Did you mean {by_spelling[close[0]]}?" if close else ""
 
 
 def exact_json(text: str | bytes) -> Any:

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -30,6 +29,7 @@ from inbounds_common.contract.tools import Json
 from inbounds_common.database import NoStore, Row, open_database
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage, secret
+from inbounds_common.text import did_you_mean
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
@@ -227,10 +227,8 @@ async def _warn_of_typos(config: Config, runtime: Runtime, workspaces: list[str]
     }
     for workspace in workspaces:
         if workspace not in known and workspace != EVERY_WORKSPACE:
-            guesses = "".join(
-                f" Did you mean {each}?" for each in get_close_matches(workspace.lower(), known, 1)
-            )
-            tell(f"Warning: no ticket, grant or lookup here names the workspace {workspace}.{guesses}")
+            guess = did_you_mean(workspace, known)
+            tell(f"Warning: no ticket, grant or lookup here names the workspace {workspace}.{guess}")
 
 
 def _show(runtime: Runtime, skill: SkillRef, files: dict[str, bytes]) -> None:

@@ -12,7 +12,8 @@ from typing import IO, TYPE_CHECKING, TypeVar
 import click
 
 from inbounds.options import config_option, current_config, json_option
-from inbounds.output.terminal import did_you_mean, plain, print_json, print_table, tell
+from inbounds.output.terminal import plain, print_json, print_table, tell
+from inbounds_common.text import did_you_mean
 
 if TYPE_CHECKING:
     from inbounds_common.contract.tools import Json

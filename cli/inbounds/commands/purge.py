@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from inbounds.options import config_option, current_config, json_option, local_user
-from inbounds.output.terminal import did_you_mean, plain, print_json, tell
+from inbounds.output.terminal import plain, print_json, tell
+from inbounds_common.text import did_you_mean
 from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:

@@ -26,7 +26,7 @@ from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common import upstream
 from inbounds_common.drafts.reply import as_plain
 from inbounds_common.errors import InboundsError
-from inbounds_common.text import one_line
+from inbounds_common.text import one_line, shorten
 
 _OUTCOME_STYLES = {"ok": "green", "PERMISSION_DENIED": "bold red"}
 WIDTH = 100
@@ -98,7 +98,7 @@ def _outcome(attempt: Attempt) -> str:
 def _call(tool: str, arguments: object) -> Text:
     values = arguments.values() if isinstance(arguments, dict) else [arguments]
     shown = ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
-    return _text(f"{tool}({view.shorten(shown, 60)})")
+    return _text(f"{tool}({shorten(shown, 60)})")
 
 
 def _section(title: str, lines: list[str], style: str = "") -> Iterable[RenderableType]:

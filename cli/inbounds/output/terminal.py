@@ -5,7 +5,6 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 
 import click
 from rich.console import Console
@@ -42,13 +41,6 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def tell(message: str) -> None:
     """Print progress or advice to stderr, which leaves stdout to results."""
     stderr.print(plain(message), soft_wrap=True)
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """Return a sentence to append that suggests the nearest known name, or "" if none is near."""
-    by_spelling = {each.casefold(): each for each in known}
-    close = get_close_matches(name.casefold(), by_spelling, n=1)
-    return f" Did you mean {by_spelling[close[0]]}?" if close else ""
 
 
 def message_for(error: BaseException) -> str | None:

@@ -15,13 +15,12 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Only, Setup, Status, TaskRow
 from inbounds_client.state.tables import MIGRATIONS
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.state.view import shorten
 from inbounds_common.contract import budget as rules
 from inbounds_common.database import Database, Row, Transaction, open_database
 from inbounds_common.drafts.evidence import passages
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
-from inbounds_common.text import one_line
+from inbounds_common.text import one_line, shorten
 
 Timed = tuple[float, Event]
 

@@ -13,7 +13,7 @@ from inbounds_common.contract.tools import Code
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.evidence import COMMAND_TOOL, REREAD_TOOL, Evidence, Passage, passages
 from inbounds_common.drafts.reply import as_plain
-from inbounds_common.text import one_line
+from inbounds_common.text import one_line, shorten
 
 Tone = Literal["plain", "good", "warn", "bad"]
 
@@ -190,14 +190,6 @@ def _gaps(packet: Packet) -> Iterator[str]:
 def staff_passages(packet: Packet) -> list[tuple[Evidence, Passage]]:
     found = {p.text: (e, p) for e in reversed(packet.evidence) for p in passages(e) if p.staff_only}
     return list(found.values())
-
-
-def shorten(text: str, length: int) -> str:
-    line = one_line(text)
-    if len(line) <= length:
-        return line
-    space = line.rfind(" ", length // 2, length)  # Chinese, or a long address, has none
-    return f"{line[: space if space > 0 else length - 1]}…"
 
 
 def _quotation(claim: CheckedClaim, ids: Container[str]) -> str:

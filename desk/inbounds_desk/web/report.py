@@ -10,11 +10,10 @@ from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.messages import Usage
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.view import shorten
 from inbounds_client.tasks.waiting import cost_of
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Database
-from inbounds_common.text import one_line
+from inbounds_common.text import one_line, shorten
 from inbounds_common.times import to_iso
 from inbounds_desk.web.search import words_of
 from inbounds_desk.web.store import finished_since

@@ -51,7 +51,7 @@ def test_two_customers_mails_with_the_same_words_are_two_tasks(bobs_page, desk):
 def test_a_mistyped_workspace_is_questioned_and_its_ticket_can_be_moved(bobs_page, page, desk):
     before = desk.count()
     paste(bobs_page, "Why did J-1 fail?", "Acme")
-    assert "Did you mean “acme”?" in bobs_page.get_by_role("alert").inner_text()
+    assert "Did you mean acme?" in bobs_page.get_by_role("alert").inner_text()
     assert desk.count() == before
     click_and_leave(bobs_page, "Investigate")
     wrong = task_of(bobs_page)

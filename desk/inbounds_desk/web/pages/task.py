@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import wraps
 from urllib.parse import quote
 
@@ -21,6 +20,7 @@ from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
 from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.text import did_you_mean
 from inbounds_desk.helpdesks import outbox
 from inbounds_desk.web import rendering, reviews, search
 from inbounds_desk.web.context import Visit, notice_of, signed_in
@@ -123,11 +123,8 @@ class UnknownWorkspace(InboundsError):
     """A form names a workspace that nothing knows. It may be new, so the form is taken if it is sent again."""
 
     def __init__(self, workspace: str, known: list[str]) -> None:
-        by_folded = {name.casefold(): name for name in known}
-        likely = [by_folded[name] for name in get_close_matches(workspace.casefold(), by_folded, 1)]
-        question = f" Did you mean “{likely[0]}”?" if likely else ""
         super().__init__(
-            f"No task or organisation has the workspace “{workspace}”.{question} "
+            f"No task or organisation has the workspace “{workspace}”.{did_you_mean(workspace, known)} "
             "Correct it or, if it is right, send it again."
         )
         self.workspace = workspace
