@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from inbounds_common.settings import ConfigPath, Section, is_loopback
+from inbounds_common.sources.api import ApiSettings, listing
+from inbounds_common.sources.function import PythonSettings
 from inbounds_common.sources.queries import check_query
-from inbounds_common.sources.settings import ApiSettings, PythonSettings, SqlSettings, listing
+from inbounds_common.sources.sql import SqlSettings
 from inbounds_common.times import seconds_in
 from inbounds_common.upstream import Url
 

@@ -1,19 +1,19 @@
-"""The interface that runs a query on one kind of database, and its SQLite version. Threads share a driver."""
+"""Run a source's query on SQLite, or on any other database through SQLAlchemy. Threads share a driver."""
 
 import re
 import sqlite3
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Protocol
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from inbounds_common.errors import Finding
-from inbounds_common.sources.settings import SqlSettings
-from inbounds_common.sources.source import MAX_FETCHED
-from inbounds_common.upstream import SourceError, revealed, too_slow
+from inbounds_common.sources import MAX_FETCHED, Unsuitable
+from inbounds_common.sources.queries import for_sqlalchemy
+from inbounds_common.upstream import SourceError, too_slow
 
 CONNECTIONS = 8
 FIX_QUERY = "Check `query`, and that the database user may read its tables."
@@ -22,21 +22,24 @@ BAD_URL = "`url` is not a database URL.", "Write it like postgresql://reader:${P
 _FIX_FILE = "Put the database there, or point `url` at where it is."
 _FIX_PATH = "Write `url` as sqlite:///beside-the-config.db or sqlite:////absolute/path.db."
 
-Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # the columns' names, and the rows
+Table = tuple[tuple[str, ...], Sequence[Sequence[object]]]  # the columns' names, and the rows
 
 
-class Driver(Protocol):
+class Driver(ABC):
+    @abstractmethod
     def select(self, query: str, values: Mapping[str, object]) -> Table:
         """Run the query, blocking until it ends. Raises `SourceError`."""
 
-    def check(self, subject: str, values: Mapping[str, object]) -> list[Finding]:
+    def check(self, subject: str, query: str, values: Mapping[str, object]) -> list[Finding]:
         """Return what `doctor` should report about this kind of database."""
+        return []
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return None
 
 
 class _OpenFile(threading.local):
-    """A thread's SQLite connection. Only queries that come back to back share it, since it hinders the file's owner."""
+    """A thread's SQLite connection."""
 
     connection: sqlite3.Connection | None = None
     version: object = None
@@ -50,21 +53,21 @@ class _OpenFile(threading.local):
 open_file = _OpenFile()
 
 
-class SqliteDriver:
-    def __init__(self, settings: SqlSettings, folder: Path) -> None:
-        file = re.match(r"sqlite(?:\+\w+)?:///(?:file:)?([^?]+)", revealed(settings.url))
-        if not file:
+class SqliteDriver(Driver):
+    def __init__(self, url: str, folder: Path, seconds: float) -> None:
+        if not (file := re.match(r"sqlite(?:\+\w+)?:///(?:file:)?([^?]+)", url)):
             raise SourceError("`url` names no SQLite file.", _FIX_PATH)
-        self._path = (folder / Path(unquote(file[1])).expanduser()).absolute()
-        self._seconds = settings.timeout_seconds
+        self._path = folder / Path(unquote(file[1])).expanduser()
+        self._seconds = seconds
 
     def select(self, query: str, values: Mapping[str, object]) -> Table:
         deadline = time.monotonic() + self._seconds
         try:
             db = self._connection()
             db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
-            with closing(db.execute(query, dict(values))) as cursor:
-                return [column[0] for column in cursor.description or ()], cursor.fetchmany(MAX_FETCHED + 1)
+            with closing(db.execute(query, values)) as cursor:
+                names = tuple(column[0] for column in cursor.description or ())
+                return names, cursor.fetchmany(MAX_FETCHED + 1)
         except FileNotFoundError:
             raise SourceError(f"The file {self._path} does not exist.", _FIX_FILE) from None
         except OSError as error:
@@ -77,12 +80,6 @@ class SqliteDriver:
                     raise SourceError(f"Cannot use {self._path}: {error}.", _FIX_PATH) from None
             raise SourceError(f"SQLite said: {error}.", FIX_QUERY) from None
 
-    def check(self, subject: str, values: Mapping[str, object]) -> list[Finding]:
-        return []
-
-    def close(self) -> None:
-        pass
-
     def _connection(self) -> sqlite3.Connection:
         file = self._path.stat()
         version = file.st_ino, file.st_mtime_ns  # so that a replaced file is opened again
@@ -94,9 +91,46 @@ class SqliteDriver:
         return open_file.connection
 
 
-def database_url(url: str) -> str:
-    """Fill in the URL's variables. One that stands for the password alone may hold any @ or /."""
-    return revealed(re.sub(r"(?<=:)\$\{\w+\}(?=@)", lambda match: quote(revealed(match[0]), ""), url))
+class AlchemyDriver(Driver):
+    def __init__(self, url: str) -> None:
+        from sqlalchemy import create_engine, exc, make_url
+
+        try:
+            self._url = make_url(url)
+        except (exc.ArgumentError, ValueError):
+            raise SourceError(*BAD_URL) from None
+        if "@" in (self._url.host or ""):  # the driver would quote half the password as a host
+            raise SourceError(*BAD_URL)
+        try:
+            self._engine = create_engine(self._url, pool_size=CONNECTIONS, pool_pre_ping=True)
+        except (ImportError, exc.ArgumentError):
+            remedy = "Install SQLAlchemy's driver for it beside inbounds."
+            raise SourceError(f"There is no driver for {self._url.drivername}.", remedy) from None
+
+    def select(self, query: str, values: Mapping[str, object]) -> Table:
+        from sqlalchemy import exc, text
+
+        remedy = FIX_URL
+        try:
+            with self._engine.connect() as connection:  # leaving rolls back: nothing is ever committed
+                remedy = FIX_QUERY
+                with connection.execute(text(for_sqlalchemy(query)), values) as result:
+                    return tuple(result.keys()), result.fetchmany(MAX_FETCHED + 1)
+        except exc.DataError as error:  # its text may quote a foreign row
+            raise Unsuitable(f"The query met {type(error.orig).__name__}.", remedy) from None
+        except exc.DBAPIError as error:
+            passwords = self._url.password, *self._url.normalized_query.get("password", ())
+            raise SourceError(said_by_database(error.orig, *passwords), remedy) from None
+        except exc.SQLAlchemyError as error:
+            raise SourceError(f"The query failed with {type(error).__name__}.", remedy) from None
+
+    def check(self, subject: str, query: str, values: Mapping[str, object]) -> list[Finding]:
+        detail = "Read-only mode and the timeout are enforced on SQLite and PostgreSQL only."
+        remedy = "Connect as a user who can only read, and give that user a statement timeout."
+        return [Finding(subject, "warning", detail, remedy)]
+
+    def close(self) -> None:
+        self._engine.dispose()
 
 
 def said_by_database(error: object, *passwords: str | None) -> str:

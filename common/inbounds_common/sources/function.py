@@ -4,22 +4,25 @@ import asyncio
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any, Literal, TextIO
+
+from pydantic import AfterValidator, Field
 
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import Finding
-from inbounds_common.sources.settings import PythonSettings
-from inbounds_common.sources.source import MAX_FETCHED, Fetched
+from inbounds_common.sources import MAX_FETCHED, Fetched, Source, SourceSettings, Use
 from inbounds_common.sources.threads import Threads
 from inbounds_common.upstream import SourceError, within
 
@@ -27,53 +30,80 @@ THREADS = 32
 IMPORT_SECONDS = 30
 _MAY_IGNORE = ("around", "organization_id")  # arguments without which a function's answer is still right
 _importing = threading.Lock()
+_in_their_code = ContextVar("in_their_code", default=False)
 
 
-class FunctionSource:
-    def __init__(
-        self, settings: PythonSettings, folder: Path, subject: str, required: Collection[str]
-    ) -> None:
-        self.fields: Mapping[str, str] = {}
-        self._settings = settings
-        self._folder = folder.absolute()
-        self._subject = subject
-        self._required = required
-        self._function: Callable[..., Any] | None = None
+def _check_function(function: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.\w+)*:\w+", function) or ".py:" in function:
+        raise ValueError('write it as "module:name", such as "firm:read_job" for read_job in firm.py')
+    return function
+
+
+Function = Annotated[str, AfterValidator(_check_function)]
+
+
+class PythonSettings(SourceSettings):
+    kind: Literal["python"]
+    """Call a function of your own."""
+    function: Function
+    """`module:name`, in a file beside the config or in an installed package."""
+    timeout_seconds: float = Field(default=5, gt=0, le=10)
+    """How long to wait for it."""
+
+    def source(self, use: Use) -> Source:
+        return FunctionSource(self, use)
+
+
+class _Stdout:
+    """Sends what the operator's code prints to stderr, since stdout is for a command's results."""
+
+    def __init__(self, real: TextIO) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr if _in_their_code.get() else self._real, name)
+
+
+class FunctionSource(Source):
+    def __init__(self, settings: PythonSettings, use: Use) -> None:
+        self._name, self._seconds, self._use = settings.function, settings.timeout_seconds, use
+        self._loaded: tuple[Callable[..., Any], inspect.Signature] | None = None
         self._threads = Threads(THREADS, THREADS)
+        if sys.stdout and not isinstance(sys.stdout, _Stdout):
+            sys.stdout = _Stdout(sys.stdout)
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
-        if self._function is None:
-            with within(IMPORT_SECONDS):
-                self._function = await self._threads.run(workspace or "", self._load)
-        arguments = values if workspace is None else {"workspace": workspace, **values}
-        function = self._function
-        with within(self._settings.timeout_seconds):
-            result = await self._threads.run(workspace or "", lambda: self._call(function, arguments))
+        self._loaded = self._loaded or await self._threads.run(workspace or "", self._load, IMPORT_SECONDS)
+        call = partial(
+            self._call, *self._loaded, values if workspace is None else {"workspace": workspace, **values}
+        )
+        with within(self._seconds):
+            result = await self._threads.run(workspace or "", call, self._seconds)
             if isinstance(result, Fetched):
                 return result
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._wait(result), _loop()))
 
     async def check(self, arguments: Mapping[str, bool]) -> list[Finding]:
-        made_up = {name: "0" if required else None for name, required in arguments.items()}
-        await self.fetch("0", made_up)
-        return [
-            Finding(self._subject, "ok", f"{self._settings.function} answers a call with made-up values.")
-        ]
+        await self.fetch("0", {name: "0" if required else None for name, required in arguments.items()})
+        return [Finding(self._use.subject, "ok", f"{self._name} answers a call with made-up values.")]
 
     async def aclose(self) -> None:
         self._threads.close()
 
-    def _load(self) -> Callable[..., Any]:
-        with self._faults("Check `function`, and that its module can be imported."):
-            return load_callable(self._settings.function, self._folder)
+    def _load(self) -> tuple[Callable[..., Any], inspect.Signature]:
+        with self._their_code("Check `function`, and that its module can be imported."):
+            function = load_callable(self._name, self._use.folder)
+            return function, inspect.signature(function)
 
-    def _call(self, function: Callable[..., Any], arguments: Json) -> Fetched | Awaitable[object]:
-        with self._faults():
-            result = function(**self._fit_arguments(inspect.signature(function), arguments))
+    def _call(
+        self, function: Callable[..., Any], signature: inspect.Signature, arguments: Json
+    ) -> Fetched | Awaitable[object]:
+        with self._their_code():
+            result = function(**self._fit_arguments(signature, arguments))
             return result if inspect.isawaitable(result) else self._rows_in(result)
 
     async def _wait(self, result: Awaitable[object]) -> Fetched:
-        with self._faults():
+        with self._their_code():
             return self._rows_in(await result)
 
     def _fit_arguments(self, signature: inspect.Signature, arguments: Json) -> Json:
@@ -93,7 +123,7 @@ class FunctionSource:
             signature.bind(**given)
         except TypeError as error:
             remedy = f"Make it take these by name: {', '.join(arguments)}."
-            raise SourceError(f"{self._settings.function} cannot be called: {error}.", remedy) from None
+            raise SourceError(f"{self._name} cannot be called: {error}.", remedy) from None
         return given
 
     def _rows_in(self, result: Any) -> Fetched:
@@ -101,32 +131,33 @@ class FunctionSource:
         found = list(islice(listed, MAX_FETCHED + 1)) if hasattr(listed, "__iter__") else [listed]
         if not all(hasattr(row, "keys") for row in found):
             remedy = "Return a dict, a list of dicts, or None."
-            raise SourceError(f"{self._settings.function} returned a {type(result).__name__}.", remedy)
+            raise SourceError(f"{self._name} returned a {type(result).__name__}.", remedy)
         rows = [{str(name): value for name, value in dict(row).items()} for row in found]
-        if "workspace_id" in self._required and not all("workspace_id" in row for row in rows):
+        if "workspace_id" in self._use.required and not all("workspace_id" in row for row in rows):
             remedy = "Give every row the workspace_id of its owner."
-            raise SourceError(f"{self._settings.function} returned a row with no workspace_id.", remedy)
+            raise SourceError(f"{self._name} returned a row with no workspace_id.", remedy)
         return Fetched(rows[:MAX_FETCHED], more=len(rows) > MAX_FETCHED)
 
     @contextmanager
-    def _faults(
+    def _their_code(
         self, remedy: str = "Fix it. For an unknown workspace or job, return None."
     ) -> Iterator[None]:
-        """Name an exception and its line, but not its text, which may hold a secret or another's data."""
+        """Run the operator's code. An exception's line is reported, but not its text, which may hold a secret."""
+        before = _in_their_code.set(True)
         try:
             yield
         except SourceError:
             raise
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
-            own = [frame for frame in frames if Path(frame.filename).is_relative_to(self._folder)]
+            own = [frame for frame in frames if Path(frame.filename).is_relative_to(self._use.folder)]
             place = (own or frames)[-1]
             where = f"at line {place.lineno} of {Path(place.filename).name}"
             if isinstance(error, ModuleNotFoundError | SyntaxError):
                 where = f"({error})"
-            raise SourceError(
-                f"{self._settings.function} raised {type(error).__name__} {where}.", remedy
-            ) from None
+            raise SourceError(f"{self._name} raised {type(error).__name__} {where}.", remedy) from None
+        finally:
+            _in_their_code.reset(before)
 
 
 def load_callable(spec: str, folder: Path) -> Callable[..., Any]:

@@ -16,10 +16,9 @@ from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
 from inbounds_common.errors import Finding
-from inbounds_common.sources.drivers import BAD_URL, FIX_QUERY, FIX_URL, Table, database_url, said_by_database
+from inbounds_common.sources import MAX_FETCHED, Unsuitable
+from inbounds_common.sources.drivers import BAD_URL, FIX_QUERY, FIX_URL, Driver, Table, said_by_database
 from inbounds_common.sources.queries import for_postgres
-from inbounds_common.sources.settings import SqlSettings
-from inbounds_common.sources.source import MAX_FETCHED, Unsuitable
 from inbounds_common.text import exact_json
 from inbounds_common.upstream import SourceError, too_slow
 
@@ -35,30 +34,31 @@ where l.pid = pg_backend_pid() and c.relnamespace <> 'pg_catalog'::regnamespace 
 order by 1"""
 
 
-class PostgresDriver:
-    def __init__(self, settings: SqlSettings) -> None:
-        self._settings = settings
+class PostgresDriver(Driver):
+    def __init__(self, url: str, seconds: float, workspace_setting: str | None) -> None:
+        self._seconds, self._workspace_setting = seconds, workspace_setting
         try:
-            given = conninfo_to_dict(re.sub(r"^[\w+]+:", "postgresql:", database_url(settings.url)))
+            given = conninfo_to_dict(re.sub(r"^[\w+]+:", "postgresql:", url))
         except psycopg.Error:  # its text quotes the URL
             raise SourceError(*BAD_URL) from None
         if "@" in str(given.get("host")):  # the driver would quote half the password as a host
             raise SourceError(*BAD_URL)
-        patience = {"connect_timeout": math.ceil(settings.timeout_seconds), **_NOTICE_DEAD_NETWORK}
+        patience = {"connect_timeout": math.ceil(seconds), **_NOTICE_DEAD_NETWORK}
         self._address: dict[str, Any] = patience | given
         self._idle: deque[psycopg.Connection] = deque()
 
     def select(self, query: str, values: Mapping[str, object]) -> Table:
         with self._transaction(values["workspace"]) as connection:
             cursor = psycopg.RawCursor(connection).execute(*for_postgres(query, values))
-            return [column.name for column in cursor.description or ()], cursor.fetchmany(MAX_FETCHED + 1)
+            names = tuple(column.name for column in cursor.description or ())
+            return names, cursor.fetchmany(MAX_FETCHED + 1)
 
-    def check(self, subject: str, values: Mapping[str, object]) -> list[Finding]:
+    def check(self, subject: str, query: str, values: Mapping[str, object]) -> list[Finding]:
         """Say whether row-level security holds on what the query reads."""
-        if not self._settings.workspace_setting:
+        if not self._workspace_setting:
             return []
         with self._transaction(None) as connection:
-            psycopg.RawCursor(connection).execute(*for_postgres(self._settings.query, values))
+            psycopg.RawCursor(connection).execute(*for_postgres(query, values))
             read, role = connection.execute(_READ_SO_FAR).fetchall(), connection.info.user
         held = ", ".join(name for name, _, _, active in read if active)
         if bypassed := ", ".join(name for name, _, enabled, active in read if enabled and not active):
@@ -94,15 +94,15 @@ class PostgresDriver:
         except psycopg.DataError as error:  # its text may quote a foreign row
             raise Unsuitable(f"The query met {type(error).__name__}.", remedy) from None
         except psycopg.errors.QueryCanceled:
-            raise too_slow(self._settings.timeout_seconds) from None
+            raise too_slow(self._seconds) from None
         except psycopg.Error as error:
             raise SourceError(said_by_database(error, self._address.get("password")), remedy) from None
 
     def _begin(self, workspace: object) -> psycopg.Connection:
         """Begin a transaction. Settings apply to it and not to the session, which a pooler may share."""
-        settings = ["statement_timeout", str(math.ceil(self._settings.timeout_seconds * 1000))]
-        if self._settings.workspace_setting:
-            settings += [self._settings.workspace_setting, str(workspace or "")]
+        settings = ["statement_timeout", str(math.ceil(self._seconds * 1000))]
+        if self._workspace_setting:
+            settings += [self._workspace_setting, str(workspace or "")]
         statement = "select " + ", ".join(["set_config(%s, %s, true)"] * (len(settings) // 2))
         with suppress(IndexError, psycopg.OperationalError):  # none is idle, or the database has dropped it
             return self._idle.pop().execute(statement, settings).connection

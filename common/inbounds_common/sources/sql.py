@@ -3,111 +3,145 @@
 import os
 import re
 import threading
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from pathlib import Path
+from functools import lru_cache
+from typing import Literal
+from urllib.parse import quote
+
+from pydantic import Field
 
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import Finding, needs_extra
-from inbounds_common.sources.drivers import BAD_URL, CONNECTIONS, Driver, SqliteDriver, Table, open_file
-from inbounds_common.sources.queries import owners_only
-from inbounds_common.sources.settings import SqlSettings
-from inbounds_common.sources.source import MAX_FETCHED, Fetched, Unsuitable
+from inbounds_common.sources import MAX_FETCHED, Fetched, Source, SourceSettings, Unsuitable, Use
+from inbounds_common.sources.drivers import (
+    BAD_URL,
+    CONNECTIONS,
+    AlchemyDriver,
+    Driver,
+    SqliteDriver,
+    open_file,
+)
+from inbounds_common.sources.queries import echoes_workspace, owners_only
 from inbounds_common.sources.threads import Threads
-from inbounds_common.upstream import SourceError, revealed, within
+from inbounds_common.upstream import SourceError, revealed
 
 GRACE = 4  # seconds past the query's timeout, for connecting, after which a database counts as hung
+KEPT_OPEN = 0.05  # seconds after a read. An open SQLite file hinders its owner, so it is soon let go
 
 
-class SqlSource:
-    def __init__(self, settings: SqlSettings, folder: Path, subject: str, required: Collection[str]) -> None:
-        self.fields: Mapping[str, str] = {}
-        self._settings = settings
-        self._folder = folder
-        self._subject = subject
-        self._required = required
+class SqlSettings(SourceSettings):
+    kind: Literal["sql"]
+    """Read from a database."""
+    url: str = Field(min_length=1)
+    """Such as `sqlite:///jobs.db` or `postgresql://reader:${PASSWORD}@host/app`, or a SQLAlchemy URL."""
+    query: str
+    workspace_setting: str | None = Field(default=None, pattern=r"^\w+(\.\w+)+$")
+    """A PostgreSQL setting, such as `app.workspace`, that holds the workspace for a row-level policy."""
+    timeout_seconds: float = Field(default=5, gt=0, le=10)
+    """How long the query may run before the database stops it."""
+
+    def leak(self) -> str | None:
+        if echoes_workspace(self.query):
+            return (
+                "The query gives :workspace back as workspace_id, so any customer's row would pass as the"
+                " caller's. Select the row's own workspace column instead."
+            )
+        return None
+
+    def source(self, use: Use) -> Source:
+        return SqlSource(self, use)
+
+
+class SqlSource(Source):
+    def __init__(self, settings: SqlSettings, use: Use) -> None:
+        self._settings, self._use = settings, use
+        self._patience = settings.timeout_seconds + GRACE
         self._driver: Driver | None = None
         self._opening = threading.Lock()
-        self._threads = Threads(CONNECTIONS, _most_for_one(settings), when_idle=open_file.close)
+        self._threads = Threads(CONNECTIONS, CONNECTIONS)
+        with suppress(SourceError):  # the first read reports it
+            if revealed(settings.url).startswith("sqlite"):  # it runs on the server's own cores
+                self._threads = Threads(
+                    CONNECTIONS, max(1, (os.cpu_count() or 1) // 2), KEPT_OPEN, open_file.close
+                )
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
-        with within(self._settings.timeout_seconds + GRACE):
-            names, rows = await self._threads.run(workspace or "", lambda: self._select(workspace, values))
-        columns = [name.lower() if name.lower() in self._required else name for name in names]
-        counts = Counter(columns)
-        if wrong := [name for name in dict.fromkeys([*self._required, *columns]) if counts[name] != 1]:
-            raise SourceError(
-                f"The query must yield exactly one column named {' and one named '.join(wrong)}.",
-                f"Name the columns with `as`, as in `select … as {wrong[0]}`.",
-            )
-        self.fields = {name: name for name in columns}
-        found = [dict(zip(columns, row, strict=True)) for row in rows]
-        return Fetched(found[:MAX_FETCHED], more=len(found) > MAX_FETCHED)
+        bound = {**values, "workspace": workspace}
+        return await self._threads.run(workspace or "", lambda: self._select(bound), self._patience)
 
     async def check(self, arguments: Mapping[str, bool]) -> list[Finding]:
         """Check the source by running its query with every parameter null."""
-        findings = [Finding(self._subject, "ok", "The query runs.")]
-        nulls = dict.fromkeys(["workspace", *arguments])
+        subject, query, nulls = (
+            self._use.subject,
+            self._settings.query,
+            dict.fromkeys(["workspace", *arguments]),
+        )
+        findings = [Finding(subject, "ok", "The query runs.")]
         if (await self.fetch(None, nulls)).rows:
             detail = "The query returns rows when given no workspace."
             remedy = "Make it require `workspace_id = :workspace`, and put any `or` in brackets."
-            findings.append(Finding(self._subject, "fault", detail, remedy))
-        with within(self._settings.timeout_seconds + GRACE):
-            return findings + await self._threads.run("", lambda: self._open().check(self._subject, nulls))
+            findings.append(Finding(subject, "fault", detail, remedy))
+        return findings + await self._threads.run(
+            "", lambda: self._open().check(subject, query, nulls), self._patience
+        )
 
     async def aclose(self) -> None:
         self._threads.close()
         if self._driver:
             self._driver.close()
 
-    def _select(self, workspace: str | None, values: Json) -> Table:
-        driver, query, bound = self._open(), self._settings.query, {**values, "workspace": workspace}
+    def _select(self, bound: Json) -> Fetched:
+        driver, query = self._open(), self._settings.query
         try:
-            return driver.select(query, bound)
+            names, rows = driver.select(query, bound)
         except Unsuitable as error:
             # Asked for the owner alone, the database skips a column that it could not compute.
-            owners: Sequence[Sequence[object]] = ()
             with suppress(Unsuitable):
                 _, owners = driver.select(owners_only(query), bound)
-            if any(str(owner) == workspace for (owner,) in owners):
-                raise SourceError(
-                    f"{error.cause} The row is there, but cannot be read.", error.remedy
-                ) from None
+                if any(str(owner) == bound["workspace"] for (owner,) in owners):
+                    cause = f"{error.cause} The row is there, but cannot be read."
+                    raise SourceError(cause, error.remedy) from None
             raise
+        self.fields = fields = _fields(names, self._use.required)
+        found = [dict(zip(fields, row, strict=True)) for row in rows[:MAX_FETCHED]]
+        return Fetched(found, more=len(rows) > MAX_FETCHED)
 
     def _open(self) -> Driver:
         with self._opening:
-            if self._driver is None:
-                self._driver = _new_driver(self._settings, self._folder)
+            self._driver = self._driver or self._new_driver()
             return self._driver
 
-
-def _new_driver(settings: SqlSettings, folder: Path) -> Driver:
-    scheme = re.match(r"(\w+)[\w+]*://", revealed(settings.url))
-    if not scheme:
-        raise SourceError(*BAD_URL)
-    is_postgres = scheme[1] in ("postgres", "postgresql")
-    if settings.workspace_setting and not is_postgres:
-        raise SourceError("Only PostgreSQL has row-level security.", "Remove `workspace_setting`.")
-    try:
+    def _new_driver(self) -> Driver:
+        settings = self._settings
+        # A variable that stands for the password alone may hold any @ or /.
+        url = revealed(
+            re.sub(r"(?<=:)\$\{\w+\}(?=@)", lambda name: quote(revealed(name[0]), ""), settings.url)
+        )
+        if not (scheme := re.match(r"(\w+)[\w+]*://", url)):
+            raise SourceError(*BAD_URL)
+        is_postgres = scheme[1] in ("postgres", "postgresql")
+        if settings.workspace_setting and not is_postgres:
+            raise SourceError("Only PostgreSQL has row-level security.", "Remove `workspace_setting`.")
         if scheme[1] == "sqlite":
-            return SqliteDriver(settings, folder)
-        if is_postgres:
+            return SqliteDriver(url, self._use.folder, settings.timeout_seconds)
+        try:
+            if not is_postgres:
+                return AlchemyDriver(url)
             from inbounds_common.sources.postgres import PostgresDriver
-
-            return PostgresDriver(settings)
-        from inbounds_common.sources.alchemy import AlchemyDriver
-
-        return AlchemyDriver(settings)
-    except ImportError:
-        missing = needs_extra("postgres" if is_postgres else "sql", f"A {scheme[1]} source")
-        raise SourceError(str(missing), "") from None
+        except ImportError:
+            missing = needs_extra("postgres" if is_postgres else "sql", f"A {scheme[1]} source")
+            raise SourceError(str(missing), "") from None
+        return PostgresDriver(url, settings.timeout_seconds, settings.workspace_setting)
 
 
-def _most_for_one(settings: SqlSettings) -> int:
-    """Return how many queries a workspace may run at once: on SQLite, half the server's cores."""
-    with suppress(SourceError):  # the first read reports it
-        if revealed(settings.url).startswith("sqlite"):
-            return max(1, (os.cpu_count() or 1) // 2)
-    return CONNECTIONS
+@lru_cache
+def _fields(names: tuple[str, ...], required: Collection[str]) -> dict[str, str]:
+    """Name the fields after the query's columns, which must be distinct and include the required ones."""
+    columns = [name.lower() if name.lower() in required else name for name in names]
+    if wrong := [name for name in dict.fromkeys([*required, *columns]) if columns.count(name) != 1]:
+        raise SourceError(
+            f"The query must yield exactly one column named {' and one named '.join(wrong)}.",
+            f"Name the columns with `as`, as in `select … as {wrong[0]}`.",
+        )
+    return {name: name for name in columns}

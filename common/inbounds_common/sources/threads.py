@@ -8,76 +8,102 @@ import asyncio
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from inbounds_common.upstream import too_slow
+
 T = TypeVar("T")
-_Item = tuple[str, Callable[[], Any], Future[Any]]
+_Item = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 
+@dataclass
 class Threads:
-    def __init__(self, most: int, most_for_one: int, when_idle: Callable[[], None] = lambda: None) -> None:
-        self._when_idle = when_idle
-        self._most = most
-        self._most_for_one = most_for_one
-        self._changed = threading.Condition()  # guards all below
+    most: int
+    most_for_one: int
+    idle_seconds: float = 600  # after which a thread with no work ends
+    at_end: Callable[[], None] = lambda: None  # each thread calls it last
+
+    def __post_init__(self) -> None:
+        self._changed = threading.Condition(threading.Lock())  # guards all below
         self._waiting: dict[str, deque[_Item]] = {}
         self._running = Counter[str]()
-        self._started = self._idle = 0
-        self._closed = False
+        self._started = self._busy = 0
 
-    async def run(self, workspace: str, work: Callable[[], T]) -> T:
-        """Run `work` in a thread. Cancelling returns at once, and work that has not begun never runs."""
-        outcome: Future[T] = Future()
+    async def run(self, workspace: str, work: Callable[[], T], seconds: float) -> T:
+        """Run `work` in a thread. A timeout or a cancellation is immediate, and work that has not begun never runs."""
+        loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[T] = loop.create_future()
         with self._changed:
-            self._waiting.setdefault(workspace, deque()).append((workspace, work, outcome))
+            self._waiting.setdefault(workspace, deque()).append((work, outcome))
             self._wake_one()
-        return await asyncio.wrap_future(outcome)
+        timer = loop.call_later(seconds, lambda: _finish(outcome, None, too_slow(seconds)))
+        try:
+            return await outcome
+        finally:
+            timer.cancel()
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self.idle_seconds = 0
             self._changed.notify_all()
 
     def _whose_turn(self) -> str | None:
         """Pick the workspace that holds the fewest threads, if it holds fewer than are free."""
         workspace = min(self._waiting, key=self._running.__getitem__, default=None)
-        share = min(self._most - self._running.total(), self._most_for_one)
+        share = min(self.most - self._busy, self.most_for_one)
         return workspace if workspace is not None and self._running[workspace] < share else None
 
     def _wake_one(self) -> None:
         if self._whose_turn() is None:
             return
-        if self._idle:
+        if self._started > self._busy:
             self._changed.notify()
-        elif self._started < self._most:
-            self._started += 1
+        else:
             threading.Thread(target=self._serve, name="inbounds-source", daemon=True).start()
+            self._started += 1
 
     def _serve(self) -> None:
-        while item := self._take():
-            workspace, work, outcome = item
-            if outcome.set_running_or_notify_cancel():
+        workspace = None
+        while turn := self._take(finished=workspace):
+            workspace, (work, outcome) = turn
+            if not outcome.done():
+                result = error = None
                 try:
-                    outcome.set_result(work())
-                except Exception as error:
-                    outcome.set_exception(error)
-            with self._changed:
-                self._running -= Counter([workspace])
+                    result = work()
+                except Exception as raised:
+                    error = raised
+                with suppress(RuntimeError):  # the caller's loop has closed
+                    outcome.get_loop().call_soon_threadsafe(_finish, outcome, result, error)
+        self.at_end()
 
-    def _take(self) -> _Item | None:
+    def _take(self, finished: str | None) -> tuple[str, _Item] | None:
+        """Give up the turn of the workspace `finished`, and wait for the next piece of work."""
         with self._changed:
+            if finished is not None:
+                self._running -= Counter([finished])
+                self._busy -= 1
+            is_wanted = True
             while (workspace := self._whose_turn()) is None:
-                self._when_idle()
-                if self._closed:
+                if not is_wanted:
+                    self._started -= 1
                     return None
-                self._idle += 1
-                self._changed.wait()
-                self._idle -= 1
+                is_wanted = self._changed.wait(self.idle_seconds)
             line = self._waiting.pop(workspace)
             item = line.popleft()
             if line:
                 self._waiting[workspace] = line  # behind the others, so that equals take turns
             self._running[workspace] += 1
+            self._busy += 1
             self._wake_one()
-            return item
+            return workspace, item
+
+
+def _finish(outcome: asyncio.Future[Any], result: object, error: Exception | None) -> None:
+    if outcome.done():
+        return
+    if error:
+        outcome.set_exception(error)
+    else:
+        outcome.set_result(result)

@@ -10,8 +10,7 @@ from cachetools import TTLCache
 from inbounds_client.settings.desk import CUSTOMER_FIELDS, CustomerSource, LookupFile, TicketSettings
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.errors import Finding, InboundsError
-from inbounds_common.sources import open_source
-from inbounds_common.sources.source import BadArgument, NotFound, Unsuitable
+from inbounds_common.sources import BadArgument, NotFound, Unsuitable, open_source
 from inbounds_common.text import one_line
 from inbounds_common.upstream import SourceError
 from inbounds_desk.tickets.fields import exact_id

@@ -9,8 +9,7 @@ from pydantic import Field
 
 from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Code, Failure, Json, Label
 from inbounds_common.errors import Finding
-from inbounds_common.sources import open_source
-from inbounds_common.sources.source import NotFound, Unsuitable
+from inbounds_common.sources import NotFound, Unsuitable, open_source
 from inbounds_common.upstream import SourceError
 from inbounds_server.core import refusals, visibility
 from inbounds_server.core.gate import Tool

@@ -9,8 +9,7 @@ from pydantic import TypeAdapter
 
 from inbounds_common.contract.tools import PRELOAD_META, Arguments, Code, Failure, Json, Label, arguments_for
 from inbounds_common.errors import Finding
-from inbounds_common.sources import open_source
-from inbounds_common.sources.source import Fetched, Unsuitable
+from inbounds_common.sources import Fetched, Unsuitable, open_source
 from inbounds_common.upstream import SourceError, log
 from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope, own_rows

@@ -23,6 +23,10 @@ CUT = " […] "
 MAX_EXACT = 2**53 - 1  # JavaScript rounds a larger number
 _MAX_MASKED = 4 * MAX_FIELD  # masking takes time, and the middle of a longer text is cut anyway
 
+_NESTED = (dict, list, tuple, Mapping)
+_IDS = (str, int, Decimal, UUID, Enum)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")  # in UTF-8, or in PostgreSQL
+
 MAIL, SECRET = "a mail address", "a secret"
 _MAIL_NAME = re.compile(r"(?i)mails?(_?address(es)?)?$")
 
@@ -32,7 +36,7 @@ def to_json(record: Json, required: Collection[str]) -> Json:
     so that no fault in a foreign row ever shows."""
     kept: Json = {}
     for name in required:
-        if not isinstance(record.get(name), str | int | Decimal | UUID | Enum):
+        if not isinstance(record.get(name), _IDS):
             raise SourceError(
                 f"A record's {name} is empty, or is not text or a whole number.",
                 f"Make the source yield a {name} for every record.",
@@ -51,7 +55,7 @@ def clip(text: str, limit: int) -> str:
     if len(text) > limit:
         half = max(0, limit - len(CUT)) // 2
         text = text[:half] + CUT + text[len(text) - half :]
-    return re.sub("[\x00\ud800-\udfff]", "\ufffd", text)  # which UTF-8 or PostgreSQL cannot hold
+    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def as_text(value: object) -> str:
@@ -59,7 +63,7 @@ def as_text(value: object) -> str:
 
 
 def _fit(value: object, name: str, limit: int) -> tuple[object, int]:
-    if isinstance(value, Mapping | list | tuple) and len(text := as_text(_plain(value))) > _MAX_MASKED:
+    if isinstance(value, _NESTED) and len(text := as_text(_plain(value))) > _MAX_MASKED:
         value = text
     text = as_text(value := _plain(value, name))
     return (value, len(text)) if len(text) <= limit else (clip(text, limit), limit)
@@ -70,6 +74,8 @@ def _plain(value: object, name: str | None = None, depth: int = 0) -> object:
     match value:
         case Enum():
             return _plain(value.value, name, depth)
+        case str():
+            pass
         case None:
             return None
         case int():

@@ -6,14 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from inbounds_common.settings import ConfigPath, Section
+from inbounds_common.sources.api import ApiSettings, listing
+from inbounds_common.sources.function import Function, PythonSettings
 from inbounds_common.sources.queries import check_query
-from inbounds_common.sources.settings import (
-    ApiSettings,
-    Function,
-    PythonSettings,
-    SqlSettings,
-    listing,
-)
+from inbounds_common.sources.sql import SqlSettings
 from inbounds_common.upstream import Url
 
 REQUIRED_FIELDS = ("job_id", "workspace_id", "status")
@@ -139,11 +135,9 @@ class HttpLookup(ApiSettings, _Lookup):
     def _holds_its_arguments(self) -> Self:
         optional = [name for name in self.arguments if name not in self.required_arguments]
         try:
-            held = self.placeholders(self.required_arguments, optional)
+            self.placeholders([*self.required_arguments, "workspace"], optional)
         except ValueError as error:
             raise ValueError(f"in {self.name}, {error}") from None
-        if missing := [name for name in (*optional, "workspace") if name not in held]:
-            raise ValueError(f"in {self.name}, url or json must hold {{{missing[0]}}}")
         return self
 
 

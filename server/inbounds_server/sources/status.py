@@ -25,7 +25,7 @@ from pydantic import (
 from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Failure, Json
 from inbounds_common.errors import Finding, explain
 from inbounds_common.sources import open_source
-from inbounds_common.sources.settings import PythonSettings
+from inbounds_common.sources.function import PythonSettings
 from inbounds_common.times import from_iso, to_iso
 from inbounds_common.upstream import SourceError, Web, log, revealed, within
 from inbounds_server.core import refusals

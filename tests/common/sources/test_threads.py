@@ -20,14 +20,14 @@ async def test_floods_leave_a_thread_for_a_neighbour_even_after_they_are_cancell
         for workspace, share in (("acme", 4), ("acme", 4), ("globex", 2), ("initech", 1)):
             async with anyio.create_task_group() as flood:
                 for _ in range(30):
-                    flood.start_soon(threads.run, workspace, lambda workspace=workspace: hang(workspace))
+                    flood.start_soon(threads.run, workspace, lambda workspace=workspace: hang(workspace), 60)
                 await anyio.wait_all_tasks_blocked()
                 while begun.count(workspace) < share:
                     await anyio.sleep(0.005)
-                assert await threads.run("neighbour", lambda: "answered") == "answered"
+                assert await threads.run("neighbour", lambda: "answered", 60) == "answered"
                 flood.cancel_scope.cancel()
         release.set()
-        assert await threads.run("acme", lambda: "answered") == "answered"
+        assert await threads.run("acme", lambda: "answered", 60) == "answered"
     threads.close()
     assert Counter(begun) == {"acme": 4, "globex": 2, "initech": 1}
 
@@ -37,6 +37,8 @@ async def test_no_work_is_left_waiting():
     with anyio.fail_after(20):
         async with anyio.create_task_group() as callers:
             for number in range(500):
-                callers.start_soon(threads.run, str(number % 7), lambda number=number: done.append(number))
+                callers.start_soon(
+                    threads.run, str(number % 7), lambda number=number: done.append(number), 60
+                )
     threads.close()
     assert sorted(done) == list(range(500))

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from inbounds_common.contract.tools import Code
 from inbounds_common.errors import InboundsError
-from inbounds_common.sources.api import MAX_REPLY, REQUESTS_FOR_ONE
-from inbounds_common.sources.templates import fill, is_one_segment
+from inbounds_common.sources.api import MAX_REPLY, REQUESTS_FOR_ONE, fill_url, is_one_segment
 from inbounds_server.core.visibility import Scope
 from tests.support.upstream import Response, Upstream
 
@@ -140,7 +139,7 @@ async def test_an_id_cannot_change_the_path(api, upstream):
 
 @given(st.text(st.sampled_from("./\\%2eEfF;?#&{}a é"), min_size=1).filter(is_one_segment))
 def test_an_accepted_id_is_still_one_segment_after_a_proxy_decodes_it(job_id):
-    path = unquote(fill("/{workspace}/{job_id}", "acme", {"job_id": job_id}))
+    path = unquote(fill_url("/{workspace}/{job_id}", "acme", {"job_id": job_id}))
     assert path.split("/") == ["", "acme", job_id]
     assert job_id not in (".", "..")
 

@@ -75,6 +75,16 @@ async def test_a_hang_is_a_timeout(jobs, function, code):
     assert (await jobs(**function(code), timeout_seconds=0.05).read(ACME, "1")).code is Code.TIMEOUT
 
 
+@pytest.mark.parametrize("how", ["def", "async def"])
+async def test_what_a_function_prints_stays_out_of_a_commands_output(jobs, function, capsys, how):
+    source = jobs(
+        **function(f"print('loading')\n{how} read(workspace, job_id): return print('reading') or JOB")
+    )
+    assert await source.read(ACME, "1") == JOB
+    print("ours")
+    assert capsys.readouterr() == ("ours\n", "loading\nreading\n")
+
+
 async def test_async_functions_keep_one_loop_between_calls(jobs, function):
     code = "async def read(workspace, job_id): return JOB | {'loop': id(asyncio.get_running_loop())}"
     source = jobs(**function(code))

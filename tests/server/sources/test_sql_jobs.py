@@ -11,8 +11,7 @@ import pytest
 
 from inbounds_common.contract.tools import Code
 from inbounds_common.errors import InboundsError
-from inbounds_common.sources.drivers import CONNECTIONS
-from inbounds_common.sources.settings import SqlSettings
+from inbounds_common.sources.drivers import CONNECTIONS, AlchemyDriver
 from inbounds_server.core.visibility import Scope
 from tests.support.needs import module
 from tests.support.processes import wait_for
@@ -308,18 +307,13 @@ async def test_doctor_says_when_the_setting_protects_nothing(postgres, reader, s
 
 async def test_only_other_databases_need_sqlalchemy(backend, sql, monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
-    monkeypatch.delitem(sys.modules, "inbounds_common.sources.alchemy", raising=False)
     assert await sql(backend.url).read(ACME, "42") == JOB
     assert "'.[sql]'" in (await sql("mysql://127.0.0.1/app").check())[0].detail
 
 
 def test_sqlalchemy_binds_what_the_query_binds(sqlite, tmp_path):
     module("sqlalchemy")
-    from inbounds_common.sources.alchemy import AlchemyDriver
-
     query = f"{SELECT}, 'at :noon' as note /* :why */ {WHERE}"
-    with closing(
-        AlchemyDriver(SqlSettings(kind="sql", url=f"sqlite:///{tmp_path}/jobs.db", query=query))
-    ) as driver:
+    with closing(AlchemyDriver(f"sqlite:///{tmp_path}/jobs.db")) as driver:
         _, rows = driver.select(query, {"workspace": "acme", "job_id": "42"})
     assert rows == [(42, "acme", "failed", "at :noon")]
