@@ -8,7 +8,7 @@ from typing import Any
 import anthropic
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.http import new_sdk_client
+from inbounds_common.http import new_client
 from inbounds_common.settings import secret
 
 DEFAULT_CLAUDE = "claude-sonnet-5-6"
@@ -29,7 +29,7 @@ def reach_claude(name: str = "claude", base_url: str | None = None) -> Access:
     options: dict[str, Any] = {
         "base_url": base_url,
         "max_retries": 0,
-        "http_client": new_sdk_client(base_url or "", seconds=600, kind=anthropic.DefaultAsyncHttpxClient),
+        "http_client": new_client(base_url or "", seconds=600, kind=anthropic.DefaultAsyncHttpxClient),
     }
     secrets = tuple(filter(None, ((secret(variable) or "").strip() for variable in _SECRETS)))
     cloud, _, model = name.partition(":")

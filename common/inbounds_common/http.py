@@ -7,15 +7,14 @@ request for this machine through a proxy.
 import logging
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
-import httpx
 import httpx2
 import truststore
 
@@ -26,13 +25,10 @@ MAX_REPLY = 64_000_000  # bytes, after any decompression
 MAX_WAIT = 3600  # seconds that a Retry-After header can ask for
 _THIS_MACHINE = [f"all://{host}" for host in ("*localhost", "127.0.0.1", "127.0.0.0/8", "[::1]", "0.0.0.0")]
 
-Client = TypeVar("Client")
-
-for _library in ("httpx", "httpx2"):  # at INFO they log each URL, with any key in it
-    logging.getLogger(_library).setLevel(logging.WARNING)
+logging.getLogger("httpx2").setLevel(logging.WARNING)  # at INFO it logs each URL, with any key in it
 
 
-class ReplyTooLarge(httpx.TransportError, httpx2.TransportError):  # type: ignore[misc]
+class ReplyTooLarge(httpx2.TransportError):
     pass
 
 
@@ -42,23 +38,24 @@ def new_client(
     seconds: float | None,
     max_bytes: int = MAX_REPLY,
     proxy_plain_http: bool = True,
+    kind: type[httpx2.AsyncClient] = httpx2.AsyncClient,
     **more: Any,
-) -> httpx.AsyncClient:
-    """Make a client for the host of `url`, or for any host. It waits out `seconds` of silence at most."""
-    return _make(httpx.AsyncClient, client_options(url, seconds, max_bytes, proxy_plain_http) | more)
-
-
-def new_sdk_client(
-    url: str, *, seconds: float, kind: type[httpx2.AsyncClient] = httpx2.AsyncClient, **more: Any
 ) -> httpx2.AsyncClient:
-    """Make such a client for the mcp and anthropic SDKs, which need httpx2's or their own `kind` of it."""
-    return _make(kind, client_options(url, seconds) | more)
+    """Make a client for the host of `url`, or for any host. It waits out `seconds` of silence at most."""
+    options = client_options(url, seconds, max_bytes, proxy_plain_http) | more
+    try:
+        return kind(**options)
+    except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
+        raise InboundsError(  # without the error's text, which may quote the proxy's password
+            f"No HTTP client could be made ({type(error).__name__}). Check SSL_CERT_FILE and the proxy"
+            " variables, such as HTTPS_PROXY."
+        ) from None
 
 
 def client_options(
     url: str, seconds: float | None, max_bytes: int = MAX_REPLY, proxy_plain_http: bool = True
 ) -> dict[str, Any]:
-    """Return our rules as arguments that both libraries take. Authlib builds its own client from them."""
+    """Return our rules as arguments for a client. Authlib builds its own client from them."""
 
     async def limit_size(response: Any) -> None:
         read = response.aiter_bytes
@@ -90,16 +87,6 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         seconds = float(asked) if is_number else parsedate_to_datetime(asked).timestamp() - time.time()
         return min(max(seconds, 0), MAX_WAIT)
     return None
-
-
-def _make(kind: Callable[..., Client], options: dict[str, Any]) -> Client:
-    try:
-        return kind(**options)
-    except (OSError, ValueError, ImportError, httpx.InvalidURL, httpx2.InvalidURL) as error:
-        raise InboundsError(  # without the error's text, which may quote the proxy's password
-            f"No HTTP client could be made ({type(error).__name__}). Check SSL_CERT_FILE and the proxy"
-            " variables, such as HTTPS_PROXY."
-        ) from None
 
 
 @cache

@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import anyio
 import uvicorn
@@ -21,7 +22,33 @@ logging.getLogger("uvicorn.error").addFilter(
 def web_server(app: ASGIApp, grace_seconds: int) -> uvicorn.Server:
     """Make a server that runs until `should_exit` is set or, in the main thread, until a signal. It then
     finishes its requests, and raises that signal again for whoever handled it before."""
-    config = uvicorn.Config(
+    return uvicorn.Server(_config(app, grace_seconds))
+
+
+class PrivateServer(uvicorn.Server):
+    """A server whose only client is this process, so it can stop at once. Uvicorn's own takes up to 0.2 s."""
+
+    def __init__(self, app: ASGIApp, stop: Future[None]) -> None:
+        super().__init__(_config(app, grace_seconds=1))
+        self._stop = stop
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self._stop)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        if under_way := self.server_state.tasks:
+            await asyncio.wait(under_way, timeout=self.config.timeout_graceful_shutdown)
+        for request in under_way:
+            request.cancel()
+        await self.lifespan.shutdown()
+
+
+def _config(app: ASGIApp, grace_seconds: int) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
         log_config=None,
         access_log=False,
@@ -33,7 +60,6 @@ def web_server(app: ASGIApp, grace_seconds: int) -> uvicorn.Server:
         timeout_graceful_shutdown=grace_seconds,
         timeout_keep_alive=75,  # longer than clients keep theirs, so no call meets a closing connection
     )
-    return uvicorn.Server(config)
 
 
 def listen(host: str, port: int) -> socket.socket:

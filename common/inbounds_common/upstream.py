@@ -110,7 +110,7 @@ class Login(Section):
 
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
 _HEADERS = {"User-Agent": "inbounds", "Accept": "application/json", "Accept-Encoding": "identity"}
 
@@ -159,22 +159,22 @@ class Reply:
 class Web:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._clients: dict[bool, httpx.AsyncClient] = {}  # one for this machine, and one for the rest
+        self._clients: dict[bool, httpx2.AsyncClient] = {}  # one for this machine, and one for the rest
 
     async def send(self, sender: str, method: str, url: str, headers: dict[str, str], **body: Any) -> Reply:
         """Send one request. It has no timeout of its own, so call it inside `within`."""
-        import httpx  # late, so that a server starts without it
+        import httpx2  # late, so that a server starts without it
 
         from inbounds_common.http import ReplyTooLarge, new_client
 
         try:
-            if (local := is_loopback(httpx.URL(url).host)) not in self._clients:
+            if (local := is_loopback(httpx2.URL(url).host)) not in self._clients:
                 self._clients[local] = new_client(url, seconds=None, max_bytes=self._max_bytes)
             client = self._clients[local]
             request = client.build_request(method, url, headers=_HEADERS, **body)
             request.headers.update(headers)
             if (request.url.port or 0) > 65535:  # the client lets this through to the socket
-                raise httpx.InvalidURL("port")
+                raise httpx2.InvalidURL("port")
             response, content = await client.send(request, stream=True), None
             try:
                 with suppress(ReplyTooLarge):
@@ -185,10 +185,10 @@ class Web:
             return Reply(sender, response.status_code, response.headers, content)
         except InboundsError as error:
             raise SourceError(str(error), "") from None
-        except httpx.ConnectError as error:
+        except httpx2.ConnectError as error:
             remedy = "Check its URL and the network, and that this system trusts its certificate authority."
             raise SourceError(f"{sender} cannot be reached ({error}).", remedy) from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:  # may quote a secret
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:  # may quote a secret
             remedy = "Check its URL and headers, and that it is up."
             raise SourceError(f"{sender} could not be read ({type(error).__name__}).", remedy) from None
 

@@ -38,7 +38,7 @@ def test_the_demo_shows_a_draft_a_denial_and_a_crash(tmp_path):
 def test_help_imports_nothing_heavy():
     code = "import sys, inbounds.main as m; m.main(['--help'], standalone_mode=False); print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "selftest" in printed and not {"pydantic", "mcp", "anthropic", "rich", "httpx"} & set(
+    assert "selftest" in printed and not {"pydantic", "mcp", "anthropic", "rich", "httpx2"} & set(
         printed.split()
     )
 

@@ -1,6 +1,5 @@
 """`inbounds serve` runs the MCP server."""
 
-import gc
 import socket
 import sys
 from functools import partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from inbounds.__main__ import put_off_collecting
 from inbounds.options import address_option, config_option, config_path
 from inbounds_common.settings import secret
 
@@ -48,20 +48,15 @@ def serve(address: tuple[str, int] | None, workers: int) -> None:
 
 
 def _serve(path: Path, listener: socket.socket | None, *, is_worker: bool = False) -> None:
-    gc.disable()  # imports make many objects and little garbage, and a host is waiting
-    try:
-        import anyio
+    if is_worker:
+        put_off_collecting()
+    import anyio
 
-        config = _server_config(path)
+    config = _server_config(path)
 
-        from inbounds.admin.retention import start_retention
-        from inbounds_server.telemetry import exporting_traces, log_as_json
-        from inbounds_server.transport.serve import serve_stdio
-
-        gc.freeze()
-        gc.set_threshold(10_000)  # at the default, calls in flight are scanned again and again
-    finally:
-        gc.enable()
+    from inbounds.admin.retention import start_retention
+    from inbounds_server.telemetry import exporting_traces, log_as_json
+    from inbounds_server.transport.serve import serve_stdio
 
     log_as_json()
     if not is_worker:

@@ -23,7 +23,7 @@ from inbounds_common.contract.grants import GrantInfo, GrantRequest
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Audience, Code, Json, ToolResult
 from inbounds_common.database import Database, open_database
-from inbounds_common.http import new_sdk_client
+from inbounds_common.http import new_client
 from inbounds_server.audit.log import Filter, newest
 from inbounds_server.core import grants, keys
 from inbounds_server.core.audit_log import Actor
@@ -193,7 +193,7 @@ class Deployment:
 
     def _http_as(self, token: str | None) -> httpx2.AsyncClient:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return new_sdk_client(self.operator.url, seconds=PATIENCE, headers=headers)
+        return new_client(self.operator.url, seconds=PATIENCE, headers=headers)
 
     @asynccontextmanager
     async def host(self, token: str | None) -> AsyncIterator[Host]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import httpx
+import httpx2
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
 from inbounds_client.settings import ModelSettings
@@ -60,7 +60,7 @@ class OpenAiCompatible(RemoteModel):
             request["reasoning_effort"] = "none"
         try:
             response = await self._http.post(self._url, json=request)
-        except httpx.TransportError:
+        except httpx2.TransportError:
             return UNREACHABLE
         body: Any = response.text
         with suppress(ValueError):
@@ -81,11 +81,11 @@ class OpenAiCompatible(RemoteModel):
         await self._http.aclose()
 
 
-def _endpoint(base_url: str) -> httpx.URL:
+def _endpoint(base_url: str) -> httpx2.URL:
     """Complete the URL's path and keep its query, since an Azure address ends in `?api-version=…`."""
     try:
-        url = httpx.URL(base_url)
-    except httpx.InvalidURL:
+        url = httpx2.URL(base_url)
+    except httpx2.InvalidURL:
         raise InboundsError("[model] base_url is not an address.") from None
     usual = "/openai/v1" if url.host.endswith(".azure.com") else "/v1"
     path = url.path.rstrip("/").removesuffix("/chat/completions") or usual

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 
 import httpx2
 from mcp import Client, MCPError
-from mcp.client.oauth import BearerAuth, OAuthError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.extensions.skills.client import SkillsClientExtension
 from mcp.extensions.skills.types import Skill
@@ -34,7 +33,7 @@ from inbounds_common.contract.tools import (
     ToolResult,
     arguments_for,
 )
-from inbounds_common.http import new_sdk_client
+from inbounds_common.http import new_client
 
 UNNUMBERED = 0  # the version of a skill whose server numbers none; its digest still pins it
 
@@ -141,8 +140,8 @@ async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Conn
     """Connect with a grant's token. Any transport error, then or inside the block, becomes `ServerLost`."""
     try:
         async with (
-            new_sdk_client(
-                operator.url, seconds=_SILENCE_SECONDS, auth=BearerAuth(grant.token or "")
+            new_client(
+                operator.url, seconds=_SILENCE_SECONDS, headers={"Authorization": f"Bearer {grant.token}"}
             ) as http,
             Client(
                 streamable_http_client(f"{operator.url}/mcp", http_client=http),
@@ -156,7 +155,7 @@ async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Conn
         cause = error
         while isinstance(cause, ExceptionGroup):
             cause = cause.exceptions[0]
-        if isinstance(cause, MCPError | OAuthError | httpx2.HTTPError):
+        if isinstance(cause, MCPError | httpx2.HTTPError):
             raise ServerLost(f"The connection to {operator.url} failed ({type(cause).__name__}).") from None
         raise cause from cause.__cause__
 

@@ -4,7 +4,7 @@ from copy import copy
 from typing import Any, Self
 from urllib.parse import quote
 
-import httpx
+import httpx2
 
 from inbounds_common.contract.grants import (
     MAX_ACTS,
@@ -37,7 +37,7 @@ def _headers(key: str) -> dict[str, str]:
 
 class OperatorApi:
     def __init__(self, url: str, key: str) -> None:
-        address = httpx.URL(url)
+        address = httpx2.URL(url)
         if address.scheme != "https" and not is_loopback(address.host):
             raise InboundsError(f"{url} would carry keys in the clear. Use https, or a loopback address.")
         self.url = url
@@ -94,7 +94,7 @@ class OperatorApi:
     async def _ask(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         try:
             response = await self._http.request(method, path, json=body, headers=self._headers, **options)
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise ServerLost(f"Cannot reach the server at {self.url} ({type(error).__name__}).") from None
         if "json" in response.headers.get("content-type", ""):
             if response.is_success:

@@ -5,7 +5,7 @@ import math
 import time
 
 import anyio
-import httpx
+import httpx2
 import jwt
 from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
@@ -71,7 +71,7 @@ class ProviderKeys:
                 published = await self._fetch()
             self._keys = {key.get("kid"): key for key in published if key.get("use", "sig") == "sig"}
             self._fetched_at = time.monotonic()
-        except (httpx.HTTPError, TimeoutError, ValueError, InboundsError) as error:
+        except (httpx2.HTTPError, TimeoutError, ValueError, InboundsError) as error:
             cause = str(error) if type(error) in (ValueError, InboundsError) else type(error).__name__
             log.error("Cannot fetch the keys of %s: %s", self._issuer, cause)
         self._tried_at = time.monotonic()

@@ -14,11 +14,10 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 
 import anyio
-import uvicorn
 from mcp.server.stdio import stdio_server
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.serving import listen, url_of, web_server
+from inbounds_common.serving import PrivateServer, listen, url_of, web_server
 from inbounds_common.settings import is_loopback
 from inbounds_server.search.sync import kept_fresh
 from inbounds_server.service import open_service, workspaces_of
@@ -68,14 +67,14 @@ class LocalServer:
 @contextmanager
 def local_server(settings: ServerSettings, operator: str) -> Iterator[LocalServer]:
     """Run a real server on loopback, in a thread so that it cannot outlive its command even after kill -9."""
-    started: Future[tuple[uvicorn.Server, str]] = Future()
+    started, stop = Future[str](), Future[None]()
 
     async def serve() -> None:
         try:
             async with open_service(settings) as service:
                 authenticator = authenticator_for(service)
-                server = web_server(build_app(service, authenticator), grace_seconds=1)
-                started.set_result((server, authenticator.temporary_operator_key(operator)))
+                server = PrivateServer(build_app(service, authenticator), stop)
+                started.set_result(authenticator.temporary_operator_key(operator))
                 await server.serve([listener])
         except Exception as error:
             if started.done():
@@ -85,11 +84,11 @@ def local_server(settings: ServerSettings, operator: str) -> Iterator[LocalServe
     with listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=anyio.run, args=[serve], daemon=True)
         thread.start()
-        server, operator_key = started.result()
+        operator_key = started.result()
         try:
             yield LocalServer(url_of(listener), operator_key)
         finally:
-            server.should_exit = True
+            stop.set_result(None)
             thread.join(timeout=3)  # longer only if a source hangs; that attempt stays counted
 
 

@@ -200,4 +200,4 @@ def test_the_server_starts_without_the_parsers():
     code = "import sys, inbounds_server.search.index; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "inbounds_server.search.shelves" in loaded
-    assert not loaded & {"numpy", "httpx", "pyromark", "onnxruntime", "huggingface_hub", "yaml"}
+    assert not loaded & {"numpy", "httpx2", "pyromark", "onnxruntime", "huggingface_hub", "yaml"}

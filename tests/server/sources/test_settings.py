@@ -140,7 +140,7 @@ from inbounds_server.sources import status
 jobs.Jobs(settings.SqlJobs(kind="sql", url="postgresql:///app", query={BOUND!r}), pathlib.Path())
 jobs.Jobs(settings.HttpJobs(kind="http", url="${{API}}/{{workspace}}/{{job_id}}", fields={FIELDS}), pathlib.Path())
 status.Status(settings.StatusSettings(url="https://status.test"), pathlib.Path())
-print(sorted({{"httpx", "psycopg", "pydantic", "sqlalchemy"}} & set(sys.modules)))
+print(sorted({{"httpx2", "psycopg", "pydantic", "sqlalchemy"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['pydantic']"
 

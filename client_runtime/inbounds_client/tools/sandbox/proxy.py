@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 import anyio
 import anyio.to_thread
 import h11
-import httpx
+import httpx2
 from anyio.abc import SocketListener, SocketStream
 from pydantic import BaseModel, ConfigDict
 
@@ -113,7 +113,7 @@ class Proxy:
         self._workspace = workspace
         self._most_requests = most_requests
         self._scrub = Scrubber(name for rule in rules for name in rule.secret_names)
-        self._client: httpx.AsyncClient | None = None
+        self._client: httpx2.AsyncClient | None = None
         self.decisions: list[NetworkDecision] = []
 
     @property
@@ -182,21 +182,21 @@ class Proxy:
             except InboundsError:
                 return self._fail("it was not sent, since the audit log could not record it")
         try:
-            headers = httpx.Headers([*asked, (b"user-agent", b"inbounds")])
+            headers = httpx2.Headers([*asked, (b"user-agent", b"inbounds")])
             headers.update({name: reveal(value).strip() for name, value in route.rule.headers.items()})
             # Built apart from the client, which would add headers of its own.
-            request = httpx.Request(method, route.url, headers=headers)
+            request = httpx2.Request(method, route.url, headers=headers)
             with anyio.fail_after(HOST_SECONDS):
                 response = await self._client.send(request, stream=True)
                 try:
                     return await self._read(route, response)
                 finally:
                     await response.aclose()
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ValueError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValueError) as error:
             # Only its kind: its text can quote a header.
             return self._fail(f"the host did not answer ({type(error).__name__})")
 
-    async def _read(self, route: Route, response: httpx.Response) -> Reply | str:
+    async def _read(self, route: Route, response: httpx2.Response) -> Reply | str:
         status = response.status_code
         if route.rule.per_workspace and status in (403, 404):
             self._amend(decision="denied", status=status, reason="the host denied a workspace rule")
