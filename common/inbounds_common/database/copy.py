@@ -4,6 +4,7 @@ import re
 from graphlib import TopologicalSorter
 
 import psycopg
+import sqlite_utils
 
 from inbounds_common.database.postgres import PostgresTransaction
 from inbounds_common.database.sqlite import SqliteTransaction
@@ -24,7 +25,7 @@ def copy_store(source: SqliteTransaction, target: PostgresTransaction) -> dict[s
     for row in source.all("select part, number from migrations"):
         target.insert("migrations", row)
 
-    tables = {t.name: t for t in source.db.tables}
+    tables = {t.name: t for t in sqlite_utils.Database(source.connection, execute_plugins=False).tables}
     needs = {
         name: {key.other_table for key in tables[name].foreign_keys} - {name}
         for name in source.tables()

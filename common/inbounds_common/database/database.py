@@ -3,10 +3,12 @@
 SQL uses `?` placeholders, and only what SQLite and PostgreSQL share.
 """
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 import anyio
@@ -17,6 +19,7 @@ from inbounds_common.errors import StoreError
 
 Row = dict[str, Any]
 Migrations = Sequence[Sequence[str | Callable[["Transaction"], None]]]
+LARGEST_GROUP = 32  # writes in one transaction. Other processes wait while it runs
 
 
 class Transaction(ABC):
@@ -91,6 +94,51 @@ class NoStore(StoreError):
             f"There is no store at {where}. Either nothing has been stored yet, or it was deleted, "
             "or [storage] in the config names another place."
         )
+
+
+@dataclass(slots=True)
+class Write:
+    work: Callable[[Transaction], Any]
+    lock: str = ""
+    give_up_at: float = 0  # by `time.monotonic`
+    result: Any = None
+    error: BaseException | None = None
+
+
+class GroupCommit:
+    """Hands writes that wait together to `commit`, so that they share a transaction and its sync to disk."""
+
+    def __init__(self, commit: Callable[[list[Write]], Awaitable[None]]) -> None:
+        self._commit = commit
+        # Each event loop has a queue for as long as one of its tasks is serving it.
+        self._queues: dict[object, tuple[list[tuple[Write, asyncio.Future[None]]], asyncio.Task[None]]] = {}
+
+    async def run(self, write: Write) -> Any:
+        loop = asyncio.get_running_loop()
+        if loop not in self._queues:
+            self._queues[loop] = [], loop.create_task(self._serve(loop))
+        self._queues[loop][0].append((write, done := loop.create_future()))
+        await done
+        if write.error:
+            raise write.error
+        return write.result
+
+    async def _serve(self, loop: object) -> None:
+        queue, _ = self._queues[loop]
+        try:
+            while queue:
+                group, queue[:] = queue[:LARGEST_GROUP], queue[LARGEST_GROUP:]
+                writes = [write for write, _ in group]
+                try:
+                    await self._commit(writes)
+                except Exception as error:
+                    for write in writes:
+                        write.error = write.error or error
+                for _, done in group:
+                    if not done.cancelled():
+                        done.set_result(None)
+        finally:
+            del self._queues[loop]
 
 
 class Database(ABC):

@@ -1,8 +1,9 @@
 """PostgreSQL, with one schema for each store.
 
 A brief write takes two round trips. The first begins, takes the lock, and fetches the time and the rows that
-this lock's recent holders read, since its next holder usually wants the same. The second
-carries the writes and the commit.
+this lock's recent holders read, since its next holder usually wants the same. The second carries the writes
+and the commit. Brief writes that wait together share both trips. One whose lock is busy leaves its group and
+waits alone, so that it holds up no other.
 
 Statements travel together as one text, and not in a pipeline, because PostgreSQL never ends a client that
 freezes in its pipeline.
@@ -15,18 +16,19 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache, partial
-from typing import ClassVar
+from typing import ClassVar, cast
 from weakref import WeakValueDictionary
 
 import psycopg
 from cachetools import LRUCache
+from psycopg.adapt import Transformer
 from psycopg.pq import TransactionStatus
 
-from inbounds_common.database.database import Database, NoStore, Row, T, Transaction
+from inbounds_common.database.database import Database, GroupCommit, NoStore, Row, T, Transaction, Write
 from inbounds_common.database.pool import TOO_SLOW, Connection, Pool
 from inbounds_common.errors import StoreError
 
@@ -43,6 +45,7 @@ _IS_HELD_BACK = """select pg_snapshot_xmin(pg_current_snapshot()) < $1::text::xi
     and backend_type is distinct from 'autovacuum worker' and age(backend_xmin) > age($1::text::xid8::xid)) as held"""
 
 Query = tuple[str, ...]  # a select, and the keys that it looks up
+Answers = dict[Query, list[Row]]
 
 
 @lru_cache(maxsize=512)
@@ -60,6 +63,10 @@ def _limit_sql(silence: float) -> str:
     return f"set local idle_in_transaction_session_timeout = {limit}; set local tcp_user_timeout = {limit}"
 
 
+class _MustGoAlone(Exception):
+    """The write was not committed with its group, and can be run again."""
+
+
 class PostgresTransaction(Transaction):
     dialect = "postgres"
     column_types: ClassVar = {
@@ -73,19 +80,29 @@ class PostgresTransaction(Transaction):
         self._defers = defers
         self._silence = 0.0
         self._clock_offset: float | None = None  # the database's time, less `time.monotonic`
-        self._prefetched: dict[Query, list[Row]] = {}
+        self._adapt = Transformer(connection)
         self._unsent: list[str] = []
+        self.prefetched: Answers = {}
         self.lookups: list[Query] = []
 
-    def begin_writing(self, lock: str, silence: float, reads: Sequence[Query]) -> None:
-        """Begin, lock and prefetch. The reads come after the lock, so they see what its last holder wrote."""
-        self._silence, self.holds_default_lock = silence, lock == ""
-        above = [self._locking("", "_shared")] if lock.startswith("/") else []
-        begin = ["begin isolation level read committed", _limit_sql(silence), *above, self._locking(lock)]
-        cursor = self._run_together([*begin, _CLOCK, *(self._bound(sql, values) for sql, *values in reads)])
-        [clock], *answers = (cursor.set_result(index).fetchall() for index in range(-1 - len(reads), 0))
+    def begin_writing(
+        self, reads: Mapping[str, Sequence[Query]], silence: float, *, waits: bool = True
+    ) -> dict[str, Answers]:
+        """Begin, take each lock, and make its reads, which then see what its last holder wrote. Return their
+        answers. Without `waits`, a busy lock is left out."""
+        self._silence, self.holds_default_lock = silence, "" in reads
+        begin = ["begin isolation level read committed", _limit_sql(silence)]
+        if any(lock.startswith("/") for lock in reads):
+            begin.append(f"select pg_advisory_xact_lock_shared({self._key('')})")
+        take = "pg_advisory_xact_lock({}) is not null" if waits else "pg_try_advisory_xact_lock({})"
+        locking = f"select array[{', '.join(take.format(self._key(lock)) for lock in reads)}] as taken"
+        selects = [self._bound(sql, values) for queries in reads.values() for sql, *values in queries]
+        cursor = self._run_together([*begin, locking, _CLOCK, *selects])
+        results = (cursor.set_result(index).fetchall() for index in range(-2 - len(selects), 0))
+        [locks], [clock] = next(results), next(results)
         self._clock_offset = clock["now"] - time.monotonic()
-        self._prefetched = dict(zip(reads, answers, strict=True))
+        answers = {lock: {query: next(results) for query in queries} for lock, queries in reads.items()}
+        return dict(itertools.compress(answers.items(), locks["taken"]))
 
     def commit(self) -> None:
         if self.connection.pgconn.transaction_status == TransactionStatus.INERROR:
@@ -102,7 +119,7 @@ class PostgresTransaction(Transaction):
         return self._run(sql, values).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._prefetched.clear()
+        self.prefetched.clear()
         for row in rows:
             self._unsent.append(self._bound(sql, row))
             if len(self._unsent) == _STATEMENTS_AT_ONCE:
@@ -115,9 +132,9 @@ class PostgresTransaction(Transaction):
         if not (self._defers and sql.startswith("select") and 0 < len(keys) == len(values)):
             return self._run(sql, values).fetchall()
         self.lookups.append(query := (sql, *keys))
-        if query not in self._prefetched:  # `_run` drops the others, but a select leaves them true
-            self._prefetched = {**self._prefetched, query: self._run(sql, values).fetchall()}
-        return self._prefetched[query]
+        if query not in self.prefetched:  # `_run` drops the others, but a select leaves them true
+            self.prefetched = {**self.prefetched, query: self._run(sql, values).fetchall()}
+        return self.prefetched[query]
 
     def now(self) -> float:
         if self._clock_offset is None:
@@ -125,15 +142,15 @@ class PostgresTransaction(Transaction):
         return round(self._clock_offset + time.monotonic(), 3)
 
     def lock(self, name: str) -> None:
-        self._prefetched.clear()
-        self._run_together([self._locking(name)])
+        self.prefetched.clear()
+        self._run_together([f"select pg_advisory_xact_lock({self._key(name)})"])
 
     def tables(self) -> list[str]:
         sql = "select tablename from pg_tables where schemaname = ?"
         return [row["tablename"] for row in self.all(sql, self._schema)]
 
     def _run(self, sql: str, values: Sequence[object]) -> psycopg.Cursor[Row]:
-        self._prefetched.clear()  # it may be a write
+        self.prefetched.clear()  # it may be a write
         self._flush()
         self._allow_time_to_send(sum(len(value) for value in values if isinstance(value, bytes | str)))
         return self.connection.execute(_with_marks(sql, "${}"), values)
@@ -148,13 +165,13 @@ class PostgresTransaction(Transaction):
         return self.connection.execute(text, prepare=False)
 
     def _bound(self, sql: str, values: Sequence[object]) -> str:
-        return psycopg.ClientCursor(self.connection).mogrify(
-            _with_marks(sql.replace("%", "%%"), "%s"), values
+        literals = (b"null" if value is None else self._adapt.as_literal(value) for value in values)
+        return _with_marks(sql.replace("%", "%%"), "%s") % tuple(
+            literal.decode(self._adapt.encoding) for literal in literals
         )
 
-    def _locking(self, name: str, mode: str = "") -> str:
-        key = int.from_bytes(hashlib.sha256(f"{self._schema}/{name}".encode(errors="replace")).digest()[:7])
-        return f"select pg_advisory_xact_lock{mode}({key})"
+    def _key(self, lock: str) -> int:
+        return int.from_bytes(hashlib.sha256(f"{self._schema}/{lock}".encode(errors="replace")).digest()[:7])
 
     def _allow_time_to_send(self, size: int) -> None:
         """Extend the limit on silence, which PostgreSQL counts until a whole statement arrives."""
@@ -175,6 +192,7 @@ class Postgres(Database):
         self._turns = WeakValueDictionary[object, asyncio.Lock]()
         self._lookups = LRUCache[str, list[Query]](_LOCKS_REMEMBERED)
         self._lookups_lock = threading.Lock()
+        self._groups = GroupCommit(lambda group: self._in_thread(partial(self._write_together, group)))
         self._threads = ThreadPoolExecutor(connections, "inbounds-store")
         self._pool = Pool(
             url,
@@ -191,27 +209,16 @@ class Postgres(Database):
 
     @contextmanager
     def writing(
-        self,
-        lock: str = "",
-        *,
-        silence: float | None = None,
-        until: float = math.inf,
-        brief: bool = False,
+        self, lock: str = "", *, silence: float | None = None, until: float = math.inf
     ) -> Iterator[PostgresTransaction]:
-        with self._lookups_lock:
-            reads = self._lookups.get(lock, []) if brief else []
-
         def begin(connection: Connection) -> PostgresTransaction:
-            tx = PostgresTransaction(connection, self.schema, defers=brief)
-            tx.begin_writing(lock, self._silence if silence is None else silence, reads)
+            tx = PostgresTransaction(connection, self.schema)
+            tx.begin_writing({lock: []}, self._silence if silence is None else silence)
             return tx
 
         with self.faults(), self._pool.lend(begin, until) as tx:
             yield tx
             tx.commit()
-        if tx.lookups:
-            with self._lookups_lock:
-                self._lookups[lock] = [*dict.fromkeys([*tx.lookups, *reads])][:_READS_REMEMBERED]
 
     @contextmanager
     def reading(self, *, until: float = math.inf) -> Iterator[PostgresTransaction]:
@@ -255,7 +262,8 @@ class Postgres(Database):
             with self.reading(until=until) as tx:
                 return work(tx)
 
-        return await self._in_thread(read_now, nullcontext())
+        async with self._patiently() as until:
+            return await self._in_thread(partial(read_now, until))
 
     async def read_briefly(self, work: Callable[[Transaction], T]) -> T:
         def read_now(until: float) -> T:
@@ -263,25 +271,66 @@ class Postgres(Database):
             with self.faults(), self._pool.lend(lambda c: work(outside_a_transaction(c)), until) as result:
                 return result
 
-        return await self._in_thread(read_now, nullcontext())
+        async with self._patiently() as until:
+            return await self._in_thread(partial(read_now, until))
 
     async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T:
-        def write_now(until: float) -> T:
-            with self.writing(lock, until=until, brief=brief) as tx:
-                return work(tx)
+        def write_alone(write: Write) -> None:
+            if brief:
+                self._write_together([write], waits=True)
+                return
+            with self.writing(lock, until=write.give_up_at) as tx:
+                write.result = work(tx)
 
         # Only one connection waits for a lock, or a frozen process would hold it again for each one in line.
         turn = self._turns.setdefault((asyncio.get_running_loop(), lock), asyncio.Lock())
-        return await self._in_thread(write_now, turn)
+        async with self._patiently() as until, turn:
+            # A lock's first holder needs a round trip for each read, which would slow its whole group.
+            if brief and lock.startswith("/") and lock in self._lookups:
+                with suppress(_MustGoAlone):
+                    return cast(T, await self._groups.run(Write(work, lock, until)))
+            await self._in_thread(partial(write_alone, write := Write(work, lock, until)))
+            return cast(T, write.result)
 
-    async def _in_thread(self, run: Callable[[float], T], turn: AbstractAsyncContextManager[object]) -> T:
-        """Run in a thread that gives up at the same moment as its caller, so that it starts nothing later."""
-        until = time.monotonic() + self.patience
+    def _write_together(self, group: list[Write], *, waits: bool = False) -> None:
+        """Run brief writes in one transaction, and at most one for each lock."""
+        with self._lookups_lock:
+            reads = {write.lock: self._lookups.get(write.lock, []) for write in group}
+
+        def begin(connection: Connection) -> tuple[PostgresTransaction, dict[str, Answers]]:
+            tx = PostgresTransaction(connection, self.schema, defers=True)
+            return tx, tx.begin_writing(reads, self._silence, waits=waits)
+
+        with self.faults(), self._pool.lend(begin, max(write.give_up_at for write in group)) as (tx, answers):
+            try:
+                for write in group:
+                    if not waits and (write.lock not in answers or time.monotonic() > write.give_up_at):
+                        write.error = _MustGoAlone()
+                        continue
+                    tx.prefetched, tx.lookups = answers.pop(write.lock), []
+                    write.result = write.work(tx)
+                    reads[write.lock] = [*dict.fromkeys([*tx.lookups, *reads[write.lock]])][
+                        :_READS_REMEMBERED
+                    ]
+                tx.commit()
+            except Exception:
+                if waits or tx.connection.closed:  # if it is lost, nobody knows whether it committed
+                    raise
+                raise _MustGoAlone from None  # so that only the write that failed fails
+        with self._lookups_lock:
+            self._lookups.update({lock: queries for lock, queries in reads.items() if queries})
+
+    @asynccontextmanager
+    async def _patiently(self) -> AsyncIterator[float]:
+        """Yield the moment to give up, so that a thread starts nothing after its caller has left."""
         try:
-            async with asyncio.timeout(self.patience), turn:
-                return await asyncio.get_running_loop().run_in_executor(self._threads, run, until)
+            async with asyncio.timeout(self.patience):
+                yield time.monotonic() + self.patience
         except TimeoutError:
             raise StoreError(TOO_SLOW) from None
+
+    def _in_thread(self, run: Callable[[], T]) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, run)
 
     def _find_schema(self, create: bool) -> None:
         """Find the schema, and create it only if missing, so that a role needs no right to create one."""

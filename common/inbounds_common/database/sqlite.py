@@ -8,20 +8,17 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import sqlite_utils
 from filelock import lock_descriptor, unlock_descriptor
 
-from inbounds_common.database.database import Database, NoStore, Row, T, Transaction
+from inbounds_common.database.database import Database, GroupCommit, NoStore, Row, T, Transaction, Write
 from inbounds_common.errors import StoreError
 
 # secure_delete: what `purge` removes must not stay behind in free pages.
 _PRAGMAS = ("journal_mode = wal", "synchronous = full", "foreign_keys = on", "secure_delete = on")
 READERS_WAIT = 10  # seconds for which a rewrite waits for those who still read the old rows
-LARGEST_GROUP = 32  # other processes wait while a group runs
 # Python runs one thread at a time, and sqlite3 offers the turn to others at every column that it reads. So a group
 # ends sooner if the event loop stands still for it. The loop does not wait for that group's sync to disk, but the
 # wait does include another process's hold on the file, hence the limit.
@@ -34,17 +31,16 @@ class SqliteTransaction(Transaction):
 
     def __init__(self, connection: sqlite3.Connection, clock: Callable[[], float]) -> None:
         self.connection = connection
-        self.db = sqlite_utils.Database(connection, recursive_triggers=False, execute_plugins=False)
         self._clock = clock
 
     def execute(self, sql: str, *values: object) -> int:
-        return self.db.execute(sql, values).rowcount
+        return self.connection.execute(sql, values).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self.connection.executemany(sql, rows)
 
     def all(self, sql: str, *values: object) -> list[Row]:
-        cursor = self.db.execute(sql, values)  # `query` would add a savepoint, at four times the cost
+        cursor = self.connection.execute(sql, values)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
@@ -55,7 +51,8 @@ class SqliteTransaction(Transaction):
         """Do nothing, since a writer already holds the whole file."""
 
     def tables(self) -> list[str]:
-        return [name for name in self.db.table_names() if not name.startswith("sqlite_")]
+        sql = "select name from sqlite_master where type = 'table' and name not glob 'sqlite_*'"
+        return [row["name"] for row in self.all(sql)]
 
 
 class Sqlite(Database):
@@ -64,7 +61,10 @@ class Sqlite(Database):
     def __init__(
         self, path: Path, *, clock: Callable[[], float] = time.time, patience: float = 10, create: bool = True
     ) -> None:
-        self._groups = GroupCommit(self)
+        self._groups = GroupCommit(self._commit)
+        self._thread = ThreadPoolExecutor(
+            1, "inbounds-store"
+        )  # its own, so that no slow job holds up a write
         self.path, self._log_path = path, Path(f"{path}-wal")
         self._clock = clock
         self.patience = patience
@@ -110,15 +110,47 @@ class Sqlite(Database):
             self._require_same_files()  # or the commit went where nobody will find it
 
     async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T:
-        result: T = await self._groups.submit(work)
+        result: T = await self._groups.run(Write(work))
         return result
 
+    async def _commit(self, group: list[Write]) -> None:
+        worked = threading.Event()
+
+        def commit() -> None:
+            try:
+                with self.writing() as tx:
+                    for write in group:
+                        self._run_in_savepoint(tx, write)
+                    worked.set()
+            finally:
+                worked.set()
+
+        committed = asyncio.get_running_loop().run_in_executor(self._thread, commit)
+        worked.wait(_LOOP_WAITS)
+        await committed
+
+    def _run_in_savepoint(self, tx: Transaction, write: Write) -> None:
+        """Run one write so that, if it fails, it leaves nothing behind and the others still succeed."""
+        tx.execute("savepoint write")
+        try:
+            with self.faults():
+                write.result = write.work(tx)
+        except Exception as error:
+            write.error = error
+            tx.execute("rollback to write")
+        tx.execute("release write")
+
     async def read_briefly(self, work: Callable[[Transaction], T]) -> T:
-        with self.reading() as tx:  # in WAL mode a reader waits for no writer
-            return work(tx)
+        with self._reader() as reader:  # in WAL mode a reader waits for no writer
+            return work(SqliteTransaction(reader, self._clock))
 
     @contextmanager
     def reading(self) -> Iterator[SqliteTransaction]:
+        with self._reader() as reader, self._transaction(reader, "begin") as tx:
+            yield tx
+
+    @contextmanager
+    def _reader(self) -> Iterator[sqlite3.Connection]:
         with self.faults():
             self._require_same_files()
             try:
@@ -126,8 +158,7 @@ class Sqlite(Database):
             except IndexError:
                 reader = self._connect("query_only = on")
             try:
-                with self._transaction(reader, "begin") as tx:
-                    yield tx
+                yield reader
             finally:
                 self._idle_readers.append(reader)
 
@@ -200,69 +231,3 @@ class Sqlite(Database):
         finally:
             if connection.in_transaction:
                 connection.execute("rollback")
-
-
-@dataclass(slots=True)
-class _Write:
-    work: Callable[[Transaction], Any]
-    done: asyncio.Future[Any]
-    result: Any = None
-    error: BaseException | None = None
-
-
-class GroupCommit:
-    """Runs writes that wait together in one transaction, so that they share one sync to disk."""
-
-    def __init__(self, file: Sqlite) -> None:
-        self._file = file
-        # Its own thread, so that no slow job holds up a write.
-        self._thread = ThreadPoolExecutor(1, "inbounds-store")
-        # Each event loop has a queue for as long as one of its tasks is serving it.
-        self._lines: dict[asyncio.AbstractEventLoop, tuple[list[_Write], asyncio.Task[None]]] = {}
-
-    def submit(self, work: Callable[[Transaction], Any]) -> asyncio.Future[Any]:
-        loop = asyncio.get_running_loop()
-        if loop not in self._lines:
-            self._lines[loop] = [], loop.create_task(self._serve(loop))
-        self._lines[loop][0].append(write := _Write(work, loop.create_future()))
-        return write.done
-
-    async def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
-        line, _ = self._lines[loop]
-        try:
-            while line:
-                group, line[:] = line[:LARGEST_GROUP], line[LARGEST_GROUP:]
-                worked = threading.Event()
-                committed = loop.run_in_executor(self._thread, self._commit, group, worked)
-                worked.wait(_LOOP_WAITS)
-                await committed
-                for write in group:
-                    if write.done.cancelled():
-                        continue
-                    if write.error:
-                        write.done.set_exception(write.error)
-                    else:
-                        write.done.set_result(write.result)
-        finally:
-            del self._lines[loop]
-
-    def _commit(self, group: list[_Write], worked: threading.Event) -> None:
-        try:
-            with self._file.writing() as tx:
-                for write in group:
-                    self._run_in_savepoint(tx, write)
-                worked.set()
-        except BaseException as error:
-            worked.set()
-            for write in group:
-                write.error = write.error or error
-
-    def _run_in_savepoint(self, tx: Transaction, write: _Write) -> None:
-        """Run one write so that, if it fails, it leaves nothing behind and the others still succeed."""
-        tx.execute("savepoint write")
-        try:
-            with self._file.faults():
-                write.result = write.work(tx)
-        except Exception as error:
-            write.error = error
-            tx.execute("rollback to write")

@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 import threading
 from contextlib import closing
@@ -10,6 +11,7 @@ from inbounds_common.errors import StoreError
 
 pytestmark = pytest.mark.anyio
 only_sqlite = pytest.mark.parametrize("storage", ["sqlite"], indirect=True)
+only_postgres = pytest.mark.parametrize("storage", ["postgres"], indirect=True)
 
 
 def add(text):
@@ -72,6 +74,68 @@ async def test_no_write_succeeds_if_their_commit_fails(db, open_notes):
     assert await texts(db) == set()
     await db.write(add("a"))
     assert await texts(db) == {"a"}
+
+
+async def together(db, works):
+    """What each returned or raised, when all are sent at once under locks that have been used before."""
+    locks = [f"/{number}" for number in range(len(works))]
+    for lock in locks:
+        await db.write(look, lock, brief=True)
+    writes = (db.write(work, lock, brief=True) for work, lock in zip(works, locks, strict=True))
+    return await asyncio.gather(*writes, return_exceptions=True)
+
+
+def look(tx):
+    return tx.all("select text from notes where text = ?", "a")
+
+
+async def test_brief_writes_under_different_locks_share_a_transaction(db):
+    assert len(set(await together(db, [add(str(n)) for n in range(5)]))) == 1
+    assert len(await texts(db)) == 5
+
+
+@pytest.mark.guarantee("G5")
+@pytest.mark.parametrize("failure", [KeyError, StoreError])
+async def test_a_brief_write_that_fails_takes_no_other_with_it(db, failure):
+    def fails(tx):
+        add("half done")(tx)
+        if failure is KeyError:
+            raise KeyError
+        add("half done")(tx)
+
+    outcomes = await together(db, [add("a"), fails, add("b")])
+    assert [isinstance(outcome, Exception) and type(outcome) for outcome in outcomes] == [
+        False,
+        failure,
+        False,
+    ]
+    assert await texts(db) == {"a", "b"}
+
+
+@only_postgres
+async def test_a_busy_lock_holds_up_no_other_write_of_its_group(db, open_notes):
+    for lock in ("/busy", "/free"):
+        await db.write(look, lock, brief=True)
+    with open_notes().writing("/busy", silence=0) as holder:
+        add("a")(holder)
+        waiting = asyncio.ensure_future(db.write(look, "/busy", brief=True))
+        assert await db.write(look, "/free", brief=True) == []
+        assert not waiting.done()
+    assert await waiting == [{"text": "a"}]
+
+
+@pytest.mark.guarantee("G4")
+@only_postgres
+async def test_a_group_that_loses_its_connection_is_not_run_again(db, open_notes):
+    runs, other = [], open_notes()
+
+    def cut_off(tx):
+        runs.append(tx)
+        with other.reading() as admin:
+            admin.all("select pg_terminate_backend(?::integer, 5000)", tx.connection.info.backend_pid)
+
+    assert [type(outcome) for outcome in await together(db, [add("a"), cut_off])] == [StoreError] * 2
+    assert len(runs) == 1
 
 
 async def test_a_write_that_has_begun_outlasts_its_callers_cancellation(db):

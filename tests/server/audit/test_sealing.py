@@ -47,7 +47,7 @@ def test_a_checkpoint_covers_the_rows_of_a_server_that_died_before_sealing(world
 
 def test_a_settle_names_its_admits_row_however_long_ago_that_was_sealed(world):
     def many_rows():
-        with world.db.writing("/others", brief=True) as tx:
+        with world.db.writing("/others") as tx:
             for _ in range(2100):
                 record(tx, "other", ADMIN, tx.now())
         log.catch_up(world.db)
