@@ -21,7 +21,7 @@ import anyio
 
 from inbounds.api import open_runtime
 from inbounds.config import load_config
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_desk.tickets.incoming import ReadOptions
 from inbounds_desk.tickets.read import parse_tickets
 from inbounds_server.search.sync import sync_docs

@@ -14,7 +14,7 @@ from inbounds_client.settings.sandbox import NetworkRule, SandboxSettings
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.skills import SkillRef, file_digest, skill_digest
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 
 ROUNDS = 40

@@ -18,7 +18,7 @@ from statistics import mean
 import anyio
 import Stemmer
 
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 from inbounds_server.core.visibility import Scope
 from inbounds_server.search.index import DocsIndex

@@ -27,7 +27,7 @@ from fastembed.common.model_description import ModelSource, PoolingType
 from benchmarks.replicas import command_of, older_checkout
 from benchmarks.search_quality import BY_MEANING
 from inbounds.config import load_config
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.hub import ONNX, model_files
 from inbounds_common.settings import Storage
 from inbounds_server.core.visibility import Scope

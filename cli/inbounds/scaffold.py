@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from inbounds.config import load_config
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.errors import InboundsError
 from inbounds_server.search.index import has_model_libraries
 from inbounds_server.search.sync import sync_docs

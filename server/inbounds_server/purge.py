@@ -5,7 +5,8 @@ from contextlib import ExitStack, suppress
 from time import monotonic, sleep
 
 from inbounds_common.contract.grants import Purged, PurgeRequest
-from inbounds_common.database import Database, NoStore, Transaction, open_database, stray_copies
+from inbounds_common.database import Database, NoStore, Transaction
+from inbounds_common.database.stores import open_database, stray_copies
 from inbounds_common.times import to_iso
 from inbounds_server.audit.log import Filter, catch_up
 from inbounds_server.core import grants

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from inbounds.main import main
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_server.core.store import open_store
 from tests.server.audit.logs import World, two_tickets
 from tests.support.cli import inbounds, invoke

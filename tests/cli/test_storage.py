@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from inbounds.api import open_runtime
 from inbounds.main import main
-from inbounds_common.database import Store, open_database
+from inbounds_common.database.stores import Store, open_database
 from inbounds_server.audit.log import all_rows
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.store import open_store

@@ -11,7 +11,7 @@ from inbounds.api import ScriptedModel, call
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
 from inbounds_common.contract.grants import PurgeRequest
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 from inbounds_server.core.store import open_store
 from inbounds_server.purge import purge_server

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from inbounds.api import Call, ScriptedModel, call, open_runtime
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_server.search.sync import sync_docs
 from tests.support.firm import make_firm
 from tests.support.runtime import JOB_CLAIM, READ_JOB, outcomes

@@ -6,7 +6,7 @@ import pytest
 
 from inbounds.api import Fault, Ticket, call
 from inbounds_client.state import ledger, view
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_server.search.sync import sync_docs
 from tests.support.firm import make_firm
 from tests.support.runtime import DRAFT, HAND_OFF, READ_JOB, TICKET, scripted_runtime

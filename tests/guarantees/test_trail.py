@@ -13,7 +13,7 @@ from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from tests.desk.web.support import REPLY, running_desk
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm

@@ -7,7 +7,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_server.core.store import open_store
 from inbounds_server.search.sync import sync_docs
 from tests.support import needs

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from inbounds_client.state.ticket import Attachment
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 from tests.support.needs import ROOT, module
 from tests.support.sandbox import approved, install_only_from, repack_installed

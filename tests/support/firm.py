@@ -9,7 +9,7 @@ from mcp import Client
 from mcp.client.oauth import BearerAuth
 
 from inbounds.config import load_config
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_server.audit.log import catch_up
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor

@@ -19,18 +19,17 @@ from inbounds.config import Config
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.tasks import retention
 from inbounds_common.contract.grants import EVERY_WORKSPACE, PurgeRequest
-from inbounds_common.database import (
+from inbounds_common.database import NoStore, Transaction
+from inbounds_common.database.sqlite import Sqlite
+from inbounds_common.database.stores import (
     REPLACED,
     UNFINISHED,
-    NoStore,
     Store,
-    Transaction,
     make_private,
     open_postgres,
     sqlite_path,
     url_of,
 )
-from inbounds_common.database.sqlite import Sqlite
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
 from inbounds_common.times import from_iso, to_iso

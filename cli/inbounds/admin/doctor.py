@@ -16,7 +16,8 @@ from inbounds_client.runtime.turn import check_model
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.tasks import waiting
 from inbounds_client.tools.sandbox.shell import Shell
-from inbounds_common.database import NoStore, Store, open_database, url_of
+from inbounds_common.database import NoStore
+from inbounds_common.database.stores import Store, open_database, url_of
 from inbounds_common.drafts.mentions import job_ids
 from inbounds_common.drafts.review import Reviewer
 from inbounds_common.errors import Finding, InboundsError

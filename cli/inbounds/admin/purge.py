@@ -11,7 +11,8 @@ from inbounds_client.tasks import retention
 from inbounds_client.tasks.retention import Deleted
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.grants import Purged, PurgeRequest
-from inbounds_common.database import Database, NoStore, stray_copies
+from inbounds_common.database import Database, NoStore
+from inbounds_common.database.stores import stray_copies
 from inbounds_common.errors import InboundsError
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.purge import purge_server

@@ -26,7 +26,8 @@ from inbounds_client.tools.sandbox.shell import CommandResult
 from inbounds_common.contract.grants import EVERY_WORKSPACE
 from inbounds_common.contract.skills import Choice, Rollout, SkillRef, Upload, requirements_of
 from inbounds_common.contract.tools import Json
-from inbounds_common.database import NoStore, Row, open_database
+from inbounds_common.database import NoStore, Row
+from inbounds_common.database.stores import open_database
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage, secret
 from inbounds_common.text import did_you_mean

@@ -125,7 +125,8 @@ def search(
     from inbounds.admin.trail import reading_tasks
     from inbounds.output.terminal import plain, print_json, stdout
     from inbounds_common.contract.tools import Audience, Failure
-    from inbounds_common.database import NoStore, open_database
+    from inbounds_common.database import NoStore
+    from inbounds_common.database.stores import open_database
     from inbounds_common.errors import InboundsError
     from inbounds_server.core.visibility import Scope
     from inbounds_server.search.index import DocsIndex, SearchDocs

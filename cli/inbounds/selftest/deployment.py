@@ -22,7 +22,8 @@ from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.grants import GrantInfo, GrantRequest
 from inbounds_common.contract.skills import MAIN_FILE
 from inbounds_common.contract.tools import Audience, Code, Json, ToolResult
-from inbounds_common.database import Database, open_database
+from inbounds_common.database import Database
+from inbounds_common.database.stores import open_database
 from inbounds_common.http import new_client
 from inbounds_server.audit.log import Filter, newest
 from inbounds_server.core import grants, keys

@@ -16,7 +16,8 @@ from inbounds_client.state.state import Only, Setup, Status, TaskRow
 from inbounds_client.state.tables import MIGRATIONS
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract import budget as rules
-from inbounds_common.database import Database, Row, Transaction, open_database
+from inbounds_common.database import Database, Row, Transaction
+from inbounds_common.database.stores import open_database
 from inbounds_common.drafts.evidence import passages
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage

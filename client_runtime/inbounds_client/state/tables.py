@@ -6,8 +6,7 @@ from dataclasses import replace
 from inbounds_client.state import trail
 from inbounds_client.state.ticket import Identity, Ticket, ticket_id_in
 from inbounds_common.contract.grants import NO_CUSTOMER
-from inbounds_common.database import Row, Transaction
-from inbounds_common.database.database import Migrations
+from inbounds_common.database import Migrations, Row, Transaction
 
 
 def _drop_old_queues(tx: Transaction) -> None:

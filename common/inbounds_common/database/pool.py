@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from inbounds_common.database.database import Row
+from inbounds_common.database import Row
 from inbounds_common.errors import StoreError
 
 T = TypeVar("T")

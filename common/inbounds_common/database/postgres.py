@@ -28,7 +28,7 @@ from cachetools import LRUCache
 from psycopg.adapt import Transformer
 from psycopg.pq import TransactionStatus
 
-from inbounds_common.database.database import Database, GroupCommit, NoStore, Row, T, Transaction, Write
+from inbounds_common.database import Database, GroupCommit, NoStore, Row, T, Transaction, Write
 from inbounds_common.database.pool import TOO_SLOW, Connection, Pool
 from inbounds_common.errors import StoreError
 

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from filelock import lock_descriptor, unlock_descriptor
 
-from inbounds_common.database.database import Database, GroupCommit, NoStore, Row, T, Transaction, Write
+from inbounds_common.database import Database, GroupCommit, NoStore, Row, T, Transaction, Write
 from inbounds_common.errors import StoreError
 
 # secure_delete: what `purge` removes must not stay behind in free pages.

@@ -9,8 +9,7 @@ from inbounds_client.state import trail
 from inbounds_client.state.ledger import task_row
 from inbounds_client.state.state import TaskRow
 from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, OperatorInfo
-from inbounds_common.database import Database, Row, Transaction
-from inbounds_common.database.database import Migrations
+from inbounds_common.database import Database, Migrations, Row, Transaction
 
 UNREVIEWED = "unreviewed"
 # Where a task stands. A replaced task needs no verdict, and nor does a rerun of an accepted draft.

@@ -1,6 +1,7 @@
 """The server's tables: keys, grants, the results kept for drafts, and the audit log."""
 
-from inbounds_common.database import Database, open_database
+from inbounds_common.database import Database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 
 MIGRATIONS = [

@@ -13,7 +13,8 @@ import anyio.to_thread
 from pydantic import Field
 
 from inbounds_common.contract.tools import Arguments, Code, Failure, Json
-from inbounds_common.database import Database, NoStore, Row, Transaction, open_database, url_of
+from inbounds_common.database import Database, NoStore, Row, Transaction
+from inbounds_common.database.stores import open_database, url_of
 from inbounds_common.errors import Finding, InboundsError, StoreError, needs_extra
 from inbounds_common.languages import language_of
 from inbounds_common.settings import Storage

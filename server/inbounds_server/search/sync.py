@@ -15,7 +15,8 @@ from pathlib import Path
 
 from inbounds_common import metrics
 from inbounds_common.contract.tools import Audience
-from inbounds_common.database import Database, open_database, sqlite_path, url_of
+from inbounds_common.database import Database
+from inbounds_common.database.stores import open_database, sqlite_path, url_of
 from inbounds_common.errors import Finding, InboundsError, StoreError
 from inbounds_common.settings import Storage
 from inbounds_server.search.access import check_readers, readers_of

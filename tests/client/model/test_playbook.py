@@ -9,7 +9,7 @@ import pytest
 from inbounds.api import Ticket, open_runtime
 from inbounds.config import load_config
 from inbounds.scaffold import write_sample_firm
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_desk.tickets.incoming import ReadOptions
 from inbounds_desk.tickets.read import parse_tickets
 from inbounds_server.search.sync import sync_docs

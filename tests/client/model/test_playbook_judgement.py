@@ -10,7 +10,7 @@ from inbounds.api import Attachment, Ticket, open_runtime
 from inbounds.config import load_config
 from inbounds.output.packets import print_packet
 from inbounds_common.contract.grants import NO_CUSTOMER
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_server.search.sync import sync_docs
 from tests.support.skill_files import write_files
 

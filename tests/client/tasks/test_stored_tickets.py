@@ -9,7 +9,7 @@ from inbounds_client.state.state import Setup
 from inbounds_client.state.tables import MIGRATIONS
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.submit import Message, submit
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 
 SETUP = Setup("playbook", "triage", Profile())
 STORED = [

@@ -1,6 +1,6 @@
 import pytest
 
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 
 NOTES = [["create table notes (number {serial}, text text unique, content {bytes})"]]
 

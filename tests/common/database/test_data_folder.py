@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 from tests.support.cli import invoke
 

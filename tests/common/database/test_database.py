@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from inbounds_common.database import NoStore, open_database
+from inbounds_common.database import NoStore
+from inbounds_common.database.stores import open_database
 from inbounds_common.errors import StoreError
 
 AWKWARD = ["it's", "100%", "%s ? $1", "back\\slash", "'); drop table notes; --", "Экспорт 导出", ""]

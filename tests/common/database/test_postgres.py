@@ -5,7 +5,7 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
 from tests.support.needs import module

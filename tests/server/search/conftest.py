@@ -5,7 +5,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from inbounds_common.contract.tools import Audience
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 from inbounds_server.core.visibility import Scope
 from inbounds_server.search.index import DocsIndex

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from inbounds_common.contract.tools import Code
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_server.search.index import DocsIndex
 
 PUBLIC = {"b.md": "Export a role.", "a.md": "Export a role.", "c.md": "Export limits and quota."}

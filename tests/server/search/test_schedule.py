@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from inbounds_common.contract.tools import Code
-from inbounds_common.database import sqlite_path
+from inbounds_common.database.stores import sqlite_path
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
 from inbounds_server.search import sync

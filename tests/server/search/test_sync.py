@@ -4,7 +4,7 @@ import shutil
 import pytest
 from pydantic import ValidationError
 
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.errors import StoreError
 from inbounds_common.settings import Storage
 from inbounds_server.search import access, shelves

@@ -7,7 +7,7 @@ import pytest
 from inbounds_client.settings.sandbox import SandboxSettings
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.contract.skills import requirements_of
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.errors import InboundsError
 from tests.support.sandbox import FILES, approved, install_only_from, skill_of, write_wheel
 

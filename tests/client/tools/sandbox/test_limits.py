@@ -126,7 +126,7 @@ async def test_cancelling_kills_the_command_and_leaves_the_work_folder_as_it_was
 RUNTIME = """
 import sys, anyio
 from pathlib import Path
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from inbounds_common.settings import Storage
 from tests.support.sandbox import approved
 async def main(folder):

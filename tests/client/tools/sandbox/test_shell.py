@@ -8,7 +8,7 @@ import pytest
 from inbounds_client.settings.sandbox import SandboxSettings
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.sandbox.shell import Shell
-from inbounds_common.database import open_database
+from inbounds_common.database.stores import open_database
 from tests.support.needs import module
 from tests.support.sandbox import FILES, approved
 
