@@ -372,6 +372,7 @@ def test_a_draft_that_a_follow_up_replaced_says_so_everywhere(tmp_path):
     invoke("run", "later.csv")
     for command in (["run", "batch.csv"], ["tasks"], ["show", "T-1"]):
         assert invoke(*command).stdout.count("replaced by T-4") == 1
+    assert [invoke_json("show", task)["replaced_by"] for task in ("T-1", "T-4")] == ["T-4", None]
 
 
 def test_a_broken_source_gives_one_state_one_error_and_one_gap(backend, caplog):
@@ -382,4 +383,5 @@ def test_a_broken_source_gives_one_state_one_error_and_one_gap(backend, caplog):
         assert "Waiting for the jobs source" in said and "`inbounds worker` will retry" in said
         assert "Handoff" not in said and "take over" not in said
         assert said.count("could not be checked") == 1 and "were not read" not in said
-    assert invoke_json("tasks")[0]["waiting_for"] == "the jobs source"
+    for found in (invoke_json("tasks")[0], invoke_json("show", "T-1")):
+        assert found["waiting_for"] == "the jobs source"

@@ -103,7 +103,7 @@ def test_a_host_without_apps_gets_the_same_as_text(answers):
     resource, passed, _ = answers
     [text] = [part["text"] for part in passed["content"]]
     assert text.endswith(passed["structuredContent"]["data"]["reply"])
-    assert all(words in text for words in ("ESCALATE to engineering", "[unsupported]", "“J-1 … viewer”"))
+    assert all(words in text for words in ("ESCALATE", "To: engineering", "[unsupported]", "“J-1 … viewer”"))
     assert resource["mimeType"] == "text/html;profile=mcp-app" and "acme" not in resource["text"]
 
 

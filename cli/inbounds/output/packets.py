@@ -20,79 +20,73 @@ from rich.text import Text
 from inbounds.output.terminal import plain, print_json, stderr, stdout, tell
 from inbounds_client.state import view
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.state import Attempt
 from inbounds_client.tasks.batch import Batch, Outcome, Unfinished, in_order
 from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common import upstream
 from inbounds_common.drafts.reply import as_plain
+from inbounds_common.drafts.view import Section
 from inbounds_common.errors import InboundsError
 from inbounds_common.text import one_line, shorten
 
-_OUTCOME_STYLES = {"ok": "green", "PERMISSION_DENIED": "bold red"}
 WIDTH = 100
-_STYLES = {"plain": "", "good": "green", "warn": "yellow", "bad": "red"}
+_STYLES = {"good": "green", "warn": "yellow", "bad": "red"}  # by tone
 
 
 def print_packet(
     packet: Packet, as_json: bool = False, replaced_by: str | None = None, waits_for: str | None = None
 ) -> None:
     if as_json:
-        print_json(packet.model_dump(mode="json"))
+        print_json(view.as_json(packet, replaced_by, waits_for))
     else:
-        stdout.print(Group(*_parts(packet, replaced_by, waits_for)), width=min(stdout.width, WIDTH))
-        stdout.print()
+        stdout.print(Group(*_parts(packet, replaced_by, waits_for), ""), width=min(stdout.width, WIDTH))
 
 
-def _parts(packet: Packet, replaced_by: str | None, waits_for: str | None) -> Iterable[RenderableType]:
+def _parts(packet: Packet, replaced_by: str | None, waits_for: str | None) -> Iterator[RenderableType]:
     model = f"{packet.model} ({packet.model_note})" if packet.model_note else packet.model
-    yield _text(
-        f"Task {packet.task_id}, workspace {packet.workspace or 'unknown'}. {packet.ticket.subject}", "bold"
-    )
+    workspace = packet.workspace or "unknown"
+    yield _text(f"Task {packet.task_id}, workspace {workspace}. {packet.ticket.subject}", "bold")
     yield _text(f"Model: {model}", "dim")
     if replaced_by:
         yield _text(f"Out of date: replaced by {replaced_by}. See `inbounds show {replaced_by}`.", "bold red")
     if packet.result is None:
         yield _text(f"Not finished: it is {packet.status}.", "yellow")
-    for section in view.sections(packet, waits_for):
-        style = _STYLES[section.tone]
+    for section in (
+        *view.sections(packet, waits_for),
+        Section(
+            "Skills", items=[f"{s.name}@{s.version}, chosen by the {s.chosen_by}" for s in packet.skills]
+        ),
+        Section("Artifacts", items=[f"{file.name} ({file.size:,} bytes)" for file in packet.artifacts]),
+    ):
+        style = _STYLES.get(section.tone, "")
         if section.text:
-            yield Panel(_marked(section, packet), title=section.title, title_align="left", border_style=style)
-        yield from _section(section.title, [f"• {item}" for item in section.items], style)
-    yield from _section(
-        "Skills", [f"• {s.name}@{s.version}, chosen by the {s.chosen_by}" for s in packet.skills]
-    )
-    yield from _section("Artifacts", [f"• {file.name} ({file.size:,} bytes)" for file in packet.artifacts])
-    yield _text(f"Attempts: {len(packet.attempts)} of {packet.max_attempts}", "bold")
-    yield Padding(_attempts(packet), (0, 0, 0, 2), expand=False)
+            text = _reply(section.text, packet) if section.is_reply else _text(section.text)
+            yield Panel(text, title=section.title, title_align="left", border_style=style)
+        elif section.items:
+            yield _list(
+                section.title, ([_text("•", style), _text(line, style)] for line in section.lines), style
+            )
+    yield _list(f"Attempts: {len(packet.attempts)} of {packet.max_attempts}", _attempts(packet), gap=2)
 
 
-def _marked(section: view.Section, packet: Packet) -> Text:
-    text = _text(section.text)
-    flagged = [plain(as_plain(flag.sentence)) for flag in packet.flags if flag.sentence]
-    if section.is_reply and flagged:
+def _reply(markdown: str, packet: Packet) -> Text:
+    text = _text(as_plain(markdown))
+    if flagged := [plain(as_plain(flag.sentence)) for flag in packet.flags if flag.sentence]:
         text.highlight_words(flagged, "red underline")
     return text
 
 
-def _attempts(packet: Packet) -> Table:
-    table = Table.grid(padding=(0, 2))
-    for _ in range(4):
-        table.add_column(overflow="fold")
+def _attempts(packet: Packet) -> Iterator[list[Text]]:
     for attempt in packet.attempts:
-        outcome = _text(_outcome(attempt), _OUTCOME_STYLES.get(attempt.outcome, "yellow"))
-        when = _text(f"{attempt.started_at[11:19]} UTC", "dim")
-        table.add_row(str(attempt.number), _call(attempt.tool, attempt.arguments), outcome, when)
-    for refused in packet.refused_calls:
-        table.add_row(
-            "-", _call(refused.tool, refused.arguments), _text(f"{refused.outcome}, not sent", "yellow")
-        )
-    return table
-
-
-def _outcome(attempt: Attempt) -> str:
-    if attempt.evidence:
-        return f"ok: {attempt.evidence}"
-    return attempt.outcome if attempt.sent else f"{attempt.outcome}, not sent"
+        outcome = attempt.outcome if attempt.sent else f"{attempt.outcome}, not sent"
+        style = _STYLES[view.words_for(attempt.outcome).tone]
+        yield [
+            _text(attempt.number),
+            _call(attempt.tool, attempt.arguments),
+            _text(f"ok: {attempt.evidence}" if attempt.evidence else outcome, style),
+            _text(f"{attempt.started_at[11:19]} UTC", "dim"),
+        ]
+    for call in packet.refused_calls:
+        yield [_text("-"), _call(call.tool, call.arguments), _text(f"{call.outcome}, not sent", "yellow")]
 
 
 def _call(tool: str, arguments: object) -> Text:
@@ -101,15 +95,14 @@ def _call(tool: str, arguments: object) -> Text:
     return _text(f"{tool}({shorten(shown, 60)})")
 
 
-def _section(title: str, lines: list[str], style: str = "") -> Iterable[RenderableType]:
-    if lines:
-        yield _text(title, f"bold {style}")
-        table = Table.grid(padding=(0, 1))  # so that a long line wraps under itself
-        table.add_column()
-        table.add_column(overflow="fold")
-        for line in lines:
-            table.add_row(*(_text(part, style) for part in line.split(" ", 1)))
-        yield Padding(table, (0, 0, 0, 2), expand=False)
+def _list(title: str, rows: Iterable[list[Text]], style: str = "", gap: int = 1) -> Group:
+    """Lay rows out as a table under a title, so that a long line wraps under itself."""
+    table = Table.grid(padding=(0, gap))
+    for row in rows:
+        table.add_row(*row)
+    for column in table.columns:
+        column.overflow = "fold"
+    return Group(_text(title, f"bold {style}"), Padding(table, (0, 0, 0, 2), expand=False))
 
 
 def _text(value: object, style: str = "") -> Text:
@@ -240,10 +233,6 @@ def _print(outcome: Outcome, *, whole: bool, as_json: bool) -> None:
 
 
 def _row(packet: Packet, outcome: Outcome) -> str:
-    result = f"handoff: {packet.reason}" if packet.reason else packet.result or packet.status
-    if outcome.replaced_by:
-        result = f"replaced by {outcome.replaced_by}"
-    elif outcome.waits_for:
-        result = f"waiting for {outcome.waits_for}"
+    result = view.summary(packet, outcome.replaced_by, outcome.waits_for)
     about = one_line((packet.ticket.subject or packet.ticket.body)[:200])
-    return f"{packet.task_id:<7} {packet.workspace:<12} {result:<23} {'(reused) ' * outcome.reused}{about}"
+    return f"{packet.task_id:<7} {packet.workspace:<12} {result:<28} {'(reused) ' * outcome.reused}{about}"

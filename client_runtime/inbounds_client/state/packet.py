@@ -132,11 +132,6 @@ class Packet(Record):
     deadline: str | None
     finished_at: str | None
 
-    @property
-    def other_warnings(self) -> list[str]:
-        flagged = set(map(str, self.flags))
-        return [warning for warning in self.warnings if warning not in flagged]
-
 
 def build_packet(
     row: TaskRow, state: State, ending: CheckedDraft | Handoff | None = None, finished_at: float | None = None

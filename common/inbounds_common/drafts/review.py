@@ -15,8 +15,6 @@ from inbounds_common.drafts import mentions
 from inbounds_common.drafts.checks import CheckedDraft, Findings, check_draft
 from inbounds_common.drafts.draft import Claim, Draft, Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds, staff_texts
-from inbounds_common.drafts.highlights import excerpt
-from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.drafts.settings import CLAUDE, DraftSettings
 from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.masking import mask
@@ -255,13 +253,8 @@ async def review_draft(
         return _rejected(checked)
     return {
         "reply": checked.reply,
-        "reply_html": as_html(checked.reply),
-        "reply_text": as_plain(checked.reply),
         "flags": [flag.model_dump(mode="json") for flag in checked.flags],
-        "claims": [
-            c.model_dump(mode="json") | {"plain_text": as_plain(c.text), "excerpt": excerpt(c)}
-            for c in checked.claims
-        ],
+        "claims": [claim.model_dump(mode="json") for claim in checked.claims],
         "warnings": [*checked.warnings, *([_SAW_STAFF_TEXT] if staff_texts(grounds) else [])],
         "escalation": checked.escalation and checked.escalation.model_dump(mode="json"),
         "hypotheses": draft.hypotheses,

@@ -3,12 +3,13 @@
 import html
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import TaskRow
-from inbounds_client.state.view import Section, as_text, sections
+from inbounds_client.state.view import sections
 from inbounds_common.drafts.reply import as_html, as_plain
+from inbounds_common.drafts.view import Section, as_text
 from inbounds_common.text import UNPRINTABLE
 
 HEADING = "Private note from inbounds"
@@ -58,13 +59,14 @@ def result_note(task: TaskRow, packet: Packet, desk_url: str) -> Note:
     if task.replaced_by:
         opening += f"\nThis is out of date: {task.replaced_by} has taken its place."
     # Beside a draft, pages that it never cited would pass for its sources.
-    shown = sections(packet.model_copy(update={"reading": ()}) if packet.reply else packet)
+    view = sections(packet.model_copy(update={"reading": ()}) if packet.reply else packet)
+    shown = list(filter(None, view))
     kept: list[Section] = []
     for at, section in enumerate(shown):
         if len(as_text([*kept, section])) > LONGEST:  # what follows goes too, so no reply loses its flags
             kept.append(Section(_LEFT_OUT, items=tuple(rest.title for rest in shown[at:])))
             break
-        kept.append(replace(section, text=packet.reply) if section.is_reply and packet.reply else section)
+        kept.append(section)
     return Note(task.id, task.name, opening, kept)
 
 
@@ -89,7 +91,7 @@ def _section_html(section: Section) -> str:
     title = f"<p><b>{html.escape(section.title)}:</b></p>"
     if section.is_reply:
         return f"{title}<hr>{as_html(section.text)}<hr>"
-    items = "".join(f"<li>{html.escape(item, quote=False)}</li>" for item in section.items)
+    items = "".join(f"<li>{html.escape(item, quote=False)}</li>" for item in section.lines)
     return title + (_paragraph(section.text) if section.text else f"<ul>{items}</ul>")
 
 

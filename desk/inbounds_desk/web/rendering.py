@@ -16,12 +16,8 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from inbounds_client.state import view
-from inbounds_client.state.events import OK
 from inbounds_client.state.handoffs import NEEDS_NO_ANSWER
-from inbounds_client.state.packet import Packet
-from inbounds_client.state.state import Attempt
 from inbounds_common.contract.grants import NO_CUSTOMER
-from inbounds_common.contract.tools import Code
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.evidence import passages
 from inbounds_common.drafts.highlights import excerpt
@@ -160,6 +156,10 @@ def _ticket_number(reference: str) -> str:
     return f"#{reference}" if reference.isdecimal() else reference
 
 
+def _seconds_between(start: str | None, end: str | None, now: float) -> float:
+    return max(0, (from_iso(end) if end else now) - from_iso(start)) if start else 0
+
+
 def _as_json(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
@@ -178,7 +178,8 @@ _TEMPLATES.filters.update(
     excerpt=excerpt,
     messages=messages_of,
     gist=view.gist,
-    in_words=view.in_words,
+    in_words=lambda outcome: view.words_for(outcome).brief,
+    words_for=view.words_for,
     iso=to_iso,
     language=_language,
     passages=passages,
@@ -190,7 +191,8 @@ _TEMPLATES.filters.update(
     web_address=_web_address,
 )
 _TEMPLATES.globals.update(
-    action=view.action,
+    asked=view.asked,
+    seconds_between=_seconds_between,
     changes=changes,
     parts_of=parts_of,
     LONGEST_REPLY=LONGEST_REPLY,
@@ -205,36 +207,3 @@ def render(template: str, status: int = 200, **context: object) -> HTMLResponse:
     absent = dict.fromkeys(("login", "problem", "notice", "task", "is_demo", "address"))
     page = _TEMPLATES.get_template(template).render({**absent, "place": Place(), "stopped": (), **context})
     return HTMLResponse(page.encode(errors="replace"), status)
-
-
-@dataclass(frozen=True)
-class Step:
-    attempt: Attempt
-    outcome: str
-    tone: str
-    is_unanswered: bool  # by any attempt
-    seconds: float  # from the task's start
-    start: float  # these two are percentages of the task's time
-    width: float
-
-
-def seconds_used(packet: Packet, now: float) -> float:
-    if packet.started_at is None:
-        return 0
-    return max(0, (from_iso(packet.finished_at) if packet.finished_at else now) - from_iso(packet.started_at))
-
-
-def steps(packet: Packet, now: float) -> Iterator[Step]:
-    unanswered = view.unanswered(packet)
-    for attempt in packet.attempts:
-        began = from_iso(attempt.started_at)
-        seconds = max(0, began - from_iso(packet.started_at or attempt.started_at))
-        length = (from_iso(attempt.ended_at) if attempt.ended_at else now) - began
-        start = min(99, 100 * seconds / packet.max_seconds)
-        width = min(100 - start, max(1, 100 * length / packet.max_seconds))
-        if attempt.ended_at is None:
-            outcome, tone = "under way", "busy"
-        else:
-            outcome = view.in_words(attempt.outcome)
-            tone = {OK: "good", Code.PERMISSION_DENIED: "bad"}.get(attempt.outcome, "warn")
-        yield Step(attempt, outcome, tone, attempt in unanswered, seconds, round(start, 2), round(width, 2))

@@ -10,7 +10,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from inbounds_client.settings.desk import HelpdeskSettings
-from inbounds_client.state.view import Section
+from inbounds_common.drafts.view import Section
 from inbounds_common.errors import InboundsError
 from inbounds_common.upstream import Web
 from inbounds_desk.helpdesks.helpdesk import VENDORS

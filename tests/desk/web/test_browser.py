@@ -227,7 +227,7 @@ def test_an_escalation_is_in_the_queue_above_the_draft_and_beside_accept(page, d
     page.goto("/")
     assert page.locator(f"#{task} .chip").all_inner_texts() == ["Draft", "Escalate"]
     page.goto(f"/tasks/{task}")
-    assert "Escalate this to billing\nThey paid twice." in page.inner_text(".escalation")
+    assert "To: billing\nWhy: They paid twice." in page.inner_text(".escalation")
     assert page.locator(".escalation").bounding_box()["y"] < page.locator("#review").bounding_box()["y"]
     assert page.inner_text(".actions .chip") == "Escalate too"
 

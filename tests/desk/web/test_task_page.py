@@ -48,7 +48,7 @@ def test_what_is_unproven_or_for_staff_stands_apart_from_the_reply(desk, ann):
     )
     assert texts(response, ".doubts > *") == [
         *("Hypotheses, not established", "A rename."),
-        *("Open questions", "Since when?"),
+        *("What is not known", "Since when?"),
     ]
     [staff], [review] = texts(response, ".card.staff"), texts(response, "#review")
     for private in ("They pay late.", "bluebird"):
@@ -60,8 +60,9 @@ def test_a_draft_says_which_check_failed(tmp_path):
     model = ScriptedModel([call("read_job_status", job_id="J-1"), call("submit_draft", questions=["When?"])])
     with running_desk(make_firm(tmp_path, jobs="")) as desk, desk.person("ann", "acme") as ann:
         response = ann.get(f"/tasks/{desk.run(model=model)}")
-    assert texts(response, ".warnings li") == [
-        "Job J-1 gave no evidence (unavailable), so the draft was written without it."
+    assert texts(response, ".warnings li :is(.chip, bdi)") == [
+        "Unavailable",
+        "Job J-1 could not be checked, because its source gave no answer.",
     ]
 
 

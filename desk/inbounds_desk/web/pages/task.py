@@ -22,7 +22,7 @@ from inbounds_common.drafts.reply import as_html, as_plain
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.text import did_you_mean
 from inbounds_desk.helpdesks import outbox
-from inbounds_desk.web import rendering, reviews, search
+from inbounds_desk.web import reviews, search
 from inbounds_desk.web.context import Visit, notice_of, signed_in
 from inbounds_desk.web.listing import after_verdict, neighbours, whole_number
 from inbounds_desk.web.reviews import Decision, Version, as_typed
@@ -82,9 +82,7 @@ async def task_page(visit: Visit, problem: InboundsError | None = None) -> Respo
             "now": now,
             "posted": outbox.note_of(tx, row),
             "ticket": ledger.ticket_of(tx, row),
-            "steps": list(rendering.steps(packet, now)),
-            "seconds": rendering.seconds_used(packet, now),
-            "staff": view.staff_passages(packet),
+            "shown": view.sections(packet),
             "note": view.handoff_note(packet, link) if packet.reason else None,
             "neighbours": around,
             "open_for": reviews.colleagues(tx, visit.person.name).get(row.id, []),

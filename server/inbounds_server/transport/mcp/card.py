@@ -1,6 +1,5 @@
 """Show a checked draft in the chat: as an MCP App where the host supports one, and as text elsewhere."""
 
-from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
@@ -8,7 +7,9 @@ import mcp_types as types
 from mcp.server.lowlevel import Server
 
 from inbounds_common.contract.tools import Json
-from inbounds_common.text import one_line
+from inbounds_common.drafts.highlights import excerpt
+from inbounds_common.drafts.reply import as_html, as_plain
+from inbounds_common.drafts.view import Result, Section, as_text, quotation, view_of
 from inbounds_server.core.visibility import offer_to
 from inbounds_server.service import Service
 from inbounds_server.transport.guards import Context, Identify
@@ -18,6 +19,11 @@ TOOL_META = {"ui": {"resourceUri": URI}}
 _MIME_TYPE = "text/html;profile=mcp-app"
 # It declares no domain, so the host gives it no network.
 _PAGE_META = {"ui": {"prefersBorder": True, "permissions": {"clipboardWrite": {}}}}
+_LISTED = ("flags", "escalation", "warnings", "unknown", "hypotheses")
+_PASSED = (
+    "The draft passed its checks. Nothing was sent. Show the employee all of this, with the draft unchanged. "
+    "Only the draft is for the customer."
+)
 
 
 def serve_card(server: Server[Any], service: Service, identify: Identify) -> None:
@@ -37,26 +43,28 @@ def serve_card(server: Server[Any], service: Service, identify: Identify) -> Non
     server.add_request_handler("resources/read", types.ReadResourceRequestParams, read_resource)
 
 
-def as_text(draft: Json) -> str:
-    return "\n\n".join(_sections(draft))
-
-
-def _sections(draft: Json) -> Iterator[str]:
-    """Yield the card as text. Others' words stay on one line or come last, so they cannot fake a section."""
-    yield "The draft passed its checks. Nothing was sent. Show the employee all of this, with the reply unchanged."
-    if escalation := draft["escalation"]:
-        yield one_line(f"ESCALATE to {escalation['to']}: {escalation['why']}")
-    claims = [
-        f"{claim['text']} [{claim['support']}] {claim['evidence']}, "
-        f"{claim['url'] or claim['title'] or claim['observed_at']}: “{claim['quote']}”"
-        for claim in draft["claims"]
-    ]
-    for title, lines in (
-        ("Check before sending", draft["warnings"]),
-        ("Claims and their evidence", claims),
-        ("Hypotheses, for the employee only", draft["hypotheses"]),
-        ("Open questions, for the employee only", draft["open_questions"]),
-    ):
-        if lines:
-            yield "\n- ".join([f"{title}:", *map(one_line, lines)])
-    yield f"Reply:\n\n{draft['reply']}"
+def present(draft: Json) -> tuple[str, Json]:
+    """Return a checked draft as text, and with what the card's page needs added to it."""
+    result = Result(**draft)
+    view, reply = view_of(result), result.reply or ""
+    quoted = [(claim, quotation(claim)) for claim in result.claims]
+    claims = Section(
+        "Claims and their evidence",
+        items=[f"{claim.text} [{claim.support}] {item}" for claim, item in quoted],
+    )
+    # The reply comes last, so that none of its words can pass for another section.
+    text = as_text([*view._replace(result=Section(), quotations=claims), view.result])
+    return f"{_PASSED}\n\n{text}", draft | {
+        "reply_html": as_html(reply),
+        "reply_text": as_plain(reply),
+        "claims": [
+            vars(claim)
+            | {"plain_text": as_plain(claim.text), "excerpt": excerpt(claim), "origin": item.origin}
+            for claim, item in quoted
+        ],
+        "sections": {
+            name: {"title": section.title, "lines": section.lines or section.text.splitlines()}
+            for name, section in view._asdict().items()
+            if name in _LISTED
+        },
+    }

@@ -94,8 +94,9 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
         trace.get_current_span().set_attributes(
             {"inbounds.workspace": result.workspace or "", "inbounds.outcome": outcome}
         )
-        wire = result.to_wire()
-        text = card.as_text(result.data) if name == Draft.tool and result.data else None
+        wire, text = result.to_wire(), ""
+        if name == Draft.tool and result.data:
+            text, wire["data"] = card.present(wire["data"])
         content = types.TextContent(text=text or json.dumps(wire, ensure_ascii=False))
         return types.CallToolResult(content=[content], structured_content=wire, is_error=not result.ok)
 
