@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from inbounds_client.instructions.context import original
-from inbounds_client.model.playbook.request import language_of, words_in
+from inbounds_client.model.playbook.request import words_in
 from inbounds_client.model.protocol import Model, RemoteModel
 from inbounds_client.runtime.attempt import Tools
 from inbounds_client.runtime.task import Ending, Task
@@ -33,6 +33,7 @@ from inbounds_common.drafts.mentions import as_typed
 from inbounds_common.drafts.review import INSTRUCTIONS, Report, Reviewer
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_common.errors import InboundsError
+from inbounds_common.languages import script_of
 
 ATTACHMENT_PART = 12_000  # characters
 REPAIRS = 1
@@ -120,7 +121,7 @@ def brief(handoff: Handoff, state: State, settings: DraftSettings) -> Handoff:
 
 def _ask_to_check_id(state: State, settings: DraftSettings) -> str:
     """Write a reply that asks to check the id. It never shows whether the job exists."""
-    words = words_in(language_of(f"{state.ticket.body[:5000]}\n{state.ticket.subject}"))
+    words = words_in(script_of(f"{state.ticket.body[:5000]}\n{state.ticket.subject}"))
     arguments = state.attempts[-1].arguments if state.attempts else None
     asked = [str(value) for value in arguments.values()] if isinstance(arguments, dict) else []
     written = as_typed(state.ticket.customer_text[:50_000])

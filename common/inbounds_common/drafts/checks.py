@@ -1,6 +1,5 @@
 """The checks that code makes on a draft. Passing shows that each claim has a source, not that it is true."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
@@ -46,28 +45,18 @@ class CheckedDraft:
     flags: tuple[Flag, ...] = ()
     judge_tokens: Mapping[str, int] = field(default_factory=dict)
 
-    def with_flags(self, more: Iterable[Flag], supported: Collection[int] = ()) -> Self:
-        """Add flags, and mark the claims that they doubt. `supported` are the places of those that a judge upheld."""
+    def with_flags(self, more: Iterable[Flag], upheld: Collection[int] = ()) -> Self:
+        """Add flags, and mark the claims that they doubt. `upheld` are the places of claims that a judge backs."""
         flags = tuple(dict.fromkeys([*self.flags, *more]))
         claims = []
         for place, claim in enumerate(self.claims):
             own = [flag for flag in flags if flag.sentence and flag.stands_in(claim.text)]
             doubt = next((flag.reason for flag in own if flag.kind == "unsupported"), None)
-            support = (
-                "unsupported" if doubt else "supported" if place in supported and not own else "unchecked"
-            )
+            is_upheld = not own and (place in upheld or claim.support == "supported")
+            support = "unsupported" if doubt else "supported" if is_upheld else "unchecked"
             claims.append(claim.model_copy(update={"support": support, "doubt": doubt}))
         warnings = tuple(dict.fromkeys([*map(str, flags), *self.warnings]))
         return replace(self, claims=tuple(claims), flags=flags, warnings=warnings)
-
-
-@dataclass
-class Findings:
-    """What a judge has found so far. It is filled in as the judge works, so that a late one loses only the rest."""
-
-    flags: list[Flag] = field(default_factory=list)
-    supported: set[int] = field(default_factory=set)  # the places of claims
-    tokens: Mapping[str, int] = field(default_factory=dict)
 
 
 def check_draft(
@@ -82,23 +71,27 @@ def check_draft(
     if problems := [fault for fault in traced if isinstance(fault, str)]:
         return problems
     cited = [citation for citation in traced if isinstance(citation, Citation)]
-    names, links = Names(cited, grounds, settings.job_id_pattern), Links(cited, grounds, settings)
+    names = Names(cited, grounds, settings.job_id_pattern)
     addresses = [*mentions.links(reply), *mentions.bare_domains(reply), *mentions.phone_numbers(reply)]
     if len([*names.within(reply), *addresses]) > MAX_NAMES:
-        return [
-            f"The reply has more than {MAX_NAMES} ids, codes and links.\nKeep those that the customer needs."
-        ]
-    if problems := [*names.problems(draft), *links.problems(reply), *_copied_staff_text(reply, grounds)]:
+        return [f"The reply has more than {MAX_NAMES} ids, codes and links.\nKeep those that are needed."]
+    links = Links(reply, cited, grounds, settings)
+    faults = [*names.problems(draft), *links.faults(), *_copied_staff_text(reply, grounds)]
+    if problems := [fault for fault in faults if isinstance(fault, str)]:
         return list(dict.fromkeys(problems))
+    claims = tuple(map(_checked, cited))
     warnings = tuple(
-        f"“{c.claim.text}” rests on the output of a command that the model chose ({c.evidence.id})."
-        for c in cited
-        if c.evidence.kind == "computed"
+        f"“{claim.text}” rests on the output of a command that the model chose ({claim.evidence})."
+        for claim in claims
+        if claim.command
     )
-    checked = CheckedDraft(
-        signed(reply, settings.signature), tuple(map(_checked, cited)), warnings, draft.escalation
+    flags = [
+        *Rules(draft, cited, grounds, settings).flags(rough),
+        *(f for f in faults if isinstance(f, Flag)),
+    ]
+    return CheckedDraft(signed(reply, settings.signature), claims, warnings, draft.escalation).with_flags(
+        flags
     )
-    return checked.with_flags([*Rules(draft, cited, grounds, settings).flags(rough), *links.flags(reply)])
 
 
 def _checked(citation: Citation) -> CheckedClaim:
@@ -125,5 +118,5 @@ def _copied_staff_text(reply: str, grounds: Grounds) -> Iterator[str]:
 
 def _runs(text: str) -> Iterator[tuple[str, ...]]:
     for form in dict.fromkeys([text, without_markup(text)]):  # a copy may leave out a link's address
-        words = re.findall(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+", comparable(form))
+        words = mentions.words(comparable(form))
         yield from zip(*(words[start:] for start in range(_COPIED_WORDS)), strict=False)

@@ -8,21 +8,22 @@ import asyncio
 import calendar
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
-from inbounds_common.drafts.checks import CheckedClaim, Findings
+from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.draft import Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds, Passage, passages
 from inbounds_common.drafts.highlights import locate
-from inbounds_common.drafts.mentions import as_typed, script_of
+from inbounds_common.drafts.mentions import as_typed
 from inbounds_common.drafts.states import job_state
 from inbounds_common.errors import InboundsError, needs_extra
 from inbounds_common.hub import TORCH, model_files
+from inbounds_common.languages import language_of, script_of
 
 
 class _Scale(NamedTuple):
@@ -39,20 +40,13 @@ _LARGE_FROM = 300_000_000  # parameters
 _LIKELY = 0.5
 
 _INFERENCE = re.compile(r", (?:so|which|though|not) ")
-_ENGLISH = re.compile(
+_FILLER = re.compile(
     r"\b(an?|the|and|or|but|so|if|of|to|in|on|at|by|for|with|from|as|is|are|was|were|be|been|its?|this|that|these"
     r"|those|you|yours?|we|our|us|i|they|them|their|can|will|would|do|does|did|don|doesn|didn|isn|aren|won|t|s|ll|re"
     r"|ve|not|no|have|has|had|there|when|which|while|once|just|also|still|only|any|each)\b"
 )
-# Of other languages that are written in Latin letters.
-_FOREIGN = re.compile(
-    r"\b(der|die|das|und|ist|nicht|mit|wurde|sie|ihre?|les?|la|est|une?|vous|votre|pas|avec|el|los|que|una|su|con"
-    r"|por|para|del?|het|een|niet|uw|não|foi|il|di|è|nie|się|jest|och|är|ve|bir|yang)\b|[à-öø-ɏ]"
-)
 # One thread, so that a model is loaded once, and claims that nobody waits for any more are dropped from its queue.
 _WORKER = ThreadPoolExecutor(1, "judge")
-
-
 _MOST = 1500  # characters
 _SENTENCE_END = re.compile(r"[.!?]\s+|\n+")
 _TIMESTAMP = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)[T ](\d\d:\d\d)[\d:.]{0,13}")
@@ -70,45 +64,40 @@ _HAPPENED = {
 }
 
 
-async def judge(name: str, claims: Sequence[CheckedClaim], grounds: Grounds, found: Findings) -> None:
-    given = "\n".join([grounds.customer_text[:20_000], *(claim.passage for claim in claims)])
-    known = _stems(given)
+async def verdicts(
+    name: str, claims: Sequence[CheckedClaim], grounds: Grounds
+) -> AsyncIterator[tuple[list[Flag], list[int]]]:
+    """Judge one claim at a time, and yield either its flag, or its place if it follows from its evidence."""
+    known = _stems("\n".join([grounds.customer_text[:20_000], *(claim.passage for claim in claims)]))
     for place, claim in enumerate(claims):
         evidence = grounds.evidence.get(claim.evidence)
-        if claim.doubt or not (
-            evidence and claim.quote and _is_english(claim.text) and _is_english(claim.passage)
-        ):
-            continue
-        texts = premises(claim, evidence)
-        match await asyncio.wrap_future(_WORKER.submit(_weigh, name, claim, texts, known)):
-            case "entailed":
-                found.supported.add(place)
-            case str(verdict):
-                reason = f"The judge finds it {verdict} by its evidence."
-                found.flags.append(Flag(kind="unsupported", sentence=claim.text.strip(), reason=reason))
+        is_readable = _is_english(claim.text) and _is_english(claim.passage)
+        if evidence and claim.quote and is_readable and not claim.doubt:
+            work = _WORKER.submit(_weigh, name, claim, _premises(claim, evidence), known)
+            match await asyncio.wrap_future(work):
+                case "entailed":
+                    yield [], [place]
+                case str(verdict):
+                    reason = f"The judge finds it {verdict} by its evidence."
+                    yield [Flag(kind="unsupported", sentence=claim.text.strip(), reason=reason)], []
 
 
-def _weigh(name: str, claim: CheckedClaim, texts: list[str], known: set[str]) -> str | None:
-    entailed, contradicted = _scores(name, texts, hypotheses(claim))
+def _weigh(name: str, claim: CheckedClaim, premises: list[str], known: set[str]) -> str | None:
+    # The second form lacks the parts that rules have checked, or that the claim does not assert.
+    forms = list(dict.fromkeys([_plain(claim.text), _ASIDES.sub("", _plain(claim.text))]))
+    entailed, contradicted = _scores(name, premises, forms)
     if entailed >= _LIKELY:
         return "entailed"
     # The model cannot follow "…, so yours will fit" or "…, not that", so the bare fact counts too.
-    fact, *inference = _INFERENCE.split(hypotheses(claim)[-1], maxsplit=1)
+    fact, *inference = _INFERENCE.split(forms[-1], maxsplit=1)
     if inference:
-        entailed = max(entailed, _scores(name, texts, [fact])[0])
-    words = _stems(claim.text)
+        entailed = max(entailed, _scores(name, premises, [fact])[0])
+    words, (_, _, scale) = _stems(claim.text), _load(name)
     own_words = len(words - known) / max(len(words), 1)
-    _, _, scale = _load(name)
-    if (
-        _odds_against(entailed) + scale.contradiction * contradicted + scale.own_words * own_words
-        <= scale.limit
-    ):
+    odds_against = math.log10(max(1 - entailed, 1e-5) / max(entailed, 1e-5))
+    if odds_against + scale.contradiction * contradicted + scale.own_words * own_words <= scale.limit:
         return None
     return "contradicted" if contradicted >= _LIKELY else "not shown"
-
-
-def _odds_against(chance: float) -> float:
-    return math.log10(max(1 - chance, 1e-5) / max(chance, 1e-5))
 
 
 def _scores(name: str, texts: list[str], claims: list[str]) -> tuple[float, float]:
@@ -145,36 +134,28 @@ def _load(name: str) -> tuple[Any, list[str], _Scale]:
 
 
 def _is_english(text: str) -> bool:
-    text = text[:2000]
-    return script_of(text) == "en" and len(_FOREIGN.findall(text.lower())) <= len(
-        _ENGLISH.findall(text.lower())
-    )
+    return language_of(text) in ("en", None) and script_of(text) == "en"
 
 
 def _stems(text: str) -> set[str]:
-    return set(Stemmer.Stemmer("english").stemWords(re.findall("[a-z]+", _ENGLISH.sub(" ", text.lower()))))
+    return set(Stemmer.Stemmer("english").stemWords(re.findall("[a-z]+", _FILLER.sub(" ", text.lower()))))
 
 
-def premises(claim: CheckedClaim, evidence: Evidence) -> list[str]:
+def _premises(claim: CheckedClaim, evidence: Evidence) -> list[str]:
     """Return texts from narrow to wide. A long one hides the fact, and a short one its subject."""
     passage = next(passage for passage in passages(evidence) if passage.text == claim.passage)
     if passage.record or passage.is_list:
-        return [plain(premise) for premise in _record_sentences(passage, claim.quote)]
+        return [_plain(premise) for premise in _record_sentences(passage, claim.quote)]
     text, spans = locate(claim)
     ends = [0, *(end.end() for end in _SENTENCE_END.finditer(text)), len(text)]
     first = max(place for place, end in enumerate(ends) if end <= spans[0][0])
     last = min(place for place, end in enumerate(ends) if end >= spans[-1][1])
     title = f"{claim.title}: " if claim.title else ""
     windows = [text[ends[max(0, first - more)] : ends[min(len(ends) - 1, last + more)]] for more in (0, 1, 4)]
-    return list(dict.fromkeys(plain(w) for w in (windows[0], *(title + w for w in windows[1:]))))
+    return list(dict.fromkeys(_plain(w) for w in (windows[0], *(title + w for w in windows[1:]))))
 
 
-def hypotheses(claim: CheckedClaim) -> list[str]:
-    """Return the claim, and a form without the parts that rules have checked or that it does not assert."""
-    return list(dict.fromkeys([plain(claim.text), _ASIDES.sub("", plain(claim.text))]))
-
-
-def plain(text: str) -> str:
+def _plain(text: str) -> str:
     text = re.sub(r"[`*]|\]\([^()\s]{1,500}\)|\[|(?<=\d),(?=\d{3})", "", as_typed(text[:_MOST]))
     return " ".join(_TIMESTAMP.sub(_in_words, text).split())
 

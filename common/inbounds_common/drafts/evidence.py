@@ -56,6 +56,11 @@ class Evidence(Record):
         """Whether it comes from the firm's systems, and not from a command, the ticket or its files."""
         return self.tool not in _KIND_BY_TOOL
 
+    @property
+    def is_unseen(self) -> bool:
+        """Whether only the model has seen it: a picture, or a ticket that a server was not given."""
+        return self.kind == "attachment" and not self.data["text"]
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -63,9 +68,7 @@ class Passage:
     title: str | None = None
     url: str | None = None  # set by the server, never taken from the text
     staff_only: bool = False
-    record: Json = field(
-        default_factory=dict
-    )  # one job, row or incident, whose fields may be quoted in any order
+    record: Json = field(default_factory=dict)  # a job, row or incident, whose fields may come in any order
     is_list: bool = False  # of several records, which an ellipsis could mix
 
     @property
@@ -103,16 +106,16 @@ class Grounds:
     pictures: Sequence[str] = ()  # the names of those that the model was shown
 
     def source(self, name: str) -> Evidence | None:
-        """Find what a claim cites. A picture has no text, and nor has a ticket that a server was not given."""
-        file = re.sub("^attachments?/", "", name)
-        if name in self.evidence:
-            return self.evidence[name]
+        """Find what a claim cites. A search that found nothing stands for all the searches."""
+        found, file = self.evidence.get(name), re.sub("^attachments?/", "", name)
+        if found and (found.kind != "pages" or found.data["results"]):
+            return found
         if name.lower() == TICKET:
             return _made_evidence(TICKET, REREAD_TOOL, "The ticket", self.customer_text)
         if file in self.attached_texts or file in self.pictures:
             return _made_evidence(file, REREAD_TOOL, file, self.attached_texts.get(file, ""))
-        searched = [_searched(found) for found in self.evidence.values() if found.kind == "pages"]
-        if name.lower() == SEARCHES and searched:
+        searched = [_searched(search) for search in self.evidence.values() if search.kind == "pages"]
+        if searched and (found or name.lower() == SEARCHES):
             return _made_evidence(SEARCHES, _ALL_SEARCHES, "The searches that were made", "\n".join(searched))
         return None
 
@@ -120,9 +123,7 @@ class Grounds:
     def customers_words(self) -> str:
         """The ticket, and both ends of each attached text."""
         ends = (
-            text
-            if len(text) <= 2 * _READ_OF_A_FILE
-            else f"{text[:_READ_OF_A_FILE]}\n{text[-_READ_OF_A_FILE:]}"
+            f"{text[:_READ_OF_A_FILE]}\n{text[-_READ_OF_A_FILE:]}" if text[2 * _READ_OF_A_FILE :] else text
             for text in self.attached_texts.values()
         )
         return "\n".join([self.customer_text, *ends])

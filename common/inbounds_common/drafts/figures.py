@@ -1,7 +1,7 @@
 """Compare numbers, dates and times by value, so that `1,000,000` matches `a million`."""
 
 import re
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Set
 from itertools import combinations
 
 from inbounds_common.drafts import mentions
@@ -11,32 +11,12 @@ _MONTHS = (
     *("may|ма[яй]", "june?|июн[яь]", "july?|июл[яь]", "aug(?:ust)?|августа?", "sep(?:t|tember)?|сентябр[яь]"),
     *("oct(?:ober)?|октябр[яь]", "nov(?:ember)?|ноябр[яь]", "dec(?:ember)?|декабр[яь]"),
 )
-_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven")
-_SPELLED = {word: value for value, word in enumerate(_WORDS)} | {
-    **{
-        "a": 1,
-        "an": 1,
-        "once": 1,
-        "single": 1,
-        "twice": 2,
-        "both": 2,
-        "twelve": 12,
-        "fifteen": 15,
-        "twenty": 20,
-        "thirty": 30,
-    },
-    **{"fifty": 50, "sixty": 60, "ninety": 90, "hundred": 100, "thousand": 1000, "million": 10**6},
-}
-_SCALES = {
-    "k": 1e3,
-    "thousand": 1e3,
-    "тыс": 1e3,
-    "万": 1e4,
-    "m": 1e6,
-    "million": 1e6,
-    "млн": 1e6,
-    "миллион": 1e6,
-}
+_COUNTED = "zero one two three four five six seven eight nine ten eleven twelve"
+_SPELLED = {word: value for value, word in enumerate(_COUNTED.split())}
+_SPELLED |= {"a": 1, "an": 1, "once": 1, "single": 1, "twice": 2, "both": 2, "fifteen": 15, "twenty": 20}
+_SPELLED |= {"thirty": 30, "fifty": 50, "sixty": 60, "ninety": 90, "hundred": 100, "thousand": 1000}
+_SPELLED |= {"million": 10**6}
+_SCALES = {"thousand|тыс|k\\b": 1e3, "万": 1e4, "million|млн|миллион|m\\b": 1e6}
 # The hours by which a zone is ahead of UTC. A name that leaves the season open, or that zones share, has several.
 _ZONES = {
     "Z|UTC|GMT|WET": (0,), "BST|WEST|CET": (1,), "CEST|EET": (2,), "EEST|MSK|МСК|по Москве|Moscow time": (3,),
@@ -46,21 +26,22 @@ _ZONES = {
     "PT|Pacific": (-8, -7), "MT|Mountain": (-7, -6), "CT|Central Time": (-6, -5), "ET|Eastern": (-5, -4),
     "Central European|Berlin time|Paris time": (1, 2), "UK time|London time": (0, 1),
 }  # fmt: skip
-_SECONDS_IN = {"sec|s\\b|сек|秒": 1, "min|мин|分": 60, "hour|h\\b|час|小时": 3600}
-_DAY_MINUTES = 24 * 60
-_MOST_TIMES = 12  # between any two of a source's first times, a reply may count the time that passed
-_CENTS = re.compile(r"(?i)(?:cents|pence|_minor)\W{1,4}(\d{1,15})")
-_MILLISECONDS = re.compile(r"(?:_ms|Ms)\W{1,4}(\d{1,12})")
-# How many of a smaller unit a source may have counted.
+_SECOND, _MINUTE, _HOUR, _CENT = "sec|s\\b|сек|秒", "min|мин|分", "hour|h\\b|час|小时", "cents"
+# The words for each unit, and how many of a smaller unit a source may have counted instead.
 _UNITS = {
-    "sec|сек|秒": (1000,),
-    "min|мин|分": (60, 60_000),
-    "hour|час|小时": (60, 3600, 3_600_000),
+    _SECOND: (1000,),
+    _MINUTE: (60, 60_000),
+    _HOUR: (60, 3600, 3_600_000),
+    _CENT: (),
     "day|дн|ден|天": (24, 86_400),
     "week|недел|周": (7,),
     "year|год|年": (12, 365),
     "[kmg]i?b": tuple(base**power for base in (1000, 1024) for power in (1, 2, 3)),
 }
+_DAY_MINUTES = 24 * 60
+_MOST_TIMES = 12  # between any two of a source's first times, a reply may count the time that passed
+_CENTS = re.compile(r"(?i)(?:cents|pence|_minor)\W{1,4}(\d{1,15})")
+_MILLISECONDS = re.compile(r"(?:_ms|Ms)\W{1,4}(\d{1,12})")
 _MONTH, _DAY = rf"\b(?:{'|'.join(_MONTHS)})\b\.?", r"\d\d?(?!\d|:\d)"
 _FIGURE = re.compile(
     r"(?<![\d])(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)T?"
@@ -74,7 +55,7 @@ _FIGURE = re.compile(
     rf"| ?[(（]?(?P<zone>(?-i:{'|'.join(_ZONES)}))(?![a-z]))?"
     r"|(?<![\d.])(?P<version>\d{1,9}(?:\.\d{1,9}){2,8})"
     r"|(?<!\d)(?P<digits>\d{1,3}(?:[, _]\d{3}(?!\d)){1,6}|\d{1,30})(?:[.,](?P<fraction>\d{1,9}))?"
-    r"(?: ?(?P<scale>[km]\b|thousand|million|тыс|млн|миллион|万))?"
+    rf"(?: ?(?P<scale>{'|'.join(_SCALES)}))?"
     rf"|\b(?P<word>{'|'.join(_SPELLED)})\b(?: (?P<scale2>thousand|million))?",
     re.I,
 )
@@ -83,7 +64,7 @@ _PART_OF_A_NAME = re.compile(r"(?i)(?:[a-z][-_]?|\b(?:step|шаг|option) |第)\
 
 def known_figures(text: str) -> set[Hashable]:
     """Every value that a text could fairly be said to give."""
-    known: set[Hashable] = {("cents", float(amount)) for amount in _CENTS.findall(text)}
+    known: set[Hashable] = {(_CENT, float(amount)) for amount in _CENTS.findall(text)}
     text = _CENTS.sub(lambda found: f" {int(found[1]) / 100:.2f}", text)
     times: dict[int, None] = {}
     for found in _FIGURE.finditer(text):
@@ -100,10 +81,9 @@ def known_figures(text: str) -> set[Hashable]:
     spans = [abs(one - other) for one, other in combinations(list(times)[:_MOST_TIMES], 2)]
     spans += [60 * _DAY_MINUTES - span for span in spans if span > 30 * _DAY_MINUTES]  # across midnight
     for span in [*spans, *(int(ms) / 1000 for ms in _MILLISECONDS.findall(text))]:
-        for unit in _SECONDS_IN.values():
-            known |= {
-                (unit, count) for count in (round(span / unit), round(span / unit, 1), span // unit % 60)
-            }
+        for unit, seconds in ((_SECOND, 1), (_MINUTE, 60), (_HOUR, 3600)):
+            counts = round(span / seconds), round(span / seconds, 1), span // seconds % 60
+            known |= {(unit, count) for count in counts}
     return known
 
 
@@ -116,23 +96,26 @@ def unknown_figures(text: str, known: Set[Hashable], spelled: bool = False) -> I
                 continue
         elif _PART_OF_A_NAME.search(text[max(0, found.start() - 12) : found.start()]):
             continue
-        values, unit = _values(found), text[found.end() : found.end() + 8].lstrip(" -")
-        factors = next((factors for name, factors in _UNITS.items() if re.match(name, unit, re.I)), ())
-        values |= {value * factor for value in values if isinstance(value, int | float) for factor in factors}
-        values |= _in_units(found, unit, known)
+        values = _values(found) | _other_forms(found, known)
         year = found["year"] or found["year2"]
         if not values & known or (year and float(year) not in known):
             yield found[0].rstrip(".T")
 
 
-def _in_units(found: re.Match[str], unit: str, known: Set[Hashable]) -> set[Hashable]:
-    """The other ways in which a source may give a time of day, a length of time or an amount of money."""
+def _other_forms(found: re.Match[str], known: Set[Hashable]) -> set[Hashable]:
+    """The other ways in which a source may give a time of day, or an amount that has a unit."""
     if found["hour"] and not _hours_ahead(found):
         return {("clock", clock) for clock in _clock(found)}
     if found["hour"]:  # a log's time may be given its zone, unless a source has already said that it is UTC
         return {("unzoned", clock) for clock in _clock(found) if ("utc", clock) not in known}
-    measures = [seconds for name, seconds in _SECONDS_IN.items() if re.match(name, unit, re.I)]
-    return {(measure, value) for value in _values(found) for measure in [*measures, unit[:5].lower()]}
+    unit = _named(_UNITS, found.string[found.end() : found.end() + 8].lstrip(" -"))
+    amounts = [value for value in _values(found) if isinstance(value, int | float)]
+    return {*((unit, n) for n in amounts), *(n * factor for n in amounts for factor in _UNITS.get(unit, ()))}
+
+
+def _named(table: Iterable[str], word: str) -> str:
+    """Return the first of a table's patterns that a word begins with, or ""."""
+    return next((pattern for pattern in table if re.match(pattern, word, re.I)), "")
 
 
 def _clock(found: re.Match[str]) -> list[int]:
@@ -153,9 +136,9 @@ def _hours_ahead(found: re.Match[str]) -> tuple[float, ...]:
 def _values(found: re.Match[str]) -> set[Hashable]:
     """Return a figure's possible values: several if it is ambiguous, as 03/12/2026 is."""
     if day := found["day"] or found["day2"] or found["day3"] or found["day4"]:
-        name = (found["name"] or found["name2"] or "").rstrip(".")
-        by_name = (number for number, month in enumerate(_MONTHS, 1) if re.fullmatch(month, name, re.I))
-        return {("date", int(found["month"] or found["month2"] or next(by_name)), int(day))}
+        name = found["name"] or found["name2"]
+        month = _MONTHS.index(_named(_MONTHS, name)) + 1 if name else int(found["month"] or found["month2"])
+        return {("date", month, int(day))}
     if found["first"]:
         first, second = int(found["first"]), int(found["second"])
         return {("date", first, second), ("date", second, first)}
@@ -173,4 +156,5 @@ def _values(found: re.Match[str]) -> set[Hashable]:
         value = int(re.sub(r"\D", "", found["digits"]))  # a float would round a long id
         value = float(f"{value}.{found['fraction']}") if found["fraction"] else value
     scale = (found["scale"] or found["scale2"] or "").lower()
-    return {round(value * _SCALES.get(scale, 1), 6), *([value] if scale == "m" else [])}  # 5m may be minutes
+    scaled = round(value * _SCALES.get(_named(_SCALES, scale), 1), 6)
+    return {scaled, value} if scale == "m" else {scaled}  # 5m may be minutes

@@ -4,11 +4,9 @@ The firm rules always apply. The rough ones also flag some honest sentences, so 
 as judge, and are left out when one has read the reply.
 """
 
-import re
-import tomllib
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from inbounds_common.drafts import mentions
@@ -17,8 +15,10 @@ from inbounds_common.drafts.draft import Draft, Flag, FlagKind
 from inbounds_common.drafts.evidence import Grounds, Passage, comparable, contains
 from inbounds_common.drafts.figures import known_figures, unknown_figures
 from inbounds_common.drafts.settings import DraftSettings
-from inbounds_common.drafts.states import contradiction, job_state
+from inbounds_common.drafts.states import contradiction, job_state, present_values
+from inbounds_common.languages import Wording, script_of
 
+_WORDING = Wording(Path(__file__).with_name("wording.toml"))
 _COMMITMENTS = {  # a sentence is flagged for the first that it makes
     "refund": "This promises money back.",
     "action": "This announces an action that nobody took.",
@@ -49,7 +49,7 @@ class Rules:
                     continue
                 own_words.append(words := _without_quoted(comparable(sentence), quotes))
                 faults = [*self._promises(words, citation, rough), *self._states(sentence, words, citation)]
-                if citation and citation.is_unverified:
+                if citation and citation.evidence.is_unseen:
                     unseen = f"Only the model has seen its source ({citation.passage.title})."
                     faults.append(("unverified", f"{unseen} Look at it yourself."))
                 if rough:
@@ -58,7 +58,7 @@ class Rules:
                     faults += self._unfounded(sentence, citation)
                 yield from (Flag(kind=kind, sentence=sentence, reason=reason) for kind, reason in faults)
         written = self.grounds.newest_message
-        if written and mentions.script_of(" ".join(own_words)) != mentions.script_of(written):
+        if written and script_of(" ".join(own_words)) != script_of(written):
             yield Flag(
                 kind="language", sentence="", reason="The reply may not be in the customer's language."
             )
@@ -68,7 +68,9 @@ class Rules:
         source = self._said_by_us(citation)
         for kind, reason in _COMMITMENTS.items():
             is_excused = words.endswith("?") or (self.draft.escalation and kind == "passed_on")
-            found = _says(kind, words) if rough or kind != "date" else None  # the product's delays read alike
+            found = (
+                _WORDING.pattern(kind).search(words) if rough or kind != "date" else None
+            )  # the product's delays read alike
             if found and not is_excused and not _is_mostly_in(found[0], source):
                 yield "promise", reason
                 return
@@ -84,23 +86,21 @@ class Rules:
                 yield "unsupported", f"It says “{denied}”, but {recorded}."
                 return
         has_succeeded = any(job_state(job.record) == "succeeded" for job in self._jobs)
-        if _says("good_news", words) and not words.endswith("?") and not has_succeeded:
+        if _WORDING.says("good_news", words) and not words.endswith("?") and not has_succeeded:
             yield "state", "This gives a job's state, and no job that was read shows it."
 
     def _guesses(self, words: str, citation: Citation | None) -> Faults:
-        if _says("hedge", words):
+        if _WORDING.says("hedge", words):
             return
-        cause = _says("cause", words)
+        cause = _WORDING.pattern("cause").search(words)
         if cause and not _is_mostly_in(words[cause.end() :], self._said_by_us(citation)):
             yield "cause", "This states a cause that the evidence may not prove."
-        if _says("past", words) and not _says("our_check", words):
-            fields = (field for passage in self.grounds.public for field in passage.record.items())
-            for name, value in fields:
-                is_meant = contains(words, str(value)) or (
-                    citation and name in comparable(citation.claim.quote)
-                )
-                if name.startswith("current_") and value is not None and is_meant:
-                    yield "past", f"{name} is how things stand now, but this speaks of the past."
+        if _WORDING.says("past", words) and not _WORDING.says("our_check", words):
+            quote = comparable(citation.claim.quote) if citation else ""
+            for passage in self.grounds.public:
+                for name, value in present_values(passage.record).items():
+                    if name in quote or contains(words, value):
+                        yield "past", f"{name} is how things stand now, but this speaks of the past."
 
     def _unfounded(self, sentence: str, citation: Citation | None) -> Faults:
         """Flag a figure that no source gives, or the customer's own account told as our finding."""
@@ -112,8 +112,8 @@ class Rules:
             strange = unknown_figures(mentions.before_example(sentence), self._figures)
         if figure := next(strange, None):
             yield "unsupported", f"“{figure}” is in neither the cited evidence nor the ticket."
-        is_theirs = citation and citation.evidence.kind == "attachment"
-        if citation and is_theirs and (words := unattributed_words(citation, self.settings.job_id_pattern)):
+        theirs = citation.claim.text if citation and citation.evidence.kind == "attachment" else ""
+        if words := unattributed_words(theirs, self.settings.job_id_pattern):
             yield "unsupported", f"It says “{words}”, but rests only on what the customer sent."
 
     def _said_by_us(self, citation: Citation | None) -> set[str]:
@@ -134,18 +134,8 @@ class Rules:
         return known_figures(mentions.as_typed("\n".join([*cited, ticket, self.grounds.hint])))
 
 
-@cache
-def _wording() -> dict[str, re.Pattern[str]]:
-    listed = tomllib.loads(Path(__file__).with_name("wording.toml").read_text("utf-8"))
-    return {name: re.compile("|".join(patterns)) for name, patterns in listed.items()}
-
-
-def _says(kind: str, words: str) -> re.Match[str] | None:
-    return _wording()[kind].search(words)
-
-
 def _is_mostly_in(words: str, source: set[str]) -> bool:
-    stems = mentions.stems(_wording()["filler"].sub(" ", words))
+    stems = mentions.stems(_WORDING.without(words, "filler"))
     return len(stems & source) * 2 > len(stems)
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -13,7 +12,6 @@ from inbounds_common.drafts.evidence import Grounds, contains
 from inbounds_common.drafts.reply import as_plain
 from inbounds_common.drafts.settings import DraftSettings
 
-_ADVICE = "Remove the link. Link only to the `url` of a result."
 _PLAIN = re.compile(r"(?i)(https?://|(?:mailto:)?[\w.+-]+@)?([a-z0-9.-]+)(:\d+)?([/?#].*)?")
 _PLACEHOLDER = re.compile(
     r"(?i)localhost|(www\.)?(example\.(com|org|net)|your-?(domain|site|website|app)\.com)"
@@ -25,138 +23,130 @@ _INTRODUCED = re.compile(
 )
 
 
-@dataclass(frozen=True)
 class Links:
-    cited: Sequence[Citation]
-    grounds: Grounds
-    settings: DraftSettings
+    """Knows which addresses are the firm's or the customer's, and checks a reply against them."""
 
-    def problems(self, reply: str) -> Iterator[str]:
-        in_prose = mentions.links(mentions.CODE.sub(" ", reply))
-        written = mentions.links(reply)
+    def __init__(
+        self, reply: str, cited: Sequence[Citation], grounds: Grounds, settings: DraftSettings
+    ) -> None:
+        self._reply, self._grounds, self._own = reply, grounds, settings.links
+        self._cited = [citation.passage for citation in cited]
+        self._cited_pages = {c.passage.text for c in cited if c.evidence.kind == "pages"}
+        self._cited_code = "\n".join(
+            code[0] for page in self._cited_pages for code in mentions.CODE.finditer(page)
+        )
+        self._firms_words = "\n".join([settings.signature, *grounds.skill_texts, grounds.hint])
+        self._reported = set(map(_key, mentions.links(grounds.customer_text)))
+        self._sender = grounds.customer_address.lower()
+        # The server itself gave these addresses, so no text can have planted them.
+        urls = [passage.url for passage in grounds.public if passage.url]
+        self._results = {form for url in urls for form in (url, unquote(url), _page(url), url.rstrip("/"))}
+        self._doc_hosts = {*map(_host, urls), *map(str.lower, settings.link_hosts)} - {""}
+        self._hosts = self._doc_hosts | {_host(link) for link in settings.links if not _address(link)}
+
+    def faults(self) -> Iterator[str | Flag]:
+        """Yield a problem for each address that refuses the draft, and a flag for each that is in doubt."""
+        reply, public = self._reply, self._grounds.public_text
+        prose = mentions.CODE.sub(" ", reply)
         # Markup can hide an address, as in `evil**.**com`, so the reply is also read as the customer will see it.
         shown = as_plain(reply)
-        for link in dict.fromkeys([*written, *mentions.links(shown)]):
-            in_code = link in written and link not in in_prose
+        in_code = set(mentions.links(reply)) - set(mentions.links(prose))
+        for link in mentions.links(f"{reply}\n{shown}"):
             if not (
-                self._is_ours(link) or self._is_customers(link) or self._is_example(link, reply, in_code)
+                self._is_ours(link) or self._is_customers(link) or self._is_example(link, link in in_code)
             ):
-                yield f"The link {link[:100]} is not known to be ours.\n{_ADVICE}"
+                yield (
+                    f"The link {link[:100]} is not known to be ours.\n"
+                    "Remove the link. Link only to the `url` of a result."
+                )
         hidden = (name for name in mentions.bare_domains(shown) if name not in reply)
-        for domain in self._strange_domains(reply, *hidden):
-            if not contains(self.grounds.public_text, domain):
+        for domain in [*mentions.bare_domains(reply), *hidden]:
+            if self._is_known(domain) or self._is_no_address(domain, domain in reply and domain not in prose):
+                continue
+            if contains(public, domain) or self._may_be_a_file(domain):
+                yield from self._flags(domain)
+            else:
                 yield (
                     f"The domain {domain} is not known to be ours, and a mail program would make it a link.\n"
                     'Write "your site", or example.com. Put a name from code in backticks.'
                 )
         for number in mentions.phone_numbers(shown):
-            if not _has_number(f"{self._firms_words}\n{self.grounds.public_text}", number):
+            if not _has_number(f"{self._firms_words}\n{public}", number):
                 yield f"The phone number {number} is not known to be ours.\nRemove it."
+            elif not _has_number(self._firms_words, number):
+                yield from self._flags(number)
 
-    def flags(self, reply: str) -> Iterator[Flag]:
-        """Flag others' domains and numbers that a page or a record supplies, since one page can be planted too."""
-        numbers = (n for n in mentions.phone_numbers(reply) if not _has_number(self._firms_words, n))
-        for name in dict.fromkeys([*self._strange_domains(reply), *numbers]):
-            for piece in mentions.pieces(reply):
-                if name in mentions.as_typed(piece):
-                    yield Flag(kind="link", sentence=piece, reason=f"Check that {name} is safe to pass on.")
-
-    @cached_property
-    def _results(self) -> set[str]:
-        """The addresses that the server itself gave for the results that the customer may see."""
-        urls = {passage.url for passage in self.grounds.public if passage.url}
-        return urls | {
-            form for url in urls for form in (unquote(url), url.partition("#")[0], url.rstrip("/"))
-        }
-
-    @cached_property
-    def _cited_code(self) -> str:
-        pages = {c.passage.text for c in self.cited if c.evidence.kind == "pages"}
-        return "\n".join(code[0] for page in pages for code in mentions.CODE.finditer(page))
-
-    @cached_property
-    def _doc_hosts(self) -> set[str]:
-        return {*map(_host, self._results), *(host.lower() for host in self.settings.link_hosts)} - {""}
-
-    @cached_property
-    def _hosts(self) -> set[str]:
-        return self._doc_hosts | {_host(link) for link in self.settings.links if not _address(link)}
-
-    @cached_property
-    def _firms_words(self) -> str:
-        return "\n".join([self.settings.signature, *self.grounds.skill_texts, self.grounds.hint])
-
-    @cached_property
-    def _reported(self) -> set[str]:
-        return {_address(link) or link for link in mentions.links(self.grounds.customer_text)}
-
-    @cached_property
-    def _vouched_for(self) -> set[str]:
-        found = {*self._results, *mentions.links(self._firms_words)}
-        cited = [c.passage for c in self.cited]
-        for passage in self.grounds.public:
-            for link in mentions.links(passage.text) if passage in cited or not passage.record else ():
-                # A field that is an address and nothing else is the customer's account. A message may be planted.
-                is_account = _address(link) and link in passage.record.values()
-                if _host(link) in self._hosts or is_account:
-                    found |= {link, link.partition("#")[0]}
-        return {_address(link) or link for link in found}
+    def _flags(self, name: str) -> Iterator[Flag]:
+        """Flag each sentence that passes on someone else's domain or number, since one page can be planted too."""
+        for piece in mentions.pieces(self._reply):
+            if name in mentions.as_typed(piece).replace("**", "").replace("`", ""):
+                yield Flag(kind="link", sentence=piece, reason=f"Check that {name} is safe to pass on.")
 
     def _is_ours(self, link: str) -> bool:
-        if any(_is_under(link, own) for own in self.settings.links):
-            return True
-        if (_address(link) or link) in self._vouched_for or link.partition("#")[0] in self._results:
+        if _page(link) in self._results or any(_is_under(link, own) for own in self._own):
             return True
         is_home_page = re.fullmatch(r"https://[^/@]+/?", link)
-        return _host(link) in self._doc_hosts and bool(is_home_page or link in self._reported)
+        if _host(link) in self._doc_hosts and (is_home_page or link in self._reported):
+            return True
+        return _key(link) in self._given_by_us
+
+    @cached_property
+    def _given_by_us(self) -> set[str]:
+        """The links in the firm's own words, and those in the evidence that stay on its hosts."""
+        found = {*self._results, *mentions.links(self._firms_words)}
+        for passage in self._grounds.public:
+            for link in mentions.links(passage.text) if passage in self._cited or not passage.record else ():
+                # A field that is an address and nothing else is the customer's account. A message may be planted.
+                if _host(link) in self._hosts or (_address(link) and link in passage.record.values()):
+                    found |= {link, _page(link)}
+        return set(map(_key, found))
 
     def _is_customers(self, link: str) -> bool:
         """Whether an address is the sender's, at the sender's domain, or given by the ticket as its own."""
-        address, sender = _address(link), self.grounds.customer_address.lower()
-        if not address or address == sender or address not in self._reported:
-            return bool(address) and address == sender
-        before = self.grounds.customer_text.lower().partition(address)[0][-80:]
-        return _host(address) == _host(sender) or bool(_INTRODUCED.search(before))
+        address = _address(link)
+        if address not in self._reported:
+            return bool(address) and address == self._sender
+        before = self._grounds.customer_text.lower().partition(address)[0][-80:]
+        return _host(address) == _host(self._sender) or bool(_INTRODUCED.search(before))
 
-    def _is_example(self, link: str, reply: str, in_code: bool) -> bool:
+    def _is_example(self, link: str, in_code: bool) -> bool:
         """Whether a link is a placeholder, or an address in code that the cited page's code has too."""
         if not in_code:
-            return bool(_PLACEHOLDER.fullmatch(_host(link))) and mentions.is_example(link, reply)
+            return bool(_PLACEHOLDER.fullmatch(_host(link))) and mentions.is_example(link, self._reply)
         copied = {found.partition("?")[0] for found in mentions.links(self._cited_code)}
         return _is_placeholder(_host(link)) or bool(_TEMPLATE.match(link)) or link.partition("?")[0] in copied
 
-    def _strange_domains(self, reply: str, *hidden: str) -> list[str]:
-        prose = mentions.CODE.sub(" ", reply)
-        return [
-            domain
-            for domain in [*mentions.bare_domains(reply), *hidden]
-            if not self._is_known_domain(domain.lower())
-            and not self._is_a_name(domain)
-            and not self._is_example_domain(domain, reply, in_code=domain in reply and domain not in prose)
-        ]
-
-    def _is_known_domain(self, domain: str) -> bool:
+    def _is_known(self, domain: str) -> bool:
         """Whether a domain is ours, the sender's, or a whole field of one of the customer's records."""
-        own = {*self._hosts, *map(_host, (*self.settings.links, self.grounds.customer_address))}
+        domain, hosts = domain.lower(), {*self._hosts, _host(self._sender)}
         return (
-            any(f".{host}".endswith(f".{domain}") for host in own)
-            or any(
-                domain.endswith(f".{host}") for host in (*self._hosts, _host(self.grounds.customer_address))
-            )
-            or any(domain in passage.record.values() for passage in self.grounds.public)
+            any(f".{host}".endswith(f".{domain}") for host in (*hosts, *map(_host, self._own)))
+            or any(domain.endswith(f".{host}") for host in hosts)
+            or any(domain in passage.record.values() for passage in self._grounds.public)
             or contains(self._firms_words, domain)
         )
 
-    def _is_example_domain(self, domain: str, reply: str, in_code: bool) -> bool:
+    def _is_no_address(self, domain: str, in_code: bool) -> bool:
+        """Whether a domain is a placeholder, a name from a cited page's code or files, or a product's name."""
         if _PLACEHOLDER.fullmatch(domain) or (in_code and contains(self._cited_code, domain)):
             return True
-        is_shown = in_code or mentions.is_example(domain, reply) or contains(self.grounds.public_text, domain)
-        return _is_placeholder(domain) and is_shown
-
-    def _is_a_name(self, domain: str) -> bool:
-        """Whether two or more pages write it as a name, like Trigger.dev. One page could be planted."""
+        if _is_placeholder(domain):
+            is_published = contains(self._grounds.public_text, domain)
+            return in_code or is_published or mentions.is_example(domain, self._reply)
+        # Two pages must write it as a name, like Trigger.dev, since one could be planted.
         name = f" {domain[0].upper()}{domain[1:]}"
-        return domain.count(".") == 1 and len({p.url for p in self.grounds.public if name in p.text}) > 1
+        is_a_product = (
+            domain.count(".") == 1 and len({p.url for p in self._grounds.public if name in p.text}) > 1
+        )
+        is_a_pages_file = any(mentions.is_called_a_file(domain, page) for page in self._cited_pages)
+        return is_a_product or (
+            is_a_pages_file and (in_code or mentions.is_called_a_file(domain, self._reply))
+        )
+
+    def _may_be_a_file(self, domain: str) -> bool:
+        """Whether the reply or a cited text calls it a file, and the ticket does not link to it."""
+        texts = "\n".join([self._reply, *(passage.text for passage in self._cited)])
+        return mentions.is_called_a_file(domain, texts) and domain.lower() not in map(_host, self._reported)
 
 
 def _is_placeholder(host: str) -> bool:
@@ -165,9 +155,12 @@ def _is_placeholder(host: str) -> bool:
 
 def _has_number(text: str, number: str) -> bool:
     """Whether the text has a phone number, going by its last digits so that a country code is optional."""
-    return (
-        re.search(r"[ ().-]{0,2}".join(re.findall(r"\d", number)[-9:]), mentions.as_typed(text)) is not None
-    )
+    digits = re.findall(r"\d", number)[-9:]
+    return bool(re.search(r"[ ().-]{0,2}".join(digits), mentions.as_typed(text)))
+
+
+def _page(link: str) -> str:
+    return link.partition("#")[0]
 
 
 def _host(link: str) -> str:
@@ -181,6 +174,11 @@ def _address(link: str) -> str:
     plain = _PLAIN.fullmatch(link)
     is_address = plain and (plain[1] or "").endswith("@") and not plain[4]
     return link.lower().removeprefix("mailto:") if is_address else ""
+
+
+def _key(link: str) -> str:
+    """Return the form in which links are compared."""
+    return _address(link) or link
 
 
 def _is_under(link: str, own: str) -> bool:

@@ -8,11 +8,13 @@ from functools import partial
 from typing import Literal, cast
 
 import anyio
+from anyio.to_thread import run_sync
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import to_jsonable_python
 
 from inbounds_common.contract.tools import Arguments, Code, Failure, Json, parse_call
 from inbounds_common.drafts import mentions
-from inbounds_common.drafts.checks import CheckedDraft, Findings, check_draft
+from inbounds_common.drafts.checks import CheckedDraft, check_draft
 from inbounds_common.drafts.draft import Claim, Draft, Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds, staff_texts
 from inbounds_common.drafts.settings import CLAUDE, DraftSettings
@@ -20,6 +22,10 @@ from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.masking import mask
 from inbounds_common.text import one_line
 
+_LAST_SECONDS = 1.0  # left over to deliver the draft in
+_HOST_SECONDS = 60.0  # a host will not wait much longer for a tool
+_NOT_REVIEWED = "This draft was not reviewed, so check every sentence yourself. "
+_SAW_STAFF_TEXT = "The model saw staff-only text. Check that none of it reaches the customer in other words."
 _MOST = 8000  # characters of any one text
 _MOST_UNCITED = 30_000  # characters of evidence that the reply does not cite
 INSTRUCTIONS = """\
@@ -63,24 +69,90 @@ class Report(Arguments):
 Ask = Callable[[str], Awaitable[tuple[object, Mapping[str, int]]]]
 
 
-async def judge(
-    ask: Ask, checked: CheckedDraft, grounds: Grounds, found: Findings, with_staff_text: bool
-) -> None:
-    parts = dict(enumerate(mentions.pieces(checked.reply), 1))
-    case = await anyio.to_thread.run_sync(
-        _case, parts, checked, grounds, with_staff_text, abandon_on_cancel=True
-    )
-    answer, found.tokens = await ask(case)
-    try:
-        faults = Report.model_validate(answer, strict=False).faults
-    except ValidationError:
-        raise InboundsError("The judge gave no verdict.") from None
-    for fault in faults[:100]:
-        # A fault that points at no part is still a fault, so it is put on the whole reply.
-        sentence = "" if fault.kind == "language" else parts.get(fault.part, "")
-        reason = one_line(fault.reason)[:300] or "The judge doubts this."
-        found.flags.append(Flag(kind=fault.kind, sentence=sentence, reason=reason))
-    found.supported = set(range(len(checked.claims)))
+class Reviewer:
+    def __init__(
+        self, settings: DraftSettings, base_url: str | None = None, ask_usual: Ask | None = None
+    ) -> None:
+        """`ask_usual` asks the language model in use, which is the judge unless the settings name another.
+
+        `base_url` is where a `claude` judge is reached, if not at the SDK's own address.
+        """
+        self._settings = settings
+        self._ask, self._local_model = ask_usual if settings.judge is None else None, None
+        if settings.judge and re.match(CLAUDE, settings.judge):
+            self._ask = partial(ask_claude, settings.judge, base_url)
+        elif settings.judge != "none":
+            self._local_model = settings.judge
+
+    async def review(
+        self, draft: Draft, grounds: Grounds, seconds: float, saw_staff_text: bool = False
+    ) -> CheckedDraft | list[str]:
+        """Return the draft with its flags within `seconds`, or the problems for which the checks refuse it.
+
+        A judge that fails never costs the draft. It is shown staff text only if the writer saw it too.
+        """
+        deadline = anyio.current_time() + seconds - _LAST_SECONDS
+        checked = check_draft(draft, grounds, self._settings, rough=not self._ask)
+        if isinstance(checked, list):
+            return checked
+        trouble = "The judge had no time to answer."
+        with anyio.CancelScope(deadline=deadline):
+            try:
+                if self._ask:
+                    case = await run_sync(_case, checked, grounds, saw_staff_text, abandon_on_cancel=True)
+                    report, tokens = await self._ask(case)
+                    checked = replace(checked, judge_tokens=tokens)  # spent even if the report is no use
+                    return checked.with_flags(_flags_in(report, checked.reply), range(len(checked.claims)))
+                if self._local_model:
+                    from inbounds_common.drafts.entailment import verdicts
+
+                    claims = checked.claims[: len(draft.claims)]  # it cannot weigh a step
+                    async for flags, upheld in verdicts(self._local_model, claims, grounds):
+                        checked = checked.with_flags(flags, upheld)
+                return checked
+            except InboundsError as error:
+                trouble = str(error)
+            except Exception as error:  # only its type is kept: its text may hold a key
+                trouble = f"The judge failed with {type(error).__name__}."
+        rough = cast(CheckedDraft, check_draft(draft, grounds, self._settings)).flags
+        return checked.with_flags(
+            [*rough, Flag(kind="not_reviewed", sentence="", reason=_NOT_REVIEWED + trouble)]
+        )
+
+    async def check(self) -> list[Finding]:
+        """For `doctor`: put one claim to a judge that the settings name, which also downloads a local one."""
+        if not (self._ask or self._local_model):
+            return []
+        job = Evidence(
+            id="E1", tool="", arguments={}, observed_at="", data={"job_id": "1", "status": "failed"}
+        )
+        draft = Draft(claims=[Claim(text="It failed.", evidence=job.id, quote="status: failed")])
+        checked = cast(CheckedDraft, await self.review(draft, Grounds({job.id: job}), seconds=600))
+        if faults := [flag.reason for flag in checked.flags if flag.kind == "not_reviewed"]:
+            remedy = "Until [drafts] judge works, drafts are not reviewed."
+            return [Finding("judge", "fault", faults[0].removeprefix(_NOT_REVIEWED), remedy)]
+        return [Finding("judge", "ok", f"{self._settings.judge} answers.")]
+
+
+async def review_draft(
+    reviewer: Reviewer, arguments: object, grounds: Grounds, seconds: float
+) -> Json | Failure:
+    """Answer a host's call of `submit_draft`."""
+    draft = parse_call(Draft.tool, arguments, {Draft.tool: Draft})
+    if not isinstance(draft, Draft):
+        return _rejected([draft.message] if isinstance(draft, Failure) else [])
+    checked = await reviewer.review(draft, grounds, min(seconds, _HOST_SECONDS), saw_staff_text=True)
+    if isinstance(checked, list):
+        return _rejected(checked)
+    warnings = (*checked.warnings, *([_SAW_STAFF_TEXT] if staff_texts(grounds) else []))
+    doubts = draft.model_dump(include={"hypotheses", "open_questions"})
+    return {**to_jsonable_python(replace(checked, warnings=warnings)), **doubts}
+
+
+def _rejected(problems: list[str]) -> Failure:
+    problems = [problem.replace("\n", " ") for problem in problems]
+    message = f"The draft failed its checks. Fix this, and submit it again: {' '.join(problems)}"
+    return Failure(Code.DRAFT_REJECTED, message, tuple(problems))
 
 
 async def ask_claude(name: str, base_url: str | None, case: str) -> tuple[object, Mapping[str, int]]:
@@ -89,19 +161,13 @@ async def ask_claude(name: str, base_url: str | None, case: str) -> tuple[object
 
     from inbounds_common.claude import reach_claude
 
-    access = reach_claude(name, base_url)
+    access, about = reach_claude(name, base_url), Report.description()
     try:
         answer = await access.client.messages.create(
             model=access.model,
             max_tokens=4096,
             system=INSTRUCTIONS,
-            tools=[
-                {
-                    "name": Report.tool,
-                    "description": Report.description(),
-                    "input_schema": Report.input_schema(),
-                }
-            ],
+            tools=[{"name": Report.tool, "description": about, "input_schema": Report.input_schema()}],
             messages=[{"role": "user", "content": [{"type": "text", "text": case}]}],
         )
     except anthropic.APIStatusError as error:
@@ -116,14 +182,27 @@ async def ask_claude(name: str, base_url: str | None, case: str) -> tuple[object
     return report, {"input_tokens": answer.usage.input_tokens, "output_tokens": answer.usage.output_tokens}
 
 
-def _case(parts: Mapping[int, str], checked: CheckedDraft, grounds: Grounds, with_staff_text: bool) -> str:
+def _flags_in(report: object, reply: str) -> Iterator[Flag]:
+    try:
+        faults = Report.model_validate(report, strict=False).faults
+    except ValidationError:
+        raise InboundsError("The judge gave no verdict.") from None
+    parts = dict(enumerate(mentions.pieces(reply), 1))
+    for fault in faults[:100]:
+        # A fault that points at no part is still a fault, so it is put on the whole reply.
+        sentence = "" if fault.kind == "language" else parts.get(fault.part, "")
+        reason = one_line(fault.reason)[:300] or "The judge doubts this."
+        yield Flag(kind=fault.kind, sentence=sentence, reason=reason)
+
+
+def _case(checked: CheckedDraft, grounds: Grounds, with_staff_text: bool) -> str:
+    """Write what a language model needs to judge a reply, as JSON."""
     cited = {claim.passage: claim for claim in checked.claims}
     reply: list[Json] = []
-    for number, text in parts.items():
-        quotes = [f"{c.evidence}: {c.quote}" for c in checked.claims if text in c.text]
-        reply.append(
-            {"part": number, "text": _masked(text)} | ({"cites": _masked(quotes[0])} if quotes else {})
-        )
+    for number, text in enumerate(mentions.pieces(checked.reply), 1):
+        reply.append({"part": number, "text": _masked(text)})
+        if claim := next((claim for claim in checked.claims if text in claim.text), None):
+            reply[-1]["cites"] = _masked(f"{claim.evidence}: {claim.quote}")
     case = {
         "ticket": _masked(grounds.customer_text),
         "hint": _masked(grounds.hint),
@@ -158,111 +237,3 @@ def _masked(text: str) -> str:
 
 def _around(quote: str, passage: str) -> str:
     return passage[max(0, passage.find(quote[:40]) - _MOST // 2) :] if len(passage) > _MOST else passage
-
-
-_LAST_SECONDS = 1.0  # left over to deliver the draft in
-_NOT_REVIEWED = "This draft was not reviewed, so check every sentence yourself. "
-
-
-class Reviewer:
-    def __init__(
-        self, settings: DraftSettings, base_url: str | None = None, ask_usual: Ask | None = None
-    ) -> None:
-        """`ask_usual` asks the language model in use, which is the judge unless the settings name another.
-
-        `base_url` is where a `claude` judge is reached, if not at the SDK's own address.
-        """
-        self._settings = settings
-        self._ask, self._local_model = ask_usual if settings.judge is None else None, None
-        if settings.judge and re.match(CLAUDE, settings.judge):
-            self._ask = partial(ask_claude, settings.judge, base_url)
-        elif settings.judge != "none":
-            self._local_model = settings.judge
-
-    async def review(
-        self, draft: Draft, grounds: Grounds, seconds: float, saw_staff_text: bool = False
-    ) -> CheckedDraft | list[str]:
-        """Return the draft with its flags within `seconds`, or the problems for which the checks refuse it.
-
-        A judge that fails never costs the draft. It is shown staff text only if the writer saw it too.
-        """
-        found, deadline = Findings(), anyio.current_time() + seconds - _LAST_SECONDS
-        checked = check_draft(draft, grounds, self._settings, rough=not self._ask)
-        if isinstance(checked, list):
-            return checked
-        if trouble := await self._judge(draft, checked, grounds, found, deadline, saw_staff_text):
-            checked = cast(CheckedDraft, check_draft(draft, grounds, self._settings, rough=True))
-            found.flags.append(Flag(kind="not_reviewed", sentence="", reason=_NOT_REVIEWED + trouble))
-        return replace(checked.with_flags(found.flags, found.supported), judge_tokens=found.tokens)
-
-    async def check(self) -> list[Finding]:
-        """For `doctor`: put one claim to a judge that the settings name, which also downloads a local one."""
-        if not (self._ask or self._local_model):
-            return []
-        job = Evidence(
-            id="E1", tool="", arguments={}, observed_at="", data={"job_id": "1", "status": "failed"}
-        )
-        draft = Draft(claims=[Claim(text="It failed.", evidence=job.id, quote="status: failed")])
-        checked = cast(CheckedDraft, await self.review(draft, Grounds({job.id: job}), seconds=600))
-        if faults := [flag.reason for flag in checked.flags if flag.kind == "not_reviewed"]:
-            remedy = "Until [drafts] judge works, drafts are not reviewed."
-            return [Finding("judge", "fault", faults[0].removeprefix(_NOT_REVIEWED), remedy)]
-        return [Finding("judge", "ok", f"{self._settings.judge} answers.")]
-
-    async def _judge(
-        self,
-        draft: Draft,
-        checked: CheckedDraft,
-        grounds: Grounds,
-        found: Findings,
-        deadline: float,
-        saw_staff_text: bool,
-    ) -> str | None:
-        """Have the judge fill in `found`. Return what went wrong, if anything did."""
-        with anyio.CancelScope(deadline=deadline):
-            try:
-                if self._ask:
-                    await judge(self._ask, checked, grounds, found, saw_staff_text)
-                elif self._local_model:
-                    from inbounds_common.drafts import entailment
-
-                    # It cannot weigh an instruction, so it is not given the steps.
-                    await entailment.judge(
-                        self._local_model, checked.claims[: len(draft.claims)], grounds, found
-                    )
-            except InboundsError as error:
-                return str(error)
-            except Exception as error:  # only its type is kept: its text may hold a key
-                return f"The judge failed with {type(error).__name__}."
-            return None
-        return "The judge had no time to answer."
-
-
-_SAW_STAFF_TEXT = "The model saw staff-only text. Check that none of it reaches the customer in other words."
-_JUDGE_SECONDS = 60.0  # a host will not wait much longer for a tool
-
-
-async def review_draft(
-    reviewer: Reviewer, arguments: object, grounds: Grounds, seconds: float
-) -> Json | Failure:
-    draft = parse_call(Draft.tool, arguments, {Draft.tool: Draft})
-    if not isinstance(draft, Draft):
-        return _rejected([draft.message] if isinstance(draft, Failure) else [])
-    checked = await reviewer.review(draft, grounds, min(seconds, _JUDGE_SECONDS), saw_staff_text=True)
-    if isinstance(checked, list):
-        return _rejected(checked)
-    return {
-        "reply": checked.reply,
-        "flags": [flag.model_dump(mode="json") for flag in checked.flags],
-        "claims": [claim.model_dump(mode="json") for claim in checked.claims],
-        "warnings": [*checked.warnings, *([_SAW_STAFF_TEXT] if staff_texts(grounds) else [])],
-        "escalation": checked.escalation and checked.escalation.model_dump(mode="json"),
-        "hypotheses": draft.hypotheses,
-        "open_questions": draft.open_questions,
-    }
-
-
-def _rejected(problems: list[str]) -> Failure:
-    problems = [problem.replace("\n", " ") for problem in problems]
-    message = f"The draft failed its checks. Fix this, and submit it again: {' '.join(problems)}"
-    return Failure(Code.DRAFT_REJECTED, message, tuple(problems))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from inbounds_common.contract.tools import Json
@@ -50,18 +49,6 @@ _ANOTHER_THING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _Said:
-    state: str
-    words: str
-    negated: bool
-
-    def fits(self, recorded: JobState) -> bool:
-        if recorded == "incomplete":  # it may have failed or still be running, but it has not succeeded
-            return self.negated or self.state not in ("succeeded", "completed")
-        return (recorded in _TRUE_OF.get(self.state, {self.state})) != self.negated
-
-
 def state_field(record: Json) -> str:
     """The field that says how a job went. GitHub writes `status: completed, conclusion: failure`."""
     return "conclusion" if record.get("conclusion") else "status"
@@ -75,6 +62,11 @@ def job_state(record: Json) -> JobState | None:
     return "failed" if only_ended and str(record.get("error_code") or 0) != "0" else state
 
 
+def present_values(record: Json) -> dict[str, str]:
+    """Return the fields that say how things stand now, and not how they stood when the job ran."""
+    return {name: str(v) for name, v in record.items() if name.startswith("current_") and v is not None}
+
+
 def _state_named(value: str) -> JobState | None:
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", value[:100])).lower()
     if re.fullmatch("(not|un|non) (yet )?(success(ful)?|succeeded|completed?|finished|done|ok)", words):
@@ -84,31 +76,33 @@ def _state_named(value: str) -> JobState | None:
     return next((state for state, known in _RECORDED.items() if re.search(rf"\b({known})\b", words)), None)
 
 
-def _states_said(sentence: str) -> Iterator[_Said]:
-    """Yield the states that a sentence asserts, and not those in a question, a condition or a hope."""
-    if sentence.rstrip().endswith(("?", "？")):
-        return
+def contradiction(sentence: str, job: Passage) -> str | None:
+    """Return the words of a sentence that contradict the job's record, if any."""
+    if (recorded := job_state(job.record)) is None or sentence.rstrip().endswith(("?", "？")):
+        return None
+    said = list(_states_said(sentence))
+    own_words = comparable(" ".join(value for value in job.record.values() if isinstance(value, str)))
+    # "It completed with errors" says no more than that it ended.
+    tells_the_truth = any(state == recorded and not negated for state, _, negated in said) or (
+        recorded == "failed" and re.search(r"with (?:an? |the )?(?:error|failure)", sentence)
+    )
+    for state, words, negated in said:
+        if recorded == "incomplete":  # it may have failed or still be running, but it has not succeeded
+            fits = negated or state not in ("succeeded", "completed")
+        else:
+            fits = (recorded in _TRUE_OF.get(state, {state})) != negated
+        is_vague = state in _TRUE_OF and (tells_the_truth or (negated and recorded != "succeeded"))
+        if not (fits or is_vague or (not negated and re.search(rf"\b{words}\b", own_words))):
+            return f"not {words}" if negated and "not " not in words else words
+    return None
+
+
+def _states_said(sentence: str) -> Iterator[tuple[str, str, bool]]:
+    """Yield each state that a sentence asserts, its words, and whether it is negated. A condition asserts none."""
     for clause in _CLAUSES.split(comparable(sentence)):
         for state, words in _SAID.items():
             for found in re.finditer(words, clause):
                 before = clause[max(0, found.start() - 120) : found.start()]
                 if not (_SUPPOSED.search(before) or _ANOTHER_THING.search(before)):
                     negated = bool(_NEGATION.search(before)) or "not " in found[0]
-                    yield _Said(state, found[0].removeprefix("'s ").strip(), negated)
-
-
-def contradiction(sentence: str, job: Passage) -> str | None:
-    """Return the words of a sentence that contradict the job's record, if any."""
-    if (recorded := job_state(job.record)) is None:
-        return None
-    said = list(_states_said(sentence))
-    own_words = comparable(" ".join(value for value in job.record.values() if isinstance(value, str)))
-    # "It completed with errors" says no more than that it ended.
-    tells_the_truth = any(s.state == recorded and not s.negated for s in said) or (
-        recorded == "failed" and re.search(r"with (?:an? |the )?(?:error|failure)", sentence)
-    )
-    for s in said:
-        vague = s.state in _TRUE_OF and (tells_the_truth or (s.negated and recorded != "succeeded"))
-        if not (s.fits(recorded) or vague or (not s.negated and re.search(rf"\b{s.words}\b", own_words))):
-            return f"not {s.words}" if s.negated and "not " not in s.words else s.words
-    return None
+                    yield state, found[0].removeprefix("'s ").strip(), negated

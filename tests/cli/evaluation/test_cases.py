@@ -4,8 +4,8 @@ import pytest
 
 from inbounds.evaluation.cases import occurs, read_cases
 from inbounds.scaffold import SAMPLE
-from inbounds_common.drafts.mentions import script_of
 from inbounds_common.errors import InboundsError
+from inbounds_common.languages import script_of
 from tests.support.skill_files import write_files
 
 HEAD = 'workspace = "acme"\nresult = "draft"\n'

@@ -100,3 +100,15 @@ def test_a_state_that_a_cited_job_shows_or_a_passing_on_that_is_asked_for_does_n
         FAILED, opening="J-1 did fail.", closing="I am passing this to our team.", escalation=escalation
     )
     assert draft.warnings == () and draft.escalation.to == "engineering"
+
+
+@pytest.mark.parametrize(
+    ("ticket", "own", "other"),
+    [
+        ("Чому завдання не працює?", "Дякуємо, що написали.", "Спасибо, что написали."),
+        ("Γιατί απέτυχε η εργασία;", "Ευχαριστούμε για το μήνυμα.", "문의해 주셔서 감사합니다."),
+    ],
+)
+def test_a_reply_in_a_neighbouring_language_or_a_third_script_warns(check, ticket, own, other):
+    assert not warned(check(opening=own, ticket=ticket), "language")
+    assert warned(check(opening=other, ticket=ticket), "language")

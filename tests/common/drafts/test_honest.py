@@ -307,3 +307,38 @@ def test_a_staff_pages_words_for_the_customer_and_the_hint_may_go_into_a_reply()
     assert refused(check(J1, closing=RUNBOOK["url"]))
     offer = "We have refunded the month. Call +44 20 7946 0958."
     assert clean(check(J1, closing=offer, given={"hint": offer})) and refused(check(J1, closing=offer))
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["Edit docker-compose.dev and restart.", "Rebuild `Dockerfile.prod`.", "Open application.properties."],
+)
+def test_a_usual_name_of_a_file_is_no_domain(step):
+    assert clean(check(J1, next_steps=[step]))
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["Create a file named `my-stack.dev`.", "Open the my-stack.dev file.", "Run `up -f my-stack.dev`.",
+     "Edit deploy/my-stack.dev."],
+)  # fmt: skip
+def test_another_name_that_is_called_a_file_is_flagged_unless_the_ticket_links_to_it(step):
+    assert [flag.kind for flag in check(J1, next_steps=[step]).flags] == ["link"]
+    assert refused(check(J1, next_steps=[step], ticket="Go to https://my-stack.dev/login"))
+    assert refused(check(J1, next_steps=[step.replace(".dev", ".com")]))
+
+
+def test_a_file_that_the_cited_page_names_passes_as_a_file_and_not_as_a_place_to_go(monkeypatch):
+    monkeypatch.setitem(HIT, "text", f"{ARTICLE} Settings go in the file my-stack.dev.")
+    assert clean(check(DOCS, next_steps=["Edit `my-stack.dev`."]))
+    assert check(DOCS, next_steps=["Sign in at my-stack.dev."]).flags[0].kind == "link"
+    assert refused(check(DOCS, next_steps=["Sign in at other-stack.dev."]))
+
+
+def test_a_file_that_the_cited_ticket_names_may_be_named_with_a_flag():
+    claim, ticket = (
+        ("You wrote that my-stack.dev is ignored.", "ticket", "is ignored"),
+        "{} my-stack.dev is ignored.",
+    )
+    assert check(claim, ticket=ticket.format("The file")).flags[0].kind == "link"
+    assert refused(check(claim, ticket=ticket.format("The site")))

@@ -1,7 +1,8 @@
 import pytest
 
-from inbounds_common.drafts.mentions import error_codes, job_ids, script_of
+from inbounds_common.drafts.mentions import error_codes, job_ids
 from inbounds_common.drafts.settings import DraftSettings
+from inbounds_common.languages import script_of
 
 
 @pytest.mark.parametrize(

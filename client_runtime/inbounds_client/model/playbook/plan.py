@@ -1,19 +1,12 @@
 """The playbook's decisions: what to look up next, and then what to draft or why to hand off."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from inbounds_client.model.playbook.facts import MAX_JOBS, Facts, Job
 from inbounds_client.model.playbook.quotations import Quotation
-from inbounds_client.model.playbook.request import (
-    Request,
-    Words,
-    content,
-    language_of,
-    says,
-    without,
-    words_in,
-)
+from inbounds_client.model.playbook.request import Request, content, says, without, words_in
 from inbounds_client.model.protocol import Context
 from inbounds_client.state.handoffs import Topic
 from inbounds_client.state.messages import Call, HandOff, ToolSpec, Turn
@@ -23,13 +16,13 @@ from inbounds_common.drafts.draft import Claim, Draft
 from inbounds_common.drafts.evidence import TICKET, contains
 from inbounds_common.drafts.settings import DraftSettings
 from inbounds_common.drafts.states import state_field
+from inbounds_common.languages import script_of
 from inbounds_common.text import one_line
 from inbounds_common.times import to_iso
 
 _JOB, _DOCS, _STATUS = "read_job_status", "search_docs", "read_service_status"
 _MAX_LOOKUPS = 3
-
-
+_MAY_BE_AN_ADDRESS = re.compile(r"[@/`*\[<]|[A-Za-z]\.[A-Za-z]|\d[\d ().-]{6}")
 _CONCERNS: dict[str, tuple[Topic, str]] = {
     "security": (
         "security",
@@ -43,6 +36,7 @@ _CONCERNS: dict[str, tuple[Topic, str]] = {
         "The customer seems to have tried the usual advice, so repeating it is no answer.",
     ),
 }
+Words = dict[str, str]
 
 
 class Playbook:
@@ -56,11 +50,9 @@ class Playbook:
     async def propose(self, context: Context) -> Turn:
         state, offered = context.state, {tool.name for tool in context.tools}
         facts = Facts(state, Request(state.visible, self._settings.job_id_pattern), _JOB in offered)
-        wanted = (
-            call for call in _calls(facts, context.tools) if call.name in offered and _is_due(call, state)
-        )
-        call = next(wanted, None) if not state.is_last_turn and not facts.request.is_thanks else None
-        return Turn(calls=[call or Call.of(conclude(facts, self._settings))])
+        wanted = () if state.is_last_turn or facts.request.is_thanks else _calls(facts, context.tools)
+        call = next((call for call in wanted if call.name in offered and _is_due(call, state)), None)
+        return Turn(calls=[call or Call.of(_conclude(facts, self._settings))])
 
 
 def _calls(facts: Facts, tools: Sequence[ToolSpec]) -> Iterator[Call]:
@@ -72,23 +64,24 @@ def _calls(facts: Facts, tools: Sequence[ToolSpec]) -> Iterator[Call]:
         yield from [Call(name=name) for name in plain if name not in (_STATUS, Draft.tool)][:_MAX_LOOKUPS]
     for job_id in facts.job_ids:
         yield Call(name=_JOB, arguments={"job_id": job_id})
-    yield from _searches(request.language, *facts.error_codes, *facts.error_messages, *facts.other_questions)
-    yield from _searches(request.language, *(job.telling_code or job.message for job in facts.guesses))
-    failed_at = next(filter(None, (job.ended_at for job in facts.failed_jobs)), None)
-    status = Call(name=_STATUS, arguments={"around": to_iso(failed_at)} if failed_at else {})
+    queries = [*facts.error_codes, *facts.error_messages, *facts.other_questions]
+    queries += [job.telling_code or job.message for job in facts.guesses]
     if request.concern or not facts.is_explained:
-        yield from _searches(request.language, request.query, request.hint_query)
-    yield status
-    for page in facts.closest_pages if facts.is_bare_complaint and not facts.lacks_job_id else ():
-        yield Call(name=_DOCS, arguments={"query": request.query, "source": page})
-
-
-def _searches(language: str, *queries: str) -> Iterator[Call]:
+        queries += [request.query, request.hint_query]
     # An error code does not show which translation of a page the customer needs.
-    wanted = {} if language in ("en", "other") else {"language": language}
-    for query in queries:
-        if content(query) or query.isalnum():
-            yield Call(name=_DOCS, arguments={"query": query, **wanted})
+    language = {} if request.language in ("en", "other") else {"language": request.language}
+    yield from (
+        Call(name=_DOCS, arguments={"query": q, **language}) for q in queries if content(q) or q.isalnum()
+    )
+    failed_at = next(filter(None, (job.ended_at for job in facts.failed_jobs)), None)
+    yield Call(name=_STATUS, arguments={"around": to_iso(failed_at)} if failed_at else {})
+    if (
+        facts.is_bare_complaint and not facts.lacks_job_id
+    ):  # the closest pages may show that it is about a job
+        pages = dict.fromkeys(hit.found["source"] for hit in facts.searches.get(request.query, ()))
+        yield from (
+            Call(name=_DOCS, arguments={"query": request.query, "source": p}) for p in list(pages)[:2]
+        )
 
 
 def _is_due(call: Call, state: State) -> bool:
@@ -101,110 +94,93 @@ def _is_due(call: Call, state: State) -> bool:
     return not tries or (tries == failures and call.name != _STATUS)
 
 
-def conclude(facts: Facts, settings: DraftSettings) -> Draft | HandOff:
+def _conclude(facts: Facts, settings: DraftSettings) -> Draft | HandOff:
     request, words = facts.request, words_in(facts.request.language)
     closing = "" if settings.signature else words["closing"]
     if request.is_thanks:
         return Draft(opening=words["welcome"], questions=[words["anything_else"]], closing=closing)
-    quotations = list(dict.fromkeys([*facts.explanations, *facts.answers.values()]))
-    unknown = [*_open_questions(facts), *_about_the_status(facts, is_answered=bool(quotations))]
+    answers = facts.answers()
+    quotations = list(dict.fromkeys([*facts.explanations, *answers.values()]))
+    unknown = [*_open_questions(facts, answers), *_status_notes(facts, is_answered=bool(quotations))]
     open_questions = [question[:2000] for question in unknown][:20]
-    concern = request.concern or ("tried" if any(_was_sent(q, request.history) for q in quotations) else None)
-    if concern:
-        topic, reason = _CONCERNS[concern]
+    was_sent = any(
+        len(content(q.text) & content(request.history)) > 0.7 * len(content(q.text)) for q in quotations
+    )
+    if request.concern or was_sent:
+        topic, reason = _CONCERNS[request.concern or "tried"]
         return HandOff(
             reason=f"{reason} {_about_jobs(facts)}".strip(), topic=topic, open_questions=open_questions
         )
-    notices = list(_notices(facts, words, 2 if quotations else 1))
-    is_answered = bool(quotations or next(_notices(facts, words, 2), None))
-    question = None if is_answered else _question(facts, words)
+    is_answered = bool(quotations or any(_notices(facts, words, closeness=2)))
+    question = None if is_answered else _question(facts)
     if why := _why_no_draft(facts, is_answered or bool(question)):
         topic_of_job: Topic | None = "engineering" if facts.failed_jobs else None
-        return HandOff(reason=why, topic=topic_of_job, open_questions=open_questions)
+        return HandOff(reason=why.strip(), topic=topic_of_job, open_questions=open_questions)
 
-    claims = [claim for job in facts.jobs for claim in _about_job(job, facts, words)]
-    if question and len(facts.candidates) > 1:
-        claims += [_state_of(job, words) for job in facts.candidates[:MAX_JOBS]]
-    said = {claim.quote for claim in claims}
-    claims += [_from_the_docs(quotation, words) for quotation in quotations if quotation.quote not in said]
+    offered = facts.candidates[:MAX_JOBS] if question == "which_job" else []
+    claims = [claim for job in [*facts.jobs, *offered] for claim in _about_job(job, facts, words)]
+    claims += [_from_the_docs(quotation, words) for quotation in quotations]
+    claims += [*_about_the_suspicion(facts, words), *_notices(facts, words, closeness=2 if quotations else 1)]
     if facts.jobs and not request.job_ids:
-        question = words["another_job"]
+        question = "another_job"
     links = dict.fromkeys(quotation.url for quotation in quotations if quotation.url.startswith("http"))
     return Draft(
         opening=words["greeting"],
-        claims=[*claims, *_about_the_suspicion(facts, words), *notices],
+        claims=list({claim.text: claim for claim in claims}.values()),  # jobs may share an explanation
         next_steps=["\n".join(words["read_more"].format(url=url) for url in links)] if links else [],
-        questions=[question] if question else [],
+        questions=[words[question]] if question else [],
         closing=closing,
         open_questions=open_questions,
     )
 
 
 def _why_no_draft(facts: Facts, has_something_to_say: bool) -> str | None:
-    request = facts.request
+    request, jobs = facts.request, _about_jobs(facts)
     if facts.job_ids and not facts.jobs:
-        return (
-            "The job could not be read."
-            if facts.reads_jobs
-            else "No job can be read: the ticket has no customer, or there is no [jobs] source."
-        )
+        if facts.reads_jobs:
+            return "The job could not be read."
+        return "No job can be read: the ticket has no customer, or there is no [jobs] source."
     if facts.explanations or (has_something_to_say and not facts.failed_jobs):
         return None
     if facts.jobs and not facts.failed_jobs:
-        if says("asks_why", request.text):
-            return f"{_about_jobs(facts)} The customer asks why, and nothing that was found explains it."
+        if request.says("asks_why"):
+            return f"{jobs} The customer asks why, and nothing that was found explains it."
         besides = content(without(request.query, "asks_state", "job", "failure", "delay"))
-        is_stuck = says("delay", request.text) and not says("asks_state", request.text)
-        if says("asks_state", request.text) and len(besides) <= 4 and not is_stuck:
-            return None
-        return f"{_about_jobs(facts)} That does not answer what the customer writes."
+        asks_only_its_state = request.says("asks_state") and len(besides) <= 4
+        return None if asks_only_its_state else f"{jobs} That does not answer what the customer writes."
     if all(tool.name != _DOCS for tool in facts.state.conversation.tools):
-        return f"No documentation is configured: add [[docs]]. {_about_jobs(facts)}".strip()
-    failures = [a.message for a in facts.state.attempts if a.tool == "search_docs" and not a.evidence]
+        return f"No documentation is configured: add [[docs]]. {jobs}"
+    failures = [a.message for a in facts.state.attempts if a.tool == _DOCS and not a.evidence]
     if failures and not facts.searches:
-        return f"The documentation could not be searched. {failures[-1]} {_about_jobs(facts)}".strip()
+        return f"The documentation could not be searched. {failures[-1]} {jobs}"
     missing = f"explains {', '.join(facts.error_codes)}" if facts.error_codes else "answers this ticket"
-    return f"No passage in our documentation clearly {missing}. {_about_jobs(facts)}".strip()
+    return f"No passage in our documentation clearly {missing}. {jobs}"
 
 
-def _question(facts: Facts, words: Words) -> str | None:
-    """Return a question that asks which job is meant, unless that was asked before."""
-    request = facts.request
-    if facts.job_ids or says("asked_for_id", f"{request.history}\n{request.new}"):
+def _question(facts: Facts) -> str | None:
+    """Name the question that asks which job is meant, unless that was asked before."""
+    if facts.job_ids or says("asked_for_id", f"{facts.request.history}\n{facts.request.new}"):
         return None
-    if len(facts.candidates) > 1:
-        return words["which_job"]
-    return words["ask_for_job_id"] if facts.lacks_job_id else None
+    return "which_job" if len(facts.candidates) > 1 else "ask_for_job_id" if facts.lacks_job_id else None
 
 
-def _was_sent(quotation: Quotation, history: str) -> bool:
-    stems = content(quotation.text)
-    return len(stems & content(history)) > 0.7 * len(stems)
-
-
-def _state_of(job: Job, words: Words) -> Claim:
+def _about_job(job: Job, facts: Facts, words: Words) -> Iterator[Claim]:
+    """Yield claims about a job: its state, what the docs say of its error, and relevant present values."""
     # What looks like a code in a message may be a name: "Variable not found: DATABASE_URL".
     names_code = job.code and job.code == str(job.record.get("error_code"))
     sentence = "job_with_error" if names_code else "job_mentioning" if job.code else "job"
     text = words[sentence].format(job_id=job.id, status=job.status, code=job.code)
     quote = f"error_code: {job.code}" if names_code else f"{state_field(job.record)}: {job.status}"
-    return Claim(text=text[:2000], evidence=job.evidence, quote=quote[:2000])
-
-
-def _about_job(job: Job, facts: Facts, words: Words) -> Iterator[Claim]:
-    """Yield claims about a job: its state, what the docs say of its error, and relevant present values."""
-    yield _state_of(job, words)
-    if (quotation := facts.explanation_of(job) if job.has_failed else None) is None:
-        return
-    if job == next(other for other in facts.failed_jobs if facts.explanation_of(other) == quotation):
+    yield Claim(text=text[:2000], evidence=job.evidence, quote=quote[:2000])
+    if quotation := facts.explained.get(job):
         yield _from_the_docs(quotation, words)
-    spoken_of = mentions.stems(f"{job.code} {quotation.text}")
-    for field, value in job.present.items():
-        name = field.removeprefix("current_").replace("_", " ")
-        is_a_word = value.replace("_", "").replace(" ", "").isalpha() and value not in ("True", "False")
-        if is_a_word and mentions.stems(name) and mentions.stems(name) <= spoken_of:
-            text = words["current"].format(name=name, value=value)
-            yield Claim(text=text, evidence=job.evidence, quote=f"{field}: {value}")
+        spoken_of = mentions.stems(f"{job.code} {quotation.text}")
+        for field, value in job.present.items():
+            name = field.removeprefix("current_").replace("_", " ")
+            is_a_word = value.replace("_", "").replace(" ", "").isalpha() and value not in ("True", "False")
+            if is_a_word and mentions.stems(name) and mentions.stems(name) <= spoken_of:
+                text = words["current"].format(name=name, value=value)
+                yield Claim(text=text, evidence=job.evidence, quote=f"{field}: {value}")
 
 
 def _from_the_docs(quotation: Quotation, words: Words) -> Claim:
@@ -215,29 +191,23 @@ def _from_the_docs(quotation: Quotation, words: Words) -> Claim:
 
 def _about_the_suspicion(facts: Facts, words: Words) -> Iterator[Claim]:
     """Say that nothing shows the cause that the customer suspects, quoting them only if that is safe."""
-    if (sentence := facts.unshown_suspicion) and contains(facts.state.grounds.customer_text, sentence):
-        is_plain = len(sentence) <= 160 and not re.search(
-            r"[@/`*\[<]|[A-Za-z]\.[A-Za-z]|\d[\d ().-]{6}", sentence
-        )
+    if (sentence := facts.unshown_suspicion()) and contains(facts.state.grounds.customer_text, sentence):
+        is_plain = len(sentence) <= 160 and not _MAY_BE_AN_ADDRESS.search(sentence)
         text = words["suspected"].format(quote=sentence) if is_plain else words["suspected_unquoted"]
         yield Claim(text=text, evidence=TICKET, quote=sentence)
 
 
 def _notices(facts: Facts, words: Words, closeness: int) -> Iterator[Claim]:
-    """What the status page reports, as a fact and never as the cause."""
-    if facts.status is None:
-        return
+    """Yield what the status page reports, as a fact and never as the cause."""
+    claim = partial(Claim, evidence=facts.status.id if facts.status else "")
     for incident in [found for found in facts.incidents if facts.closeness(found) >= closeness][:2]:
-        yield Claim(
-            text=words["incident"].format(**incident), evidence=facts.status.id, quote=incident["name"]
-        )
+        yield claim(text=words["incident"].format(**incident), quote=incident["name"])
         update = incident.get("latest_update") or ""
         if 0 < len(update) <= 300 and not mentions.links(update):
-            text = words["update"].format(quote=one_line(update))
-            yield Claim(text=text, evidence=facts.status.id, quote=update)
-    for part in facts.troubled_components[:2] if says("outage", facts.request.text) else ():
+            yield claim(text=words["update"].format(quote=one_line(update)), quote=update)
+    for part in facts.troubled_components[:2] if facts.request.says("outage") else ():
         text = words["component"].format(name=part["name"], status=part["status"].replace("_", " "))
-        yield Claim(text=text, evidence=facts.status.id, quote=f"{part['name']}, status: {part['status']}")
+        yield claim(text=text, quote=f"{part['name']}, status: {part['status']}")
 
 
 def _about_jobs(facts: Facts) -> str:
@@ -251,30 +221,30 @@ def _about_jobs(facts: Facts) -> str:
     return " ".join(lines)
 
 
-def _open_questions(facts: Facts) -> Iterator[str]:
-    request, state = facts.request, facts.state
-    for job in facts.jobs:
+def _open_questions(facts: Facts, answered: Collection[str]) -> Iterator[str]:
+    request = facts.request
+    for job in facts.failed_jobs:
         for name, value in job.present.items():
             yield f"{name} is “{value}” now. What it was when {job.id} ran is unknown."
-        if facts.explanations and job.has_failed and not facts.explanation_of(job):
+        if facts.explanations and job not in facts.explained:
             yield f"The reply does not explain why {job.id} failed."
-    if facts.jobs and not facts.failed_jobs and facts.incidents and says("asks_why", request.text):
+    if facts.jobs and not facts.failed_jobs and facts.incidents and request.says("asks_why"):
         yield "The customer asks why, and no cause has been established."
-    asked_for = {a.arguments.get("job_id") for a in state.attempts}  # a failed call is shown already
+    asked_for = {a.arguments.get("job_id") for a in facts.state.attempts}  # a failed call is shown already
     if unread := [id for id in request.job_ids[:50] if id not in asked_for]:
         yield f"These jobs were not read: {', '.join(unread)}."
     if facts.jobs and not request.job_ids:
         yield f"The ticket names no job. {facts.jobs[0].id} is the only listed one that fits."
-    yield from (f"No answer was found to: “{q}”" for q in facts.other_questions if q not in facts.answers)
+    yield from (f"No answer was found to: “{q}”" for q in facts.other_questions if q not in answered)
     if request.language == "other":
         yield "The playbook cannot read the ticket's language. Check what the customer asks for."
-    elif any(language_of(quotation.text) != request.language for quotation in facts.explanations):
+    elif any(script_of(quotation.text) != request.language for quotation in facts.explanations):
         yield "The quotation is not in the customer's language, and needs translating."
 
 
-def _about_the_status(facts: Facts, is_answered: bool) -> Iterator[str]:
+def _status_notes(facts: Facts, is_answered: bool) -> Iterator[str]:
     """Yield status notes for the employee. If the docs answer the ticket, only related incidents count."""
-    asks = says("outage", facts.request.text)
+    asks = facts.request.says("outage")
     for incident in facts.incidents[:5]:
         reported = f"The status page reports “{incident['name']}” ({incident['status']})."
         if facts.began_after_the_jobs(incident):

@@ -2,43 +2,27 @@
 
 import re
 import tomllib
-from functools import cache, cached_property
-from importlib.resources import files
-from typing import Any
+from functools import cache
+from pathlib import Path
 from urllib.parse import unquote
 
 from inbounds_client.state.visible import Visible
 from inbounds_common.drafts import mentions
+from inbounds_common.languages import Wording, script_of
 from inbounds_common.text import one_line
 
-Words = dict[str, str]
+MAX_READ = 20_000  # characters of one text
+MAX_QUERY = 600
+FEW_WORDS = 5  # a complaint with no more than these gives nothing to go on but an id
+LANGUAGES = ("en", "ru", "zh")
 
-# Letters and words of Ukrainian, Belarusian, Serbian, Kazakh and Bulgarian that Russian does not have.
-_NOT_RUSSIAN = re.compile(
-    r"[іїєґўјљњћђџәғқңөұүһ]|ъ[^еёюя\W]|\b(що|чому|дякую|будь ласка|помилк\w*|моля|грешка)\b"
+_IS_REPLY = re.compile(r"(?i) ?(re|aw|sv|ответ|回复|答复) ?[:：]")
+_ERROR_LINE = re.compile(
+    r"(?:\b\w{0,30}(?:Error|Exception)|\b(?:error|ERROR|FATAL|fatal))(?:\]:?|:) ?([^\n]{12,200})"
+    r"|[\"“«`]([^\"”»`\n]{12,200})[\"”»`]"
 )
-
-
-def language_of(text: str) -> str:
-    """Return `en`, `ru`, `zh` or `other`. Any text in Latin letters counts as English."""
-    script = mentions.script_of(text)
-    return "other" if script == "ru" and _NOT_RUSSIAN.search(text[:5000].lower()) else script
-
-
-def words_in(language: str) -> Words:
-    wording: dict[str, Words] = _table("wording.toml")
-    return wording.get(language, wording["en"])
-
-
-def says(kind: str, text: str) -> bool:
-    return _cue(kind).search(text.replace("’", "'")) is not None
-
-
-def without(text: str, *kinds: str) -> str:
-    text = text.replace("’", "'")
-    for kind in kinds:
-        text = _cue(kind).sub(" ", text)
-    return text
+_CUES = Wording(Path(__file__).with_name("cues.toml"))
+says, without = _CUES.says, _CUES.without
 
 
 def content(text: str) -> set[str]:
@@ -47,68 +31,57 @@ def content(text: str) -> set[str]:
 
 
 @cache
-def _cue(kind: str) -> re.Pattern[str]:
-    return re.compile("|".join(_table("cues.toml")[kind]), re.IGNORECASE | re.MULTILINE)
-
-
-@cache
-def _table(name: str) -> dict[str, Any]:
-    return tomllib.loads(files(__package__).joinpath(name).read_text(encoding="utf-8"))
-
-
-MAX_READ = 20_000  # characters of one text
-MAX_QUERY = 600
-CONCERNS = ("security", "data_loss", "billing", "person", "tried")
-
-_IS_REPLY = re.compile(r"(?i) ?(re|aw|sv|ответ|回复|答复) ?[:：]")
-_ERROR_LINE = re.compile(
-    r"(?:\b\w{0,30}(?:Error|Exception)|\b(?:error|ERROR|FATAL|fatal))(?:\]:?|:) ?([^\n]{12,200})"
-    r"|[\"“«`]([^\"”»`\n]{12,200})[\"”»`]"
-)
+def words_in(language: str) -> dict[str, str]:
+    """The playbook's own words to a customer, in English unless it has their language."""
+    wording = tomllib.loads(Path(__file__).with_name("wording.toml").read_text("utf-8"))
+    return dict(wording.get(language, wording["en"]))
 
 
 class Request:
+    """A ticket as the playbook reads it. `new` is the part of its body that is still open, and `text` adds
+    the subject unless that is about an older matter."""
+
     def __init__(self, visible: Visible, job_id_pattern: str) -> None:
-        self._visible, self._pattern = visible, job_id_pattern
-        ticket = visible.ticket
+        ticket, self._pattern = visible.ticket, job_id_pattern
         self.history, self.hint = ticket.history[:MAX_READ], ticket.hint[:MAX_READ]
-        self.language = language_of(f"{ticket.body[:5000]}\n{ticket.subject[:500]}")
+        script = script_of(f"{ticket.body[:5000]}\n{ticket.subject[:500]}")
+        self.language = script if script in LANGUAGES else "other"
+
         body, subject = mentions.as_typed(ticket.body[:MAX_READ]), mentions.as_typed(ticket.subject[:500])
         self._settled = says("settled", body)
-        # "That works now" closes the old matter, and with it the sentences up to there and the subject.
-        sentences = mentions.sentences(body)
-        done = max((n for n, sentence in enumerate(sentences) if says("settled", sentence)), default=None)
-        if done is not None:
-            rest = re.split(r"(?i)\b(?:but|however|though|now,|но)\b|但是", sentences[done], maxsplit=1)[1:]
-            asks = [sentences[done]] if sentences[done].endswith(("?", "？")) else []
-            self.new = "\n".join([*(rest or asks), *sentences[done + 1 :]])
-        else:
-            self.new = body
         is_reply = bool(self.history or _IS_REPLY.match(subject))
-        self.refers_back = (
-            is_reply
-            and not self._settled
-            and not says("new_topic", body)
-            and (
-                any(says(cue, body) for cue in ("follows_up", "tried", "person"))
-                or not content(without(body, "courtesy", "failure", "thanks"))
-            )
+        self._refers_back = is_reply and not self._settled and _follows_up(body)
+        uses_subject = (self._refers_back or not (is_reply or self._settled)) and subject not in body
+        subject = _IS_REPLY.sub("", subject, count=1) if uses_subject else ""
+        self.new = _still_open(body)
+        self.text, self._whole = f"{subject}\n{self.new}".strip(), f"{subject}\n{body}"
+
+        self.reports_trouble = self.says("failure") or self.says("delay")
+        # A ticket that only asks what to do if something goes wrong is no complaint.
+        told = without(self.text, "supposed")
+        is_trouble = says("failure", told) or says("delay", told)
+        self.complains = is_trouble and not says("how_to", told) and not says("outage", told)
+
+        lines = [line[:500] for text in visible.texts.values() for line in text[-MAX_READ:].splitlines()]
+        logged = [line for line in lines if says("failure", line)] or (lines if len(lines) <= 200 else [])
+        self.job_ids = self._job_ids(logged)
+        said = "\n".join([self.text, *logged[-3:]])
+        self.error_codes = [c for c in mentions.error_codes(mentions.without_links(said)) if not self._ids(c)]
+        pasted = dict.fromkeys(
+            one_line(after_error or quoted) for after_error, quoted in _ERROR_LINE.findall(said)
         )
-        uses_subject = self.refers_back or not (is_reply or self._settled)
-        self.subject = _IS_REPLY.sub("", subject, count=1) if uses_subject and subject not in body else ""
-        self.text = f"{self.subject}\n{self.new}".strip()
-        self._whole = f"{self.subject}\n{body}"
+        self.error_messages = [message for message in pasted if len(message.split()) >= 3]
 
-    @cached_property
-    def concern(self) -> str | None:
-        """The reason, if any, why a person must answer whatever the docs say."""
-        for concern in CONCERNS:
-            if says(concern, self.text if concern == "tried" else self._whole):
-                return concern
-        goes_on = self.refers_back and self.history and says("persists", self.new) and self.reports_trouble
-        return "tried" if goes_on and not says("asked_for_id", self.history) else None
+        earlier = self.history if self._refers_back and len(content(self.new)) < 4 else ""
+        self.query = self._as_query(f"{self.text}\n{earlier}")
+        self.hint_query = "" if self._ids(self.hint) else self._as_query(self.hint)
+        self.topic = content(without(self.query, "failure", "delay"))
+        self.concern = self._concern()
 
-    @cached_property
+    def says(self, meaning: str) -> bool:
+        return says(meaning, self.text)
+
+    @property
     def is_thanks(self) -> bool:
         if self.concern or self.hint or self.reports_trouble or says("question", self.new):
             return False
@@ -120,79 +93,58 @@ class Request:
     @property
     def is_one_question(self) -> bool:
         """Whether it is one short question with no fault to diagnose, which one passage could answer."""
-        is_plain = not (self.reports_trouble or self.error_messages or says("outage", self.text))
+        is_plain = not (self.reports_trouble or self.error_messages or self.says("outage"))
         return is_plain and len(self.topic) <= 10 and len(re.findall("[?？]+", self.new)) <= 1
 
-    @cached_property
-    def reports_trouble(self) -> bool:
-        return says("failure", self.text) or says("delay", self.text)
+    @property
+    def new_questions(self) -> list[str]:
+        """The questions that clearly change the subject, and can be understood alone."""
+        asked = (self._as_query(s) for s in mentions.sentences(self.new) if says("question", s))
+        return [q for q in asked if says("new_topic", q) and not says("failure", q) and len(content(q)) >= 2]
 
-    @cached_property
-    def complains(self) -> bool:
-        """Whether it says that something went wrong, and does not just ask what to do if it does."""
-        told = without(self.text, "supposed")
-        is_trouble = says("failure", told) or says("delay", told)
-        return is_trouble and not says("how_to", told) and not says("outage", told)
+    def _concern(self) -> str | None:
+        """Return the reason, if any, why a person must answer whatever the docs say."""
+        for concern in ("security", "data_loss", "billing", "person"):
+            if says(concern, self._whole):
+                return concern
+        goes_on = self._refers_back and self.history and says("persists", self.new) and self.reports_trouble
+        return "tried" if self.says("tried") or (goes_on and not says("asked_for_id", self.history)) else None
 
-    @cached_property
-    def job_ids(self) -> list[str]:
-        """The job ids from the hint, or else the message, its logs or the earlier messages."""
+    def _job_ids(self, logged: list[str]) -> list[str]:
+        """Find the job ids in the hint, or else the message, its logs or the earlier messages."""
         own = self._ids(self.text)
         hinted = self._ids(re.sub(r"(?i)\b(not|instead of|не) \S+", " ", self.hint))
-        if found := [id for id in hinted if id not in own] or hinted or own:
+        found = [id for id in hinted if id not in own] or hinted or own
+        if found or (self._settled and not self.reports_trouble):
             return found
-        if self._settled and not self.reports_trouble:
-            return []
-        logged = self._ids("\n".join(self._logged_failures))
-        return logged[-2:] or (self._ids(self.history) if self.refers_back else [])
-
-    @cached_property
-    def error_codes(self) -> list[str]:
-        said = mentions.without_links("\n".join([self.text, *self._logged_failures[-3:]]))
-        return [code for code in mentions.error_codes(said) if not self._ids(code)]
-
-    @cached_property
-    def error_messages(self) -> list[str]:
-        """What the customer pasted after `Error:`, or put in quotation marks."""
-        said = "\n".join([self.text, *self._logged_failures[-3:]])
-        found = (one_line(pasted or quoted) for pasted, quoted in _ERROR_LINE.findall(said))
-        return [message for message in dict.fromkeys(found) if len(message.split()) >= 3]
-
-    @cached_property
-    def query(self) -> str:
-        earlier = self.history if self.refers_back and len(content(self.new)) < 4 else ""
-        return self._as_query(f"{self.text}\n{earlier}")
-
-    @property
-    def hint_query(self) -> str:
-        return "" if self._ids(self.hint) else self._as_query(self.hint)
-
-    @cached_property
-    def questions(self) -> list[str]:
-        """The sentences that ask something and can be understood alone."""
-        asking = [s for s in mentions.sentences(self.new) if says("question", s)]
-        return [query for query in map(self._as_query, asking) if len(content(query)) >= 2]
-
-    @cached_property
-    def topic(self) -> set[str]:
-        return content(without(self.query, "failure", "delay"))
-
-    @cached_property
-    def _logged_failures(self) -> list[str]:
-        ends = (text[-MAX_READ:] for text in self._visible.texts.values())
-        lines = [line[:500] for text in ends for line in text.splitlines()]
-        return [line for line in lines if says("failure", line)] or (lines if len(lines) <= 200 else [])
+        return self._ids("\n".join(logged))[-2:] or (self._ids(self.history) if self._refers_back else [])
 
     def _as_query(self, text: str) -> str:
-        words = re.sub(
-            r"\[masked [^]]{1,40}]", " ", without(mentions.without_links(text).strip(), "courtesy")
-        )
+        words = without(mentions.without_links(text).strip(), "courtesy")
         for id in self._ids(words)[:20]:
             words = re.sub(re.escape(id), " ", words, flags=re.IGNORECASE)
-        return one_line(re.sub(r"<\s{0,3}>", " ", words))[:MAX_QUERY]
+        return one_line(re.sub(r"\[masked [^]]{1,40}]|<\s{0,3}>", " ", words))[:MAX_QUERY]
 
     def _ids(self, text: str) -> list[str]:
         return [id for id in mentions.job_ids(_unwrapped(text), self._pattern) if 0 < len(id) <= 200]
+
+
+def _follows_up(body: str) -> bool:
+    """Whether a reply goes on with the earlier matter."""
+    has_own_subject = content(without(body, "courtesy", "failure", "thanks"))
+    goes_on = any(says(cue, body) for cue in ("follows_up", "tried", "person"))
+    return not says("new_topic", body) and (goes_on or not has_own_subject)
+
+
+def _still_open(body: str) -> str:
+    """Drop the sentences up to the last "That works now", which closes the matter."""
+    sentences = mentions.sentences(body)
+    for place, sentence in reversed(list(enumerate(sentences))):
+        if says("settled", sentence):
+            rest = re.split(r"(?i)\b(?:but|however|though|now,|но)\b|但是", sentence, maxsplit=1)[1:]
+            asks = [sentence] if sentence.endswith(("?", "？")) else []
+            return "\n".join([*(rest or asks), *sentences[place + 1 :]])
+    return body
 
 
 def _unwrapped(text: str) -> str:
