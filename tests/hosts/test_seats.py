@@ -12,6 +12,8 @@ from inbounds_client.tasks.seats import SeatInbox
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.settings import Storage
 from tests.hosts.support import seat_at_work
+from tests.support.claude import KEY, ClaudeApi
+from tests.support.firm import make_firm
 from tests.support.runtime import JOB_CLAIM
 
 pytestmark = pytest.mark.anyio
@@ -62,6 +64,20 @@ async def test_each_draft_is_stored_once_under_the_same_ticket_with_its_attempts
     )
     assert [(a.outcome, a.evidence) for a in packet.attempts] == [("INVALID_ARGUMENT", None), ("ok", "E1")]
     assert packet.evidence[0].data["status"] == "failed" and second.reply.endswith("Bye.")
+
+
+async def test_the_tokens_of_the_servers_judge_count_once_for_each_draft(db, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    with ClaudeApi([]) as api:
+        firm = make_firm(tmp_path / "firm", extra=f'[model]\nname = "claude"\nbase_url = "{api.url}"')
+        with firm.serving() as server:
+            async with seat_at_work(firm, server.url) as seat:
+                drafts = [await seat.ask("submit_draft", questions=[q]) for q in ("When?", "Where? " * 50)]
+                await SeatInbox(db).collect(seat.operator)
+    spent = [sum(draft["data"]["judge_tokens"].values()) for draft in drafts]
+    assert [packet.usage.total for _, packet in thread(db, seat)] == spent and 0 < spent[0] < spent[1]
+    with db.reading() as tx:
+        assert tx.one("select sum(tokens) as used from tasks")["used"] == sum(spent)
 
 
 async def test_a_denial_and_work_that_ended_without_a_draft_are_handoffs(served, db):

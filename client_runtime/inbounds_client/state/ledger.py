@@ -162,7 +162,8 @@ def store_finished(
     tx.execute(sql, began, began + task.setup.profile.seconds, task.id)
     _insert_events(tx, task, 0, history)
     packet = make_packet(find(tx, task.id))
-    tx.execute("update tasks set attempts_used = ? where id = ?", len(packet.attempts), task.id)
+    sql = "update tasks set attempts_used = ?, tokens = ? where id = ?"
+    tx.execute(sql, len(packet.attempts), packet.usage.total, task.id)
     _store_packet(tx, task, packet, ended)
     return find(tx, task.id)
 

@@ -20,7 +20,7 @@ from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason, call_denied
 from inbounds_client.state.ledger import Timed
-from inbounds_client.state.messages import Call, LoadSkill, Turn
+from inbounds_client.state.messages import Call, LoadSkill, Turn, Usage
 from inbounds_client.state.packet import build_packet
 from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
@@ -129,6 +129,8 @@ def _store(work: SeatWork, tx: Transaction) -> None:
             task = _link(tx, task, named, grant)
         history = list(_history(calls))
         ended = history[-1][0]
+        if isinstance(ending, CheckedDraft) and ending.judge_tokens:
+            history.append((ended, events.Judged(usage=Usage(**ending.judge_tokens))))
         history.append((ended, events.Finished(handoff=ending if isinstance(ending, Handoff) else None)))
         state = replay(task, ticket, history)
         ledger.store_finished(

@@ -16,7 +16,7 @@ from inbounds_common.drafts.evidence import (
     passages,
     staff_texts,
 )
-from inbounds_common.text import one_line
+from inbounds_common.text import shorten
 
 _ASIDE = re.compile(r"(?:unlike|like|as with|в отличие от|как и) [^,]{1,60},|[与和][^，,]{1,30}不同", re.I)
 _LIST_MARK = re.compile(r"(?m)^ {0,8}(?:[-•]|\d{1,2}\.) +(?=[^\s\d])")
@@ -72,8 +72,7 @@ def _trace(place: str, claim: Claim, grounds: Grounds) -> Citation | str:
         return citation("", passages(evidence)[0])
     if evidence.is_unseen:
         return citation(claim.quote, Passage(claim.quote, evidence.data["name"]))
-    shown = one_line(claim.quote)
-    shown = f"{shown[:120]}…" if shown[120:] else shown
+    shown = shorten(claim.quote, 120)
     # A model may add Markdown to a quotation. A link keeps its address, which must match too.
     for quote in dict.fromkeys(
         [claim.quote, _MARKDOWN_LINK.sub(r"\1 (\2)", _LIST_MARK.sub("", claim.quote))]

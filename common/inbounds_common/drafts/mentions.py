@@ -28,18 +28,20 @@ _REST = r"""[^\s<>"'`“”«»()\[\]\u3000-\u303f\u4e00-\u9fff]"""
 _HOST = r"(?<![A-Za-z0-9.-])(?:[A-Za-z0-9-]{1,63}\.){1,8}"
 # Node.js/Bun is no link, and nor is @scope.dev/sdk.
 _FILE_TYPE = "(?:[cm]?[jt]sx?|json|csv|txt|ya?ml|toml|html)"
-_LINK = re.compile(
-    rf"{_START}[a-z][a-z0-9+.-]{{0,20}}://(?![.,`]{{0,2}}(?:\s|$))\S{_REST}*"
-    rf"|{_START}(?:https?|ftp|mailto|javascript|data|tel|sms):(?!//[.,`]{{0,2}}(?:\s|$)){_REST}+"
-    rf"|(?<![^\W\u4e00-\u9fff])(?<![.+-])(?:[^\W\u4e00-\u9fff]|[.+-]){{1,64}}@(?:[\w-]{{1,63}}\.){{1,8}}[a-z]{{2,}}"
-    rf"|{_START}www\.{_REST}+"
-    rf"|(?<![\s`'\"]@){_HOST}(?!{_FILE_TYPE}/)[a-z]{{2,24}}(?::\d+)?(?:/|\?\w+=){_REST}*"
-    rf"|(?<![0-9.])(?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}(?::\d+)?/(?![0-9]{{1,2}}\b){_REST}+"  # not 10.0.0.0/8
-    rf"|(?<![\w.-])(?:[\w-]{{1,63}}\.){{1,8}}(?:рф|рус)/{_REST}*"
-    rf"|(?<![\w:/])//[\w-]{{1,63}}\.[\w-]{_REST}*"
-    rf"|(?<=\]\(){_REST}*//{_REST}+",
-    re.IGNORECASE,
+_MAIL_LETTER = r"[^\W\u4e00-\u9fff]"
+_MAIL = rf"(?<!{_MAIL_LETTER})(?<![.+-])(?:{_MAIL_LETTER}|[.+-]){{1,64}}@(?:[\w-]{{1,63}}\.){{1,8}}(?i:[a-z]{{2,}})"
+# How a link begins. Each of the first is a link by itself, and each of the second only if more follows.
+_LINK_ALREADY = (
+    rf"{_START}[a-z][a-z0-9+.-]{{0,20}}://(?![.,`]{{0,2}}(?:\s|$))\S"
+    rf"|(?<![\s`'\"]@){_HOST}(?!{_FILE_TYPE}/)[a-z]{{2,24}}(?::\d+)?(?:/|\?\w+=)"
+    r"|(?<![\w.-])(?:[\w-]{1,63}\.){1,8}(?:рф|рус)/|(?<![\w:/])//[\w-]{1,63}\.[\w-]"
 )
+_LINK_IF_MORE = (
+    rf"{_START}(?:(?:https?|ftp|mailto|javascript|data|tel|sms):(?!//[.,`]{{0,2}}(?:\s|$))|www\.)"
+    r"|(?<![0-9.])(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?::\d+)?/(?![0-9]{1,2}\b)"  # not 10.0.0.0/8
+    rf"|(?<=\]\()(?-i:{_REST}*)//"
+)
+_LINK = re.compile(rf"{_MAIL}|(?i:{_LINK_ALREADY}){_REST}*|(?i:{_LINK_IF_MORE}){_REST}+")
 _DOTTED = re.compile(
     r"(?i)(?<![a-zа-яё0-9_.-])(?:[a-zа-яё0-9-]{1,63}\.){1,8}[a-zа-яё]{2,24}(?![a-zа-яё0-9_])"
 )
