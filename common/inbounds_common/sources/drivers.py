@@ -1,5 +1,6 @@
 """Run a source's query on SQLite, or on any other database through SQLAlchemy. Threads share a driver."""
 
+import os
 import re
 import sqlite3
 import threading
@@ -13,6 +14,7 @@ from urllib.parse import unquote
 from inbounds_common.errors import Finding
 from inbounds_common.sources import MAX_FETCHED, Unsuitable
 from inbounds_common.sources.queries import for_sqlalchemy
+from inbounds_common.sources.threads import Threads
 from inbounds_common.upstream import SourceError, too_slow
 
 CONNECTIONS = 8
@@ -50,7 +52,20 @@ class _OpenFile(threading.local):
         self.connection = None
 
 
-open_file = _OpenFile()
+_open_file = _OpenFile()
+
+
+class SqliteThreads(Threads):
+    idle_seconds = 0.05  # an open file hinders its owner, so it is soon let go
+    quick_seconds = 0.001
+
+    def __init__(self) -> None:
+        super().__init__(
+            CONNECTIONS, max(1, (os.cpu_count() or 1) // 2)
+        )  # queries use the server's own cores
+
+    def thread_ends(self) -> None:
+        _open_file.close()
 
 
 class SqliteDriver(Driver):
@@ -83,12 +98,12 @@ class SqliteDriver(Driver):
     def _connection(self) -> sqlite3.Connection:
         file = self._path.stat()
         version = file.st_ino, file.st_mtime_ns  # so that a replaced file is opened again
-        if open_file.connection is None or open_file.version != version:
-            open_file.close()
-            open_file.connection = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._seconds, uri=True)
-            open_file.connection.text_factory = lambda data: data.decode(errors="replace")
-            open_file.version = version
-        return open_file.connection
+        if _open_file.connection is None or _open_file.version != version:
+            _open_file.close()
+            _open_file.connection = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._seconds, uri=True)
+            _open_file.connection.text_factory = lambda data: data.decode(errors="replace")
+            _open_file.version = version
+        return _open_file.connection
 
 
 class AlchemyDriver(Driver):

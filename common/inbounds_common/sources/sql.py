@@ -1,6 +1,5 @@
 """A source that is a database: the operator's one query, run read-only and off the event loop."""
 
-import os
 import re
 import threading
 from collections.abc import Collection, Mapping
@@ -20,14 +19,13 @@ from inbounds_common.sources.drivers import (
     AlchemyDriver,
     Driver,
     SqliteDriver,
-    open_file,
+    SqliteThreads,
 )
 from inbounds_common.sources.queries import echoes_workspace, owners_only
 from inbounds_common.sources.threads import Threads
 from inbounds_common.upstream import SourceError, revealed
 
 GRACE = 4  # seconds past the query's timeout, for connecting, after which a database counts as hung
-KEPT_OPEN = 0.05  # seconds after a read. An open SQLite file hinders its owner, so it is soon let go
 
 
 class SqlSettings(SourceSettings):
@@ -61,10 +59,8 @@ class SqlSource(Source):
         self._opening = threading.Lock()
         self._threads = Threads(CONNECTIONS, CONNECTIONS)
         with suppress(SourceError):  # the first read reports it
-            if revealed(settings.url).startswith("sqlite"):  # it runs on the server's own cores
-                self._threads = Threads(
-                    CONNECTIONS, max(1, (os.cpu_count() or 1) // 2), KEPT_OPEN, open_file.close
-                )
+            if revealed(settings.url).startswith("sqlite"):
+                self._threads = SqliteThreads()
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
         bound = {**values, "workspace": workspace}

@@ -8,24 +8,22 @@ import asyncio
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from inbounds_common.upstream import too_slow
+from inbounds_common.upstream import within
 
 T = TypeVar("T")
-_Item = tuple[Callable[[], Any], asyncio.Future[Any]]
+_Item = tuple[Callable[[], Any], Future[Any]]
 
 
-@dataclass
 class Threads:
-    most: int
-    most_for_one: int
     idle_seconds: float = 600  # after which a thread with no work ends
-    at_end: Callable[[], None] = lambda: None  # each thread calls it last
+    quick_seconds: float = 0  # how long the event loop may stand still for a result
 
-    def __post_init__(self) -> None:
+    def __init__(self, most: int, most_for_one: int) -> None:
+        self._most, self._most_for_one = most, most_for_one
         self._changed = threading.Condition(threading.Lock())  # guards all below
         self._waiting: dict[str, deque[_Item]] = {}
         self._running = Counter[str]()
@@ -33,16 +31,20 @@ class Threads:
 
     async def run(self, workspace: str, work: Callable[[], T], seconds: float) -> T:
         """Run `work` in a thread. A timeout or a cancellation is immediate, and work that has not begun never runs."""
-        loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[T] = loop.create_future()
+        outcome: Future[T] = Future()
         with self._changed:
+            is_alone = not (self._busy or self._waiting)
             self._waiting.setdefault(workspace, deque()).append((work, outcome))
             self._wake_one()
-        timer = loop.call_later(seconds, lambda: _finish(outcome, None, too_slow(seconds)))
-        try:
-            return await outcome
-        finally:
-            timer.cancel()
+        # Quick work costs less if the loop waits than if the two compete for the interpreter's lock.
+        # Slow work keeps a thread busy, so the loop does not wait again until it ends.
+        with suppress(TimeoutError):
+            return outcome.result(self.quick_seconds if is_alone else 0)
+        with within(seconds):
+            return await asyncio.wrap_future(outcome)
+
+    def thread_ends(self) -> None:
+        """Each thread calls this last."""
 
     def close(self) -> None:
         with self._changed:
@@ -52,7 +54,7 @@ class Threads:
     def _whose_turn(self) -> str | None:
         """Pick the workspace that holds the fewest threads, if it holds fewer than are free."""
         workspace = min(self._waiting, key=self._running.__getitem__, default=None)
-        share = min(self.most - self._busy, self.most_for_one)
+        share = min(self._most - self._busy, self._most_for_one)
         return workspace if workspace is not None and self._running[workspace] < share else None
 
     def _wake_one(self) -> None:
@@ -68,15 +70,12 @@ class Threads:
         workspace = None
         while turn := self._take(finished=workspace):
             workspace, (work, outcome) = turn
-            if not outcome.done():
-                result = error = None
+            if outcome.set_running_or_notify_cancel():
                 try:
-                    result = work()
-                except Exception as raised:
-                    error = raised
-                with suppress(RuntimeError):  # the caller's loop has closed
-                    outcome.get_loop().call_soon_threadsafe(_finish, outcome, result, error)
-        self.at_end()
+                    outcome.set_result(work())
+                except Exception as error:
+                    outcome.set_exception(error)
+        self.thread_ends()
 
     def _take(self, finished: str | None) -> tuple[str, _Item] | None:
         """Give up the turn of the workspace `finished`, and wait for the next piece of work."""
@@ -98,12 +97,3 @@ class Threads:
             self._busy += 1
             self._wake_one()
             return workspace, item
-
-
-def _finish(outcome: asyncio.Future[Any], result: object, error: Exception | None) -> None:
-    if outcome.done():
-        return
-    if error:
-        outcome.set_exception(error)
-    else:
-        outcome.set_result(result)

@@ -32,6 +32,25 @@ async def test_floods_leave_a_thread_for_a_neighbour_even_after_they_are_cancell
     assert Counter(begun) == {"acme": 4, "globex": 2, "initech": 1}
 
 
+async def test_the_loop_waits_for_quick_work_only_while_no_thread_is_busy():
+    threads, release, order = Threads(2, 2), threading.Event(), []
+    threads.quick_seconds = 20
+    async with anyio.create_task_group() as others:
+        others.start_soon(anyio.to_thread.run_sync, order.append, "other task")
+        await threads.run("acme", lambda: order.append("quick"), 60)
+        assert order == ["quick"]
+    threads.quick_seconds = 0.001
+    async with anyio.create_task_group() as slow:
+        slow.start_soon(threads.run, "acme", lambda: order.append(release.wait(5)), 60)
+        await anyio.wait_all_tasks_blocked()
+        threads.quick_seconds = 20
+        slow.start_soon(threads.run, "globex", lambda: order.append(release.wait(5)), 60)
+        await anyio.wait_all_tasks_blocked()
+        release.set()
+    threads.close()
+    assert order[2:] == [True, True]
+
+
 async def test_no_work_is_left_waiting():
     threads, done = Threads(3, 2), []
     with anyio.fail_after(20):
