@@ -3,7 +3,7 @@
 python -m benchmarks.search_speed [CHECKOUT]    of the first release; by default it is taken from git
 
 The search by meaning embeds each query with the real model, over random vectors: they cost the same to
-compare, and embedding 60,000 texts would take half an hour.
+compare, and embedding 30,000 passages would take minutes.
 """
 
 import os
@@ -31,6 +31,7 @@ from inbounds_common.database.stores import open_database
 from inbounds_common.hub import ONNX, model_files
 from inbounds_common.settings import Storage
 from inbounds_server.core.visibility import Scope
+from inbounds_server.search import embeddings
 from inbounds_server.search.embeddings import MAX_TOKENS, Encoder
 from inbounds_server.search.index import DocsIndex
 from inbounds_server.search.settings import FolderSource
@@ -79,7 +80,7 @@ def timed_sync(folder, checkout, afresh=True):
 
 def add_random_vectors(sources, db):
     numbers = np.random.default_rng(1)
-    with patch.object(Encoder, "encode", lambda self, text: numbers.standard_normal(384) / 384**0.5):
+    with patch.object(embeddings._Onnx, "text", lambda self, text: numbers.standard_normal((2, 384))):
         sync_docs(sources, db, search=BY_MEANING)
 
 
@@ -137,29 +138,33 @@ async def time_searches(indexes, fts, queries):
 
 
 def compare_embedding(folder):
-    """A whole first sync of our own manual, beside fastembed when it only embeds the same passages with the same
-    weights. Both are in processor time, with the model's loading. fastembed gets one thread, so none spins idle."""
-    sources = [FolderSource(kind="folder", path=ROOT / "docs")]
-    files, weights = model_files(BY_MEANING.model, ONNX, "")
+    """A whole first sync of our own manual, beside fastembed when it only embeds the same passages. Both are in
+    processor time, with the model's loading. fastembed gets one thread, so none spins idle.
+
+    fastembed's own build of this model has 32-bit weights, so it is timed with those and with our 8-bit ones."""
+    sources, name = [FolderSource(kind="folder", path=ROOT / "docs")], BY_MEANING.model
+    files, quantized = model_files(name, ONNX, "")
+    _, full = model_files(name, ["onnx/model.onnx"], "")
     with open_database(Storage(path=folder / "manual"), "docs") as db:
         started = time.process_time()
         sync_docs(sources, db, search=BY_MEANING)
         ours = time.process_time() - started
         with db.reading() as tx:
             passages = [passage for *_, passage in stored_passages(tx, shelves_of(sources)[0].id)]
-    encoder = Encoder(BY_MEANING.model)
-    texts = [encoder.texts_of(passage)[0][1] for passage in passages]
+    encoder = Encoder(name)
+    texts = [next(iter(encoder.texts_of(passage).values())) for passage in passages]
     print(f"First sync with the model: {len(texts) / ours:.0f} passages a second, over {len(texts)}")
-    TextEmbedding.add_custom_model(
-        BY_MEANING.model, PoolingType.MEAN, True, ModelSource(hf=BY_MEANING.model), 384, model_file=weights
-    )
-    for how, tokens, options in (
-        ("as it comes", None, {}),
-        (f"cut at our {MAX_TOKENS} tokens", MAX_TOKENS, {}),
-        ("cut so, and one text at a time", MAX_TOKENS, {"batch_size": 1}),
+    for weights in (full, quantized):
+        TextEmbedding.add_custom_model(
+            weights, PoolingType.MEAN, True, ModelSource(hf=name), 384, model_file=weights
+        )
+    for how, weights, tokens, options in (
+        (f"with 32-bit weights and {MAX_TOKENS} tokens, as it ships this model", full, MAX_TOKENS, {}),
+        ("with our weights", quantized, None, {}),
+        (f"with our weights, {MAX_TOKENS} tokens and no batches", quantized, MAX_TOKENS, {"batch_size": 1}),
     ):
         started = time.process_time()
-        model = TextEmbedding(BY_MEANING.model, specific_model_path=str(files), threads=1)
+        model = TextEmbedding(weights, specific_model_path=str(files), threads=1)
         if tokens:
             model.model.tokenizer.enable_truncation(tokens)
         assert len(list(model.embed(texts, **options))) == len(texts)

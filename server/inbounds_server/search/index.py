@@ -23,7 +23,7 @@ from inbounds_server.core.gate import Tool
 from inbounds_server.core.visibility import Scope
 from inbounds_server.search.ranking import LoadedShelf, Ranking, page_results, search_results
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, SearchSettings
-from inbounds_server.search.shelves import MIGRATIONS, Shelf, placeholders, shelves_of, stored_passages
+from inbounds_server.search.shelves import MIGRATIONS, Shelf, placeholders, shelves_of
 from inbounds_server.search.words import ANALYSER
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ _NOT_INDEXED = (
 )
 _UNREADABLE = f"The documentation's index cannot be read. {_SYNC}, which rebuilds a damaged one."
 _WORDS_ONLY = (
-    "Only words were matched, not meaning. Unless a first sync is under way, an operator must run"
+    "Only words were matched, not meaning, on some or all pages. Unless a sync is under way, an operator must run"
     " `inbounds docs sync`, and restart the server if [search] has changed."
 )
 
@@ -140,7 +140,7 @@ class DocsIndex:
 
     def _search(self, shelves: list[Shelf], asked: "SearchDocs") -> Json | Failure:
         encoder, query = self.load_model(), asked.query
-        meaning = encoder.encode(query, is_query=True) if encoder and encoder.can_read(query) else None
+        meaning = encoder.encode_query(query) if encoder else None
         if self._db is not None and isinstance(self._store, Storage) and url_of(self._store, "docs") is None:
             with suppress(StoreError), self._open().reading() as tx:
                 return self._answer(tx, shelves, asked, meaning)
@@ -169,7 +169,9 @@ class DocsIndex:
             found = search_results(
                 tx, ranked, asked.limit, asked.language[:2].lower() or language_of(asked.query)
             )
-        contents = " ".join(rows[shelf]["digest"] or rows[shelf]["version"] for shelf in ids if shelf in rows)
+        contents = " ".join(
+            f"{row['digest'] or row['version']} {row['model']}" for row in map(rows.get, ids) if row
+        )
         data = {
             "terms": [word.text for word in ranked.words],
             **found,
@@ -178,17 +180,15 @@ class DocsIndex:
         if any(shelf.is_main and shelf.id not in rows for shelf in shelves):
             incomplete = {**data, "warning": f"These results are incomplete. {_NOT_INDEXED}"}
             return incomplete if data["results"] else Failure(Code.UNAVAILABLE, _NOT_INDEXED)
-        return {"warning": _WORDS_ONLY, **data} if self._model and not has_vectors else data
+        is_embedded = all(shelf.vectors and shelf.vectors.is_complete for shelf in loaded if shelf.pages)
+        return {"warning": _WORDS_ONLY, **data} if self._model and not is_embedded else data
 
     def _load(self, tx: Transaction, shelf: Shelf, row: Row) -> LoadedShelf:
         # Vectors of another model mean nothing beside this one's.
         model = row["model"] if self._encoder and row["model"] == self._encoder.fingerprint else None
         loaded, version = self._loaded.get(shelf.id), f"{row['version']} {model}"
         if loaded is None or loaded.version != version:
-            vectors = None
-            if self._encoder and model:
-                passages = {slot: passage for slot, _, passage in stored_passages(tx, shelf.id)}
-                vectors = self._encoder.stored_vectors(tx, shelf.id, passages)
+            vectors = self._encoder.vectors_of(tx, shelf.id) if self._encoder and model else None
             loaded = self._loaded[shelf.id] = LoadedShelf(tx, shelf, version, vectors)
         return loaded
 

@@ -1,14 +1,14 @@
 """Score the passages that a caller may see, by words (BM25) and by meaning, and choose those for the answer."""
 
+import heapq
 import math
 import re
 from array import array
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Transaction
@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 K1, B = 1.2, 0.75
 # A passage's score is part its own and part its page's, since a question's words spread over sections.
 PAGE_SHARE = 0.5
-# These two were chosen on GNOME's help, for which no figure is reported.
+# What words weigh beside meaning. It was chosen on GNOME's help, for which no figure is reported.
 WORDS_WEIGHT = 0.75
-HEADINGS_SHARE = 0.3
 # A passage with none of the words is a hit only if it is at least this similar.
 MIN_SIMILARITY = 0.2
+
+_FLOOR = K1 * (1 - B)
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +39,15 @@ class Page:
     weight: float
     slots: list[int]  # of its passages, in reading order
     length: int
+    shortest: int  # the length of its shortest passage
+
+
+class Counts(NamedTuple):
+    """How often a term occurs on a shelf."""
+
+    passages: int  # how many have it
+    by_slot: bytearray
+    by_page: list[tuple[Page, int]]
 
 
 class LoadedShelf:
@@ -48,63 +58,92 @@ class LoadedShelf:
         self.pages: dict[str, Page] = {}  # in order of name
         self.editions: defaultdict[str, list[Page]] = defaultdict(list)
         rows = tx.all("select page, slot, length from passages where shelf = ?", shelf.id)
-        self.passages, self.length = len(rows), sum(row["length"] for row in rows)
-        # By slot, the passage's length and the number of its page. Lists are much quicker than dicts.
-        self.lengths = [0.0] * max((row["slot"] + 1 for row in rows), default=0)
-        self.page_numbers = [0] * len(self.lengths)
+        self.lengths = {row["slot"]: row["length"] for row in rows}
+        self.length = sum(self.lengths.values())
+        self._page_numbers = [0] * (max(self.lengths, default=0) + 1)  # by slot
+        self._common: dict[str, Counts] = {}
         weight_of = shelf.source.weigher()
         for name, slot, length in sorted(tuple(row.values()) for row in rows):
             if (page := self.pages.get(name)) is None:
                 edition = edition_of(shelf.source.path_of(name))
-                page = self.pages[name] = Page(self, name, edition, weight_of(name), [], 0)
+                page = self.pages[name] = Page(self, name, edition, weight_of(name), [], 0, length)
                 self.editions[edition.page].append(page)
             page.slots.append(slot)
-            page.length += length
-            self.lengths[slot], self.page_numbers[slot] = float(length), len(self.pages) - 1
+            page.length, page.shortest = page.length + length, min(page.shortest, length)
+            self._page_numbers[slot] = len(self.pages) - 1
+
+    def count(self, term: str, stored: bytes) -> Counts:
+        """Unpack a term's entries. The few terms that are in many passages are slow to unpack, so they are kept."""
+        if term in self._common:
+            return self._common[term]
+        entries, numbers = array("I", stored), self._page_numbers
+        by_slot, totals = bytearray(len(numbers)), [0] * len(self.pages)
+        for entry in entries:
+            by_slot[slot := entry >> COUNT_BITS] = count = entry & MAX_COUNT
+            totals[numbers[slot]] += count
+        by_page = compress(zip(self.pages.values(), totals, strict=True), totals)
+        counts = Counts(len(entries), by_slot, list(by_page))
+        if len(entries) > 100 + len(self.lengths) / 10:
+            self._common[term] = counts
+        return counts
 
 
 class Ranking:
-    """The scores of one query. Each is the sum of a passage's own part, which is 0 if it is no hit, and its page's."""
+    """The scores of one query. A passage's score is the sum of its own part and its page's part.
+
+    Scoring every passage would be slow. So each page gets its part, and a limit that no passage's own part can
+    pass. Passages are scored only for the pages that could still be among the best."""
 
     def __init__(
-        self, tx: Transaction, shelves: Sequence[LoadedShelf], query: str, meaning: "Vector | None"
+        self, tx: Transaction, shelves: Sequence[LoadedShelf], query: str, vector: "Vector | None"
     ) -> None:
         self.shelves, self.words = shelves, query_words(query)
         # In order of term: sums of floats must not depend on the order of the database's rows.
         terms = sorted({term for word in self.words for term in word.terms})
-        self._entries = _read_entries(tx, shelves, terms)
-        self._having = {term: sum(map(len, found.values())) for term, found in self._entries.items()}
-        passages = sum(shelf.passages for shelf in shelves)
-        self.rarity = {term: _idf(self._having[term], passages) for term in terms}
-        self._own = {shelf: [0.0] * len(shelf.lengths) for shelf in shelves}
+        self._counts = _count(tx, shelves, terms)
+        having = {term: sum(c.passages for c in found.values()) for term, found in self._counts.items()}
+        passages = sum(len(shelf.lengths) for shelf in shelves)
+        self.rarity = {term: _idf(having[term], passages) for term in terms}
+        self._meaning = {s: s.vectors.compare(vector) for s in shelves if s.vectors and vector is not None}
+        # Beside meaning, words count as a share of what a passage with every word could score.
+        self._scale = WORDS_WEIGHT / (sum(self.rarity.values()) or 1) if self._meaning else 1
+        self._slope = K1 * B / (sum(shelf.length for shelf in shelves) or 1)
+        self._damping = self._slope * passages
         self._of_page: defaultdict[Page, float] = defaultdict(float)
-        self._similarity: dict[LoadedShelf, Vector] = {}
-        self._add_words(passages)
-        for shelf in shelves:
-            if meaning is not None and shelf.vectors:
-                self._add_meaning(shelf, *shelf.vectors.cosines(meaning))
-        self._put_codes_first()
+        self._limit: defaultdict[Page, float] = defaultdict(float)
+        self._scores: dict[Page, dict[int, float]] = {}
+        self._codes: list[dict[LoadedShelf, Counts]] = []
+        self._bonus = 0.0  # for each of the query's codes that a passage has
+        self._add_words()
+        self._add_meaning()
+        # EACCES is a code. ELEMENT looks like one, but most pages spell it as a word.
+        if codes := [w.code for w in self.words if w.code and 2 * having[w.code] >= having[w.term]]:
+            self._put_first(codes)
 
-    def score(self, page: Page, slot: int) -> float:
-        own = self._own[page.shelf][slot]
-        return own and page.weight * (own + self._of_page[page])
+    def scores(self, page: Page) -> dict[int, float]:
+        """Return the score of each passage of a page that is a hit, by slot, best first."""
+        if page not in self._scores:
+            self._scores[page] = dict(sorted(self._score_passages(page), key=lambda hit: -hit[1]))
+        return self._scores[page]
 
     def best_score(self, page: Page) -> float:
-        own = max(map(self._own[page.shelf].__getitem__, page.slots))
-        return own and page.weight * (own + self._of_page[page])
+        return next(iter(self.scores(page).values()), 0.0)
 
-    def best_pages(self) -> list[Page]:
-        """Return the pages with a hit, best first. Ties go by source and name, never by past syncs."""
-        pages = (page for shelf in self.shelves for page in shelf.pages.values() if page in self._of_page)
-        scores = {page: score for page in pages if (score := self.best_score(page))}
-        return sorted(scores, key=scores.__getitem__, reverse=True)
+    def best_pages(self) -> Iterator[Page]:
+        """Yield the pages with a hit, best first. Ties go by source and name, never by past syncs."""
+        pages = [page for shelf in self.shelves for page in shelf.pages.values() if page in self._limit]
+        queue = [(-p.weight * (self._limit[p] + self._of_page[p]), n, False) for n, p in enumerate(pages)]
+        heapq.heapify(queue)
+        while queue:
+            _, number, is_scored = heapq.heappop(queue)
+            if is_scored:
+                yield pages[number]
+            elif score := self.best_score(pages[number]):
+                heapq.heappush(queue, (-score, number, True))
 
     def terms_in(self, page: Page, slots: Sequence[int]) -> set[str]:
-        def has(entries: list[int], slot: int) -> bool:
-            return bisect_left(entries, slot << COUNT_BITS) < bisect_left(entries, slot + 1 << COUNT_BITS)
-
-        lists = {term: found.get(page.shelf) for term, found in self._entries.items()}
-        return {term for term, entries in lists.items() if entries and any(has(entries, s) for s in slots)}
+        here = {term: found[page.shelf] for term, found in self._counts.items() if page.shelf in found}
+        return {term for term, counts in here.items() if any(counts.by_slot[slot] for slot in slots)}
 
     def explain(self, page: Page, slot: int) -> Json:
         held = self.terms_in(page, [slot])
@@ -114,76 +153,74 @@ class Ranking:
         characters = {character for word in matched if word.is_pair for character in word.text}
         have = sum(self.rarity[word.term] for word in matched)
         lack = sum(self.rarity[w.term] for w in missed if not (w.is_pair and characters.issuperset(w.text)))
+        meaning = self._meaning.get(page.shelf)
         return {
-            "score": round(self.score(page, slot), 3),
+            "score": round(self.scores(page).get(slot, 0.0), 3),
             "matched_terms": [word.text for word in matched],
             "partly_matched_terms": [word.text for word in missed if held.intersection(word.parts)],
             "coverage": round(have / (have + lack), 2) if have else 0.0,
-            **(
-                {"similarity": round(float(self._similarity[page.shelf][slot]), 2)}
-                if self._similarity
-                else {}
-            ),
+            **({"similarity": round(meaning.similarity[slot], 2)} if meaning else {}),
         }
 
-    def _add_words(self, passages: int) -> None:
-        pages = {shelf: list(shelf.pages.values()) for shelf in self.shelves}
-        page_count = sum(map(len, pages.values()))
-        floor, slope = K1 * (1 - B), K1 * B / (sum(shelf.length for shelf in self.shelves) or 1)
-        for term, found in self._entries.items():
-            in_pages: list[tuple[Page, int]] = []
-            rarity, damping = (1 - PAGE_SHARE) * self.rarity[term], slope * passages
-            for shelf, entries in found.items():
-                own, lengths, numbers = self._own[shelf], shelf.lengths, shelf.page_numbers
-                totals = [0] * len(shelf.pages)
-                for entry in entries:  # most of a search's time goes here
-                    slot, count = entry >> COUNT_BITS, entry & MAX_COUNT
-                    own[slot] += rarity * count / (count + floor + damping * lengths[slot])
-                    totals[numbers[slot]] += count
-                in_pages += compress(zip(pages[shelf], totals, strict=True), totals)
-            rarity, damping = PAGE_SHARE * _idf(len(in_pages), page_count), slope * page_count
-            for page, count in in_pages:
-                self._of_page[page] += rarity * count / (count + floor + damping * page.length)
+    def _add_words(self) -> None:
+        pages = sum(len(shelf.pages) for shelf in self.shelves)
+        of_page, limit, damping, page_damping = self._of_page, self._limit, self._damping, self._slope * pages
+        for term, found in self._counts.items():
+            by_page = [pair for counts in found.values() for pair in counts.by_page]
+            weight, page_weight = self._weight(term), self._scale * PAGE_SHARE * _idf(len(by_page), pages)
+            for page, count in by_page:
+                of_page[page] += page_weight * count / (count + _FLOOR + page_damping * page.length)
+                limit[page] += weight * count / (count + _FLOOR + damping * page.shortest)
 
-    def _add_meaning(self, shelf: LoadedShelf, of_text: "Vector", of_headings: "Vector") -> None:
-        similarity = self._similarity[shelf] = of_text.clip(min=of_headings)
-        closeness = ((1 - HEADINGS_SHARE) * of_text + HEADINGS_SHARE * of_headings).clip(min=1e-9)
-        # Words count as a share of what a passage with every word could score, so a stray one adds little.
-        by_words = WORDS_WEIGHT / (sum(self.rarity.values()) or 1)
-        parts = zip(
-            self._own[shelf], closeness.tolist(), (similarity >= MIN_SIMILARITY).tolist(), strict=True
-        )
-        self._own[shelf] = [
-            by_words * own + (1 - PAGE_SHARE) * close if own or is_hit else 0.0
-            for own, close, is_hit in parts
-        ]
-        for page in shelf.pages.values():  # its first passage says what a page is about
-            self._of_page[page] = by_words * self._of_page[page] + PAGE_SHARE * float(
-                closeness[page.slots[0]]
-            )
+    def _add_meaning(self) -> None:
+        for shelf, (_, closeness) in self._meaning.items():
+            for page in shelf.pages.values():  # its first passage says what a page is about
+                self._of_page[page] += PAGE_SHARE * closeness[page.slots[0]]
+                self._limit[page] += (1 - PAGE_SHARE) * max([closeness[slot] for slot in page.slots])
 
-    def _put_codes_first(self) -> None:
+    def _put_first(self, codes: list[str]) -> None:
         """Make an exact error code outweigh all that other words and meaning can add up to."""
-        # EACCES is a code. ELEMENT looks like one, but most pages spell it as a word.
-        codes = [w.code for w in self.words if w.code and 2 * self._having[w.code] >= self._having[w.term]]
-        ceiling = max(map(self.best_score, self._of_page), default=0.0) if codes else 0.0
-        for shelf, entries in (found for code in codes for found in self._entries[code].items()):
-            pages = list(shelf.pages.values())
-            for slot in (entry >> COUNT_BITS for entry in entries):
-                self._own[shelf][slot] += ceiling / pages[shelf.page_numbers[slot]].weight
+        self._bonus = max(map(self.best_score, islice(self.best_pages(), 1)), default=0.0)
+        self._codes, self._scores = [self._counts[code] for code in codes], {}
+        for page, _ in (
+            pair for found in self._codes for counts in found.values() for pair in counts.by_page
+        ):
+            self._limit[page] += self._bonus / page.weight
+
+    def _weight(self, term: str) -> float:
+        return self._scale * (1 - PAGE_SHARE) * self.rarity[term]
+
+    def _score_passages(self, page: Page) -> Iterator[tuple[int, float]]:
+        shelf, meaning = page.shelf, self._meaning.get(page.shelf)
+        terms = [
+            (self._weight(t), found[shelf].by_slot) for t, found in self._counts.items() if shelf in found
+        ]
+        codes = [found[shelf].by_slot for found in self._codes if shelf in found]
+        for slot in page.slots:
+            own, damped = 0.0, self._damping * shelf.lengths[slot]
+            for weight, by_slot in terms:
+                if count := by_slot[slot]:
+                    own += weight * count / (count + _FLOOR + damped)
+            if meaning and (own or meaning.similarity[slot] >= MIN_SIMILARITY):
+                own += (1 - PAGE_SHARE) * meaning.closeness[slot]
+            for by_slot in codes:
+                if by_slot[slot]:
+                    own += self._bonus / page.weight
+            if own:
+                yield slot, page.weight * (own + self._of_page[page])
 
 
-def _read_entries(
+def _count(
     tx: Transaction, shelves: Sequence[LoadedShelf], terms: list[str]
-) -> dict[str, dict[LoadedShelf, list[int]]]:
-    """Return each term's entries on each shelf that has it, in order of slot."""
-    entries: dict[str, dict[LoadedShelf, list[int]]] = {term: {} for term in terms}
+) -> dict[str, dict[LoadedShelf, Counts]]:
+    """Return each term's counts on each shelf that has it."""
+    counts: dict[str, dict[LoadedShelf, Counts]] = {term: {} for term in terms}
     by_id = {shelf.id: shelf for shelf in shelves}
     where = f"shelf in ({placeholders(shelves)}) and term in ({placeholders(terms)})"
-    query = f"select shelf, term, entries from postings where {where}"
-    for row in tx.all(query, *by_id, *terms) if terms else ():
-        entries[row["term"]][by_id[row["shelf"]]] = sorted(array("I", row["entries"]))
-    return entries
+    for row in tx.all(f"select * from postings where {where}", *by_id, *terms) if terms else ():
+        shelf = by_id[row["shelf"]]
+        counts[row["term"]][shelf] = shelf.count(row["term"], row["entries"])
+    return counts
 
 
 def _idf(having: int, total: int) -> float:
@@ -202,21 +239,22 @@ MAX_SECTIONS = 60
 
 def search_results(tx: Transaction, ranking: Ranking, limit: int, language: str | None) -> Json:
     """Return each page's best passage, and more of the top page where they outrank the last pages."""
-    pages = list(islice(_one_edition_of_each(ranking, language), limit))
+    pages = sorted(
+        islice(_one_edition_of_each(ranking, language), limit), key=ranking.best_score, reverse=True
+    )
     if not pages:
         return {"results": []}
-    best = [(page, _ranked(ranking, page)[0]) for page in pages]
-    best.sort(key=lambda hit: -ranking.score(*hit))
-    strongest, first = best[0]
-    more = [(strongest, slot) for slot in _ranked(ranking, strongest)[1:] if ranking.score(strongest, slot)]
-    more = more[: min(MAX_OF_STRONGEST_PAGE - 1, (limit - 1) // 2)]
-    others = sorted([*more, *best[1:]], key=lambda hit: -ranking.score(*hit))[: limit - 1]
+    strongest, asked = pages[0], {word.term for word in ranking.words}
+    hits = [(strongest, slot) for slot in ranking.scores(strongest)][
+        : min(MAX_OF_STRONGEST_PAGE, (limit + 1) // 2)
+    ]
+    hits += [(page, next(iter(ranking.scores(page)))) for page in pages[1:]]
+    hits.sort(key=lambda hit: -ranking.scores(hit[0])[hit[1]])
     results: list[Json] = []
     shown = set()
-    for page, slot in [(strongest, first), *others]:
+    for page, slot in hits[:limit]:
         result = _result(tx, ranking, page, slot)
         # Every passage counts the title's words, so for those alone the shortest would win, whatever it is about.
-        asked = {word.term for word in ranking.words}
         named = set(terms_of(result["title"])) - set(terms_of(result["section"]))
         if asked and asked <= named:
             slot = next(slot for slot in page.slots if (page, slot) not in shown)
@@ -245,10 +283,9 @@ def page_results(tx: Transaction, ranking: Ranking, name: str, limit: int) -> Js
     )
     if sum(row["size"] for row in rows) <= SHORT_PAGE and len(rows) <= 10:
         return {"results": [_result(tx, ranking, page, slot) for slot in page.slots], "truncated": False}
-    ranked = _ranked(ranking, page)
     chosen: dict[int, Json] = {}
     room = PAGE_READ
-    for slot in ([slot for slot in ranked if ranking.score(page, slot)] or ranked)[:limit]:
+    for slot in islice(ranking.scores(page) or page.slots, limit):
         result = _result(tx, ranking, page, slot)
         text = _folded(result["text"], ranking, SHORT_CODE if chosen else LONG_CODE)
         room -= len(text)
@@ -286,10 +323,6 @@ def _one_edition_of_each(ranking: Ranking, language: str | None) -> Iterator[Pag
         hits = [p for p in twins if p.edition.version == current and ranking.best_score(p)]
         if hits:
             yield max(hits, key=fitness)
-
-
-def _ranked(ranking: Ranking, page: Page) -> list[int]:
-    return sorted(page.slots, key=lambda slot: -ranking.score(page, slot))
 
 
 def _result(tx: Transaction, ranking: Ranking, page: Page, slot: int) -> Json:

@@ -27,7 +27,6 @@ from inbounds_server.search.shelves import (
     MIGRATIONS,
     Revision,
     Shelf,
-    commit,
     drop_shelf,
     purged_workspaces,
     shelves_of,
@@ -125,23 +124,9 @@ def sync_docs(
         encoder = load_encoder(search.model)
         report.model = encoder.name
 
-    def sync_source(source: DocsSource, own: list[Shelf]) -> SourceReport:
-        for _ in range(3):
-            with db.reading() as tx:
-                revisions = {shelf.audience: Revision(tx, shelf.id, source.workspace) for shelf in own}
-            outcome = _read_source(source, sources, revisions, progress)
-            if not allow_empty:
-                _refuse_to_empty(source, outcome)
-            for revision in revisions.values():
-                if encoder and revision.model_before:
-                    report.embedded += revision.embed(db, encoder, progress)
-            if commit(db, *revisions.values()):
-                return outcome
-        raise InboundsError(f"Other syncs kept changing {source.name}. Run one at a time.")
-
     for source, own in groupby(shelves, lambda shelf: shelf.source):
         try:
-            report.sources.append(sync_source(source, list(own)))
+            report.sources.append(_sync_source(db, source, list(own), sources, progress, allow_empty))
         except StoreError:
             raise
         except InboundsError as error:
@@ -158,17 +143,37 @@ def sync_docs(
         else:
             for gone in retired:
                 drop_shelf(tx, gone)
+        if not search.model:
+            tx.execute("delete from vectors")
+            tx.execute("update shelves set model = null")
         report.pages, report.passages = (
             tx.all(f"select count(*) as n from {table}")[0]["n"] for table in ("pages", "passages")
         )
-    # A first embedding takes minutes. It comes last, so that search by words works meanwhile.
-    for shelf in shelves if encoder else ():
-        with db.reading() as tx:
-            revision = Revision(tx, shelf.id, shelf.source.workspace)
-        if encoder and revision.keep_all() and not revision.model_before:
-            report.embedded += revision.embed(db, encoder, progress)
-            commit(db, revision)  # if another sync got in, that one embeds the shelf
+    # Embedding can take minutes. It comes last, so that search by words works meanwhile.
+    report.embedded = sum(encoder.fill(db, shelf.id, progress) for shelf in shelves) if encoder else 0
     return report
+
+
+def _sync_source(
+    db: Database,
+    source: DocsSource,
+    shelves: list[Shelf],
+    sources: Sequence[DocsSource],
+    progress: Progress,
+    allow_empty: bool,
+) -> SourceReport:
+    for _ in range(3):
+        with db.reading() as tx:
+            revisions = {shelf.audience: Revision(tx, shelf.id, source.workspace) for shelf in shelves}
+        report = _read_source(source, sources, revisions, progress)
+        if not allow_empty:
+            _refuse_to_empty(source, report)
+        with db.writing("sync") as tx:
+            if all(revision.is_current(tx) for revision in revisions.values()):
+                for revision in revisions.values():
+                    revision.write(tx)
+                return report
+    raise InboundsError(f"Other syncs kept changing {source.name}. Run one at a time.")
 
 
 def _read_source(

@@ -59,7 +59,7 @@ def test_a_script_that_the_model_does_not_know_is_searched_by_words(library, by_
 def test_only_new_text_is_embedded_and_a_change_of_model_is_noticed(stored, model_folder):
     stored.settings = SearchSettings.model_validate({"model": "model"}, context={"folder": stored.root})
     stored.add("help", PAGES)
-    assert [stored.sync().embedded for _ in range(2)] == [8, 0]
+    assert [stored.sync().embedded for _ in range(2)] == [4, 0]
     stored.write({"help/members.md": PAGES["members.md"].replace("export", "download")})
     assert stored.sync().embedded == 1
     running = stored.index()
@@ -68,12 +68,12 @@ def test_only_new_text_is_embedded_and_a_change_of_model_is_noticed(stored, mode
     with (model_folder / "onnx/model_quantized.onnx").open("ab") as weights:
         weights.write(b"\x32\x01x")  # a model's description, in protobuf
     assert [finding.level for finding in stored.index().check()] == ["ok", "warning"]
-    assert stored.sync().embedded == 8
+    assert stored.sync().embedded == 4
     after = stored.search("money back")
     assert after["results"] == before["results"] and after["index"] != before["index"]
     assert "restart" in stored.search("payment", index=running)["warning"]
     with stored.db.reading() as tx:
-        assert len(tx.all("select digest from vectors")) == 8
+        assert len(tx.all("select digest from vectors")) == 4
 
 
 @pytest.mark.guarantee("G2")
@@ -95,7 +95,7 @@ def test_unseen_pages_change_no_byte_and_a_purge_takes_their_vectors(stored, by_
     assert "deal.md" not in stored.found("money back", workspace="globex", index=index)
     assert json.dumps(stored.search("money back", index=index)) == alone
     with stored.db.reading() as tx:
-        assert len(tx.all("select digest from vectors")) == 8
+        assert len(tx.all("select digest from vectors")) == 4
 
 
 def test_without_its_model_a_sync_stops_and_a_search_goes_on_by_words(library, model_folder):
@@ -145,3 +145,44 @@ def test_a_model_without_the_extra_says_how_to_install_it(library, monkeypatch):
         library.sync()
     assert library.found("payment") == ["refunds.md"]
     assert library.index().check()[-1].level == "fault"
+
+
+def test_vectors_of_an_earlier_release_still_find_pages_and_are_renewed(stored, by_meaning):
+    stored.settings = by_meaning
+    stored.add("help", PAGES)
+    stored.sync()
+    fresh = stored.search("money back")
+    with stored.db.writing() as tx:
+        tx.execute("update vectors set opening = null")
+    old = stored.search("money back")
+    assert (old["results"][0]["source"], "warning" in old) == ("refunds.md", False)
+    assert stored.sync().embedded == 4
+    assert stored.search("money back") == fresh
+
+
+def test_a_sync_cut_short_while_embedding_says_so_and_the_next_one_finishes(library, by_meaning):
+    def interrupt(doing, done, total):
+        if total:
+            raise KeyboardInterrupt
+
+    library.settings = by_meaning
+    library.add("help", PAGES)
+    library.sync()
+    library.write({"help/login.md": "# Signing in\nReset your password by mail."})
+    with pytest.raises(KeyboardInterrupt):
+        library.sync(interrupt)
+    index = library.index()
+    assert library.found("money back", index=index)[0] == "refunds.md"
+    assert library.found("password", index=index)[0] == "login.md"
+    assert "Only words" in library.search("password", index=index)["warning"]
+    assert library.sync().embedded == 1
+    data = library.search("forgot my credentials", index=index)
+    assert (data["results"][0]["source"], "warning" in data) == ("login.md", False)
+
+
+def test_a_purge_while_embedding_leaves_no_vectors(library, by_meaning):
+    library.settings = by_meaning
+    library.add("globex", PAGES, workspace="globex")
+    library.sync(lambda doing, done, total: total and private_pages(library.db, [], "globex", erase=True))
+    with library.db.reading() as tx:
+        assert tx.all("select digest from vectors") == []

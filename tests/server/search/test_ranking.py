@@ -1,4 +1,5 @@
 import json
+import random
 from unittest.mock import ANY
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from benchmarks import search_quality
+from inbounds_server.search.ranking import LoadedShelf, Ranking
+from inbounds_server.search.shelves import shelves_of
 from tests.support.needs import shared_data
 
 
@@ -134,3 +137,20 @@ def test_a_real_error_code_finds_the_passages_that_explain_it(library):
 def test_ranking_does_not_fall_below_the_floor_on_xquad(language, tmp_path):
     questions = search_quality.xquad(shared_data(f"search/xquad-{language}"), tmp_path)
     assert search_quality.ndcg(search_quality.ours(tmp_path, questions), questions) >= 0.945
+
+
+def test_skipping_pages_that_cannot_win_gives_the_order_of_scoring_them_all(library):
+    rng, words = random.Random(5), ["export", "role", "quota", "plan", "E1042", "mail"]
+
+    def section():
+        return f"## S\n{' '.join(rng.choices(words, [30, 9, 3, 3, 1, 9], k=rng.randint(1, 12)))}\n"
+
+    pages = {f"{n}.md": "".join(section() for _ in range(rng.randint(1, 5))) for n in range(80)}
+    library.add("help", pages, weight={"1*": 0.4, "2*": 3})
+    library.sync()
+    with library.db.reading() as tx:
+        shelf = LoadedShelf(tx, shelves_of(library.sources)[0], "", None)
+        for query in ("export", "quota role", "export E1042", " ".join(words)):
+            ranking = Ranking(tx, [shelf], query, None)
+            hits = filter(ranking.best_score, shelf.pages.values())
+            assert list(ranking.best_pages()) == sorted(hits, key=ranking.best_score, reverse=True) != []
