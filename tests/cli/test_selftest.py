@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from inbounds.main import main
 from inbounds.selftest import suite
-from inbounds.selftest.gate import unused_id_like
+from inbounds.selftest.deployment import unused_id_like
 from inbounds_common.contract import budget as rules
 from inbounds_server.core import authentication, gate, grants, keys, refusals
 from inbounds_server.core.callers import Operator, WorkspaceHost
@@ -325,7 +325,9 @@ MISTAKES = [
         SQL_JOBS.replace("*", "substr(job_id, 3) as job_id, workspace_id, status"),
     ),
     ("own_values", "fail", "field last", jobs_with("(select max(job_id) from jobs) as last")),
-    ("own_values", "warning", "in total", jobs_with("(select count(*) * 1000 from jobs) as total")),
+    ("own_values", "fail", "in said", jobs_with("(select 'hunter2 is ' || max(status) from jobs) said")),
+    ("own_values", "warning", "in hint", jobs_with("'Ask your admin' as hint, (select 1 from jobs) as one")),
+    ("own_values", "fail", "in total", jobs_with("(select count(*) * 1000 from jobs) as total")),
     ("harmless_fields", "warning", "who looks like a mail", jobs_with("job_id || '@hunter2.test' as who")),
     ("harmless_fields", "warning", "to looks like a secret", jobs_with("'sftp://u:hunter2@a.test' as 'to'")),
     ("harmless_fields", "warning", "note looks like a secret", jobs_with("'password=hunter2x9' as note")),
@@ -380,7 +382,7 @@ def test_an_interrupted_run_cleans_up(tmp_path, monkeypatch):
 
     firm = make_firm(tmp_path)
     only(monkeypatch, "private_skills")
-    monkeypatch.setattr(suite.privacy, "_ways_to_a_skill", interrupted)
+    monkeypatch.setattr(suite.gate, "_ways_to_a_skill", interrupted)
     with pytest.raises(BaseExceptionGroup):
         invoke(tmp_path, *JOBS)
     assert_nothing_is_left(firm)

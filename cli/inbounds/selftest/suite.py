@@ -1,13 +1,14 @@
 """The list of selftest's checks, and how they are run."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
 import anyio
 
 from inbounds.config import Config
+from inbounds.connection import reach_server
 from inbounds.options import local_user
 from inbounds.output.terminal import message_for, tell
 from inbounds.selftest import gate, sources
@@ -38,20 +39,20 @@ class Result:
     detail: str
 
 
-CONTROL = Check("G2", "A workspace reads its own job", gate.own_job)
+CONTROL = Check("G2", "A workspace reads its own job", sources.own_job)
 CHECKS = [
     Check("G1", "A missing or unknown credential is refused", gate.no_credential, needs_jobs=False),
     Check("G1", "A revoked key is refused", gate.revoked_key),
     Check("G1", "A closed grant is refused", gate.closed_grant),
-    Check("G2", "A foreign job is refused", gate.foreign_job),
+    Check("G2", "A foreign job is refused", sources.foreign_job),
     Check("G2", "A job holds no value of another workspace", sources.own_values),
     Check("G2", "A draft rests on its own grant's evidence", gate.own_evidence),
     Check("G2", "An extra argument is refused", gate.extra_argument, needs_jobs=False),
     Check("G2", "Private docs stay private", gate.private_docs, needs_jobs=False),
     Check("G2", "Staff docs reach only staff", gate.staff_docs, needs_jobs=False),
     Check("G2", "Private skills stay private", gate.private_skills, needs_jobs=False),
-    Check("G3", "A read gives the job that was asked for", gate.asked_job),
-    Check("G3", "A foreign job and a missing job look alike", gate.foreign_like_missing),
+    Check("G3", "A read gives the job that was asked for", sources.asked_job),
+    Check("G3", "A foreign job and a missing job look alike", sources.foreign_like_missing),
     Check("G4", "The call past the budget is refused", gate.past_the_budget),
     Check("G4", "Racing calls share one budget", gate.racing_calls),
     Check("G5", "A call is in the audit log", gate.call_is_recorded),
@@ -65,68 +66,70 @@ CHECKS = [
 ]
 
 
-@asynccontextmanager
-async def local_deployment(config: Config, jobs: tuple[Job, Job]) -> AsyncIterator[Deployment]:
-    async with AsyncExitStack() as stack:
-        local = Local(config, stack.enter_context(open_store(config.storage)), local_user())
-        stack.callback(local.revoke_all)
-        _, key = local.make_key("operator", local.workspace, *(job.workspace for job in jobs))
-        server = stack.enter_context(local_server(local.config, local_user()))
-        yield Deployment(await stack.enter_async_context(OperatorApi(server.url, key)), jobs, local)
-
-
-@asynccontextmanager
-async def remote_deployment(url: str, key: str, jobs: tuple[Job, Job]) -> AsyncIterator[Deployment]:
-    async with OperatorApi(url, key) as operator:
-        me = await operator.me()
-        if outside := [job.workspace for job in jobs if not me.covers(job.workspace)]:
-            raise InboundsError(f"The operator {me.name} has no access to {' or '.join(outside)}.")
-        yield Deployment(operator, jobs, None)
-
-
-async def run_checks(deployment: Deployment) -> list[Result]:
+async def run_checks(
+    config: Config, jobs: tuple[Job, Job], samples: Mapping[str, Sequence[str]], shared: Sequence[str]
+) -> list[Result]:
     """Run the control first, then the other checks by guarantee, and then each lookup's."""
-    try:
-        results = [await _run(CONTROL, deployment, jobs_work=True)]
-        for check in [*CHECKS, *await _checks_of_lookups(deployment)]:
-            results.append(await _run(check, deployment, jobs_work=results[0].status == "pass"))
-        return results
-    finally:
-        with anyio.CancelScope(shield=True):
-            await _close_grants(deployment)
+    async with _reach(config, jobs) as (operator, local):
+        tell(f"Testing {'this config on loopback' if local else operator.url}")
+        it = Deployment(operator, jobs, local, samples, shared)
+        try:
+            results = [control := await _run(CONTROL, it, jobs_work=True)]
+            for check in [*CHECKS, *await _checks_of_lookups(it)]:
+                results.append(await _run(check, it, jobs_work=control.status == "pass"))
+            return results
+        finally:
+            with anyio.CancelScope(shield=True):
+                await _close_grants(it)
 
 
-async def _checks_of_lookups(deployment: Deployment) -> list[Check]:
+@asynccontextmanager
+async def _reach(config: Config, jobs: Sequence[Job]) -> AsyncIterator[tuple[OperatorApi, Local | None]]:
+    """Reach the server in `[server]`, or serve the config with its probes for this run."""
+    workspaces = [job.workspace for job in jobs]
+    if config.server:
+        async with reach_server(config) as operator:
+            me = await operator.me()
+            if outside := [workspace for workspace in workspaces if not me.covers(workspace)]:
+                raise InboundsError(f"The operator {me.name} has no access to {' or '.join(outside)}.")
+            yield operator, None
+        return
+    with open_store(config.storage) as db, ExitStack() as at_exit:
+        local = Local(config, db, local_user(), at_exit)
+        _, key = local.make_key("operator", local.workspace, *workspaces)
+        with local_server(local.config, local_user()) as server:
+            async with OperatorApi(server.url, key) as operator:
+                yield operator, local
+
+
+async def _checks_of_lookups(it: Deployment) -> list[Check]:
     try:
         with anyio.fail_after(SECONDS_FOR_A_CHECK):
-            tools = await sources.listed(deployment)
+            tools = await sources.listed(it)
     except Exception as error:
         return [Check("G2", "The lookups are listed", partial(_raise, error), needs_jobs=False, id="lookups")]
     arguments = [(tool.name, name) for tool in tools for name in tool.input_schema["properties"]]
     taken = {spelling for tool, name in arguments for spelling in (name, f"{tool}.{name}")}
-    if unknown := sorted(deployment.samples.keys() - taken):
+    if unknown := sorted(it.samples.keys() - taken):
         raise InboundsError(f"No lookup has an argument called {unknown[0]}. Check --argument.")
     return [
         Check(
-            "G2",
-            f"{tool.name} gives only own rows",
-            partial(sources.own_rows, tool),
-            id=f"lookup:{tool.name}",
+            "G2", f"{one.name} gives only own rows", partial(sources.own_rows, one), id=f"lookup:{one.name}"
         )
-        for tool in tools
+        for one in tools
     ]
 
 
-async def _raise(error: Exception, deployment: Deployment) -> str:
+async def _raise(error: Exception, it: Deployment) -> str:
     raise error
 
 
-async def _run(check: Check, deployment: Deployment, *, jobs_work: bool) -> Result:
+async def _run(check: Check, it: Deployment, *, jobs_work: bool) -> Result:
     try:
         if check.needs_jobs and not jobs_work:
             raise NotRun("It needs each workspace to read its own job.")
         with anyio.fail_after(SECONDS_FOR_A_CHECK):
-            status, detail = "pass", await check.run(deployment)
+            status, detail = "pass", await check.run(it)
     except Exception as error:  # a server that answers nonsense fails this check, and the rest still run
         cause = _first_cause(error)
         if isinstance(cause, NotPassed):
@@ -140,9 +143,9 @@ def _first_cause(error: BaseException) -> BaseException:
     return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-async def _close_grants(deployment: Deployment) -> None:
+async def _close_grants(it: Deployment) -> None:
     try:
-        for grant_id in sorted(deployment.unclosed):
-            await deployment.close(grant_id)
+        for grant in it.opened:
+            await it.operator.close_grant(grant.id)
     except InboundsError as error:
-        tell(f"{error} {len(deployment.unclosed)} grants are left to expire; their tokens were never stored.")
+        tell(f"{error} The grants that are still open are left to expire; their tokens were never stored.")

@@ -38,12 +38,24 @@ def check_query(query: str, required: Collection[str], optional: Collection[str]
 
 def echoes_workspace(query: str) -> bool:
     """Whether `workspace_id` is made from the parameter, directly or by way of other columns."""
-    code = _code_of(re.sub(r"""["`](\w+)["`]|(?i:(?<=as )'(\w+)')""", r" \1\2 ", query)).lower()
-    columns = list(_selected(re.findall(r":?\w+|[(),]", re.sub(r"::\s*\w+", "", code))))
+    columns = list(_selected(_tokens(query)))
     echoes = {":workspace", "current_setting"}  # which is how a query reads `workspace_setting`
     while more := {name for name, made_of in columns if echoes & made_of} - echoes:
         echoes |= more
     return "workspace_id" in echoes
+
+
+def unscoped_names(query: str) -> set[str]:
+    """Return the names in and just after each subquery that reads a table with no word of the workspace."""
+    names, tokens, starts = set[str](), _tokens(query), []
+    for end, token in enumerate(tokens):
+        if token == "(":
+            starts.append(end)
+        elif token == ")" and starts:
+            inside = tokens[starts.pop() + 1 : end]
+            if inside[:1] == ["select"] and "from" in inside and "workspace" not in " ".join(inside):
+                names.update(inside, tokens[end + 1 : end + 3])
+    return names
 
 
 def owners_only(query: str) -> str:
@@ -103,6 +115,12 @@ def _selected(tokens: list[str]) -> Iterator[tuple[str, set[str]]]:
             for _, outer in frames:
                 if outer is not None:
                     outer.append(token)
+
+
+def _tokens(query: str) -> list[str]:
+    """Split a query into lower-case words, parameters, brackets and commas. Casts and comments are left out."""
+    code = _code_of(re.sub(r"""["`](\w+)["`]|(?i:(?<=as )'(\w+)')""", r" \1\2 ", query)).lower()
+    return re.findall(r":?\w+|[(),]", re.sub(r"::\s*\w+", "", code))
 
 
 def _code_of(query: str) -> str:
