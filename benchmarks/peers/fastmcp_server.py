@@ -52,7 +52,7 @@ async def read_job_status(job_id: str) -> dict:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        web = {"access_log": False, "loop": "asyncio", "http": "h11"}
+        web = {"access_log": False, "loop": "asyncio", "http": "httptools"}
         options = {"json_response": True, "stateless_http": True, "uvicorn_config": web}
         server.run("http", show_banner=False, log_level="WARNING", port=int(sys.argv[1]), **options)
     else:

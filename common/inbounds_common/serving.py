@@ -8,10 +8,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 import anyio
+import httptools
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from inbounds_common.errors import InboundsError
+
+MAX_HEADER_BYTES = 64 * 1024
 
 # A request that is cancelled at shutdown is no fault, and needs no traceback.
 logging.getLogger("uvicorn.error").addFilter(
@@ -47,6 +52,39 @@ class PrivateServer(uvicorn.Server):
         await self.lifespan.shutdown()
 
 
+class _Http(HttpToolsProtocol):
+    """uvicorn's fast parser, with the limit on headers that it lacks."""
+
+    _bytes_since_body = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self.scope is None and b"\nupgrade:" in data[:MAX_HEADER_BYTES].lower():
+            # Java's client offers HTTP/2 in this way, and the fast parser would drop the request's body.
+            plain = H11Protocol(self.config, self.server_state, self.app_state)
+            self.connections.discard(self)
+            self.transport.set_protocol(plain)
+            plain.connection_made(self.transport)
+            plain.data_received(data)
+            return
+        self._bytes_since_body += len(data)
+        super().data_received(data)
+        if self._bytes_since_body > MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too long.")
+
+    def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():  # later in a connection, or its body could pass for the next request
+            raise httptools.HttpParserError("An upgrade is refused.")
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._bytes_since_body = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._bytes_since_body = 0
+        super().on_message_complete()
+
+
 def _config(app: ASGIApp, grace_seconds: int) -> uvicorn.Config:
     return uvicorn.Config(
         app,
@@ -54,8 +92,8 @@ def _config(app: ASGIApp, grace_seconds: int) -> uvicorn.Config:
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        http="h11",  # or uvicorn takes any faster parser that is installed, and httptools has no limit on headers
-        h11_max_incomplete_event_size=64 * 1024,
+        http=_Http,
+        h11_max_incomplete_event_size=MAX_HEADER_BYTES,
         ws="none",
         timeout_graceful_shutdown=grace_seconds,
         timeout_keep_alive=75,  # longer than clients keep theirs, so no call meets a closing connection

@@ -114,36 +114,23 @@ class Gate:
         grant = self._grant_for(call, tx, now)
         if isinstance(grant, Failure):
             return self._refuse(call, tx, now, None, grant)
-        if call.tool == Draft.tool and grant.drafts:
-            return self._admit_draft(call, tx, now, grant)
-        budget, refusal = rules.admit(grant.budget, now)
+        is_draft = call.tool == Draft.tool and grant.drafts
+        if is_draft:
+            budget, refusal = rules.admit_draft(grant.budget, now, grant.submissions)
+        else:
+            budget, refusal = rules.admit(grant.budget, now)
         grant = grants.save(tx, grant, budget)
         if refusal:
-            return self._refuse(call, tx, now, grant, refusals.by_budget(refusal, grant))
-        about = {"tool": call.logged_tool, "arguments": call.arguments}
-        reason = f"attempt {budget.used} of {budget.attempts}"
-        row = grants.note(
-            tx, "call.admit", call.actor, now, grant, decision="admitted", reason=reason, **about
-        )
-        return Admitted(grant, now, row)
-
-    def _admit_draft(self, call: Call, tx: Transaction, now: float, grant: Grant) -> Admitted | ToolResult:
-        budget, refusal = rules.admit_draft(grant.budget, now, grant.submissions)
-        grant = grants.save(tx, grant, budget)
-        if refusal:
-            why = (
-                refusals.NO_MORE_DRAFTS
-                if refusal is Code.BUDGET_EXHAUSTED
-                else refusals.by_budget(refusal, grant)
-            )
+            no_more_drafts = is_draft and refusal is Code.BUDGET_EXHAUSTED
+            why = refusals.NO_MORE_DRAFTS if no_more_drafts else refusals.by_budget(refusal, grant)
             return self._refuse(call, tx, now, grant, why)
-        grant = grants.count_submission(tx, grant)
-        about = {"tool": call.tool, "arguments": call.arguments}
-        reason = f"submission {grant.submissions} of {rules.MAX_SUBMISSIONS}"
-        row = grants.note(
-            tx, "draft.admit", call.actor, now, grant, decision="admitted", reason=reason, **about
-        )
-        return Admitted(grant, now, row, grants.grounds_of(tx, grant))
+        event, reason = "call.admit", f"attempt {budget.used} of {budget.attempts}"
+        if is_draft:
+            grant = grants.count_submission(tx, grant)
+            event, reason = "draft.admit", f"submission {grant.submissions} of {rules.MAX_SUBMISSIONS}"
+        about = {"tool": call.logged_tool, "arguments": call.arguments, "reason": reason}
+        row = grants.note(tx, event, call.actor, now, grant, decision="admitted", **about)
+        return Admitted(grant, now, row, grants.grounds_of(tx, grant) if is_draft else None)
 
     def _grant_for(self, call: Call, tx: Transaction, now: float) -> Grant | Failure:
         """Find the call's grant from its credential. A ticket code is only checked, and never picks one."""

@@ -46,13 +46,51 @@ def test_a_hung_source_does_not_keep_a_local_server_from_stopping(tmp_path):
 
 
 @pytest.mark.parametrize(("kilobytes", "status"), [(8, 200), (2000, 400)])
-def test_headers_are_limited_even_where_a_parser_with_no_limit_is_installed(tmp_path, kilobytes, status):
+def test_headers_are_limited(tmp_path, kilobytes, status):
     with make_firm(tmp_path).serving() as server:
         try:
             answered = web.get(f"{server.url}/health", headers={"X-Long": "a" * 1000 * kilobytes}).status_code
         except httpx.TransportError:  # it hung up while we were still sending
             answered = 400
     assert answered == status
+
+
+@pytest.mark.parametrize("place", ["address", "later request", "trailer", "upgrade"])
+def test_no_part_of_a_request_but_its_body_may_grow_without_end(tmp_path, place):
+    get = b"GET /health HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+    start = {
+        "address": b"GET /",
+        "later request": get + b"\r\n" + get + b"X-Long: ",
+        "trailer": get + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-Long: ",
+        "upgrade": get + b"Upgrade: h2c\r\nX-Long: ",
+    }[place]
+    with make_firm(tmp_path).serving() as server, socket.socket() as connection:
+        connection.connect(("127.0.0.1", httpx.URL(server.url).port))
+        with pytest.raises(ConnectionError):
+            connection.sendall(start + b"a" * 30_000_000)
+        assert web.get(f"{server.url}/health").is_success
+
+
+def test_a_client_that_offers_http2_is_served_with_its_body(tmp_path):
+    firm = make_firm(tmp_path)
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    headers = offer | {"Authorization": f"Bearer {firm.key('operator', 'acme')[1]}"}
+    with firm.serving() as server:
+        grant = web.post(
+            f"{server.url}/operator/grants", json={"workspace": "acme", "ticket": "1"}, headers=headers
+        )
+    assert grant.json()["workspace"] == "acme"
+
+
+def test_the_body_of_a_late_upgrade_is_never_taken_for_a_request(tmp_path):
+    get = b"GET /health HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+    with make_firm(tmp_path).serving() as server, socket.socket() as connection:
+        connection.connect(("127.0.0.1", httpx.URL(server.url).port))
+        connection.settimeout(10)
+        connection.sendall(get + b"\r\n")
+        assert connection.recv(1000).startswith(b"HTTP/1.1 200")
+        connection.sendall(get + b"Connection: upgrade\r\nUpgrade: h2c\r\nContent-Length: 41\r\n\r\n")
+        assert b"HTTP/1.1 400" in connection.makefile("rb").read()  # which reads until it hangs up
 
 
 def test_long_headers_under_the_limit_are_read_though_they_come_in_pieces(tmp_path):

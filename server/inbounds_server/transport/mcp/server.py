@@ -152,7 +152,7 @@ async def _pass_malformed_calls_on(ctx: Context, call_next: CallNext) -> Handler
         params["name"] = ""
     if not isinstance(params.get("arguments"), dict | None):
         params["arguments"] = {"(not an object)": params["arguments"]}
-    return await call_next(replace(ctx, params=params))
+    return await call_next(ctx if params == ctx.params else replace(ctx, params=params))
 
 
 def listed_tools(registered: Mapping[str, Tool], offer: Offer, skills: str = "") -> list[types.Tool]:
