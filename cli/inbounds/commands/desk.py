@@ -34,15 +34,16 @@ def desk(context: click.Context, address: Address, as_json: bool) -> None:
 
 
 @desk.command()
+@click.option("--since", type=seconds_in, metavar="TIME", help="How far back. Default: all.")
 @click.option("--workspace", help="Only this workspace's verdicts.")
 @click.option("--json", is_flag=True, expose_value=False, help="It prints JSON Lines with or without this.")
 @config_option
-def export(workspace: str | None) -> None:
+def export(since: float | None, workspace: str | None) -> None:
     """Print every verdict as JSON Lines, with the edit, the reviewer, the model and the skills' versions."""
-    from inbounds_desk.web.export import json_lines
+    from inbounds_desk.web.report import json_lines, verdicts_given
 
     with open_reviews("desk_export", workspace, create=True) as (db, person):
-        for lines in json_lines(db, person):
+        for lines in json_lines(db, verdicts_given(db, person, since)):
             click.echo(lines, nl=False)
 
 
@@ -54,7 +55,7 @@ def export(workspace: str | None) -> None:
 def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
     """Write each standing verdict into FOLDER as a case for `inbounds eval`. Cases already there are kept."""
     from inbounds.output.terminal import print_json, tell
-    from inbounds_desk.web.export import write_cases
+    from inbounds_desk.web.report import write_cases
 
     with open_reviews("desk_cases", workspace) as (db, person):
         written, kept = write_cases(db, person, folder)

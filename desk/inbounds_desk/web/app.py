@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -14,17 +15,18 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import worker
 from inbounds_client.tasks.worker import work_queue
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common import metrics
-from inbounds_common.errors import InboundsError, StoreError
+from inbounds_common.errors import InboundsError
 from inbounds_common.serving import listen, web_server
 from inbounds_common.settings import is_loopback
 from inbounds_desk.helpdesks.webhooks import LARGEST_WEBHOOK, PATHS, receive_webhook
-from inbounds_desk.web.context import LARGEST_UPLOAD, Desk, page_behind
+from inbounds_desk.web.context import LARGEST_UPLOAD, OUTAGES, Desk, Page, Visit, page_behind, signed_in
 from inbounds_desk.web.pages import new, queue, sign_in, task
-from inbounds_desk.web.rendering import MEDIA_TYPES, STATIC_DIGEST, STATIC_FILES, render
+from inbounds_desk.web.rendering import render, static_file
 
 log = logging.getLogger(__name__)
 
@@ -42,24 +44,9 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-_TASK = "/tasks/T-{number}"
-_FORMS = {
-    "review": task.review,
-    "undo": task.undo,
-    "edit": task.edit,
-    "copy": task.copy,
-    "presence": task.attend,
-    "workspace": task.assign,
-    "start": task.start_now,
-    "again": task.run_again,
-    "move": task.move,
-    "seat": new.task_for_seat,
-}
 
-
-async def health(request: Request) -> Response:
+async def health(desk: Desk, request: Request) -> Response:
     """Report ready if a verdict could be given: the store takes a write, and the server answers."""
-    desk: Desk = request.app.state.desk
     try:
         with anyio.fail_after(HEALTH_SECONDS):
             await desk.db.ready()
@@ -70,55 +57,67 @@ async def health(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
 
 
-async def static_file(request: Request) -> Response:
-    """Serve a script or a style sheet. Its address holds a digest, so a browser may keep it for good."""
-    digest, _, name = request.path_params["path"].rpartition("/")
-    if name not in STATIC_FILES:
-        raise HTTPException(404)
-    headers = {"Cache-Control": "max-age=31536000, immutable"} if digest == STATIC_DIGEST else None
-    return Response(STATIC_FILES[name], headers=headers, media_type=MEDIA_TYPES[name.rpartition(".")[2]])
+def _on_task(page: Callable[[Visit, TaskRow], Awaitable[Response]]) -> Page:
+    async def with_task(visit: Visit) -> Response:
+        return await page(visit, await visit.db.read(visit.task))
+
+    return with_task
 
 
-async def webhook(kind: str, request: Request) -> Response:
-    desk: Desk = request.app.state.desk
-    return await receive_webhook(desk.helpdesk.inbox if desk.helpdesk else None, kind, request)
-
-
-ROUTES = [
-    Route("/health", health),
-    Route("/sign-in", sign_in.sign_in_page),
-    Route("/sign-in", sign_in.sign_in, methods=["POST"]),
-    Route("/sign-in/provider", sign_in.to_provider),
-    Route("/sign-in/callback", sign_in.from_provider),
-    Route("/sign-out", sign_in.sign_out, methods=["POST"]),
-    Route("/", queue.queue),
-    Route("/", queue.dismiss, methods=["POST"]),
-    Route("/verdicts.jsonl", queue.export),
-    Route("/report", queue.report),
-    Route("/new", new.new_page),
-    Route("/new", new.add, methods=["POST"]),
-    Route("/seat", new.seat),
-    Route(_TASK, task.task),
-    Route(f"{_TASK}/trace", task.trace),
-    Route(f"{_TASK}/artifacts/{{name:path}}", task.artifact),
-    Route(f"{_TASK}/attachments/{{name:path}}", task.attachment),
-    *(Route(f"{_TASK}/{name}", page, methods=["POST"]) for name, page in _FORMS.items()),
-    *(Route(path, partial(webhook, kind), methods=["POST"]) for kind, path in PATHS.items()),
-]
+OPEN_TO_ALL = {
+    ("GET", "/health"): health,
+    ("GET", "/sign-in"): sign_in.page,
+    ("POST", "/sign-in"): sign_in.sign_in,
+    ("GET", "/sign-in/provider"): sign_in.to_provider,
+    ("GET", "/sign-in/callback"): sign_in.from_provider,
+}
+_TASK = "/tasks/T-{number}"
+PAGES: dict[str, Page] = {
+    "/": queue.queue,
+    "/verdicts.jsonl": queue.export,
+    "/report": queue.report,
+    "/new": new.page,
+    "/seat": new.seat,
+    _TASK: task.page,
+    _TASK + "/trace": _on_task(task.trace),
+    _TASK + "/artifacts/{name:path}": _on_task(task.artifact),
+    _TASK + "/attachments/{name:path}": _on_task(task.attachment),
+}
+_TASK_FORMS = {
+    "review": task.review,
+    "undo": task.undo,
+    "edit": task.edit,
+    "copy": task.copy,
+    "presence": task.presence,
+    "workspace": task.assign,
+    "start": task.start_now,
+    "again": task.run_again,
+    "move": task.move,
+    "seat": new.task_for_seat,
+}
+# Each has the page that shows its refusal.
+FORMS = {
+    "/": (queue.dismiss, None),
+    "/sign-out": (sign_in.sign_out, None),
+    "/new": (new.add, new.page),
+    **{f"{_TASK}/{name}": (_on_task(form), task.page) for name, form in _TASK_FORMS.items()},
+}
 
 
 def build_app(desk: Desk) -> ASGIApp:
-    app = Starlette(
-        routes=[
-            *ROUTES,
-            metrics.route(measure=partial(worker.measure, desk.db)),
-            Route("/static/{path:path}", static_file),
-        ],
-        exception_handlers=dict.fromkeys((HTTPException, InboundsError, ClientDisconnect), _error_page),
-    )
+    webhook = partial(receive_webhook, desk.helpdesk.inbox if desk.helpdesk else None)
+    routes = [
+        *(Route(path, partial(page, desk), methods=[method]) for (method, path), page in OPEN_TO_ALL.items()),
+        *(Route(path, partial(signed_in, desk, page, None)) for path, page in PAGES.items()),
+        *(Route(path, partial(signed_in, desk, *form), methods=["POST"]) for path, form in FORMS.items()),
+        *(Route(path, partial(webhook, kind), methods=["POST"]) for kind, path in PATHS.items()),
+        metrics.route(measure=partial(worker.measure, desk.db)),
+        Route("/static/{path:path}", static_file),
+    ]
+    faults = (HTTPException, InboundsError, ClientDisconnect)
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(faults, _error_page))
     app.router.redirect_slashes = False  # behind a proxy, it would lead to the inner address
-    app.state.desk = desk
-    return Guards(app, desk.runtime.settings.desk.url)
+    return _guarded(app, desk.runtime.settings.desk.url)
 
 
 def listen_for_desk(host: str, port: int, public_url: str | None) -> socket.socket:
@@ -148,7 +147,7 @@ def _error_page(request: Request, error: Exception) -> Response:
         status, message = error.status_code, error.detail
     elif isinstance(error, ClientDisconnect):
         return Response(status_code=400)
-    elif not isinstance(error, ServerLost | StoreError):
+    elif not isinstance(error, OUTAGES):
         status, message = 403 if isinstance(error, OperatorRefused) else 422, str(error)
     else:
         log.error("%s", error)  # it names paths and addresses, which are not for a visitor
@@ -158,15 +157,10 @@ def _error_page(request: Request, error: Exception) -> Response:
     return render("error.html", status, login=login, code=status, message=message, back=back)
 
 
-class Guards:
-    """Checks every request's host, origin and size, and sets every response's security headers."""
+def _guarded(app: ASGIApp, public_url: str | None) -> ASGIApp:
+    """Check each request's host, origin and size, and set its response's security headers."""
 
-    def __init__(self, app: ASGIApp, public_url: str | None) -> None:
-        self._app = app
-        self._public_url = public_url
-        self._public_host = public_url and urlsplit(public_url).netloc
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         limits = {"/new": LARGEST_UPLOAD, **dict.fromkeys(PATHS.values(), LARGEST_WEBHOOK)}
         limit, received = limits.get(scope["path"], LARGEST_BODY), 0
 
@@ -187,16 +181,20 @@ class Guards:
                     headers.setdefault(name, value)
             await send(message)
 
-        await (self._refusal(scope) or self._app)(scope, receive_within_limit, send_with_headers)
+        await (_refusal(scope, public_url) or app)(scope, receive_within_limit, send_with_headers)
 
-    def _refusal(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
-        host = headers.get("host", "").lower()
-        if scope["path"] in _FOR_MONITORS:
-            return None
-        if host != self._public_host and not is_loopback(host):  # a page elsewhere can point its name here
-            return PlainTextResponse("The desk does not answer to this name. Set [desk] url to it.", 421)
-        own_origins = (None, self._public_url, f"http://{host}" if is_loopback(host) else None)
-        if scope["method"] not in ("GET", "HEAD") and headers.get("origin") not in own_origins:
-            return PlainTextResponse("The desk takes forms only from its own pages.", 403)
+    return serve
+
+
+def _refusal(scope: Scope, public_url: str | None) -> Response | None:
+    if scope["path"] in _FOR_MONITORS:
         return None
+    headers = Headers(scope=scope)
+    host = headers.get("host", "").lower()
+    is_public = public_url and host == urlsplit(public_url).netloc
+    if not is_public and not is_loopback(host):  # a page elsewhere can point its name here
+        return PlainTextResponse("The desk does not answer to this name. Set [desk] url to it.", 421)
+    own_origins = (None, public_url, f"http://{host}" if is_loopback(host) else None)
+    if scope["method"] not in ("GET", "HEAD") and headers.get("origin") not in own_origins:
+        return PlainTextResponse("The desk takes forms only from its own pages.", 403)
+    return None

@@ -3,9 +3,8 @@
 import hmac
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import cached_property, wraps
-from urllib.parse import urlencode, urlsplit
+from functools import cached_property
+from urllib.parse import urlsplit
 
 from anyio.to_thread import run_sync
 from cachetools import TTLCache
@@ -19,31 +18,27 @@ from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import waiting
 from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.seats import SeatInbox
-from inbounds_client.tools.operator_api import OperatorApi
-from inbounds_common.contract.grants import GrantInfo, OperatorInfo
+from inbounds_client.tools.operator_api import ServerLost
+from inbounds_common.contract.grants import GrantInfo
 from inbounds_common.database import Transaction
+from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import is_loopback
 from inbounds_desk.helpdesks.helpdesk import Helpdesk
 from inbounds_desk.tickets.incoming import ReadOptions
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
-from inbounds_desk.web.listing import VIEWS, Place, whole_number
-from inbounds_desk.web.logins import Login, Logins
+from inbounds_desk.web.listing import VIEWS, Place, whole_number, with_query
+from inbounds_desk.web.logins import Login, Logins, Provider
 from inbounds_desk.web.rendering import render
-from inbounds_desk.web.reviews import Review, Verdict, review_of
+from inbounds_desk.web.reviews import Review, review_of
 from inbounds_desk.web.store import may_see, migrate_desk, task_where
 
-_MOST_PARTS = 5000  # of a form. A page's own limit is lower, so that it can answer with the typed text
+OUTAGES = (ServerLost, StoreError)  # any other InboundsError is a refusal, whose message is for the visitor
 LARGEST_UPLOAD = 25_000_000
+_MOST_PARTS = 5000  # of a form. A page's own limit is lower, so that it can answer with the typed text
 _MOST_CACHED = 10_000
 _OWN_PAGE = re.compile(r"/(new|report|seat|tasks/T-[0-9]{1,18}(/trace)?)?(\?[\w%+=&.~-]{0,3000})?", re.ASCII)
-_NOTICES = ("judged", "said", "added", "dismissed")
-_SAID = {
-    "saved": "Your edit is saved. Only you see it, until you give a verdict.",
-    "used": "That text is now your edit",
-    "discarded": "Edit discarded",
-    "undone": "Undone",
-    "known": "Nothing was added: this ticket is already here as {task}.",
-}
+_NOTICES = ("judged", "said", "added", "dismissed")  # in an address, they tell of the step that led there
+_CEILING = "The daily limit on tokens is used up. New tasks wait until the last 24 hours are under it."
 
 
 class Desk:
@@ -51,66 +46,37 @@ class Desk:
 
     def __init__(self, runtime: Runtime, listening_url: str, is_demo: bool = False) -> None:
         settings = runtime.settings
-        self.runtime = runtime
-        self.db = runtime.db
-        self.is_demo = is_demo
-        self._listening_url = listening_url
+        self.runtime, self.db, self.is_demo = runtime, runtime.db, is_demo
         self.url = settings.desk.url or listening_url
         self.is_https = self.url.startswith("https:")
+        self._is_local = all(is_loopback(urlsplit(url).netloc) for url in (self.url, listening_url))
         # Browsers share cookies between a host's ports, so two desks on loopback need two names.
-        self.cookie_name = (
-            "__Host-inbounds" if self.is_https else f"inbounds-{listening_url.rpartition(':')[2]}"
-        )
+        self.cookie_name = "__Host-inbounds" if self.is_https else f"inbounds-{urlsplit(listening_url).port}"
         self.seat_work = SeatInbox(runtime.db)
         self.helpdesk = Helpdesk(settings.helpdesk, runtime) if settings.helpdesk else None
         self.setup = runtime.setup()
         self.lookup = WorkspaceLookup(settings.tickets)
         self.read_options = ReadOptions(workspace_column=settings.tickets.workspace_column)
         self.logins = Logins(runtime.db, runtime.operator)
-        self.provider = None
-        if settings.desk.oidc:
-            from inbounds_desk.web.oidc import Provider  # Authlib is slow to import
-
-            self.provider = Provider(settings.desk.oidc, f"{self.url}/sign-in/callback")
+        self.provider = Provider(settings.desk.oidc, self.url) if settings.desk.oidc else None
         self.failed_sign_ins: TTLCache[str, set[object]] = TTLCache(_MOST_CACHED, 60)  # by address
         self.recorded: TTLCache[tuple[str, str], bool] = TTLCache(_MOST_CACHED, 15 * 60)  # by person and act
         self.seats: TTLCache[str, tuple[GrantInfo, str]] = TTLCache(_MOST_CACHED, 3600)  # by login
         migrate_desk(runtime.db)
 
-    def why_stopped(self, tx: Transaction) -> list[str | None]:
-        """What holds up everybody's work, for the top of each page."""
-        is_over = waiting.is_over_ceiling(tx, self.runtime.settings.limits, None)
-        ceiling = "The daily limit on tokens is used up. New tasks wait until the last 24 hours are under it."
-        return [
-            waiting.why_paused(tx, "tasks"),
-            waiting.why_paused(tx, "notes"),
-            ceiling if is_over else None,
-        ]
-
     def new_link(self) -> str | None:
         """Return a link that signs in as the desk's own operator, if only this machine can reach the desk."""
-        if not all(is_loopback(urlsplit(url).netloc) for url in (self.url, self._listening_url)):
-            return None
         # The demo has no keys, so its link is the only way back in, and lasts.
-        return f"{self.url}/sign-in?link={self.logins.new_link(lasting=self.is_demo)}"
+        return f"{self.url}/sign-in?link={self.logins.new_link(self.is_demo)}" if self._is_local else None
 
 
-@dataclass(frozen=True)
 class Visit:
     """One request by a person who is signed in."""
 
-    desk: Desk
-    request: Request
-    login: Login
-    form: FormData
-
-    @property
-    def person(self) -> OperatorInfo:
-        return self.login.person
-
-    @property
-    def api(self) -> OperatorApi:
-        return self.login.own_api or self.desk.runtime.operator
+    def __init__(self, desk: Desk, request: Request, login: Login, form: FormData) -> None:
+        self.desk, self.request, self.login, self.form = desk, request, login, form
+        self.db, self.settings, self.person = desk.db, desk.runtime.settings, login.person
+        self.api = login.own_api or desk.runtime.operator
 
     @cached_property
     def place(self) -> Place:
@@ -125,8 +91,9 @@ class Visit:
     def fields(self, name: str) -> list[str]:
         return [value for value in self.form.getlist(name) if isinstance(value, str)]
 
-    def review(self, tx: Transaction) -> Review:
-        return review_of(tx, self.task(tx), self.person.name)
+    def find(self, tx: Transaction, name: str | None) -> TaskRow | None:
+        task = task_where(tx, "number", whole_number(name and name.removeprefix("T-")) or 0)
+        return task if task and may_see(self.person, task.workspace, task.candidates) else None
 
     def task(self, tx: Transaction) -> TaskRow:
         """Return the task that the address names. Another's task and a missing one are answered alike."""
@@ -134,9 +101,8 @@ class Visit:
             return task
         raise HTTPException(404, "Your workspaces have no such task.")
 
-    def find(self, tx: Transaction, name: str | None) -> TaskRow | None:
-        task = task_where(tx, "number", whole_number(name and name.removeprefix("T-")) or 0)
-        return task if task and may_see(self.person, task.workspace, task.candidates) else None
+    def review(self, tx: Transaction) -> Review:
+        return review_of(tx, self.task(tx), self.person.name)
 
     async def record(self, event: str, *about: TaskRow | str | None, **detail: object) -> None:
         """Put what they are about to see or do in the audit log, or raise. It is `about` tasks or workspaces."""
@@ -148,20 +114,69 @@ class Visit:
             await self.api.record(*acts)
             self.desk.recorded[key] = True
 
-    def go_to(self, task: TaskRow | None, **query: object) -> Response:
+    def go_to(self, number: int | None, **query: object) -> Response:
         """Redirect to a task or to the queue, keeping the place."""
-        return go_to(self.place.address(f"/tasks/{task.name}" if task else "/", **query))
+        return go_to(self.place.address(f"/tasks/T-{number}" if number else "/", **query))
 
     def stay_at(self, task: TaskRow, **query: object) -> Response:
         """Redirect to the same task, or to one that continues it. Its place in the list stays where it was."""
         asked = int(self.request.path_params["number"])
-        return self.go_to(task, row=self.place.row or (asked if asked != task.number else None), **query)
+        return self.go_to(task.number, row=self.place.row or (asked != task.number and asked), **query)
 
     async def page(self, template: str, status: int = 200, **context: object) -> Response:
-        stopped = await self.desk.db.read(self.desk.why_stopped)
-        shared = {"login": self.login, "place": self.place, "is_demo": self.desk.is_demo, "stopped": stopped}
-        address = page_behind(self.request, **dict.fromkeys(_NOTICES, ""))
-        return await run_sync(lambda: render(template, status, address=address, **shared, **context))
+        def frame(tx: Transaction) -> dict[str, object]:
+            judged = self.find(tx, self.request.query_params.get("judged"))
+            is_over = waiting.is_over_ceiling(tx, self.settings.limits, None)
+            return {
+                "address": page_behind(self.request, **dict.fromkeys(_NOTICES, "")),
+                "judged": judged and review_of(tx, judged, self.person.name),
+                "stopped": [
+                    waiting.why_paused(tx, "tasks"),
+                    waiting.why_paused(tx, "notes"),
+                    is_over and _CEILING,
+                ],
+            }
+
+        context |= await self.db.read(frame)
+        context |= {"login": self.login, "place": self.place, "is_demo": self.desk.is_demo}
+        context |= {"field": self.field, "query": self.request.query_params}
+        return await run_sync(lambda: render(template, status, **context))
+
+
+Page = Callable[[Visit], Awaitable[Response]]
+Refused = Callable[[Visit, InboundsError], Awaitable[Response]]
+
+
+async def signed_in(desk: Desk, page: Page, refused: Refused | None, request: Request) -> Response:
+    """Serve a page, after checking the login and that any form came from this person's own page.
+
+    `refused` shows the form again, with the reason for a refusal.
+    """
+    cookie = request.cookies.get(desk.cookie_name, "")
+    if (login := await desk.logins.find(cookie)) is None:
+        if is_background(request):
+            return Response(status_code=401)
+        wanted, has_ended = page_behind(request), cookie.partition(".")[2]
+        return go_to(
+            with_query("/sign-in", {"next": wanted != "/" and wanted, "said": has_ended and "ended"})
+        )
+    request.state.login = login
+    if request.method != "POST":
+        return await page(Visit(desk, request, login, FormData()))
+    async with request.form(
+        max_files=_MOST_PARTS, max_fields=_MOST_PARTS, max_part_size=LARGEST_UPLOAD
+    ) as form:
+        visit, name = Visit(desk, request, login, form), login.person.name
+        if not hmac.compare_digest(visit.field("csrf").encode(errors="replace"), login.csrf_token.encode()):
+            raise HTTPException(
+                403, f"That form is from another login, so nothing was stored. You are {name}."
+            )
+        try:
+            return await page(visit)
+        except InboundsError as error:
+            if refused is None or isinstance(error, OUTAGES):
+                raise
+            return await refused(visit, error)
 
 
 def text_of(form: FormData, name: str) -> str:
@@ -185,63 +200,4 @@ def is_background(request: Request) -> bool:
 def page_behind(request: Request, **more: str) -> str:
     """The address of the page that a request is for, or that its form is on."""
     path = request.url.path if request.method != "POST" else "/".join(request.url.path.split("/")[:3])
-    query = urlencode({name: value for name, value in {**request.query_params, **more}.items() if value})
-    return own_page(f"{path}?{query}" if query else path)
-
-
-def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
-    """Give a page its `Visit`, after checking the login and that any form came from this person's own page."""
-
-    @wraps(page)
-    async def endpoint(request: Request) -> Response:
-        desk: Desk = request.app.state.desk
-        cookie = request.cookies.get(desk.cookie_name, "")
-        if (login := await desk.logins.find(cookie)) is None:
-            return _to_sign_in(request, cookie)
-        request.state.login = login
-        if request.method != "POST":
-            return await page(Visit(desk, request, login, FormData()))
-        async with request.form(
-            max_files=_MOST_PARTS, max_fields=_MOST_PARTS, max_part_size=LARGEST_UPLOAD
-        ) as form:
-            if not hmac.compare_digest(
-                text_of(form, "csrf").encode(errors="replace"), login.csrf_token.encode()
-            ):
-                raise HTTPException(
-                    403,
-                    f"That form is from another login, so nothing was stored. You are {login.person.name}.",
-                )
-            return await page(Visit(desk, request, login, form))
-
-    return endpoint
-
-
-def _to_sign_in(request: Request, cookie: str) -> Response:
-    if is_background(request):
-        return Response(status_code=401)
-    query = {"next": page_behind(request), "said": "ended" if cookie.partition(".")[2] else ""}
-    given = urlencode({name: value for name, value in query.items() if value not in ("", "/")})
-    return go_to(f"/sign-in?{given}" if given else "/sign-in")
-
-
-@dataclass(frozen=True)
-class Notice:
-    kind: str
-    text: str
-    task: TaskRow | None = None
-    verdict: Verdict | None = None
-
-
-def notice_of(tx: Transaction, visit: Visit, task: TaskRow | None = None) -> Notice | None:
-    """Return the notice about the step that led here. A link can pick its words, but not write any."""
-    query = visit.request.query_params
-    if (judged := visit.find(tx, query.get("judged"))) and (
-        verdict := review_of(tx, judged, visit.person.name).standing
-    ):
-        return Notice("judged", verdict.verdict, judged, verdict)
-    for kind in ("added", "dismissed"):
-        if count := whole_number(query.get(kind)):
-            return Notice(kind, f"{count} {'ticket' if count == 1 else 'tickets'} {kind}")
-    if task and (kind := query.get("said", "")) in _SAID:
-        return Notice(kind, _SAID[kind].format(task=task.name), task)
-    return None
+    return own_page(with_query(path, {**request.query_params, **more}))

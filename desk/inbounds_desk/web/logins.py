@@ -5,23 +5,33 @@ sealed with the secret in the person's cookie, of which the desk keeps only a di
 database nor the cookie gives the key away alone.
 """
 
-import hashlib
 import hmac
+import logging
 import math
 import os
 import re
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
+import httpx2
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import BaseModel
 
+from inbounds_client.settings.desk import SignInSettings
 from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused
+from inbounds_common.claims import employee_in
 from inbounds_common.contract.grants import OperatorInfo
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError
+from inbounds_common.http import client_options
+from inbounds_common.settings import reveal
 from inbounds_desk.web.store import narrowed
+
+log = logging.getLogger(__name__)
 
 LOGIN_SECONDS = 12 * 3600
 LINK_SECONDS = 15 * 60
@@ -87,7 +97,7 @@ class Logins:
         return key
 
     async def with_provider(self, person: OperatorInfo) -> str:
-        if not narrowed(person, await self._desk_api.me()).workspaces:
+        if not narrowed(person, (await self._desk_api.me()).workspaces).workspaces:
             raise InboundsError(f"{person.name} has none of the workspaces that this desk serves.")
         return _BY_PROVIDER + _Vouched(person=person, at=time.time()).model_dump_json()
 
@@ -130,12 +140,69 @@ class Logins:
             left_at = await self._desk_api.left_at(vouched.person.name)
         except OperatorRefused:
             return None
-        return None if left_at and left_at >= vouched.at else narrowed(vouched.person, operator)
+        return None if left_at and left_at >= vouched.at else narrowed(vouched.person, operator.workspaces)
 
     async def end(self, cookie: str) -> None:
-        await self._db.write(
-            lambda tx: tx.execute("delete from desk_logins where digest = ?", _digest(cookie))
+        sql = "delete from desk_logins where digest = ?"
+        await self._db.write(lambda tx: tx.execute(sql, _digest(cookie)))
+
+
+class Provider:
+    """The firm's OpenID Connect provider. Authlib speaks the protocol, and checks the ID token."""
+
+    def __init__(self, settings: SignInSettings, desk_url: str) -> None:
+        from authlib.integrations.starlette_client import OAuth  # slow to import
+
+        self._settings, self._callback = settings, f"{desk_url}/sign-in/callback"
+        self._client = OAuth().register(
+            "firm",
+            client_id=settings.client_id,
+            client_secret=settings.client_secret and reveal(settings.client_secret),
+            server_metadata_url=f"{settings.issuer.rstrip('/')}/.well-known/openid-configuration",
+            client_kwargs={
+                "scope": " ".join(dict.fromkeys(("openid", *settings.scopes))),
+                "code_challenge_method": "S256",
+                **client_options(settings.issuer, seconds=10),
+            },
         )
+
+    async def begin(self) -> tuple[str, str, str]:
+        """Return where to send the browser, the `state` it comes back with, and the proof it must keep."""
+        with self._faults():
+            issuer = (await self._client.load_server_metadata()).get("issuer")
+            if issuer != self._settings.issuer:
+                raise ValueError(f"it calls itself {issuer}, and [desk.oidc] issuer must match")
+            started = await self._client.create_authorization_url(self._callback)
+            return started["url"], started["state"], f"{started['nonce']}.{started['code_verifier']}"
+
+    async def finish(self, proof: str, code: str) -> OperatorInfo:
+        settings = self._settings
+        with self._faults():
+            nonce, verifier = proof.split(".")
+            token = await self._client.fetch_access_token(self._callback, code=code, code_verifier=verifier)
+            issuer: dict[str, Any] = {"iss": {"essential": True, "values": [settings.issuer]}}
+            claims = token["userinfo"] = await self._client.parse_id_token(token, nonce, issuer)
+            if claims is None:
+                raise ValueError("it gave no ID token")
+            lacks_one = not {settings.name_claim, settings.entitlements_claim} <= claims.keys()
+            if lacks_one and "userinfo_endpoint" in self._client.server_metadata:
+                claims = {**await self._client.userinfo(token=token), **claims}
+        person = employee_in(claims, settings.name_claim, settings.entitlements_claim)
+        if isinstance(person, str):
+            raise InboundsError(f"Your account {person}. Ask whoever manages your firm's accounts.")
+        return person
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        from authlib.common.errors import AuthlibBaseError
+
+        try:
+            yield
+        except (AuthlibBaseError, httpx2.HTTPError, ValueError, RuntimeError) as error:
+            log.error("Signing in at %s failed: %r", self._settings.issuer, error)
+            raise InboundsError(
+                "The firm's provider did not sign you in. Try again; the desk's log says more."
+            ) from None
 
 
 def browser_of(cookie: str) -> str:
@@ -143,7 +210,7 @@ def browser_of(cookie: str) -> str:
 
 
 def _derive(secret: str, purpose: str) -> bytes:
-    return hmac.digest(secret.encode(errors="replace"), purpose.encode(), hashlib.sha256)
+    return hmac.digest(secret.encode(errors="replace"), purpose.encode(), "sha256")
 
 
 def _digest(secret: str) -> str:

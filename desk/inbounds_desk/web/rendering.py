@@ -3,17 +3,18 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from hashlib import sha256
 from http import HTTPStatus
 from importlib.resources import files
-from itertools import islice
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from starlette.responses import HTMLResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
 
 from inbounds_client.state import view
 from inbounds_client.state.handoffs import NEEDS_NO_ANSWER
@@ -25,26 +26,21 @@ from inbounds_common.drafts.reply import as_html
 from inbounds_common.languages import script_of
 from inbounds_common.times import from_iso, to_iso
 from inbounds_desk.tickets.quotes import messages_of, words_of
-from inbounds_desk.web.listing import Place
+from inbounds_desk.web.listing import MOST_COUNTED, VIEWS, Place, whole_number
 from inbounds_desk.web.report import money
-from inbounds_desk.web.reviews import LONGEST_REPLY
-
-Span = tuple[int, int]
+from inbounds_desk.web.reviews import FENCE, LONGEST_REPLY, places_of_claims
 
 _MOST_COMPARED = 4000  # words; comparing takes quadratic time
 _WORDS = re.compile(r"\s+|[\u3000-\u9fff]|[^\W\u3000-\u9fff]+|.", re.DOTALL)
 _BETWEEN_SENTENCES = re.compile(r"((?<=[.!?])\s+|(?<=[。！？])|\n+)")
-_ENDS_SENTENCE = re.compile(r"(?:^|[.!?。！？\n][”»\"')]?) *\Z")
 
-_FENCE = r"[ \t]*(?P<fence>`{3,}|~{3,})(?s:.*?)(?:\n[ \t]*(?P=fence)[`~]*[ \t]*$|\Z)"
-_CODE, _FOLLOWING_CODE = re.compile(f"(?m)^{_FENCE}"), re.compile(f"(?m)\n+{_FENCE}")
+_FOLLOWING_CODE = re.compile(f"(?m)\n+{FENCE}")
 _STEP_NUMBER = re.compile(r"(?m)^ *\d+[.)] +\Z")
 _LINK = re.compile(r'<a href=("[^"]*")[^>]*>')
 _TEXT_IN_HTML = re.compile(r"(?<=>)[^<]+")
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     html: Markup
     claim: CheckedClaim | None
     is_edited: bool
@@ -92,23 +88,6 @@ def changes(draft: str, edit: str) -> Iterator[tuple[str, str]]:
             yield "ins", "".join(new[new_start:new_end])
 
 
-def places_of_claims(reply: str, draft: str, claims: Sequence[CheckedClaim]) -> dict[Span, CheckedClaim]:
-    """Find the claims in a reply. After an edit, one counts only word for word, as a sentence of its own."""
-    places: dict[Span, CheckedClaim] = {}
-    anywhere, code = reply == draft, [block.span() for block in _CODE.finditer(reply)]
-    for claim in claims:
-        text = claim.text.strip()
-        ending = r"(?:[.。]|(?=\n)|\Z)" if text[-1:].isalnum() and not anywhere else "[.。]?"
-        found = [match.span() for match in islice(re.finditer(re.escape(text) + ending, reply), 100)]
-        free = [
-            (start, end) for start, end in found if all(end <= s or e <= start for s, e in (*places, *code))
-        ]
-        whole = [span for span in free if _ENDS_SENTENCE.search(reply[max(0, span[0] - 20) : span[0]])]
-        if spans := whole or (free if anywhere else []):
-            places[spans[0]] = claim
-    return places
-
-
 def _readable_links(text: str) -> str:
     """Show a link's encoded Russian or Chinese letters as letters, as an address bar does."""
 
@@ -120,13 +99,22 @@ def _readable_links(text: str) -> str:
 
 
 # Our own table, since the one that Windows gives Python may call a script plain text.
-MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
-STATIC_FILES = {
+_MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_STATIC_FILES = {
     file.name: file.read_bytes()
     for file in files("inbounds_desk.web").joinpath("static").iterdir()
-    if file.name.rpartition(".")[2] in MEDIA_TYPES
+    if file.name.rpartition(".")[2] in _MEDIA_TYPES
 }
-STATIC_DIGEST = sha256(b"".join(sorted(STATIC_FILES.values()))).hexdigest()[:12]
+_STATIC_DIGEST = sha256(b"".join(sorted(_STATIC_FILES.values()))).hexdigest()[:12]
+
+
+async def static_file(request: Request) -> Response:
+    """Serve a script or a style sheet. Its address holds a digest, so a browser may keep it for good."""
+    digest, _, name = request.path_params["path"].rpartition("/")
+    if name not in _STATIC_FILES:
+        raise HTTPException(404)
+    headers = {"Cache-Control": "max-age=31536000, immutable"} if digest == _STATIC_DIGEST else None
+    return Response(_STATIC_FILES[name], headers=headers, media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
 
 
 def _web_address(url: str | None) -> str | None:
@@ -150,10 +138,6 @@ def _folded(text: str) -> list[str]:
     """Cut a long text into a start, a middle to fold away, and an end, where the question often is."""
     lines = re.findall(r"[^\n]{1,60}(?:[ \n]|\Z)|[^\n]{1,60}|\n", text)
     return [text] if len(lines) <= 30 else ["".join(part) for part in (lines[:12], lines[12:-8], lines[-8:])]
-
-
-def _ticket_number(reference: str) -> str:
-    return f"#{reference}" if reference.isdecimal() else reference
 
 
 def _seconds_between(start: str | None, end: str | None, now: float) -> float:
@@ -187,8 +171,9 @@ _TEMPLATES.filters.update(
     folded=_folded,
     words_of=words_of,
     money=money,
-    ticket_number=_ticket_number,
+    ticket_number=lambda reference: f"#{reference}" if reference.isdecimal() else reference,
     web_address=_web_address,
+    whole_number=whole_number,
 )
 _TEMPLATES.globals.update(
     asked=view.asked,
@@ -198,12 +183,16 @@ _TEMPLATES.globals.update(
     LONGEST_REPLY=LONGEST_REPLY,
     NO_CUSTOMER=NO_CUSTOMER,
     NEEDS_NO_ANSWER=NEEDS_NO_ANSWER,
+    MOST_COUNTED=MOST_COUNTED,
+    VIEWS=VIEWS,
     Place=Place,
-    static=f"/static/{STATIC_DIGEST}",
+    static=f"/static/{_STATIC_DIGEST}",
 )
 
 
 def render(template: str, status: int = 200, **context: object) -> HTMLResponse:
-    absent = dict.fromkeys(("login", "problem", "notice", "task", "is_demo", "address"))
-    page = _TEMPLATES.get_template(template).render({**absent, "place": Place(), "stopped": (), **context})
+    absent = dict.fromkeys(("login", "problem", "judged", "task", "is_demo", "address"))
+    page = _TEMPLATES.get_template(template).render(
+        absent | {"place": Place(), "query": {}, "stopped": ()} | context
+    )
     return HTMLResponse(page.encode(errors="replace"), status)

@@ -5,10 +5,13 @@ that it displaces is kept, and offered again. A verdict's words never change: a 
 it is undone.
 """
 
+import re
 import secrets
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 from inbounds_client.runtime.task import packet_of
 from inbounds_client.state import ledger, trail
@@ -16,7 +19,9 @@ from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import threads
 from inbounds_common.database import Transaction
+from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.draft import Flag
+from inbounds_common.drafts.highlights import Span
 from inbounds_common.errors import InboundsError
 from inbounds_desk.web import search
 from inbounds_desk.web.store import verdict_acts
@@ -26,12 +31,12 @@ LONGEST_REPLY = 100_000
 PRESENCE_SECONDS = 30
 PRESENCE_LOCK = "desk presence"
 ACCEPTED, REJECTED, DISMISSED = "accepted", "rejected", "dismissed"
-FLAGS_FIRST = "The reply has flags. First tick each one, or edit its sentence."
 DISCARDED = -1  # as an edit's `seen`
+FENCE = r"[ \t]*(?P<fence>`{3,}|~{3,})(?s:.*?)(?:\n[ \t]*(?P=fence)[`~]*[ \t]*$|\Z)"
+_ENDS_SENTENCE = re.compile(r"(?:^|[.!?。！？\n][”»\"')]?) *\Z")
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(NamedTuple):
     """What a page showed when it was loaded."""
 
     seen: int = 0  # the revision of the verdicts
@@ -40,8 +45,7 @@ class Version:
     page: str = ""  # random, so that the page's own saves can be told from another tab's
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     """A reply that a person typed and has not sent with a verdict. Nobody else sees it."""
 
     number: int
@@ -50,8 +54,7 @@ class Edit:
     seen: int
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     number: int
     task_id: str
     verdict: str
@@ -62,8 +65,7 @@ class Verdict:
     undone_at: float | None
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     verdict: str
     reason: str = ""
     reply: str = ""
@@ -144,13 +146,31 @@ class Review:
             by_sentence[flag.sentence].append(flag)
         return list(by_sentence.values())
 
-    def has_open_flags(self, reply: str, ticked: Collection[str]) -> bool:
-        return any(str(n) not in ticked and flags[0].stands_in(reply) for n, flags in enumerate(self.flags))
+    def check_flags(self, reply: str, ticked: Collection[str]) -> None:
+        if any(str(n) not in ticked and flags[0].stands_in(reply) for n, flags in enumerate(self.flags)):
+            raise InboundsError("The reply has flags. First tick each one, or edit its sentence.")
 
 
 def as_typed(text: str) -> str:
     """Undo what a browser does to line ends and NULs, which is no edit."""
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd").strip()
+
+
+def places_of_claims(reply: str, draft: str, claims: Sequence[CheckedClaim]) -> dict[Span, CheckedClaim]:
+    """Find the claims in a reply. After an edit, one counts only word for word, as a sentence of its own."""
+    places: dict[Span, CheckedClaim] = {}
+    anywhere, code = reply == draft, [block.span() for block in re.finditer(f"(?m)^{FENCE}", reply)]
+    for claim in claims:
+        text = claim.text.strip()
+        ending = r"(?:[.。]|(?=\n)|\Z)" if text[-1:].isalnum() and not anywhere else "[.。]?"
+        found = [match.span() for match in islice(re.finditer(re.escape(text) + ending, reply), 100)]
+        free = [
+            (start, end) for start, end in found if all(end <= s or e <= start for s, e in (*places, *code))
+        ]
+        whole = [span for span in free if _ENDS_SENTENCE.search(reply[max(0, span[0] - 20) : span[0]])]
+        if spans := whole or (free if anywhere else []):
+            places[spans[0]] = claim
+    return places
 
 
 def review_of(tx: Transaction, task: TaskRow, person: str) -> Review:
@@ -172,6 +192,13 @@ def put_in_box(tx: Transaction, review: Review, reply: str) -> None:
     save(tx, review, reply, Version(page=secrets.token_hex(8)), review.revision)
 
 
+def keep_refused(tx: Transaction, review: Review, decision: Decision) -> None:
+    """Keep the words that came with a verdict which was refused."""
+    reply = decision.reply
+    if review.is_own(reply) or (reply and review.edit and review.edit.reply == reply):
+        save(tx, review, reply, decision.version, review.revision)
+
+
 def _drop_edits(tx: Transaction, review: Review, reply: str, version: Version) -> None:
     sql = "delete from desk_edits where task_id = ? and person = ? and (number = ? or page = ? or reply = ?)"
     tx.execute(sql, review.task.id, review.person, version.base, version.page, reply)
@@ -181,50 +208,51 @@ def prepare(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> 
     """Return the row that `record` would store, or None for a form that was sent twice. Raise a refusal."""
     review = review_of(tx, ledger.find(tx, task.id), person)
     edit = decision.reply if decision.reply not in ("", as_typed(review.packet.reply or "")) else None
-    new = {
-        "verdict": decision.verdict,
-        "reason": decision.reason or None,
-        "edited_reply": edit,
-        "reviewer": person,
-    }
-    if review.standing and new.items() <= vars(review.standing).items():
+    new = {"verdict": decision.verdict, "reason": decision.reason or None, "edited_reply": edit}
+    if review.standing and {**new, "reviewer": person}.items() <= review.standing._asdict().items():
         return None
     if problem := _problem(tx, review, decision):
         raise InboundsError(problem)
-    return {"task_id": task.id, "at": tx.now(), **new}
+    if decision.verdict == ACCEPTED:
+        review.check_flags(decision.reply, decision.ticked)
+    return {"reviewer": person, "task_id": task.id, "at": tx.now(), **new}
 
 
 def record(tx: Transaction, task: TaskRow, person: str, decision: Decision) -> None:
     if row := prepare(tx, task, person, decision):
         tx.insert("desk_verdicts", row)
-        review = settle(tx, task, person)
+        review = _settle(tx, task, person)
         trail.note(tx, *verdict_acts(tx, review.verdicts[0].number))
         if decision.reply:
             _drop_edits(tx, review, decision.reply, decision.version)
 
 
-def undoable(review: Review, number: int) -> Verdict | None:
-    """Return verdict `number`, or None if it is undone already. Raise a refusal."""
+def undoable(review: Review, number: int) -> str | None:
+    """Say what verdict `number` is, or return None if it is undone already. Raise a refusal."""
+    if review.task.dismissed and not review.standing:  # it came on a ticket that had been dismissed
+        return DISMISSED
     if any(verdict.number == number and verdict.undone_at for verdict in review.verdicts):
         return None
     if (standing := review.standing) is None or standing.number != number:
         raise InboundsError("That verdict no longer stands, so there is nothing to undo.")
     if standing.reviewer != review.person and standing.verdict != DISMISSED:
         raise InboundsError(f"Only {standing.reviewer} can undo their verdict. Give your own to replace it.")
-    return standing
+    return standing.verdict
 
 
 def undo(tx: Transaction, review: Review, number: int) -> None:
     """Undo a verdict. Its text becomes the person's edit again, unless they have a newer one."""
-    if verdict := undoable(review, number):
+    if not undoable(review, number):
+        return
+    if verdict := review.standing:
         tx.execute("update desk_verdicts set undone_at = ? where number = ?", tx.now(), number)
         trail.note(tx, verdict_acts(tx, number)[-1])  # the log already records that it was given
-        undone = settle(tx, review.task, review.person)
-        if reply := review.edit.reply if review.edit else verdict.edited_reply:
-            put_in_box(tx, undone, reply)
+    undone = _settle(tx, review.task, review.person)
+    if verdict and (reply := review.edit.reply if review.edit else verdict.edited_reply):
+        put_in_box(tx, undone, reply)
 
 
-def settle(tx: Transaction, task: TaskRow, person: str) -> Review:
+def _settle(tx: Transaction, task: TaskRow, person: str) -> Review:
     """Pass the standing verdict on to the queue, and an accepted reply to the thread's next task."""
     review = review_of(tx, task, person)
     standing = review.standing
@@ -247,13 +275,11 @@ def _problem(tx: Transaction, review: Review, decision: Decision) -> str | None:
         return "Say why you reject it."
     if conflict := review.conflict(decision.version):
         return f"{conflict} Your verdict was not stored. Should it still stand? Then give it again."
-    if verdict != ACCEPTED:
-        return None
-    if not threads.may_accept(tx, task):
+    if verdict == ACCEPTED and not threads.may_accept(tx, task):
         return f"A later task has taken the place of {task.name}, so it can no longer be accepted."
-    if task.result == "draft" and not decision.reply:
+    if verdict == ACCEPTED and task.result == "draft" and not decision.reply:
         return "The reply is empty. Write one, or reject the draft."
-    return FLAGS_FIRST if review.has_open_flags(decision.reply, decision.ticked) else None
+    return None
 
 
 def arrive(tx: Transaction, task: TaskRow, person: str, seconds: float = 0) -> None:

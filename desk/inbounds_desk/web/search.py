@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from inbounds_client.state.state import TaskRow
 from inbounds_common.database import Database, Row, Transaction
 from inbounds_common.text import normalize, one_line
-from inbounds_desk.web.store import EVERYTHING, STANDING, Condition
+from inbounds_desk.web.store import EVERYTHING, STANDING, Condition, among
 
 MOST_PHRASES = 10
 RARE = 1000  # tasks
@@ -68,13 +68,13 @@ def matching(tx: Transaction, search: str) -> Condition:
     holders = [_holders(tx, term) for term in {term for _, words in phrases for term in terms_of(words)}]
     if not holders or len(fewest := min(holders, key=len)) > RARE:
         return condition
-    return condition & Condition(f"desk_cards.number in ({', '.join(fewest)})") if fewest else _NOTHING
+    return condition & Condition(f"desk_cards.number {among(fewest)}")
 
 
-def _holders(tx: Transaction, term: bytes) -> list[str]:
+def _holders(tx: Transaction, term: bytes) -> list[int]:
     # No UTF-8 holds the byte FF, so the range is every term that begins with this one.
     sql = f"select number from desk_terms where term >= ? and term < ? order by term limit {RARE + 1}"
-    return [str(row["number"]) for row in tx.all(sql, term, term + b"\xff")]
+    return [row["number"] for row in tx.all(sql, term, term + b"\xff")]
 
 
 def catch_up(db: Database) -> None:
@@ -107,7 +107,7 @@ def _due(tx: Transaction) -> list[Row]:
 def _write(db: Database, numbers: list[int]) -> None:
     with db.reading() as tx:
         sql = f"""select number, parent, ticket, {_WAITING} as may_grow from tasks join tickets on task_id = id
-            where number in ({", ".join(map(str, numbers))})"""
+            where number {among(numbers)}"""
         rows = tx.all(sql)
     cards, terms = [], list[tuple[int, bytes]]()
     for row in rows:

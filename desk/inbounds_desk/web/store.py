@@ -1,7 +1,7 @@
 """The desk's tables, and its queries on tasks, each within the workspaces that a person may see."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +9,7 @@ from inbounds_client.state import trail
 from inbounds_client.state.ledger import task_row
 from inbounds_client.state.state import TaskRow
 from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, OperatorInfo
-from inbounds_common.database import Database, Migrations, Row, Transaction
+from inbounds_common.database import Database, Migrations, Transaction
 
 UNREVIEWED = "unreviewed"
 # Where a task stands. A replaced task needs no verdict, and nor does a rerun of an accepted draft.
@@ -20,7 +20,6 @@ STANDING = f"""coalesce(
         where other.thread = tasks.thread and verdict = 'accepted' and undone_at is null and at > tasks.created_at
     ) then 'replaced' else '{UNREVIEWED}' end
 )"""
-_BATCH = 200
 
 
 def verdict_acts(tx: Transaction, number: int | None = None) -> list[Act]:
@@ -125,6 +124,11 @@ MIGRATIONS: Migrations = [
         "create index if not exists tasks_by_creation on tasks (created_at)",
     ],
     [lambda tx: trail.note(tx, *verdict_acts(tx))],
+    [
+        "create index desk_verdicts_by_time on desk_verdicts (at)",
+        # It holds all that the queue's views ask of a task, so one workspace's are counted without reading a row.
+        "create index tasks_in_views on tasks (workspace, number, status, result, replaced_by, waits_for)",
+    ],
 ]
 
 
@@ -138,6 +142,10 @@ class Condition:
     sql: str
     values: Sequence[object] = ()
 
+    @classmethod
+    def one_of(cls, column: str, values: Sequence[str]) -> "Condition":
+        return cls(f"{column} in ({', '.join('?' * len(values))})" if values else "false", values)
+
     def __and__(self, other: "Condition") -> "Condition":
         return Condition(f"({self.sql}) and ({other.sql})", (*self.values, *other.values))
 
@@ -145,7 +153,11 @@ class Condition:
 EVERYTHING = Condition("true")
 
 
-def may_see(person: OperatorInfo, workspace: str | None, candidates: Sequence[str]) -> bool:
+def among(numbers: Iterable[int]) -> str:
+    return f"in ({', '.join(map(str, numbers)) or 'null'})"
+
+
+def may_see(person: OperatorInfo, workspace: str | None, candidates: Sequence[str] = ()) -> bool:
     """Whether a person has every workspace that a task could belong to. With no candidates, that is all."""
     possible = [workspace] if workspace else candidates or [EVERY_WORKSPACE]
     return all(map(person.covers, possible))
@@ -156,23 +168,20 @@ def visible(tx: Transaction, person: OperatorInfo) -> Condition:
         return EVERYTHING
     waiting = tx.all("select distinct candidates from tasks where status = 'unassigned'")
     theirs = [row["candidates"] for row in waiting if may_see(person, None, json.loads(row["candidates"]))]
-    own, offered = _one_of("workspace", person.workspaces), _one_of("candidates", theirs)
-    return Condition(f"{own} or (workspace is null and {offered})", (*person.workspaces, *theirs))
+    own, offered = Condition.one_of("workspace", person.workspaces), Condition.one_of("candidates", theirs)
+    either = Condition(f"{own.sql} or (workspace is null and {offered.sql})", (*own.values, *theirs))
+    return either if theirs else own
 
 
-def narrowed(person: OperatorInfo, to: OperatorInfo) -> OperatorInfo:
-    """Return the person with only the workspaces that `to` has too."""
-    shared = to.workspaces if person.covers(EVERY_WORKSPACE) else tuple(filter(to.covers, person.workspaces))
+def narrowed(person: OperatorInfo, to: Sequence[str]) -> OperatorInfo:
+    """Return the person with only those of their workspaces that are among these."""
+    shared = person.workspaces if EVERY_WORKSPACE in to else tuple(filter(person.covers, to))
     return person.model_copy(update={"workspaces": shared})
 
 
 def task_where(tx: Transaction, column: Literal["number", "id"], value: int | str) -> TaskRow | None:
     row = tx.one(f"select * from tasks where {column} = ?", value)
     return task_row(row) if row else None
-
-
-def has_tasks(tx: Transaction, workspace: str) -> bool:
-    return tx.one("select 1 from tasks where workspace = ? limit 1", workspace) is not None
 
 
 def workspaces_of(tx: Transaction, person: OperatorInfo) -> list[str]:
@@ -189,54 +198,3 @@ def workspaces_of(tx: Transaction, person: OperatorInfo) -> list[str]:
         ) select workspace from seen where workspace is not null limit 500"""
     )
     return [row["workspace"] for row in rows]
-
-
-def judged_workspaces(tx: Transaction, person: OperatorInfo) -> list[str]:
-    theirs = visible(tx, person)
-    sql = f"select distinct workspace from desk_verdicts join tasks on id = task_id where {theirs.sql}"
-    return sorted(row["workspace"] for row in tx.all(sql, *theirs.values) if row["workspace"])
-
-
-def verdict_batches(db: Database, person: OperatorInfo) -> Iterator[list[Row]]:
-    """Yield the verdicts, oldest first, each with its task's `packet` and whether it `is_latest`."""
-    last = 0
-    while True:
-        with db.reading() as tx:
-            theirs = visible(tx, person)
-            rows = tx.all(
-                f"""select given.*, packet, not exists (
-                    select 1 from desk_verdicts later
-                    where later.task_id = given.task_id and later.number > given.number and later.undone_at is null
-                ) as is_latest
-                from desk_verdicts given cross join tasks cross join packets
-                where tasks.id = given.task_id and packets.task_id = given.task_id
-                and given.undone_at is null and given.verdict != 'dismissed'
-                and given.number > ? and ({theirs.sql}) order by given.number limit {_BATCH}""",
-                last,
-                *theirs.values,
-            )
-        if not rows:
-            return
-        yield rows
-        last = rows[-1]["number"]
-
-
-def finished_since(db: Database, person: OperatorInfo, since: float) -> Iterator[Row]:
-    """Yield the finished tasks, newest first, with `packet`, `standing` and `is_edited`."""
-    with db.reading() as tx:
-        period = tx.all("select number, workspace from tasks where created_at >= ?", since)
-    numbers = sorted((row["number"] for row in period if may_see(person, row["workspace"], ())), reverse=True)
-    for first in range(0, len(numbers), _BATCH):
-        with db.reading() as tx:
-            rows = tx.all(
-                f"""select tasks.*, packet, {STANDING} as standing, edited_reply is not null as is_edited
-                from tasks join packets on packets.task_id = id left join desk_verdicts on desk_verdicts.number = (
-                    select max(number) from desk_verdicts where task_id = tasks.id and undone_at is null
-                ) where tasks.number in ({", ".join(map(str, numbers[first : first + _BATCH]))})
-                order by tasks.number desc"""
-            )
-        yield from rows
-
-
-def _one_of(column: str, values: Sequence[str]) -> str:
-    return f"{column} in ({', '.join('?' * len(values))})" if values else "false"

@@ -9,14 +9,11 @@ from inbounds.api import Attachment, Ticket
 from inbounds_client.settings.desk import DeskSettings
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_desk.web import logins
-from inbounds_desk.web.app import ROUTES
+from inbounds_desk.web.app import FORMS, OPEN_TO_ALL, PAGES
 from tests.desk.web.support import Person, html, running_desk, texts
 from tests.support.firm import make_firm
 
-OPEN_TO_ALL = ("/sign-in", "/webhooks/", "/health")
-GUARDED = [
-    (min(route.methods), route.path_format) for route in ROUTES if not route.path.startswith(OPEN_TO_ALL)
-]
+GUARDED = [*(("GET", path.replace(":path", "")) for path in PAGES), *(("POST", path) for path in FORMS)]
 
 
 def address(path, task):
@@ -35,6 +32,7 @@ def foreign(desk):
 
 @pytest.mark.guarantee("G1")
 def test_every_page_needs_a_login(foreign, stranger, root):
+    assert all(path.startswith(("/sign-in", "/health")) for _, path in OPEN_TO_ALL)
     for method, path in GUARDED:
         response = stranger.request(method, address(path, foreign))
         assert response.url.path == "/sign-in", path

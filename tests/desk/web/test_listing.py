@@ -72,8 +72,7 @@ def test_each_view_holds_its_own_tasks_and_only_the_persons(db, monkeypatch, mos
     with db.reading() as tx:
         assert workspaces_of(tx, ROOT) == ["acme", "globex", "initech"]
         assert workspaces_of(tx, ANN) == ["acme", "initech"]
-        newer, older = listing.neighbours(tx, ANN, ledger.find(tx, str(accepted)), Place())
-        assert (newer, older.number) == (None, held)
+        assert listing.neighbours(tx, ANN, ledger.find(tx, str(accepted)), Place()) == (None, held, held)
 
 
 @pytest.mark.parametrize("rare", [1000, 0], ids=["through the index", "through the cards"])

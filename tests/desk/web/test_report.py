@@ -1,5 +1,6 @@
 """The report and the cases, from one day's verdicts."""
 
+import json
 import tomllib
 
 import pytest
@@ -8,7 +9,7 @@ from inbounds.api import ScriptedModel, Ticket, Turn, call
 from inbounds.evaluation.cases import read_cases
 from inbounds.evaluation.runs import grade
 from inbounds_client.state.messages import Usage
-from tests.desk.web.support import REPLY, running_desk, texts
+from tests.desk.web.support import REPLY, html, running_desk, texts
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm
 
@@ -70,6 +71,20 @@ def test_the_page_holds_only_the_viewers_workspaces(day, ann, root):
     assert "zeppelin" in root.get("/report").text
     assert "zeppelin" not in ann.get("/report").text + ann.get("/report?workspace=globex").text
     assert [texts(person.get("/report"), "#handoffs td")[0] for person in (ann, root)] == ["2", "3"]
+
+
+def test_an_export_covers_a_period_and_a_workspace(desk, day, root):
+    def exported(lines):
+        return {json.loads(line)["task_id"] for line in lines.splitlines()}
+
+    with desk.desk.db.writing() as tx:
+        tx.execute("update desk_verdicts set at = at - 3 * 86400 where reason like 'Too%'")
+    everything, old = exported(root.get("/verdicts.jsonl").text), {day["rejected"]}
+    assert everything == {day[fate] for fate in ("accepted", "edited", "rejected", "handoff")}
+    link = html(root.get("/report?days=2&workspace=acme")).css_first("a[download]").attributes["href"]
+    printed = invoke("desk", "export", "--since", "2d", "--config", desk.firm.folder).stdout
+    assert exported(root.get(link).text) == exported(printed) == everything - old
+    assert root.get("/verdicts.jsonl?workspace=globex").text == ""
 
 
 def test_a_report_makes_no_store(tmp_path):

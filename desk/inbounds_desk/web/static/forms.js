@@ -13,8 +13,10 @@ whenShown(async () => {
   const [{ body }, next] = [document, byId("review")?.dataset.next];
   const answer = next && (await ask(next));
   if (answer?.status !== 200 || body !== document.body) return;
-  nextPage = answer.page();
-  nextPage.getElementById("review")?.removeAttribute("data-next"); // the verdict will change what follows
+  const page = answer.page();
+  const review = page.getElementById("review");
+  review?.removeAttribute("data-next"); // the verdict will change what follows
+  nextPage = review && page; // an unfinished task would be out of date by then
 });
 
 // Resolves to whether the desk took the form.
