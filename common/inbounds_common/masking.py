@@ -11,7 +11,7 @@ from typing import Any, Literal
 Contact = Literal["mail", "phone"]
 Span = tuple[int, int, str]
 
-_NUMBERS = ("card number", "social security number")  # which an id can match by chance
+_NUMBERS = {"card number", "social security number"}  # which an id can match by chance
 _REST = r"(?:\.?[\w+/=~-])*+"  # of a token whose beginning was recognised
 _ISSUED = (  # how the keys of well-known services begin
     r"(?:A3T[A-Z0-9]|A[KS]IA|ABIA|ACCA)[A-Z0-9]{16}",
@@ -21,15 +21,30 @@ _ISSUED = (  # how the keys of well-known services begin
     r"(?:sk-|hf_|pn[ub]_)[A-Za-z0-9]{32}|(?:SK|dapi)[0-9a-f]{32}|[0-9a-f]{32}-us\d|(?:xox[abeoprs]|xapp)-\d{1,20}-\w",
     r"\d{8,10}:AA[\w-]{33}|[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27}",  # Telegram's and Discord's bots
 )
+# A password of letters alone is told from prose by the words that people say about a password.
+_SAID_OF_A_PASSWORD = (
+    r"[a-z]+(?:ed|ing|ly|[ai]ble|less|ous|ful|ive)|(?:in|un)?(?:correct|valid|safe|secure|known|set|sure|clear)"
+    "|wrong|right|fine|okay|good|bad|weak|strong|long|short|simple|complex|easy|hard|blank|empty|same|different"
+    "|identical|similar|old|new|stale|current|fresh|gone|lost|forgot|forgotten|stolen|broken|hidden|shown|given"
+    "|taken|(?:over)?written|chosen|sent|kept|reset|optional|mandatory|necessary|obligatory|temporary|permanent"
+    "|private|public|secret|unique|random|common|case|present|absent|ready|due|about|above|below|here|there"
+    "|also|still|again|always|never|just|very|too|not|now|the|this|that|what|which|mine|yours|none|null|true"
+    "|false|string|please|something|falsch|richtig|korrekt|abgelaufen|weg|incorrect[ao]|correcta|faux|perdu"
+)
+_PLAIN_PASSWORD = (
+    r"(?i)(?:(?:pass(?:wor[dt]|wd|phrase|code)|\bpwd?|contrase[ñn]a|mot de passe|[Пп]ароль|密码)"
+    r"(?:(?: (?:for|on|of|I) [\w@.' -]{1,40}?)? (?:is|was|ist|lautet|est?)(?: now| still| just)?:? "
+    r"| ?[:：是为] ?| [—=-] )"
+    r"|(?:changed|set) (?:my |our |the |their |his |her )?password to |[Мм]ой пароль )"
+    rf"(?!(?:{_SAID_OF_A_PASSWORD})\b)([a-z]{{4,200}})"
+    r"(?=[.,;!?)]?(?:\r?\n|$)|[.,;!?)] |[，。]| (?:[(—-]|(?:and|but|so|if|please|thanks|i|it|can|for|on|now|und)\b))"
+)
 # In each of these, the first group is what is masked.
 _SHAPES = [
     (kind, re.compile(pattern, re.ASCII))
     for kind, pattern in (
         ("private key", r"(?s)(-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY.*?(?:-----END [A-Z0-9 ]{1,40}-----|$))"),
-        (
-            "access token",
-            rf"(?i)\b(?:bearer|authorization\W{{1,9}}token) ([\w+/=~.-]{{16}}{_REST})",
-        ),
+        ("access token", rf"(?i)\b(?:bearer|authorization\W{{1,9}}token) ([\w+/=~.-]{{16}}{_REST})"),
         ("access token", rf"(eyJ(?<![\w-]eyJ)[\w-]{{8,}}+={{0,2}}\.[\w-]{_REST})"),
         ("access token", r"(?i)[?&][\w-]{0,20}(?:sig|signature)=([\w%+/=~-]{16,})"),
         ("access token", r"(?i)\bauthorization\W{1,9}basic ([\w+/=]{8,})"),
@@ -38,6 +53,7 @@ _SHAPES = [
         ("password or key", r"""://[^\s/:@\[]{0,100}:([^\s/"']{1,200}|(?!\d{1,5}/)[^\s"'@]{1,200})@"""),
         ("password or key", r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ["']?[^\s:]{1,100}:([^\s"'\[]+)"""),
         ("password or key", r"""\b(?:mysql\w{0,5} [^\n]{0,200}?(?<= )-p|sshpass -p ?)["']?([^\s"'\[]+)"""),
+        ("password or key", _PLAIN_PASSWORD),
         ("access token", r"(?i)(?<![a-z])(?:session|sid)=([\w%.+/=-]{20,})"),
         (
             "PIN",
@@ -52,6 +68,11 @@ _SHAPES = [
     )
 ]
 
+# No pattern matches these, and most fields of a result are one: a short word or id, an error code, or a time.
+_HARMLESS = re.compile(
+    r"[A-Za-z_-]{0,19}|[\w-]{0,8}|(?:[A-Z]{1,19}_)++[A-Z]{1,19}|\d{4}-\d\d-\d\dT[\d:]{5,8}(?:\.\d{1,6})?(?:Z|\+00:00)?",
+    re.ASCII,
+)
 _SECRET_NAME = (
     r"pass(?:wor[dt]|wd|phrase|code)|pwd|secret|token(?!s|iz)|contrase[ñn]a|mot de passe|парол[ьяе]|токен|密码|密钥"
     r"|(?:api|auth|aws|access|service|account|db|database|priv|private|client|signing|ssh)[ _-]?key"
@@ -134,6 +155,8 @@ _CONTACTS = {
 
 def mask(text: str, also: Collection[Contact] = ()) -> tuple[str, tuple[str, ...]]:
     """Replace each secret with `[masked KIND]`. Return the text, and the kinds that were found."""
+    if _HARMLESS.fullmatch(text):
+        return text, ()
     pieces: list[str] = []
     kinds: dict[str, None] = {}
     done = 0
@@ -152,17 +175,14 @@ def mask_json(value: Any, also: Collection[Contact] = (), name: str = "") -> Any
     if isinstance(value, list):
         return [mask_json(item, also, name) for item in value]
     # A whole number may be a PIN, but beside "token" it is a count.
-    is_secret = (isinstance(value, str) or (type(value) is int and "token" not in name.lower())) and value
-    if (
-        is_secret
-        and names_a_secret(name)
-        and not (_is_a_state(str(value)) or str(value).startswith("[masked"))
-    ):
+    may_be_secret = isinstance(value, str) or (type(value) is int and "token" not in name.lower())
+    is_secret = may_be_secret and value and names_a_secret(name)
+    if is_secret and not (_is_a_state(str(value)) or str(value).startswith("[masked")):
         return "[masked password or key]"
     if not isinstance(value, str) or name in ("job_id", "workspace_id", "asked_for"):
         return value
     masked, kinds = mask(value, also)
-    is_an_id = re.search(r"(?:^|_)ids?$|Ids?$", name) and all(kind in _NUMBERS for kind in kinds)
+    is_an_id = kinds and set(kinds) <= _NUMBERS and re.search(r"(?:^|_)ids?$|Ids?$", name)
     return value if is_an_id else masked
 
 
@@ -219,10 +239,9 @@ def _secret_after(text: str, at: int) -> tuple[int, int] | None:
                 return start, end
     linked = _A_FEW_WORDS.match(text, at)
     near = [linked.end()] if linked else []
-    if (
-        text[at : at + 1].isspace() or text[at - 1] in "码钥"
-    ):  # otherwise it goes on, as in /reset-password#step-2
-        near.insert(0, at + text[at : at + 1].isspace())
+    is_spaced = text[at : at + 1].isspace()
+    if is_spaced or text[at - 1] in "码钥":  # otherwise it goes on, as in /reset-password#step-2
+        near.insert(0, at + is_spaced)
     sentence = re.split(r"[.;]\s|\n", text[at : at + 60])[0]
     further = [at + gap.end() for gap in re.finditer(" +", sentence)][:5]
     for place in (*near, *further):
@@ -230,12 +249,9 @@ def _secret_after(text: str, at: int) -> tuple[int, int] | None:
         value = text[start:end]
         if len(value) >= 6 and _is_candidate(value) and not re.search(r"\s|=.|@.*\.[a-z]", value):
             has_both = re.search(r"\d|[!#$%^@&]\w", value) and re.search(r"[^\W\d_]", value)
-            looks_random = (
-                re.search("[a-z]", value) and len(re.findall(r"(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z]", value)) >= 2
-            )
-            if (has_both and (place in near or looks_random)) or (
-                quoted and place in near and not _is_a_state(value)
-            ):
+            switches = len(re.findall(r"(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z]", value))
+            looks_random = has_both and switches >= 2 and re.search("[a-z]", value)
+            if looks_random or (place in near and (has_both or (quoted and not _is_a_state(value)))):
                 return start, end
     return None
 
@@ -260,9 +276,8 @@ def _is_a_state(value: str) -> bool:
 def _is_word(value: str) -> bool:
     """Whether a value is an ordinary word and no secret, as in `Password: wrong`."""
     value = value.rstrip("!?")
-    return value.replace("-", "").isalpha() and (
-        value[1:].islower() or value.isupper() or not value.isascii()
-    )
+    has_plain_case = value[1:].islower() or value.isupper() or not value.isascii()
+    return has_plain_case and value.replace("-", "").isalpha()
 
 
 def _passes_luhn(digits: list[int]) -> bool:

@@ -1,5 +1,8 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from inbounds_common import masking
 from inbounds_common.masking import mask, mask_json
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -56,6 +59,32 @@ def test_the_whole_secret_goes_and_the_sentence_stays(secret, sentence):
     masked, [kind] = mask(sentence.format(secret))
     assert masked == sentence.format(f"[masked {kind}]")
     assert mask(masked) == (masked, ())
+
+
+@pytest.mark.guarantee("G8")
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "my password is {}",
+        "My password was {}, and it no longer works.",
+        "The password for the admin account is {} but I cannot sign in",
+        "I changed my password to {} and was locked out.",
+        "User: ann, password: {}. Thanks",
+        "Mein Passwort lautet {}.",
+        "Мой пароль {}, не могу войти",
+        "我的密码是{}，谢谢",
+    ],
+)
+def test_a_password_of_letters_goes_and_what_is_said_of_one_stays(sentence):
+    for secret in ("swordfish", "Marzipan", "letmein"):
+        assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
+    for word in ("wrong", "Incorrect", "rejected", "too short", "not working", "case sensitive", "falsch"):
+        assert mask(sentence.format(word))[1] == ()
+
+
+@given(st.from_regex(masking._HARMLESS, fullmatch=True))
+def test_a_text_that_is_not_examined_would_have_matched_nothing(text):
+    assert not list(masking._spans(text, ["mail", "phone"]))
 
 
 @pytest.mark.parametrize(

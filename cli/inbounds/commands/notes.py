@@ -34,7 +34,7 @@ def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
             rows = [  # the faults come last, where a long list leaves them in sight
                 *((None, ticket, "no task", why) for ticket, why in inbox.passed_over(tx).items()),
                 *((n.task.name, n.task.helpdesk_ticket, n.state, n.problem) for n in outbox.undelivered(tx)),
-                *((None, signal.ticket, "not fetched", signal.problem) for signal in inbox.stuck(tx)),
+                *((None, row["ticket"], "not fetched", row["problem"]) for row in inbox.stuck(tx)),
                 *((None, kind, "not polled", why) for kind, why in inbox.failing_polls(tx).items()),
             ]
     if as_json:

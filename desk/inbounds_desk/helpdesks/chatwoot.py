@@ -6,12 +6,11 @@ from collections.abc import AsyncGenerator, Mapping
 from itertools import count
 from typing import Any
 
-from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Vendor, check_age, check_signature, seconds_of
-from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.exports import is_solved, marked_posts
-from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Note, Vendor, check_signature, seconds_of
+from inbounds_desk.tickets.conversation import Conversation, marked_posts
+from inbounds_desk.tickets.exports import is_solved
 from inbounds_desk.tickets.incoming import PassedOver
+from inbounds_desk.tickets.records import Fields
 
 _PAGE, _ACTIVITY = 20, "2"
 # Chatwoot keeps Liquid from running between one backtick and the next, and finds mentions anywhere.
@@ -44,7 +43,7 @@ class Chatwoot(Vendor):
             query = {"before": messages[0].text("id")} if messages else {}
             page = (await self._ask("GET", f"/{ticket}/messages", params=query)).children("payload")
             messages, more = page + messages, len(page) >= _PAGE
-        return conversation_of(record, messages)
+        return _conversation(record, messages)
 
     async def post_note(self, ticket: str, note: Note) -> bool | None:
         # In a fence, Markdown is text. A backtick of the note's own would let Liquid run on what follows it.
@@ -57,8 +56,7 @@ class Chatwoot(Vendor):
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
         timestamp = headers.get("x-chatwoot-timestamp", "")
         expected = hmac.digest(self.secret.encode(), f"{timestamp}.".encode() + body, "sha256").hex()
-        check_signature(f"sha256={expected}", headers.get("x-chatwoot-signature", ""))
-        check_age(timestamp)
+        check_signature(f"sha256={expected}", headers.get("x-chatwoot-signature", ""), timestamp)
 
     def ticket_in(self, event: Fields) -> str:
         account = self.settings.account_id
@@ -68,12 +66,15 @@ class Chatwoot(Vendor):
             raise PassedOver("It is not a new message.")
         return event.child("conversation").text("id")
 
+    def carried_by(self, event: Fields) -> Conversation:
+        return _conversation(event.child("conversation"), [event])
+
     async def _ask(self, method: str, path: str, **body: Any) -> Fields:
         account = self.settings.account_id
         return await self.ask(method, f"/api/v1/accounts/{account}/conversations{path}", **body)
 
 
-def conversation_of(record: Fields, messages: list[Fields]) -> Conversation:
+def _conversation(record: Fields, messages: list[Fields]) -> Conversation:
     """Build a conversation. Visitors set their own details, so only the inbox and a verified id count."""
     meta = record.child("meta")
     contact = meta.child("sender")

@@ -1,15 +1,13 @@
 """Read and post to Freshdesk. A note goes to `/notes`, since `/reply` would mail the customer."""
 
-import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from itertools import count
 
 from inbounds_common.times import to_iso
-from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import Change, Vendor, check_signature, seconds_of
+from inbounds_desk.helpdesks.vendor import Change, Note, Vendor, basic_login, check_signature, seconds_of
 from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.fields import Fields
-from inbounds_desk.tickets.records import conversation_in
+from inbounds_desk.tickets.exports import conversation_in
+from inbounds_desk.tickets.records import Fields
 
 _PAGE = 100
 
@@ -19,7 +17,7 @@ class Freshdesk(Vendor):
     file_hosts = r"([\w-]+\.)+freshdesk\.com|s3([.-][\w-]+)?\.amazonaws\.com"
 
     def credentials(self) -> dict[str, str]:
-        return {"Authorization": "Basic " + base64.b64encode(f"{self.token}:X".encode()).decode()}
+        return basic_login(self.token, "X")
 
     async def changed_since(self, since: float) -> AsyncGenerator[Change, None]:
         start = f"{to_iso(since)[:19]}Z"
@@ -41,10 +39,9 @@ class Freshdesk(Vendor):
 
     async def _all(self, path: str, **query: str) -> AsyncIterator[Fields]:
         for number in count(1):
-            page = await self.ask(
-                "GET", f"/api/v2/tickets{path}", params={**query, "per_page": _PAGE, "page": number}
-            )
-            for item in page.children("items"):
+            query |= {"per_page": str(_PAGE), "page": str(number)}
+            items = (await self.ask("GET", f"/api/v2/tickets{path}", params=query)).children("items")
+            for item in items:
                 yield item
-            if len(page.children("items")) < _PAGE:
+            if len(items) < _PAGE:
                 return

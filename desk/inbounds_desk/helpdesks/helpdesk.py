@@ -15,15 +15,14 @@ from inbounds_client.tasks.execute import Runtime
 from inbounds_common.database import Transaction
 from inbounds_common.errors import Finding, InboundsError, StoreError
 from inbounds_common.times import DAY
-from inbounds_common.upstream import Web, within
+from inbounds_common.upstream import within
 from inbounds_desk.helpdesks import inbox, outbox
 from inbounds_desk.helpdesks.chatwoot import Chatwoot
-from inbounds_desk.helpdesks.custom import Custom
+from inbounds_desk.helpdesks.custom import Custom, Generic
 from inbounds_desk.helpdesks.freshdesk import Freshdesk
-from inbounds_desk.helpdesks.generic import Generic
 from inbounds_desk.helpdesks.intercom import Intercom
 from inbounds_desk.helpdesks.jira import Jira
-from inbounds_desk.helpdesks.vendor import FETCH_SECONDS, LARGEST_REPLY, Vendor
+from inbounds_desk.helpdesks.vendor import FETCH_SECONDS, Vendor
 from inbounds_desk.helpdesks.webhooks import PATHS
 from inbounds_desk.helpdesks.zendesk import Zendesk
 
@@ -39,6 +38,7 @@ VENDORS: dict[str, type[Vendor]] = {
     "webhook": Generic,
 }
 _SUBJECT = "help desk"
+_NO_TICKET = "It logged in, and found no ticket of the last 30 days."
 
 
 def open_vendor(settings: HelpdeskSettings, config: RuntimeSettings) -> Vendor:
@@ -48,10 +48,7 @@ def open_vendor(settings: HelpdeskSettings, config: RuntimeSettings) -> Vendor:
             raise InboundsError(
                 f"[sandbox] uses {variable}, the help desk's credential. No script may have it."
             )
-    web = Web(LARGEST_REPLY)
-    if settings.kind == "python":
-        return Custom(settings, web, config.folder)
-    return VENDORS[settings.kind](settings, web)
+    return Custom(settings, config.folder) if settings.kind == "python" else VENDORS[settings.kind](settings)
 
 
 class Helpdesk:
@@ -104,9 +101,7 @@ async def check_login(config: RuntimeSettings) -> list[Finding]:
         async with aclosing(vendor.web), aclosing(vendor.changed_since(time.time() - 30 * DAY)) as changes:
             with within(FETCH_SECONDS):
                 if not (change := await anext(changes, None)):
-                    return [
-                        Finding(_SUBJECT, "warning", "It logged in, and found no ticket of the last 30 days.")
-                    ]
+                    return [Finding(_SUBJECT, "warning", _NO_TICKET)]
                 found = await vendor.fetch(change[0])
     except InboundsError as error:
         return [Finding(_SUBJECT, "fault", str(error), "Check [helpdesk], where the desk runs.")]
@@ -121,5 +116,5 @@ def check_backlog(tx: Transaction) -> list[Finding]:
     if notes := outbox.undelivered(tx):
         faults.append(f"Notes not delivered: {len(notes)}. {notes[-1].problem or 'No desk is posting them.'}")
     if tickets := inbox.stuck(tx):
-        faults.append(f"Tickets not fetched: {len(tickets)}. {tickets[-1].problem}")
+        faults.append(f"Tickets not fetched: {len(tickets)}. {tickets[-1]['problem']}")
     return [Finding(_SUBJECT, "fault", fault, "`inbounds notes` has the list.") for fault in faults]

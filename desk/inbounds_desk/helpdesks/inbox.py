@@ -5,7 +5,7 @@ The tables hold ids and reasons, and none of a customer's words.
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import anyio
 from anyio.to_thread import run_sync
@@ -16,50 +16,27 @@ from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.submit import MOST_BYTES, Message, submit, task_of
 from inbounds_client.tasks.threads import LOCK as SUBMIT_LOCK
 from inbounds_common.contract.tools import check_label
-from inbounds_common.database import Transaction
+from inbounds_common.database import Row, Transaction
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.times import DAY, seconds_in
 from inbounds_common.upstream import within
-from inbounds_desk.helpdesks.notes import is_ours
-from inbounds_desk.helpdesks.vendor import (
-    FETCH_SECONDS,
-    MOST_POSTS,
-    Change,
-    Final,
-    Refused,
-    Vendor,
-    pause_after,
-    seconds_of,
-)
+from inbounds_desk.helpdesks import vendor
+from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Final, Refused, Vendor, is_ours, pause_after
 from inbounds_desk.tickets.conversation import Conversation, Post
-from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver, name_safely
-from inbounds_desk.tickets.records import workspace_in
+from inbounds_desk.tickets.exports import incoming_of
+from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 log = logging.getLogger(__name__)
-
-Files = dict[tuple[str, str], bytes]  # by name and address
 
 LOCK = "inbox"
 LEASE_SECONDS = 15  # two desks that fetch one ticket still make one task
 OVERLAP_SECONDS = 300  # a help desk's search lags behind its tickets, and its clock is not ours
 LIST_SECONDS = 600
 MOST_FILES = 20
-AUTOMATIC = "Its newest message is an automatic one."
+_AUTOMATIC = "Its newest message is an automatic one."
 _LONGEST_POST, _MOST_CHARACTERS = 200_000, 600_000
 _CUT = f"Part of the conversation was left out: it is over {MOST_POSTS} messages, or too long."
-
-
-@dataclass(frozen=True)
-class Signal:
-    """A ticket that is still to be fetched."""
-
-    ticket: str  # such as zendesk:35436
-    signals: int
-    tries: int
-    due: float
-    problem: str | None
-    failing_since: float | None
 
 
 def add(tx: Transaction, *tickets: str) -> None:
@@ -69,8 +46,8 @@ def add(tx: Transaction, *tickets: str) -> None:
     tx.execute_many(sql, [(ticket,) for ticket in tickets])
 
 
-def stuck(tx: Transaction) -> list[Signal]:
-    return [Signal(**row) for row in tx.all("select * from inbox where problem is not null order by ticket")]
+def stuck(tx: Transaction) -> list[Row]:
+    return tx.all("select ticket, problem from inbox where problem is not null order by ticket")
 
 
 def pass_over(tx: Transaction, ticket: str, why: str) -> None:
@@ -95,8 +72,8 @@ def forget(tx: Transaction, ticket: str) -> bool:
 class Inbox:
     def __init__(self, runtime: Runtime, vendor: Vendor) -> None:
         self.db, self.setup, self.vendor, self.settings = runtime.db, runtime.setup(), vendor, vendor.settings
-        self.workspace_column = runtime.settings.tickets.workspace_column
-        self.large_webhooks = anyio.Semaphore(2)
+        self.large_webhooks: dict[anyio.CancelScope, int] = {}  # the bytes so far of each that is arriving
+        self._column = runtime.settings.tickets.workspace_column
         self._lookup = WorkspaceLookup(runtime.settings.tickets)
         self._first_seen: dict[Change, float] = {}
         self._failures = 0
@@ -147,10 +124,10 @@ class Inbox:
         sql = "select * from inbox where due <= ? and ticket like ? order by due limit 1"
         if not (row := await self.db.read(lambda tx: tx.one(sql, tx.now(), f"{self.settings.kind}:%"))):
             return None
-        signal, why = Signal(**row), None
-        await self.db.write(lambda tx: _postpone(tx, signal, LEASE_SECONDS, signal.problem), LOCK)
+        await self.db.write(lambda tx: _postpone(tx, row, LEASE_SECONDS, row["problem"]), LOCK)
+        why = None
         try:
-            if message := await self._fetch(signal.ticket.partition(":")[2]):
+            if message := await self._fetch(row["ticket"].partition(":")[2]):
                 arrival = await self.db.write(lambda tx: submit(tx, message, self.setup), SUBMIT_LOCK)
                 arrival.log(self.settings.kind)
                 if not arrival.is_new and message.ids[1:]:
@@ -160,23 +137,23 @@ class Inbox:
         except (Final, BadInput) as error:
             why = str(error)
         except InboundsError as error:
-            log.warning("The ticket %s is not fetched. %s", signal.ticket, error)
-            pause, why = pause_after(signal.tries + 1, error), str(error)
+            log.warning("The ticket %s is not fetched. %s", row["ticket"], error)
+            pause, why = pause_after(row["tries"] + 1, error), str(error)
             is_missing = isinstance(error, Refused) and error.status == 404
-            if not (is_missing and signal.due - (signal.failing_since or signal.due) > DAY):
-                await self.db.write(lambda tx: _postpone(tx, signal, pause, why), LOCK)
+            if not (is_missing and row["due"] - (row["failing_since"] or row["due"]) > DAY):
+                await self.db.write(lambda tx: _postpone(tx, row, pause, why), LOCK)
                 return 0
-        await self.db.write(lambda tx: _finish(tx, signal, why), LOCK)
+        await self.db.write(lambda tx: _finish(tx, row, why), LOCK)
         return 0
 
     async def _fetch(self, ticket: str) -> Message | None:
         """Fetch the customer's new messages, or None if there are none. May raise `PassedOver`."""
-        with within(FETCH_SECONDS):
+        with within(vendor.FETCH_SECONDS):
             conversation = await self.vendor.fetch(ticket)
         written = [post for post in conversation.posts if post.role == "Customer"]
         unanswered = conversation.unanswered()
-        asked = dict.fromkeys(post.id for post in (*unanswered, *written[-1:]))
-        unknown = await self.db.read(lambda tx: {id for id in asked if not task_of(tx, self._id(ticket, id))})
+        ids = {post.id: digest(self.settings.kind, ticket, post.id) for post in (*unanswered, *written[-1:])}
+        unknown = await self.db.read(lambda tx: {id for id in ids if not task_of(tx, ids[id])})
         if written and not unknown:
             if (newest := conversation.posts[-1]).role == "Customer" or is_ours(newest.text):
                 return None  # a second look at a message that has its task, or at our own note
@@ -187,38 +164,45 @@ class Inbox:
             raise PassedOver("It is solved already.")
         if not (new := [post for post in unanswered if post.id in unknown]):
             raise PassedOver(_why_no_question(written))
-        files: Files = {}
-        for file in [file for post in reversed(conversation.questions()) for file in post.files][:MOST_FILES]:
-            if (content := await self.vendor.download(file[1])) is not None:
-                files[file] = content
-            if sum(map(len, files.values())) > MOST_BYTES:
-                del files[file]
-        message = await run_sync(self.message_in, ticket, conversation, new, files)
-        sent = seconds_of(new[-1].sent_at)
-        if sent and await self.db.read(
-            lambda tx: any(was_purged(tx, one, sent) for one in message.candidates)
-        ):
+        kept = _within_limits(conversation, asked := {post.id for post in new})
+        asking = [post for post in kept.posts if post.id in asked] or new[-1:]
+        message = await self.message_in(ticket, kept, asking, [ids[post.id] for post in new])
+        sent = vendor.seconds_of(new[-1].sent_at)
+        if sent and await self.db.read(lambda tx: any(was_purged(tx, w, sent) for w in message.candidates)):
             raise PassedOver("Its message was erased here by a purge, and is not taken in again.")
         return message
 
-    def message_in(
-        self, ticket: str, conversation: Conversation, new: Sequence[Post], files: Files
+    async def message_in(
+        self, ticket: str, found: Conversation, new: Sequence[Post], ids: Sequence[str]
     ) -> Message:
-        """The message that the `new` posts make, with the `files` that were downloaded."""
-        ids = [post.id for post in new]
-        kept = _within_limits(conversation, ids, files)
-        read = kept.as_ticket([post for post in kept.posts if post.id in ids] or new[-1:], ticket)
-        if read.automatic:
-            raise PassedOver(AUTOMATIC)
-        incoming = Incoming(read, "", workspace=workspace_in(conversation.fields, self.workspace_column))
-        named = [replace(incoming, organization=name) for name in conversation.organizations]
-        # An inbox that the lookup does not know is no organisation.
-        unknown = [item for item in named if not (item.organization or "").startswith("inbox:")]
-        incoming = next(filter(self._candidates, named), unknown[0] if unknown else incoming)
-        return self.delivered(incoming, [self._id(ticket, id) for id in ids])
+        """Make a message of the `new` posts, whether they were fetched or a webhook carried them."""
+        await self._gather_files(found)
+        read = await run_sync(incoming_of, found, new, ticket, "webhook.json", self._column)
+        if read.ticket.automatic:
+            raise PassedOver(_AUTOMATIC)
+        message = await run_sync(self._placed, read, found.organizations)
+        message = replace(message, ids=ids, helpdesk=self.settings)
+        return replace(message, hold=True, ticket_id=None) if found.hold else message
 
-    def delivered(self, incoming: Incoming, ids: Sequence[str]) -> Message:
-        return replace(incoming.as_message(self._candidates(incoming)), ids=ids, helpdesk=self.settings)
+    async def _gather_files(self, found: Conversation) -> None:
+        """Download the customer's files, the newest first. Those that a task cannot hold stay in the help desk."""
+        room, downloads = MOST_BYTES, MOST_FILES if self.settings.can_read else 0
+        for post in reversed(found.posts):
+            for file in post.files:
+                if file.content is None and downloads and post.is_by("Customer"):
+                    file.content, downloads = await self.vendor.download(file.url), downloads - 1
+                if len(file.content or b"") > room:
+                    file.content = None
+                room -= len(file.content or b"")
+
+    def _placed(self, read: Incoming, organizations: Sequence[str]) -> Message:
+        """Place a ticket by the first of its organisations that has a workspace."""
+        for organization in organizations:
+            if candidates := self._candidates(named := replace(read, organization=organization)):
+                return named.as_message(candidates)
+        if (read.organization or "").startswith("inbox:"):  # one that the lookup does not know is nobody
+            read = replace(read, organization=None)
+        return read.as_message(self._candidates(read))
 
     def _candidates(self, incoming: Incoming) -> list[str]:
         """Return the possible workspaces. If the lookup is broken, a person chooses, so nothing is lost."""
@@ -228,50 +212,39 @@ class Inbox:
             log.warning("A ticket from the help desk waits for a workspace. %s", error)
             return []
 
-    def _id(self, ticket: str, post: str) -> str:
-        return digest(self.settings.kind, ticket, post)
-
 
 def _why_no_question(written: Sequence[Post]) -> str:
     if not written:
         return "It has no public message from the customer."
     if (last := written[-1]).automatic:
-        return AUTOMATIC
+        return _AUTOMATIC
     return "An employee has already answered it." if last.text or last.files else "Its message is empty."
 
 
-def _within_limits(conversation: Conversation, new: Sequence[str], files: Files) -> Conversation:
+def _within_limits(conversation: Conversation, new: set[str]) -> Conversation:
     """Keep the newest posts that fit in a ticket. Drop our own notes, which may be another workspace's."""
-    posts: list[Post] = []
-    room, is_cut = _MOST_CHARACTERS, False
-    for post in reversed(conversation.posts):
-        if post.id in new or not is_ours(post.text):
-            is_full = room <= 0 or len(posts) == MOST_POSTS
-            is_cut = is_cut or is_full or len(post.text) > _LONGEST_POST
-            if is_full:
-                break
-            lacking = [file for file in post.files if file not in files]
-            posts.append(replace(post, text=post.text[:_LONGEST_POST], files=lacking))
-            room -= len(posts[-1].text)
-    named = [(file.name, file.content) for file in conversation.attachments]
-    attachments = name_safely([*named, *((name, content) for (name, _), content in files.items())])
-    warnings = [*conversation.warnings, *[_CUT] * is_cut]
-    return replace(conversation, posts=posts[::-1], attachments=attachments, warnings=warnings)
+    posts = [post for post in conversation.posts if post.id in new or not is_ours(post.text)]
+    kept: list[Post] = []
+    room = _MOST_CHARACTERS
+    for post in reversed(posts[-MOST_POSTS:]):
+        if room > 0:
+            kept.insert(0, replace(post, text=post.text[:_LONGEST_POST]))
+            room -= len(kept[0].text)
+    return replace(conversation, posts=kept, warnings=[*conversation.warnings, *[_CUT] * (kept != posts)])
 
 
-def _postpone(tx: Transaction, signal: Signal, seconds: float, problem: str | None) -> None:
+def _postpone(tx: Transaction, row: Row, seconds: float, problem: str | None) -> None:
     sql = "update inbox set tries = ?, due = ?, problem = ?, failing_since = ? where ticket = ?"
-    tx.execute(
-        sql, signal.tries + 1, tx.now() + seconds, problem, signal.failing_since or tx.now(), signal.ticket
-    )
+    since = row["failing_since"] or tx.now()
+    tx.execute(sql, row["tries"] + 1, tx.now() + seconds, problem, since, row["ticket"])
 
 
-def _finish(tx: Transaction, signal: Signal, why: str | None) -> None:
+def _finish(tx: Transaction, row: Row, why: str | None) -> None:
     """Mark a ticket as fetched, unless it changed again meanwhile and must be fetched once more."""
-    tx.execute("delete from inbox where ticket = ? and signals = ?", signal.ticket, signal.signals)
+    tx.execute("delete from inbox where ticket = ? and signals = ?", row["ticket"], row["signals"])
     sql = "update inbox set tries = 0, due = 0, problem = null, failing_since = null where ticket = ?"
-    tx.execute(sql, signal.ticket)
+    tx.execute(sql, row["ticket"])
     if why:
-        pass_over(tx, signal.ticket, why)
+        pass_over(tx, row["ticket"], why)
     else:
-        tx.execute("delete from passed_over where ticket = ?", signal.ticket)
+        tx.execute("delete from passed_over where ticket = ?", row["ticket"])

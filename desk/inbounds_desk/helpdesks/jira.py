@@ -1,18 +1,14 @@
 """Read and post to Jira Service Management in the cloud. Only its service desk API can post privately."""
 
-import base64
 import math
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import replace
 
 from inbounds_common.settings import reveal
-from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Final, Vendor, seconds_of
-from inbounds_desk.tickets.conversation import Conversation, Post, Role
-from inbounds_desk.tickets.exports import time_in
-from inbounds_desk.tickets.fields import Fields
+from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Final, Note, Vendor, basic_login, seconds_of
+from inbounds_desk.tickets.conversation import Conversation, File, Post, Role, time_in
 from inbounds_desk.tickets.incoming import PassedOver
+from inbounds_desk.tickets.records import Fields
 
 _ORGANIZATIONS = "com.atlassian.servicedesk:sd-customer-organizations"
 _PARTICIPANTS = "com.atlassian.servicedesk:sd-request-participants"
@@ -24,8 +20,7 @@ class Jira(Vendor):
     file_paths = r"/rest/api/\d/attachment/content/"
 
     def credentials(self) -> dict[str, str]:
-        login = f"{reveal(self.settings.user or '')}:{self.token}"
-        return {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+        return basic_login(reveal(self.settings.user or ""), self.token)
 
     async def changed_since(self, since: float) -> AsyncGenerator[Change, None]:
         # Jira takes a wrong token for a visitor, whose search finds nothing and succeeds.
@@ -49,22 +44,15 @@ class Jira(Vendor):
             raise Final("It is not in a service project.")
         reporter = fields.child("reporter")
         customers = {one.text("accountId") for one in (reporter, *_custom(issue, _PARTICIPANTS))} - {""}
-        posts = [
-            Post(
-                "Customer",
-                _text(fields.child("description")) or fields.text("summary"),
-                "description",
-                sent_at=time_in(fields),
-            )
-        ]
-        posts += [_post(comment, customers) for comment in comments]
         # Files belong to the issue, and one from an agent may be internal.
         files = [
-            (file.text("filename"), file.text("content"))
+            File(file.text("filename"), file.text("content"))
             for file in fields.children("attachment")
             if file.child("author").text("accountType") == "customer"
         ]
-        posts[0] = replace(posts[0], files=files)
+        description = _text(fields.child("description")) or fields.text("summary")
+        posts = [Post("Customer", description, "description", files, sent_at=time_in(fields))]
+        posts += [_post(comment, customers) for comment in comments]
         # Shared with several organisations, it has a name that no lookup knows, so a person picks.
         organization = "+".join(sorted(one.text("id") for one in _custom(issue, _ORGANIZATIONS)))
         # A customer's comment does not reopen a request.
@@ -80,10 +68,8 @@ class Jira(Vendor):
 
     async def post_note(self, ticket: str, note: Note) -> bool | None:
         blocks = note.blocks(r"(?i)\{(?=noformat)")
-        comment = {
-            "body": "\n".join(f"{{noformat}}\n{block}\n{{noformat}}" for block in blocks),
-            "public": False,
-        }
+        text = "\n".join(f"{{noformat}}\n{block}\n{{noformat}}" for block in blocks)
+        comment = {"body": text, "public": False}
         answer = await self.ask("POST", f"/rest/servicedeskapi/request/{ticket}/comment", json=comment)
         return None if (public := answer.flag("public")) is None else not public
 

@@ -1,4 +1,4 @@
-"""Deliver each task's note to its ticket, exactly once and never in public.
+"""Write each task's note, and deliver it to its ticket exactly once and never in public.
 
 A try is stored before it is made. So a note that was tried before may be there already, and is looked for
 first.
@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from inbounds_client.runtime.task import packet_of
 from inbounds_client.state import ledger
 from inbounds_client.state.state import TaskRow
+from inbounds_client.state.view import sections
 from inbounds_client.tasks import waiting
 from inbounds_common.database import Database, Transaction
+from inbounds_common.drafts.view import Section, as_text
 from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.times import DAY
 from inbounds_common.upstream import within
-from inbounds_desk.helpdesks.notes import Note, result_note, waiting_note
-from inbounds_desk.helpdesks.vendor import FETCH_SECONDS, Final, Vendor, pause_after
+from inbounds_desk.helpdesks.vendor import FETCH_SECONDS, HEADING, Final, Note, Vendor, pause_after
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ LEASE_SECONDS = POST_SECONDS + 5
 SLOW_SECONDS, SETTLE_SECONDS = 3, 120
 LATE_SECONDS = 120
 SCAN_SECONDS = 2
+# Escaped for HTML, it stays under the 64 kB past which Zendesk silently cuts a comment.
+LONGEST = 12_000
 _LOCK = "outbox"
 _THIS = "task_id = ? and about = ?"
 
@@ -99,7 +102,7 @@ class Outbox:
 
     async def _deliver(self, due: Delivery) -> str | None:
         """Post a note and return its new state, or None if another process has taken it over."""
-        if not (note := await self._db.read(lambda tx: self._note(tx, due))):
+        if not (note := await self._db.read(lambda tx: _note(tx, due, self._desk_url))):
             return "needless"
         if not due.tries or (is_private := await self._look_for(due, note)) is None:
             if not await self._db.write(lambda tx: _hold(tx, due, due.tries + 1), _LOCK):
@@ -111,12 +114,6 @@ class Outbox:
                 "The help desk took the note, and does not show it. Check that it is there, and private."
             )
         return "delivered" if is_private else "public"
-
-    def _note(self, tx: Transaction, due: Delivery) -> Note | None:
-        if due.about == "result":
-            return result_note(due.task, packet_of(tx, due.task), self._desk_url)
-        why = waiting.why(tx, due.task)
-        return waiting_note(due.task, why.text, self._desk_url) if why else None
 
     async def _look_for(self, due: Delivery, note: Note) -> bool | None:
         """Whether the note is private, or None if the ticket does not have it."""
@@ -131,6 +128,33 @@ class Outbox:
             return None
         sql = "state = 'waiting' and due <= ? and helpdesk_ticket like ?"
         return next(iter(_deliveries(tx, sql, tx.now(), f"{self._vendor.settings.kind}:%", most=1)), None)
+
+
+def _note(tx: Transaction, due: Delivery, desk_url: str) -> Note | None:
+    """Write the note: flags first, then the reply ready to copy, then the evidence. None if it is not needed."""
+    task = due.task
+    note_id = task.id if due.about == "result" else f"waiting-{task.id}"
+    whose = f", workspace {task.workspace}" if task.workspace else ""
+    opening = (
+        f"{HEADING}: {task.name}{whose}. Nothing was sent to the customer.\n"
+        f"Review it: {desk_url}/tasks/{task.name}\nNote id: {note_id}"
+    )
+    if due.about != "result":
+        why = waiting.why(tx, task)
+        return Note(note_id, task.name, f"{opening}\n\nThere is no draft yet. {why.text}") if why else None
+    if task.replaced_by:
+        opening += f"\nThis is out of date: {task.replaced_by} has taken its place."
+    packet = packet_of(tx, task)
+    # Beside a draft, pages that it never cited would pass for its sources.
+    view = sections(packet.model_copy(update={"reading": ()}) if packet.reply else packet)
+    shown = list(filter(None, view))
+    kept: list[Section] = []
+    for at, section in enumerate(shown):
+        if len(as_text([*kept, section])) > LONGEST:  # what follows goes too, so no reply loses its flags
+            kept.append(Section("More is in the desk", items=tuple(rest.title for rest in shown[at:])))
+            break
+        kept.append(section)
+    return Note(note_id, task.name, opening, kept)
 
 
 def _newly_waiting(tx: Transaction) -> list[TaskRow]:

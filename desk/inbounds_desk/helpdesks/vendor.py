@@ -1,29 +1,41 @@
 """What every help desk must do: list the tickets that changed, fetch a conversation, and post a private note."""
 
+import base64
 import hmac
+import html
 import re
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from inbounds_client.settings.desk import HelpdeskSettings
+from inbounds_common.drafts.reply import as_html, as_plain
+from inbounds_common.drafts.view import Section, as_text
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import retry_after
 from inbounds_common.settings import reveal
+from inbounds_common.text import UNPRINTABLE
 from inbounds_common.times import from_iso
 from inbounds_common.upstream import Reply, Web, within
-from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.fields import REFERENCE, Fields
-from inbounds_desk.tickets.records import unwrapped
+from inbounds_desk.tickets.conversation import Conversation, marks_of
+from inbounds_desk.tickets.exports import check_is_ticket, conversation_in, reference_of
+from inbounds_desk.tickets.incoming import ReadOptions
+from inbounds_desk.tickets.records import Fields, unwrapped
 
+HEADING = "Private note from inbounds"
 FRESH_SECONDS = 300
 LARGEST_REPLY = 20_000_000
 MOST_POSTS = 500
 FETCH_SECONDS, DOWNLOAD_SECONDS = 60, 30
 RETRY_SECONDS = (2, 4, 8, 15, 30, 60, 300)  # after each failure in turn. The last is repeated
 _MOST_REDIRECTS = 3
+_ALTERED = (
+    "A space was added after some braces or mentions, so that the help desk does not run them. "
+    "Copy any code from the desk."
+)
+_CODE_TAG_OR_PLACEHOLDER = re.compile(r"(<code\b.*?</code>)|(<[^>]*>)|\{[{%](?:[^<{}]*[%}]\})?", re.DOTALL)
 
 Change = tuple[str, float | None]  # a ticket, and when it last changed
 
@@ -44,17 +56,49 @@ class Final(InboundsError):
     """The help desk itself said no, and would say so again: the ticket is deleted or closed."""
 
 
+@dataclass(frozen=True)
+class Note:
+    id: str
+    """It stands in the note's first lines, where a later fetch finds it."""
+    task: str
+    opening: str
+    sections: Sequence[Section] = ()
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.blocks())
+
+    @property
+    def html(self) -> str:
+        markup = "".join([_paragraph(self.opening), *map(_section_html, self.sections)])
+        return _CODE_TAG_OR_PLACEHOLDER.sub(_literal, UNPRINTABLE.sub("", markup))
+
+    def blocks(self, active: str = "(?!)") -> list[str]:
+        """Return the note as blocks of plain text, with the reply in its own. `active` matches what this
+        help desk would run. A space breaks that, since an invisible character would be copied."""
+        blocks = [[self.opening]]
+        for section in self.sections:
+            blocks[-1].append(f"{section.title}:" if section.is_reply else as_text([section]))
+            blocks += [[as_plain(section.text)], []] if section.is_reply else []
+        plain = [UNPRINTABLE.sub("", "\n\n".join(block)) for block in blocks if block]
+        safe = [re.sub(active, r"\g<0> ", block) for block in plain]
+        if safe != plain:
+            safe[0] = safe[0].replace(self.opening, f"{self.opening}\n{_ALTERED}", 1)
+        return safe
+
+
 class Vendor:
     name: str
+    default_url = ""
     missing = ""
     """Words that only the vendor's own 404 has. A proxy answers 404 too, as during a deploy."""
     file_paths = file_hosts = "(?!)"
     """Patterns for where it keeps attachments: the paths on its own host, and the other hosts."""
     signed_with = "sha256"
 
-    def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
-        self.settings, self.web = settings, web
-        self.url = reveal(settings.url or "").rstrip("/")
+    def __init__(self, settings: HelpdeskSettings) -> None:
+        self.settings, self.web = settings, Web(LARGEST_REPLY)
+        self.url = reveal(settings.url or self.default_url).rstrip("/")
         self.secret, self.token = (reveal(text or "").strip() for text in (settings.secret, settings.token))
         self.quiet_until = 0.0
 
@@ -75,7 +119,17 @@ class Vendor:
 
     def ticket_in(self, event: Fields) -> str:
         """The ticket that a webhook is about. Raises `PassedOver` if it is about something else."""
-        return unwrapped(event).text(*REFERENCE)
+        return reference_of(unwrapped(event))
+
+    def carried_by(self, event: Fields) -> Conversation:
+        """Read the message that a webhook carries, for a help desk that cannot be asked. It is the last post."""
+        found = conversation_in(record := unwrapped(event))
+        if (last := found.posts[-1]).role != "Customer":
+            return found
+        if "Support" in marks_of(record):  # the event says that staff wrote it, and its comment does not
+            return replace(found, posts=[replace(last, role="Note")])
+        check_is_ticket(record, ReadOptions())
+        return found
 
     def credentials(self) -> dict[str, str]:
         return {}
@@ -131,18 +185,19 @@ class Vendor:
         return None
 
 
+def basic_login(user: str, password: str) -> dict[str, str]:
+    return {"Authorization": f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"}
+
+
 def pause_after(tries: int, error: InboundsError) -> float:
     asked = error.retry_after if isinstance(error, Refused) else 0
     return asked or RETRY_SECONDS[min(tries, len(RETRY_SECONDS)) - 1]
 
 
-def check_signature(expected: str, given: str) -> None:
+def check_signature(expected: str, given: str, timestamp: str | None = None) -> None:
     if not hmac.compare_digest(expected.encode(), given.encode()):
         raise BadSignature("The signature is missing or wrong. Check the webhook's secret in the config.")
-
-
-def check_age(timestamp: str) -> None:
-    if abs(time.time() - (seconds_of(timestamp) or 0)) > FRESH_SECONDS:
+    if timestamp is not None and abs(time.time() - (seconds_of(timestamp) or 0)) > FRESH_SECONDS:
         raise BadSignature(f"Its timestamp is not within {FRESH_SECONDS // 60} minutes of the desk's clock.")
 
 
@@ -152,3 +207,25 @@ def seconds_of(stamp: str) -> float | None:
         return float(stamp) if stamp.replace(".", "", 1).isdecimal() else from_iso(stamp)
     except (ValueError, OverflowError):
         return None
+
+
+def is_ours(text: str) -> bool:
+    return text.lstrip("`\n \t").startswith(HEADING)
+
+
+def _section_html(section: Section) -> str:
+    title = f"<p><b>{html.escape(section.title)}:</b></p>"
+    if section.is_reply:
+        return f"{title}<hr>{as_html(section.text)}<hr>"
+    items = "".join(f"<li>{html.escape(item, quote=False)}</li>" for item in section.lines)
+    return title + (_paragraph(section.text) if section.text else f"<ul>{items}</ul>")
+
+
+def _paragraph(text: str) -> str:
+    return "<p>" + html.escape(text, quote=False).replace("\n", "<br>") + "</p>"
+
+
+def _literal(found: re.Match[str]) -> str:
+    """Wrap text in `<code>`, where help desks do not fill in `{{placeholders}}`."""
+    code, tag = found.groups()
+    return code or (tag.replace("{", "%7B") if tag else f"<code>{found[0]}</code>")

@@ -7,6 +7,7 @@ itself.
 import logging
 import re
 from dataclasses import replace
+from tempfile import SpooledTemporaryFile
 
 import anyio
 from anyio.to_thread import run_sync
@@ -14,22 +15,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from inbounds_client.state.ticket import Ticket, digest
-from inbounds_client.tasks.submit import MOST_BYTES, MOST_CHARACTERS, Message, submit
+from inbounds_client.state.ticket import digest
+from inbounds_client.tasks.submit import MOST_CHARACTERS, Message, submit
 from inbounds_client.tasks.threads import LOCK
 from inbounds_common.database import Transaction
 from inbounds_common.errors import StoreError
 from inbounds_desk.helpdesks import inbox
-from inbounds_desk.helpdesks.chatwoot import conversation_of
-from inbounds_desk.helpdesks.inbox import AUTOMATIC, Inbox
-from inbounds_desk.helpdesks.notes import is_ours
-from inbounds_desk.helpdesks.vendor import BadSignature
+from inbounds_desk.helpdesks.inbox import Inbox
+from inbounds_desk.helpdesks.vendor import BadSignature, is_ours
 from inbounds_desk.tickets.conversation import Post
-from inbounds_desk.tickets.exports import posts_of
-from inbounds_desk.tickets.fields import BODY, Fields, fold, listing, truth
-from inbounds_desk.tickets.incoming import BadInput, PassedOver, ReadOptions
-from inbounds_desk.tickets.records import json_object, read_rows, unwrapped
-from inbounds_desk.tickets.text import clean, paragraphs
+from inbounds_desk.tickets.incoming import BadInput, PassedOver, clean, paragraphs
+from inbounds_desk.tickets.records import json_object
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +33,10 @@ PATHS = {kind: f"/webhooks/{kind}" for kind in ("zendesk", "chatwoot", "intercom
 PATHS["webhook"] = "/webhooks/tickets"
 LARGEST_WEBHOOK = 50_000_000
 SMALL_WEBHOOK = 1_000_000
+MOST_ARRIVING = 10 * LARGEST_WEBHOOK  # bytes of all the large bodies that are on their way
 READ_SECONDS = 60
 _MOST_NOTES = 20
 _TICKET_ID = re.compile(r"([A-Z][A-Z0-9_]{0,40}-)?[0-9]{1,20}")  # safe in an address
-_STAFF = ("agent", "admin", "administrator", "staff", "support", "bot", "system", "outgoing")
-_PRIVACY_FLAGS = ("public", "ispublic", "private", "isprivate")
-_NO_FLAG = (
-    "Zendesk's webhook did not say whether this text is public, so it may be an internal note. "
-    "Assign it only if the customer wrote it."
-)
 
 
 async def receive_webhook(desk: Inbox | None, kind: str, request: Request) -> Response:
@@ -58,9 +49,8 @@ async def receive_webhook(desk: Inbox | None, kind: str, request: Request) -> Re
         desk.vendor.verify(request.headers, body)
         return JSONResponse(await _store(desk, body, request.headers.get("webhook-id")))
     except HTTPException:  # the desk's limit on size
-        return JSONResponse(
-            {"error": f"It is over {LARGEST_WEBHOOK // 10**6} MB. Leave out its largest files."}, 413
-        )
+        why = f"It is over {LARGEST_WEBHOOK // 10**6} MB. Leave out its largest files."
+        return JSONResponse({"error": why}, 413)
     except BadSignature as error:
         return JSONResponse({"error": str(error)}, 401)
     except PassedOver as error:
@@ -68,21 +58,29 @@ async def receive_webhook(desk: Inbox | None, kind: str, request: Request) -> Re
     except BadInput as error:
         log.warning("A webhook was refused. %s", error)
         return JSONResponse({"error": str(error)}, 422)
-    except (StoreError, TimeoutError) as error:
+    except (StoreError, OSError) as error:
         log.error("A webhook could not be stored. %s", str(error) or "It took too long to arrive.")
         return JSONResponse({"error": "It was not stored. Send it again."}, 503, {"Retry-After": "10"})
 
 
-async def _body_of(request: Request, large: anyio.Semaphore) -> bytes:
-    """Read the body. That comes before the signature check, so large ones take turns to limit memory."""
-    body, chunks = bytearray(), request.stream()
-    with anyio.fail_after(READ_SECONDS):
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > SMALL_WEBHOOK:
-                async with large:
-                    return b"".join([body, *[rest async for rest in chunks]])
-    return bytes(body)
+async def _body_of(request: Request, arriving: dict[anyio.CancelScope, int]) -> bytes:
+    """Read the body. Anyone can send one, so a large one waits in a file, and never holds up another.
+
+    If there is no more room, the one that has been arriving longest is given up.
+    """
+    with SpooledTemporaryFile(SMALL_WEBHOOK) as body, anyio.fail_after(READ_SECONDS) as scope:
+        try:
+            async for chunk in request.stream():
+                body.write(chunk)
+                if body.tell() > SMALL_WEBHOOK:
+                    arriving[scope] = body.tell()
+                while sum(arriving.values()) > MOST_ARRIVING:
+                    del arriving[slowest := next(iter(arriving))]
+                    slowest.deadline = anyio.current_time()
+        finally:
+            arriving.pop(scope, None)
+        body.seek(0)
+        return body.read()
 
 
 async def _store(desk: Inbox, body: bytes, delivery: str | None) -> dict[str, str]:
@@ -94,72 +92,23 @@ async def _store(desk: Inbox, body: bytes, delivery: str | None) -> dict[str, st
     if desk.settings.can_read:
         await desk.db.write(lambda tx: inbox.add(tx, name), inbox.LOCK)
         return {"status": "received"}
+    found = await run_sync(desk.vendor.carried_by, event)
+    last = found.posts[-1] if found.posts else Post("Note", "")
+    if last.role != "Customer" or is_ours(last.text):
+        await desk.db.write(lambda tx: _keep(tx, name, last), LOCK)
+        raise PassedOver("It is not a new message from the customer.")
+    # A redelivery is known by what is signed: the message's id, the delivery's, or else the whole body.
+    known_by = {"chatwoot": (ticket, last.id), "webhook": (delivery,)}.get(kind, (body,))
     try:
-        if kind == "chatwoot":
-            heard = await run_sync(_chatwoot_message, desk, ticket, event)
-        else:
-            # A redelivery is known by what is signed: in Standard Webhooks its id, and otherwise its body.
-            message_id = digest(kind, delivery if kind == "webhook" else body)
-            heard = await run_sync(_json_message, desk, event, message_id)
+        message = await desk.message_in(ticket, found, found.request(), [digest(kind, *known_by)])
     except PassedOver as error:
         why = str(error)
         await desk.db.write(lambda tx: inbox.pass_over(tx, name, why), inbox.LOCK)
         raise
-    if isinstance(heard, Post):
-        await desk.db.write(lambda tx: _keep(tx, name, heard), LOCK)
-        raise PassedOver("It is not a new message from the customer.")
-    arrival = await desk.db.write(lambda tx: submit(tx, _with_staff(tx, heard), desk.setup), LOCK)
+    arrival = await desk.db.write(lambda tx: submit(tx, _with_staff(tx, message), desk.setup), LOCK)
     arrival.log(kind)
-    task = arrival.task
-    return {"task_id": task.name, "status": task.status, **({"why": _NO_FLAG} if heard.hold else {})}
-
-
-def _chatwoot_message(desk: Inbox, ticket: str, event: Fields) -> Message | Post:
-    conversation = conversation_of(event.child("conversation"), [event])
-    post = conversation.posts[0] if conversation.posts else Post("Note", "")
-    return desk.message_in(ticket, conversation, [post], {}) if post.role == "Customer" else post
-
-
-def _json_message(desk: Inbox, event: Fields, message_id: str) -> Message | Post:
-    """The customer's message in a webhook, or else what staff wrote."""
-    record = unwrapped(event)
-    newest = (record.children("comments") or [record])[-1]
-    newest = record.child("comment") if record.child("comment").raw else newest
-    text, hold = newest.text("body", "value", "comment", *BODY), False
-    if desk.settings.kind == "zendesk":
-        flags = {name: truth(value) for name, value in newest.raw.items() if fold(name) in _PRIVACY_FLAGS}
-        hold = not flags or None in flags.values()
-        if hold or newest is not record:  # the description is a copy of the first comment, without its flag
-            dropped = ("description", *_PRIVACY_FLAGS, "comment", "comments") if hold else ("description",)
-            rest = {name: value for name, value in record.raw.items() if fold(name) not in dropped}
-            record = Fields({**rest, "body": text if hold else ""})
-    if _is_from_staff(record) or _is_from_staff(newest):
-        is_public = not hold and (newest.flag("public", "is_public") or newest.flag("private") is False)
-        return Post("Support" if is_public else "Note", text, automatic=bool(newest.flag("automatic")))
-    if (last := posts_of(record, None, [])[-1]).role != "Customer" or is_ours(last.text):
-        return last
-    incoming = read_rows("webhook.json", [record], ReadOptions(desk.workspace_column, solved=True))
-    if incoming.ticket.automatic:
-        raise PassedOver(AUTOMATIC)
-    message = desk.delivered(replace(incoming, ticket=_fit_files(incoming.ticket, hold)), [message_id])
-    return replace(message, hold=True, ticket_id=None) if hold else message
-
-
-def _is_from_staff(record: Fields) -> bool:
-    role = record.child("author").text("role", "type") or record.text("author_role", "message_type")
-    return fold(role) in _STAFF or bool(record.flag("staff", "is_staff"))
-
-
-def _fit_files(ticket: Ticket, hold: bool) -> Ticket:
-    """Drop a ticket's largest files if they are more than a task can hold."""
-    files, left_out = list(ticket.attachments), []
-    while sum(len(file.content) for file in files) > MOST_BYTES:
-        files.remove(largest := max(files, key=lambda file: len(file.content)))
-        left_out.append(largest.name)
-    warnings = [*[_NO_FLAG] * hold, *ticket.warnings]
-    if left_out:
-        warnings.append(f"These files are too large, and were left out: {listing(left_out)}.")
-    return ticket.model_copy(update={"attachments": tuple(files), "warnings": tuple(warnings)})
+    answer = {"task_id": arrival.task.name, "status": arrival.task.status}
+    return answer | {"why": found.hold} if found.hold else answer
 
 
 def _keep(tx: Transaction, ticket: str, post: Post) -> None:

@@ -3,27 +3,32 @@
 import base64
 import hmac
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.settings import reveal
-from inbounds_common.upstream import OAuth, Reply, Tokens, Web
-from inbounds_desk.helpdesks.notes import Note
-from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Vendor, check_age, check_signature, seconds_of
-from inbounds_desk.tickets.conversation import Conversation
-from inbounds_desk.tickets.fields import Fields
-from inbounds_desk.tickets.records import conversation_in
+from inbounds_common.upstream import OAuth, Reply, Tokens
+from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Note, Vendor, check_signature, seconds_of
+from inbounds_desk.tickets.conversation import WORDS, Conversation, comments_of
+from inbounds_desk.tickets.exports import conversation_in
+from inbounds_desk.tickets.records import BODY, Fields, fold, truth, unwrapped
 
 _MESSAGING = ("native_messaging", "chat", "whatsapp", "sunshine_conversations_api")
 _TRANSCRIPT = "chat_transcript"
+_PRIVACY_FLAGS = ("public", "ispublic", "private", "isprivate")
+_NO_FLAG = (
+    "Zendesk's webhook did not say whether this text is public, so it may be an internal note. "
+    "Assign it only if the customer wrote it."
+)
 
 
 class Zendesk(Vendor):
     name, missing = "Zendesk", "RecordNotFound"
     file_paths = "(/sc)?/attachments/"
 
-    def __init__(self, settings: HelpdeskSettings, web: Web) -> None:
-        super().__init__(settings, web)
+    def __init__(self, settings: HelpdeskSettings) -> None:
+        super().__init__(settings)
         self.url = self.url.removesuffix("/api/v2")
         if settings.client_id and settings.client_secret:
             reveal(settings.client_secret)  # so that a missing variable stops the start
@@ -34,7 +39,7 @@ class Zendesk(Vendor):
                 scope="read tickets:write" if settings.posts_notes else "read",
                 secret_in="json",
             )
-            self._tokens = Tokens(client, web)
+            self._tokens = Tokens(client, self.web)
 
     async def send(self, method: str, url: str, **body: Any) -> Reply:
         return await self._tokens.send(self.name, method, url, {}, **body)
@@ -78,8 +83,26 @@ class Zendesk(Vendor):
     def verify(self, headers: Mapping[str, str], body: bytes) -> None:
         timestamp = headers.get("x-zendesk-webhook-signature-timestamp", "")
         expected = hmac.digest(self.secret.encode(), timestamp.encode() + body, "sha256")
-        check_signature(base64.b64encode(expected).decode(), headers.get("x-zendesk-webhook-signature", ""))
-        check_age(timestamp)
+        given = headers.get("x-zendesk-webhook-signature", "")
+        check_signature(base64.b64encode(expected).decode(), given, timestamp)
+
+    def carried_by(self, event: Fields) -> Conversation:
+        record = unwrapped(event)
+        newest = [record, *comments_of(record)][-1]
+        flags = [truth(value) for name, value in newest.raw.items() if fold(name) in _PRIVACY_FLAGS]
+        if flags and None not in flags:
+            # The description is a copy of the first comment, without its flag.
+            return super().carried_by(
+                record if newest is record else _without(record, "description", body="")
+            )
+        text = newest.text("body", "value", "comment", *BODY)
+        is_staff = WORDS.get(fold(newest.child("author").text("role", "type"))) == "Support"
+        is_staff = is_staff or bool(newest.flag("is_staff"))
+        rest = _without(
+            record, "description", "comment", "comments", *_PRIVACY_FLAGS, body=text, by_staff=is_staff
+        )
+        found = super().carried_by(rest)
+        return replace(found, hold=_NO_FLAG, warnings=[_NO_FLAG, *found.warnings])
 
     async def _pages(self, path: str, **query: str) -> AsyncIterator[Fields]:
         query["page[size]"] = "100"
@@ -97,6 +120,10 @@ class Zendesk(Vendor):
             if len(found[name]) > MOST_POSTS:
                 break
         return found
+
+
+def _without(record: Fields, *names: str, **instead: object) -> Fields:
+    return Fields({name: value for name, value in record.raw.items() if fold(name) not in names} | instead)
 
 
 def _as_comment(event: Fields) -> Fields:

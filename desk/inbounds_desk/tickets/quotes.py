@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from inbounds_desk.tickets.text import clean
+from inbounds_desk.tickets.incoming import clean
 
 _REPLY_SUBJECT = re.compile(
     r"\s*(\[[^]]*\]\s*)?(re|aw|sv|res|antw|odp|ответ|отв|回复|答复|回覆)(\[\d+\])?\s*[:：]", re.IGNORECASE

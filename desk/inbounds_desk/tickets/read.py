@@ -2,22 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 from inbounds_common.html import declared_charset
 from inbounds_common.text import decode, one_line
-from inbounds_desk.tickets import fields
-from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one
-from inbounds_desk.tickets.mail import read_mail
-from inbounds_desk.tickets.mailbox import looks_like_mail, refuse_pasted_mails, split_mailbox
-from inbounds_desk.tickets.mime import as_mail
+from inbounds_desk.tickets import incoming, mime, records
+from inbounds_desk.tickets.exports import check_is_ticket, read_records
+from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one, text_of
+from inbounds_desk.tickets.mail import firms_domains, read_mail
 from inbounds_desk.tickets.quotes import split_history
-from inbounds_desk.tickets.records import check_is_ticket, looks_like_json, read_json, read_records
-from inbounds_desk.tickets.senders import firms_domains
-from inbounds_desk.tickets.tables import Table, find_table, sheets_of
-from inbounds_desk.tickets.text import as_text, clean, make_ticket, text_of
+from inbounds_desk.tickets.records import BODY, SUBJECT, Table, find_table
 
 MAX_BYTES = 100_000_000
 MAX_LINES = 3_000_000
@@ -28,7 +24,7 @@ _JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
 _PROSE = (".txt", ".text", ".md", ".log", ".html", ".htm")
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
-_ZIP, _OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"
 _BINARY: dict[bytes | tuple[bytes, ...], str] = {
     b"\x1f\x8b": "It is compressed. Unpack it first.",
     (b"%PDF-", b"{\\rtf"): "It is a document. Copy its text into a text file.",
@@ -36,8 +32,8 @@ _BINARY: dict[bytes | tuple[bytes, ...], str] = {
 }
 _CLUTTER = re.compile(r"\.|~\$|__MACOSX$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
 _COLUMNS = (
-    *(*fields.BODY, *fields.SUBJECT, *fields.REFERENCE, *fields.ORGANIZATION),
-    *("requester", "assignee", "priority", "status", "workspace", "workspaceid"),
+    *(*BODY, *SUBJECT, *records.REFERENCE, *records.ORGANIZATION, *records.WORKSPACE),
+    *("requester", "assignee", "priority", "status"),
 )
 _CONTROL = re.compile("[\x00-\x08]")
 _FENCED = re.compile(r"\s*```(?:json|jsonl|ndjson|csv|tsv)?\n(.*\n)```\s*", re.DOTALL)
@@ -91,7 +87,7 @@ def parse_tickets(name: str, content: bytes, options: ReadOptions) -> Iterator[I
 def parse_pasted(text: str, options: ReadOptions) -> Incoming | Unreadable:
     """Parse one plain-text ticket, perhaps under mail headers. Any table or JSON stays in its text."""
     content = text.encode(errors="replace")
-    if looks_like_mail(content):
+    if mime.looks_like_mail(content):
         item = read_one(PASTED, read_mail, content, replace(options, solved=True))
     else:
         item = read_one(PASTED, _read_text, decode(content))
@@ -110,7 +106,7 @@ def _read_file(path: Path, name: str, options: ReadOptions) -> Iterator[Incoming
         yield from parse_tickets(name, content, options)
 
 
-def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+def _parse(name: str, content: bytes, options: ReadOptions) -> Iterable[Incoming | Unreadable]:
     if len(content) > MAX_BYTES:
         raise BadInput(f"It is over {MAX_BYTES // 1_000_000} MB. Split it into smaller files.")
     for signature, cause in _BINARY.items():
@@ -120,23 +116,21 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
     suffix = PurePath(name).suffix.lower()
     columns = (*_COLUMNS, *filter(None, (options.body_column, options.workspace_column)))
     if content.startswith(_ZIP):
-        yield from _read_workbook(name, sheets_of(content), columns, options)
-        return
-    if content.startswith(_OFFICE):
-        mail, warnings = as_mail(content)
-        yield _warned(read_one(name, read_mail, mail, options), warnings)
-        return
+        return _read_workbook(name, records.sheets_of(content), columns, options)
+    if content.startswith(mime.OFFICE_FILE):
+        return [read_one(name, read_mail, content, options)]
     if content.startswith(_UTF_16):  # PowerShell pipes even mail as UTF-16
         content = text_of(content, None).encode("utf-8-sig")
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
         raise BadInput(f"It has over {MAX_LINES:,} lines. Split it into smaller files.")
     is_mailbox = suffix in (".mbox", ".mbx")
-    if is_mailbox or suffix == ".eml" or (suffix not in _JSON + _TABLES and looks_like_mail(content)):
-        mails, firm = split_mailbox(content, is_mailbox), firms_domains(content)
-        for number, mail in enumerate(mails, 1):
-            origin = f"{name} message {number}" if is_mailbox or len(mails) > 1 else name
-            yield read_one(origin, read_mail, mail, options, firm)
-        return
+    if is_mailbox or suffix == ".eml" or (suffix not in _JSON + _TABLES and mime.looks_like_mail(content)):
+        mails, firm = mime.split_mailbox(content, is_mailbox), firms_domains(content)
+        is_one = len(mails) == 1 and not is_mailbox
+        return (
+            read_one(name if is_one else f"{name} message {number}", read_mail, mail, options, firm)
+            for number, mail in enumerate(mails, 1)
+        )
     declared = declared_charset(content) if suffix in (".html", ".htm") else None
     text = text_of(content, declared or options.encoding)
     if len(_CONTROL.findall(text[:1000])) > max(len(text[:1000]) / 10, 2):
@@ -145,35 +139,32 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming
         text = "\n" + fenced[1]
     if not text.strip():
         raise BadInput("It is empty.")
-    if suffix in _JSON or (suffix not in _TABLES and looks_like_json(text)):
-        yield from read_json(name, text, options)
-    elif suffix in _TABLES or _looks_like_table(find_table(text[:100_000], columns), columns, options):
-        yield from _read_table(name, find_table(text, columns), options)
-    else:
-        yield _read_text(name, text)
+    if suffix in _JSON or (suffix not in _TABLES and records.looks_like_json(text)):
+        return read_records(records.json_records(name, text), options)
+    if suffix in _TABLES or _looks_like_table(find_table(text[:100_000], columns), columns, options):
+        return read_records(_rows(name, find_table(text, columns), options), options)
+    return [_read_text(name, text)]
 
 
 def _looks_like_table(table: Table, columns: tuple[str, ...], options: ReadOptions) -> bool:
     """Whether this is a table of tickets. One under a sentence counts only with a help desk's header."""
-    header = table.fields([])
+    header = table.columns
     if options.body_column and header.has(options.body_column):
         return True
-    if sum(header.has(name) for name in set(map(fields.fold, columns))) < 2:
+    if sum(map(header.has, set(map(records.fold, columns)))) < 2:
         return False
     # A spreadsheet pads a title to the width of its table.
-    titled = all(
-        not any(row) or row[0].startswith("#") or (len(row) > 2 and not row[-1]) for row in table.above
-    )
-    if titled:
-        return header.has(*fields.BODY, *fields.SUBJECT)
-    return header.has("subject") and header.has(*fields.BODY)
+    if all(not any(row) or row[0].startswith("#") or (len(row) > 2 and not row[-1]) for row in table.above):
+        return header.has(*BODY, *SUBJECT)
+    return header.has("subject") and header.has(*BODY)
 
 
-def _read_table(name: str, table: Table, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
-    check_is_ticket(table.fields([]), options, noun="column")
+def _rows(name: str, table: Table, options: ReadOptions) -> Iterator[records.Row | Unreadable]:
+    """Return a table's rows, or refuse it at once if its header is not that of tickets."""
+    check_is_ticket(table.columns, options, noun="column")
     if options.workspace_column and not options.has_workspace:
         table.require(options.workspace_column)
-    return read_records(table.rows(name), options)
+    return table.rows(name)
 
 
 def _read_workbook(
@@ -184,28 +175,21 @@ def _read_workbook(
     for title, text in sheets.items():
         origin = f"{name} sheet {one_line(title)}" if len(sheets) > 1 else name
         try:
-            readable.append(_read_table(origin, find_table(text, columns, separators=","), options))
+            readable.append(_rows(origin, find_table(text, columns, separators=","), options))
         except BadInput as error:
             faults[title] = error
     if faults and not readable:
         raise next(iter(faults.values()))
-    warnings = [f"These sheets of its workbook were not read: {fields.listing(faults)}."] if faults else []
-    for items in readable:
-        yield from (_warned(item, warnings) for item in items)
-
-
-def _warned(item: Incoming | Unreadable, warnings: list[str]) -> Incoming | Unreadable:
-    if isinstance(item, Unreadable) or not warnings:
-        return item
-    return replace(
-        item, ticket=item.ticket.model_copy(update={"warnings": (*item.ticket.warnings, *warnings)})
-    )
+    warnings = [f"These sheets of its workbook were not read: {records.listing(faults)}."] if faults else []
+    for rows in readable:
+        yield from read_records(rows, options, warnings)
 
 
 def _read_text(name: str, text: str) -> Incoming:
     warnings: list[str] = []
-    subject, text = "", as_text(text, warnings)
-    refuse_pasted_mails(clean(text))
+    subject, text = "", incoming.as_text(text, warnings)
+    mime.refuse_pasted_mails(incoming.clean(text))
     if line := _SUBJECT_LINE.match(text):
         subject, text = line[1], text[line.end() :]
-    return Incoming(make_ticket(subject, *split_history(text, subject), name, warnings=warnings), name)
+    body, history = split_history(text, subject)
+    return Incoming(incoming.make_ticket(subject, body, history, name, warnings=warnings), name)

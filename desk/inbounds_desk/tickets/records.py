@@ -1,54 +1,49 @@
-"""Turn JSON objects and table rows into tickets: one each, or one for a whole conversation."""
+"""Parse JSON, CSV and Excel files into records, whose fields are found however their names are spelled."""
 
+import csv
+import io
 import json
 import re
-from base64 import b64decode
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+import warnings
+import zipfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice, pairwise, zip_longest
+from typing import Any
 
-from inbounds_client.state.ticket import Attachment
 from inbounds_common.text import one_line
-from inbounds_desk.tickets import fields
-from inbounds_desk.tickets.conversation import Conversation, Post
-from inbounds_desk.tickets.exports import (
-    UNATTRIBUTED,
-    has_thread,
-    is_intercom,
-    is_solved,
-    marked_posts,
-    marks_of,
-    oldest_first,
-    posts_of,
-    role_of,
-    says_who,
-)
-from inbounds_desk.tickets.fields import Fields, exact_id, fold, listing, truth
-from inbounds_desk.tickets.incoming import (
-    BadInput,
-    Incoming,
-    PassedOver,
-    ReadOptions,
-    Unreadable,
-    name_safely,
-    read_one,
-    within_limit,
-)
-from inbounds_desk.tickets.text import as_text, sender_of, text_of
+from inbounds_desk.tickets.incoming import MAX_CHARACTERS, BadInput, Unreadable, text_of, within_limit
 
-Row = tuple[str, Fields]  # with where it was found
 MAX_WRAPPERS = 8
-MAX_VALUES, MAX_OBJECTS = 5_000_000, 1_000_000
+MAX_VALUES, MAX_OBJECTS, MAX_FIELDS = 5_000_000, 1_000_000, 20_000
+HEADER_WITHIN = 30
+MAX_COLUMNS = 2000
+MAX_CELLS = 10_000_000  # with the empty ones, and an empty row as ten
+MAX_UNPACKED = 100_000_000  # bytes of XML, and characters of text
+MAX_TAGS = 250_000  # in what openpyxl holds at once: one row, one text, or all of the styles
 
-_FORMATTED_NUMBER = re.compile(r"(\d+|\d{1,3}(?:[,. '\u202f]\d{3})+)(?:[.,]00?)?")
-_CONVERSATION = ("conversationid", "threadid", "chatid", "ticketid", "ticketnumber", "caseid", "issuekey")
-_CUSTOMER = re.compile(
-    "(workspace|organi[sz]ation|org|company|tenant|account|customer|client|firma?|kunden?|cliente|empresa"
-    "|организация|компания|клиент|客户|公司)(name|id|number|no|code|key|slug|domain|email|名称)?|requester(id|email)"
+# In order of preference, and as `fold` spells them.
+BODY = (
+    *("body", "descriptiontext", "description", "ticketdescription", "ticketbody", "descriptionhtml"),
+    *("message", "messagebody", "text", "content", "question"),
+    *("описание", "сообщение", "текст", "текстобращения", "描述", "问题描述", "内容", "正文"),
 )
-_COMMENTS = re.compile(r"(comments?|(comment|note)(body|text)|replies|reply|комментари[ий]|评论)\d*")
-_NOTES = re.compile(rf"({'|'.join(fields.NOTES)})\d*")
-_BODIES = re.compile(rf"({'|'.join(fields.BODY)})\d*")
+SUBJECT = ("subject", "ticketsubject", "title", "summary", "тема", "主题", "标题")
+REFERENCE = (
+    *("reference", "issuekey", "ticketid", "conversationid", "displayid", "id", "ticket", "ticketnumber"),
+    *("номер", "编号"),
+)
+ORGANIZATION = ("organizationid", "organisationid", "orgid", "companyid")
+WORKSPACE = ("workspaceid", "workspace")
+NOTES = ("notes", "note", "internalnotes", "internalnote", "privatenotes", "privatenote")
+
+_TRUE = ("true", "t", "1", "yes", "y", "истина", "да", "是", "wahr", "vrai", "verdadero")
+_FALSE = ("false", "f", "0", "no", "n", "ложь", "нет", "否", "falsch", "faux", "falso")
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_FORMATTED_NUMBER = re.compile(r"(\d+|\d{1,3}(?:[,. '\u202f]\d{3})+)(?:[.,]00?)?")
+
 _DECODER = json.JSONDecoder(strict=False)  # typed JSON has real line breaks in its strings
 _WRAPPERS = (
     *("ticket", "tickets", "helpdesk_ticket", "freshdesk_webhook", "request", "requests"),
@@ -59,138 +54,96 @@ _NEXT_VALUE = re.compile(r"\n(?=\{)|(?<=\})[ \t]*\n(?=\s*\{)")
 _OPENING = re.compile(r'\s*((//|#).*\n\s*)?(\[\s*)?\{\s*"|\s*(\[\s*\]|\{\s*\})\s*$')
 _TICKET_KEY = re.compile(r'"(subject|body|description|tickets?|comments|conversations)"\s*:', re.IGNORECASE)
 
+_TOO_LARGE = f"It has over {MAX_CELLS:,} cells, or too much text. Split it into smaller files."
+_HINT = re.compile(r'\A"?sep=.\W*?\n', re.IGNORECASE)  # Excel's, which it does not count as a row
+_PARSED_PART = re.compile("styles|workbook|worksheets/|sharedStrings|Content_Types")
+_EXACT_DIGITS = 15  # Excel keeps no more
 
-def read_records(
-    records: Iterable[Row | Unreadable], options: ReadOptions
-) -> Iterator[Incoming | Unreadable]:
-    """Yield tickets. A conversation's rows may be anywhere, so its ticket comes once all are read."""
-    conversations: dict[str, list[Row]] = {}
-    for item in within_limit(records):
-        if isinstance(item, Unreadable):
-            yield item
-        elif (key := _conversation(item[1])) and not (is_intercom(item[1]) or has_thread(item[1])):
-            conversations.setdefault(key, []).append(item)
-        else:
-            yield read_one(item[0], read_rows, [item[1]], options)
-    for rows in conversations.values():
-        by_customer = _by_customer(rows, options)
-        if len(by_customer) > 1:
-            cause = "Several customers have a ticket with its id, and it does not say whose it is."
-            yield from (Unreadable(origin, cause) for origin, _ in by_customer.pop("", ()))
-        for own in by_customer.values():
-            subjects = {_subject(row) for _, row in own}
-            is_coincidence = len(subjects - {""}) == len(own) and not any(says_who(row) for _, row in own)
-            for ticket in ([row] for row in own) if is_coincidence else [own]:
-                yield read_one(ticket[0][0], read_rows, [row for _, row in ticket], options)
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CHARACTERS))
 
 
-def _by_customer(rows: list[Row], options: ReadOptions) -> dict[str, list[Row]]:
-    """Group rows with one id by customer, since some firms number tickets for each customer."""
-    if len(rows) == 1:
-        return {"": rows}
-    named = [
-        name
-        for name in {name: None for _, row in rows for name in row.raw}
-        if _CUSTOMER.fullmatch(fold(name))
-    ]
-    named.sort(
-        key=lambda name: fold(name).startswith(("customer", "requester"))
-    )  # these may be only a person
-    columns = list(zip(*(_customer_names(row, named, options) for _, row in rows), strict=True))
-    if all(any(names) for *names, domain in zip(*columns, strict=True) if domain):
-        columns.pop()  # the rows name their customer, so people from other firms are only copied in
-    telling = [column for column in columns if len(set(column) - {""}) > 1]
-    groups: dict[str, list[Row]] = {}
-    for at, row in enumerate(rows):
-        groups.setdefault(telling[0][at] if telling else "", []).append(row)
-    return groups
+class Fields:
+    """A record's fields. Anything but an object has none, so a wrong type never breaks a reader."""
+
+    def __init__(self, record: object) -> None:
+        self._raw: Mapping[str, object] = record if isinstance(record, dict) else {}
+        if len(self._raw) > MAX_FIELDS:
+            raise BadInput(f"It has a record with over {MAX_FIELDS:,} fields.")
+        self._names = _by_folded_name(tuple(self._raw))
+
+    @property
+    def raw(self) -> Mapping[str, object]:
+        return self._raw
+
+    def has(self, *names: str) -> bool:
+        return any(fold(name) in self._names for name in names)
+
+    def get(self, name: str) -> object:
+        if (spelled := self._names.get(fold(name))) is None:
+            return None
+        return self.raw[name if name in self.raw else spelled]
+
+    def text(self, *names: str) -> str:
+        """The first of these that holds text or a number."""
+        return next(filter(None, (_as_text(self.get(name)) for name in names)), "")
+
+    def flag(self, *names: str) -> bool | None:
+        value = next((self.get(name) for name in names if self.get(name) not in (None, "")), None)
+        return None if value is None else bool(truth(value))
+
+    def child(self, name: str) -> "Fields":
+        return Fields(self.get(name))
+
+    def children(self, name: str) -> list["Fields"]:
+        """A list, which may be wrapped in an object under the same name."""
+        value = self.get(name)
+        if isinstance(value, dict):
+            value = Fields(value).get(name)
+        items = within_limit(value) if isinstance(value, list) else []
+        return [Fields(item) for item in items if isinstance(item, dict)]
+
+    def at(self, path: str) -> str:
+        """A field that the operator named. Dots lead into objects, and into lists of `{id, value}`."""
+        name, dot, rest = path.partition(".")
+        if self.has(path) or not dot:
+            return self.text(path)
+        by_id = {item.text("id"): item.get("value") for item in self.children(name)}
+        return Fields(by_id or self.get(name)).at(rest)
 
 
-def _customer_names(row: Fields, columns: list[str], options: ReadOptions) -> list[str]:
-    """Whatever on a row could tell its customer from another, ending with the domain of its author."""
-    domain = ""
-    with suppress(BadInput):  # reading the row reports it
-        if role_of(marks_of(row)) == "Customer":
-            domain = sender_of(_sender(row))[1].rpartition("@")[2]
-    workspace = row.at(options.workspace_column) if options.workspace_column else ""
-    names = [workspace, _organization(row), *map(row.text, columns), domain]
-    return ["" if name.isalpha() and truth(name) is not None else name.casefold() for name in names]
+Row = tuple[str, Fields]  # with where it was found
 
 
-def _conversation(record: Fields) -> str:
-    return record.child("conversation").text("id") or record.text(*_CONVERSATION)
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """Normalise a name, so that `Organization ID`, `organization_id` and `organizationId` match."""
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
-def read_rows(origin: str, rows: list[Fields], options: ReadOptions) -> Incoming:
-    check_is_ticket(rows[0], options)
-    rows = list({repr(row.raw): row for row in rows}.values())  # joined exports repeat a ticket
-    if len(rows) > 1:
-        exact_id(_conversation(rows[0]))  # or strangers' rows would share it
-    if not options.solved and is_solved(oldest_first(rows)[-1]):
-        raise PassedOver("It is solved already.")
-    warnings: list[str] = []
-    posts = _posts(rows, options, warnings)
-    posts += [Post("Note", note) for row in rows for note in _notes(row, options, warnings)]
-    first = next((row for row in rows if len(rows) > 1 and role_of(marks_of(row)) == "Customer"), rows[0])
-    subject = _first(map(_subject, rows))
-    conversation = Conversation(
-        subject, posts, sender=_sender(first), warnings=warnings, attachments=_attachments(rows)
-    )
-    reference = first.child("conversation").text("id") or first.text(*fields.REFERENCE, *_CONVERSATION)
-    ticket = conversation.as_ticket(_request(conversation, first), reference or origin, first.text("history"))
-    organization = _first(map(_organization, rows)) or None
-    workspace = _first(workspace_in(row, options.workspace_column) for row in rows) or None
-    mentioned = one_line(_first(row.text(*fields.WORKSPACE) for row in rows)[:200])
-    return Incoming(ticket, origin, organization, workspace, (organization, workspace or mentioned or None))
+@lru_cache(maxsize=64)  # so that the records of one export share it
+def _by_folded_name(names: tuple[str, ...]) -> dict[str, str]:
+    return {fold(name): name for name in names}
 
 
-def conversation_in(record: Fields) -> Conversation:
-    """A ticket with its messages, as a help desk's API gives it."""
-    warnings: list[str] = []
-    posts = posts_of(record, None, warnings)
-    organizations = list(filter(None, [_organization(record)]))
-    files = _attachments([record, *record.children("messages")])
-    return Conversation(
-        _subject(record), posts, organizations, _sender(record), record, warnings, is_solved(record), files
-    )
+def _as_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    return str(value).strip() if type(value) in (str, int, float) else ""
 
 
-def _first(texts: Iterable[str | None]) -> str:
-    return next(filter(None, texts), "")
+def truth(value: object) -> bool | None:
+    word = fold(str(value)[:20])
+    return True if word in _TRUE else False if word in _FALSE else None
 
 
-def _organization(record: Fields) -> str:
-    nested = record.child("organization").text("id") or record.child("company").text("id")
-    return organization_id(record.text(*fields.ORGANIZATION) or nested)
+def listing(names: Iterable[str]) -> str:
+    return one_line(", ".join(name[:40] for name in names if name)[:500]) or "none"
 
 
-def workspace_in(record: Fields, column: str | None) -> str | None:
-    """The workspace in the column that the operator named."""
-    if column and fold(column) in (*fields.BODY, *fields.SUBJECT):
-        raise BadInput(f"{column!r} is the customer's text, which never names a workspace.")
-    return (column and exact_id(one_line(record.at(column)))) or None
-
-
-def _posts(rows: list[Fields], options: ReadOptions, warnings: list[str]) -> list[Post]:
-    column, first = options.body_column, rows[0]
-    if len(rows) == 1 and (is_intercom(first) or has_thread(first) or "Support" not in marks_of(first)):
-        return posts_of(first, first.at(column) if column else None, warnings)
-    posts = marked_posts(rows, column, warnings)
-    if any(post.role == "Customer" for post in posts):
-        return posts
-    if UNATTRIBUTED in warnings:
-        raise BadInput(
-            f"{len(rows)} rows have the id {listing([_conversation(first)])}, and none says that the customer "
-            "wrote it. To make them one ticket, add a column author_type that holds customer or agent."
-        )
-    raise BadInput("It has no message from the customer. What staff wrote is never read as one.")
-
-
-def _sender(record: Fields) -> str:
-    people = (record.child("requester"), record.child("sender"), record.child("source").child("author"))
-    name = _first([record.text(*fields.SENDER_NAME), *(who.text("name") for who in people)])
-    address = _first([record.text(*fields.SENDER_ADDRESS), *(who.text("email") for who in people)])
-    return name if address in name else f"{name} <{address}>"
+def exact_id(value: str) -> str:
+    if _ROUNDED.fullmatch(value):
+        raise BadInput(f"A spreadsheet rounded an id to {value}. Export it again with that column as text.")
+    return value
 
 
 def organization_id(text: str) -> str:
@@ -200,117 +153,27 @@ def organization_id(text: str) -> str:
     return re.sub(r"\D", "", number[1]) if number else text
 
 
-def check_is_ticket(record: Fields, options: ReadOptions, noun: str = "field") -> None:
-    """Refuse a record that is no ticket. Only names count, so a table is checked once, by its header."""
-    text_names = (*fields.BODY, *fields.SUBJECT, fold(options.body_column or ""))
-    if options.workspace_column and fold(options.workspace_column) in text_names:
-        raise BadInput(f"{options.workspace_column!r} is the customer's text, which never names a workspace.")
-    if is_intercom(record):
-        return
-    if options.body_column:
-        if record.has(options.body_column) or record.at(options.body_column):
-            return
-        raise BadInput(f"It has no {noun} {options.body_column!r}. Its {noun}s are: {listing(record.raw)}.")
-    if not record.has(*fields.SUBJECT):
-        is_message = record.has(*_CONVERSATION) and says_who(record)
-        if not is_message and (
-            record.has("part_type", "author_id", "incoming")
-            or (record.has("ticket_id") and record.has("public"))
-        ):
-            raise BadInput("It holds comments without their ticket. Export the tickets with their comments.")
-        if record.has("error", "errors", "code") and not record.has("body", *fields.REFERENCE):
-            raise BadInput(f"It is an API's error, not a ticket: {listing([record.text(*fields.BODY)])}.")
-        if record.has("domains", "domain_names"):
-            raise BadInput("It describes an organisation, not a ticket.")
-    if record.has("folder_id", "section_id") and not record.has("subject"):
-        raise BadInput("It is a help article, not a ticket.")
-    if not record.has(*fields.BODY) and not has_thread(record):
-        raise BadInput(
-            f"It has no body {noun}. Its {noun}s are: {listing(record.raw)}. Name the one with the "
-            "customer's message by --body-column, or export the tickets with their descriptions."
-        )
-
-
-def _subject(record: Fields) -> str:
-    intercoms = record.child("source").text("subject") or record.child("ticket_attributes").text(
-        "default_title"
-    )
-    return as_text(intercoms or record.text(*fields.SUBJECT), [])
-
-
-def _request(conversation: Conversation, record: Fields) -> list[Post]:
-    """The posts to answer. A person chose this file, so one that was answered already still runs."""
-    posts = conversation.posts
-    written = [post for post in posts if post.role == "Customer"]
-    # An event carries its own comment and the ticket's first, and none of the replies between them.
-    waiting = [] if record.child("comment").raw else conversation.unanswered()
-    if new := waiting or conversation.questions()[-1:] or written[-1:]:
-        return new
-    if posts and posts[0].role == "Support" and posts[0].text:
-        return [posts[0]]
-    raise BadInput("It has no message from the customer. Internal notes are never read as one.")
-
-
-def _notes(record: Fields, options: ReadOptions, warnings: list[str]) -> Iterator[str]:
-    """Notes, and any other text that cannot be given to the customer or to staff with certainty."""
-    body = record.at(options.body_column) if options.body_column else record.text(*fields.BODY)
-    for name, value in record.raw.items():
-        key = fold(name)
-        is_other_body = _BODIES.fullmatch(key) and not (
-            key.startswith("description") and record.has("description_text")
-        )
-        if not (_NOTES.fullmatch(key) or _COMMENTS.fullmatch(key) or is_other_body):
-            continue
-        for text in value if isinstance(value, list) else [value]:
-            if not isinstance(text, str) or text.strip() in ("", body):
-                continue
-            if text is value and (truth(text) is not None if key.endswith("note") else text.isdigit()):
-                continue  # a flag, or a count
-            if is_other_body:
-                warnings.append(
-                    f"Its text under {listing([name])} is not the body, and is kept as an internal note."
-                )
-            elif not _NOTES.fullmatch(key):
-                warnings.append(UNATTRIBUTED)
-            yield as_text(text, warnings)
-
-
-def _attachments(rows: list[Fields]) -> list[Attachment]:
-    seen = [row for row in rows if role_of(marks_of(row)) != "Note"]
-    files = [file for row in seen for file in row.children("attachments") if file.has("content")]
-    encoded = [(file.text("name", "file_name"), "".join(file.text("content").split())) for file in files]
-    try:
-        return name_safely([(name, b64decode(text, altchars=b"-_", validate=True)) for name, text in encoded])
-    except ValueError:
-        raise BadInput("An attachment's content is not base64.") from None
+def is_intercom(record: Fields) -> bool:
+    return record.has("conversation_parts", "ticket_attributes") or record.child("source").has("body")
 
 
 def looks_like_json(text: str) -> bool:
     """Whether it is an export, even a broken one that may hold notes, and not a pasted error."""
     if not _OPENING.match(text):
         return False
-    _check_size(text)
-    text = text.strip()
+    if _TICKET_KEY.search(text):
+        return True
+    _check_size(text := text.strip())
     try:
         rest = text[_DECODER.raw_decode(text)[1] :].lstrip()
     except (ValueError, RecursionError):
-        return bool(_TICKET_KEY.search(text))
-    return not rest or rest[0] in "{[," or bool(_TICKET_KEY.search(text))
+        return False
+    return not rest or rest[0] in "{[,"
 
 
-def read_json(name: str, text: str, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
-    _check_size(text)
-    return read_records(_values(name, text), options)
-
-
-def _check_size(text: str) -> None:
-    """Refuse JSON with too many values, since each takes up to a hundred times its size once parsed."""
-    if text.count(",") > MAX_VALUES or text.count("{") + text.count("[") > MAX_OBJECTS:
-        raise BadInput(f"It has over {MAX_VALUES:,} JSON values or {MAX_OBJECTS:,} objects. Split it.")
-
-
-def _values(name: str, text: str) -> Iterator[Row | Unreadable]:
+def json_records(name: str, text: str) -> Iterator[Row | Unreadable]:
     """Parse one document, or else objects one after another, any of which may be broken."""
+    _check_size(text)
     try:
         yield from _records(name, _DECODER.decode(text))
         return
@@ -352,6 +215,12 @@ def unwrapped(event: Fields) -> Fields:
     raise BadInput("It must hold exactly one ticket.")
 
 
+def _check_size(text: str) -> None:
+    """Refuse JSON with too many values, since each takes up to a hundred times its size once parsed."""
+    if text.count(",") > MAX_VALUES or text.count("{") + text.count("[") > MAX_OBJECTS:
+        raise BadInput(f"It has over {MAX_VALUES:,} JSON values or {MAX_OBJECTS:,} objects. Split it.")
+
+
 def _records(origin: str, value: object, depth: int = 0) -> Iterator[Row | Unreadable]:
     if depth > MAX_WRAPPERS:
         yield Unreadable(origin, f"Its JSON has no ticket within {MAX_WRAPPERS} levels.")
@@ -360,23 +229,189 @@ def _records(origin: str, value: object, depth: int = 0) -> Iterator[Row | Unrea
             yield from _records(f"{origin} item {number}", item, depth + 1)
     elif not isinstance(value, dict):
         yield Unreadable(origin, 'A ticket in JSON is an object, such as {"subject": "…", "body": "…"}.')
-    elif (inner := _unwrap(Fields(value))) is not None:
+    elif (inner := _unwrap(record := Fields(value))) is not None:
         yield from _records(origin, inner, depth + 1)
     else:
-        yield origin, Fields(value)
+        yield origin, record
 
 
 def _unwrap(outer: Fields) -> object:
+    """Return what an API's page or a webhook's envelope holds, or None if this is a ticket itself."""
     if outer.text("type").startswith("zen:event-type:") and outer.child("detail").raw:
         return {**outer.child("detail").raw, "comment": outer.child("event").get("comment")}
     holds_tickets = outer.child("ticket").raw or outer.children("tickets")
-    if is_intercom(outer) or (outer.has(*fields.BODY, *fields.SUBJECT) and not holds_tickets):
+    if is_intercom(outer) or (outer.has(*BODY, *SUBJECT) and not holds_tickets):
         return None
-    name = next((name for name in _WRAPPERS if isinstance(outer.get(name), dict | list)), None)
-    if name is None:
-        return None
-    inner = outer.get(name)
+    inner = next((value for value in map(outer.get, _WRAPPERS) if isinstance(value, dict | list)), None)
     if not isinstance(inner, dict):
         return inner
     # Comments and users come from other endpoints, and are saved beside their ticket.
     return {key: value for key, value in outer.raw.items() if value is not inner} | inner
+
+
+class _PackedRow(Fields):
+    """A row that stays one text until it is read. As a dict, it could take fifty times its size."""
+
+    def __init__(self, header: Fields, cells: list[str], unpack: Callable[[str], dict[str, str]]) -> None:
+        self._names, self._packed, self._unpack = header._names, json.dumps(cells, ensure_ascii=False), unpack
+
+    @property
+    def raw(self) -> Mapping[str, object]:
+        return self._unpack(self._packed)
+
+
+@dataclass(frozen=True)
+class Table:
+    content: bytes
+    separator: str
+    above: list[list[str]]
+    header: list[str]
+    start: int
+    """Where the first row below the header begins."""
+
+    @property
+    def columns(self) -> Fields:
+        return Fields(dict.fromkeys(self.header, ""))
+
+    def require(self, column: str) -> None:
+        found = [name for name in self.header if name == column]
+        found = found or [name for name in self.header if fold(name) == fold(column)]
+        if len(found) != 1:
+            count = "several columns" if found else "no column"
+            raise BadInput(f"It has {count} {column!r}. Its columns are: {listing(self.header)}.")
+
+    def rows(self, name: str) -> Iterator[Row | Unreadable]:
+        """Yield the rows, numbered as a spreadsheet shows them."""
+        width, filled, after_fault = len(self.header), 0, False
+        if width > MAX_COLUMNS:
+            raise BadInput(f"It has over {MAX_COLUMNS:,} columns.")
+        columns, unpack = self.columns, lru_cache(maxsize=32)(self._unpack)
+        for number, cells in enumerate(self._cells(), len(self.above) + 2):
+            filled += cells is None or any(cells)
+            if filled * width > MAX_CELLS:
+                raise BadInput(_TOO_LARGE)
+            origin = f"{name} row {number}"
+            if cells is None:
+                after_fault = True
+                yield Unreadable(origin, 'A quotation mark is not closed, or not doubled ("") inside a cell.')
+            elif not any(cells) or cells == self.header:
+                continue
+            elif any(cells[width:]) or (after_fault and len(cells) < width):
+                # The columns have shifted, and any cell could pass for the workspace.
+                cause = f"It has {len(cells)} cells under {width} columns."
+                yield Unreadable(origin, f"{cause} Put quotes around a cell that holds {self.separator!r}.")
+            else:
+                after_fault = False
+                yield origin, _PackedRow(columns, cells[:width], unpack)
+
+    def _unpack(self, packed: str) -> dict[str, str]:
+        """Name a row's cells, numbering repeated names such as those of Jira's comment columns."""
+        row: dict[str, str] = {}
+        for number, (name, cell) in enumerate(zip_longest(self.header, json.loads(packed), fillvalue="")):
+            row[f"{name} {number}" if row.get(name) else name] = cell
+        return row
+
+    def _cells(self) -> Iterator[list[str] | None]:
+        """Yield each row, or None for a broken one, so that an open quote cannot swallow the next."""
+        file, reread = io.BytesIO(self.content), 0
+        start = file.seek(self.start)
+        while start < len(self.content):
+            try:
+                for cells in _parse(file, self.separator, strict=True):
+                    start = file.tell()
+                    yield cells
+            except csv.Error:
+                reread += file.tell() - start
+                if reread > 2 * len(self.content) + 5 * MAX_CHARACTERS:
+                    number = self.content.count(b"\n", 0, start) + 1
+                    raise BadInput(f"Its quotation marks are broken from line {number} on.") from None
+                # Typed by hand, as in `"Export" fails`: safe enough if it is whole on its own line.
+                file.seek(start)
+                line, start = file.readline(), file.tell()
+                cells = next(_parse(io.BytesIO(line), self.separator), [])
+                yield cells if line.count(b'"') % 2 == 0 and len(cells) == len(self.header) else None
+
+
+def find_table(text: str, expected: Collection[str], separators: str = ",;\t|") -> Table:
+    """Find the header: the early row that names most of the expected columns, or else the first full one."""
+    if max(map(text.count, separators)) > MAX_CELLS:
+        raise BadInput(_TOO_LARGE)
+    content, wanted = _HINT.sub("", text).encode(errors="replace"), {fold(name) for name in expected} - {""}
+    best, best_rank = Table(content, ",", [], [], len(content)), (0, 0)
+    for separator in separators:
+        file, above = io.BytesIO(content), list[list[str]]()
+        for cells in islice(_parse(file, separator), HEADER_WITHIN):
+            del cells[MAX_COLUMNS + 1 :]
+            names = [cell for cell in cells if 0 < len(cell) <= 100]
+            rank = (len(wanted.intersection(map(fold, names))), len(names))
+            if rank > best_rank:
+                best, best_rank = Table(content, separator, list(above), cells, file.tell()), rank
+            above.append(cells)
+    return best
+
+
+def _parse(file: io.BytesIO, separator: str, strict: bool = False) -> Iterator[list[str]]:
+    """Yield the rows from where the file stands. A broken one ends them, or if `strict` raises csv.Error."""
+    length = 0
+
+    def counted(line: bytes) -> str:
+        nonlocal length
+        if (length := length + len(text := line.decode())) > 5 * MAX_CHARACTERS:
+            raise BadInput(_TOO_LARGE)
+        return text
+
+    reader = csv.reader(map(counted, file), delimiter=separator, skipinitialspace=True, strict=strict)
+    with nullcontext() if strict else suppress(csv.Error):
+        for cells in reader:
+            length = 0
+            yield [cell.strip() for cell in cells]
+
+
+def sheets_of(content: bytes) -> dict[str, str]:
+    """Each visible sheet that has cells, as CSV, by its title."""
+    import openpyxl
+
+    try:
+        _check_unpacked_size(zipfile.ZipFile(io.BytesIO(content)))
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+            return dict(_as_csv(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)))
+    except BadInput:
+        raise
+    except Exception:  # openpyxl raises all kinds of errors for a damaged file
+        raise BadInput(
+            "It is a document, an archive or a damaged workbook. Save it as CSV or text, or unpack it."
+        ) from None
+
+
+def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
+        raise BadInput(f"It unpacks to over {MAX_UNPACKED // 1_000_000} MB. Split it into smaller files.")
+    for xml in map(archive.read, filter(_PARSED_PART.search, archive.namelist())):
+        starts = (tag.start() for tag in re.finditer(rb"\A|<(\w+:)?(row|si)\b|\Z", xml))
+        if any(xml.count(b"<", *span) > MAX_TAGS for span in pairwise(starts)):
+            raise BadInput(
+                "It has far more styles, or cells in one row, than an export needs. Save it as CSV."
+            )
+
+
+def _as_csv(book: Any) -> Iterator[tuple[str, str]]:
+    cells = characters = 0  # a small file can repeat one long text, or reach a far cell, many times
+    for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+        sheet.reset_dimensions()  # exporters often state them wrongly
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        for row in sheet.iter_rows(values_only=True):
+            shown = ["" if cell is None else _shown(cell) for cell in row]
+            cells, characters = cells + (len(shown) or 10), characters + sum(map(len, shown))
+            if cells > MAX_CELLS or characters > MAX_UNPACKED:
+                raise BadInput(_TOO_LARGE)
+            writer.writerow(shown)
+        if text.getvalue().strip('",\n'):
+            yield sheet.title, text.getvalue()
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, int | float) and not isinstance(cell, bool):
+        if abs(cell) >= 10**_EXACT_DIGITS:
+            return f"{cell:.5E}"  # which is refused as an id
+        return str(int(cell) if cell == int(cell) else cell)
+    return str(cell).replace("_x000D_", "").replace("\r\n", "\n").replace("\r", "\n")

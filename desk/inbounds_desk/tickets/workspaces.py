@@ -13,11 +13,8 @@ from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.sources import BadArgument, NotFound, Unsuitable, open_source
 from inbounds_common.text import one_line
 from inbounds_common.upstream import SourceError
-from inbounds_desk.tickets.fields import exact_id
-from inbounds_desk.tickets.incoming import BadInput, Incoming, Unreadable
-from inbounds_desk.tickets.records import organization_id
-from inbounds_desk.tickets.tables import find_table
-from inbounds_desk.tickets.text import text_of
+from inbounds_desk.tickets.incoming import BadInput, Incoming, Unreadable, text_of
+from inbounds_desk.tickets.records import exact_id, find_table, organization_id
 
 FRESH_SECONDS = 10  # so that a batch of tickets does not ask once for each
 Pairs = list[tuple[str, str]]  # an organisation, and one of its workspaces

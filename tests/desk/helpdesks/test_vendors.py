@@ -12,10 +12,9 @@ from anyio.from_thread import start_blocking_portal
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.drafts.view import Section
 from inbounds_common.errors import InboundsError
-from inbounds_common.upstream import Web
 from inbounds_desk.helpdesks.helpdesk import VENDORS
-from inbounds_desk.helpdesks.notes import Note, is_ours
-from inbounds_desk.helpdesks.vendor import BadSignature, Final, Refused
+from inbounds_desk.helpdesks.vendor import BadSignature, Final, Note, Refused, is_ours
+from inbounds_desk.tickets.conversation import File
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, Chatwoot, Freshdesk, Intercom, Jira, Zendesk
 from tests.desk.web.support import SECRET
 from tests.support.upstream import Response
@@ -49,11 +48,11 @@ def client_of(kind, credential=CREDENTIAL):
         settings = HelpdeskSettings(
             **tomllib.loads(theirs.config.replace(CREDENTIAL, credential))["helpdesk"]
         )
-        web = Web(1_000_000)
+        vendor = VENDORS[settings.kind](settings)
         try:
-            yield theirs, Client(VENDORS[settings.kind](settings, web), portal)
+            yield theirs, Client(vendor, portal)
         finally:
-            portal.call(web.aclose)
+            portal.call(vendor.web.aclose)
 
 
 def waiting(conversation):
@@ -160,7 +159,10 @@ def test_zendesk_reads_merges_chats_pasted_pictures_and_an_admins_own_ticket():
         ]
         zendesk.add("1", "Merged in: why?", author=zendesk.AGENT)["via"]["source"] = {"rel": "merge"}
         merged = client.fetch("1")
-        assert (waiting(merged), merged.posts[0].files[0][0]) == (["Waiting.", "Merged in: why?"], "shot.png")
+        assert (waiting(merged), merged.posts[0].files[0].name) == (
+            ["Waiting.", "Merged in: why?"],
+            "shot.png",
+        )
 
         zendesk.add("2", "Just a test.", author=zendesk.AGENT)
         assert waiting(client.fetch("2")) == []
@@ -205,12 +207,12 @@ def test_a_picture_pasted_in_intercom_or_freshdesk_is_a_file_and_a_logo_is_not()
     shot = "https://downloads.intercomcdn.com/i/o/7/shot.png"
     with client_of(Intercom) as (intercom, client):
         intercom.add("1", "", markup=page.format(shot))
-        assert client.fetch("1").posts[0].files == [("shot.png", f"{shot}?a=1&b=2")]
+        assert client.fetch("1").posts[0].files == [File("shot.png", f"{shot}?a=1&b=2")]
     shot = "https://eucattachment.freshdesk.com/inline/attachment"
     with client_of(Freshdesk) as (freshdesk, client):
         freshdesk.add("1", "Help.")
         freshdesk.add("1", "", body=page.format(shot))
-        assert client.fetch("1").posts[1].files == [("attachment", f"{shot}?a=1&b=2")]
+        assert client.fetch("1").posts[1].files == [File("attachment", f"{shot}?a=1&b=2")]
 
 
 def test_a_reply_that_chatwoot_could_not_deliver_answers_nothing():

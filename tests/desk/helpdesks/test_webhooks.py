@@ -1,12 +1,15 @@
 import base64
 import json
+import socket
+from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 
 from inbounds_client.state import ledger
 from inbounds_client.tasks import submit, threads
 from inbounds_common.contract.grants import NO_CUSTOMER
-from inbounds_desk.helpdesks import webhooks
+from inbounds_desk.helpdesks import inbox, webhooks
 from tests.desk.helpdesks.stand_ins import CREDENTIAL, WHSEC, Chatwoot, Glue, Zendesk
 from tests.desk.web.support import SECRET, Person, signed
 from tests.support.cli import invoke
@@ -83,7 +86,7 @@ def test_a_thread_carries_messages_and_the_accepted_reply_but_never_into_another
 
 
 def test_the_glues_staff_messages_time_and_large_files_reach_the_next_task(storage, connect, monkeypatch):
-    monkeypatch.setattr(webhooks, "MOST_BYTES", 3_000_000)
+    monkeypatch.setattr(inbox, "MOST_BYTES", 3_000_000)
     glue, desk = connect(Glue, storage=storage)
     glue.write(desk.url, "7", "It failed again.")
     desk.finished("T-1")
@@ -97,7 +100,10 @@ def test_the_glues_staff_messages_time_and_large_files_reach_the_next_task(stora
     glue.write(desk.url, "7", "Fixed, thanks!", created_at="2026-02-03T10:00:00Z", attachments=files)
     desk.finished("T-2")
     second = ticket_of(desk, "T-2")
-    assert second.history == "Customer:\nIt failed again.\n\nSupport:\nTry now."
+    assert second.history == (
+        "Customer:\nIt failed again.\n\nSupport:\nTry now.\n\n"
+        "Attached in the help desk, and not fetched: large.bin"
+    )
     assert (second.notes, second.sent_at) == (("They owe us.", "Unmarked."), "2026-02-03T10:00:00+00:00")
     assert [file.name for file in second.attachments] == ["small.bin"] and "large.bin" in second.warnings[0]
     assert glue.write(desk.url, "7", "It failed again.").json()["task_id"] == "T-3"
@@ -105,17 +111,23 @@ def test_the_glues_staff_messages_time_and_large_files_reach_the_next_task(stora
     assert "owe" not in desk.finished("T-4").ticket.model_dump_json()
 
 
-def test_large_webhooks_take_turns_and_hold_up_no_small_one(connect, monkeypatch):
+def test_slow_strangers_hold_up_no_signed_webhook_and_get_only_so_much_room(connect, monkeypatch):
+    monkeypatch.setattr(webhooks, "SMALL_WEBHOOK", 1000)
+    monkeypatch.setattr(webhooks, "MOST_ARRIVING", 10_000)
     glue, desk = connect(Glue)
-    turns, large = desk.desk.helpdesk.inbox.large_webhooks, {"padding": "x" * webhooks.SMALL_WEBHOOK}
-    while turns.value:
-        desk.portal.call(turns.acquire)
-    assert glue.write(desk.url, "7", "Small.").status_code == 200
-    with monkeypatch.context() as patch:
-        patch.setattr(webhooks, "READ_SECONDS", 0.2)
-        assert glue.write(desk.url, "8", "Large.", **large).status_code == 503
-    desk.portal.call(turns.release)
-    assert glue.write(desk.url, "8", "Large.", **large).status_code == 200
+    arriving, address = desk.desk.helpdesk.inbox.large_webhooks, urlsplit(desk.url)
+    opening = f"POST /webhooks/tickets HTTP/1.1\r\nHost: {address.netloc}\r\nContent-Length: 9000\r\n\r\n"
+    with ExitStack() as stack:
+        strangers = []
+        for _ in range(4):
+            strangers.append(
+                stack.enter_context(socket.create_connection((address.hostname, address.port), 30))
+            )
+            strangers[-1].sendall(opening.encode() + b"x" * 2000)
+            wait_for(lambda: len(arriving) == len(strangers))
+        assert glue.write(desk.url, "7", "Large.", padding="x" * 3000).status_code == 200
+        assert strangers[0].recv(100).startswith(b"HTTP/1.1 503") and len(arriving) == 3
+    wait_for(lambda: not arriving)
 
 
 def test_a_persons_pick_holds_for_the_next_message_only_if_the_organisation_is_named(connect):

@@ -1,6 +1,6 @@
 import pytest
 
-from inbounds_desk.tickets.text import restore_links
+from inbounds_desk.tickets.incoming import restore_links
 
 LINK = "https://app.example/runs/B-7"
 ESCAPED = "https%3A%2F%2Fapp.example%2Fruns%2FB-7"

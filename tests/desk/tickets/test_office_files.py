@@ -1,4 +1,4 @@
-from inbounds_desk.tickets import tables
+from inbounds_desk.tickets import records
 from tests.support.ticket_files import only, outlook_message, parse, refusal, workbook
 
 ROWS = [
@@ -26,9 +26,12 @@ def test_an_id_too_long_for_excel_binds_nobody():
 
 
 def test_a_workbook_that_is_larger_than_it_looks_is_refused(monkeypatch):
-    monkeypatch.setattr(tables, "MAX_CELLS", 1000)
+    monkeypatch.setattr(records, "MAX_CELLS", 1000)
     assert "cells, or too much text" in refusal("a.xlsx", workbook(A=[{"XFD": "far"}]))
-    monkeypatch.setattr(tables, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(records, "MAX_TAGS", 300)
+    assert len(parse("a.xlsx", workbook(A=[["body"], *[["Hi"]] * 200]))) == 200
+    assert "cells in one row" in refusal("a.xlsx", workbook(A=[["body"], ["Hi"] * 200]))
+    monkeypatch.setattr(records, "MAX_UNPACKED", 1000)
     assert "unpacks to over" in refusal("a.xlsx", workbook(A=ROWS))
 
 

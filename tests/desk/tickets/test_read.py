@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -168,19 +169,44 @@ def test_no_run_of_bytes_raises(name, pieces):
     ("limit", "name", "content", "cause"),
     [
         ("records.MAX_VALUES", "a.json", [{}] * 30, "JSON values"),
+        ("records.MAX_FIELDS", "a.json", {f"k{n}": n for n in range(30)}, "fields"),
         ("records.MAX_OBJECTS", "a.json", [{}] * 30, "objects"),
-        ("tables.MAX_CHARACTERS", "a.csv", "subject,body\n" + "a," * 60, "too much text"),
+        ("records.MAX_CHARACTERS", "a.csv", "subject,body\n" + "a," * 60, "too much text"),
         ("incoming.MAX_ITEMS", "a.json", [{"body": "x"}] * 30, "tickets or rows"),
         ("incoming.MAX_ITEMS", "a.csv", 'subject,body\nA,"open\n' + "B,x\n" * 30, "tickets or rows"),
         ("incoming.MAX_ITEMS", "a.mbox", "From a Tue Feb 3 10:00\nSubject: A\n\nB\n" * 30, "tickets or rows"),
-        ("tables.MAX_CELLS", "a.csv", "subject,body\n" + "," * 30, "cells"),
+        ("records.MAX_CELLS", "a.csv", "subject,body\n" + "," * 30, "cells"),
         ("read.MAX_LINES", "a.csv", "subject,body" + "\n" * 30, "lines"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_past_a_limit_is_refused_whole(monkeypatch, limit, name, content, cause):
     monkeypatch.setattr(f"inbounds_desk.tickets.{limit}", 20)
     assert cause in refusal(name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "subject,body" + "".join(f",c{n}" for n in range(90)) + ("\nA,B" + ",ab" * 90) * 700),
+        ("a.csv", "subject,body\nA,B\n" + ",,      \n" * 20_000),
+        (
+            "a.eml",
+            "From: a@one.example\nContent-Type: message/rfc822\n\n" * 15
+            + "Content-Type: image/png\n\n"
+            + ("x" * 999 + "\n") * 500,
+        ),
+    ],
+    ids=["wide", "blank", "nested"],
+)
+def test_an_odd_file_takes_memory_in_proportion_to_its_size(name, content):
+    tracemalloc.start()
+    try:
+        first = next(read.parse_tickets(name, content.encode(), ReadOptions()))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert isinstance(first, Incoming) and peak < 12 * len(content)
 
 
 def test_a_flood_of_faults_is_counted_and_costs_no_good_ticket():

@@ -26,6 +26,7 @@ def test_rows_of_messages_are_one_ticket_for_each_conversation(columns):
     ("rows", "cause"),
     [
         ("ticket_id,body,author\n7,Help,Ann\n7,Owes us,Sam", "none says that the customer wrote it"),
+        ("ticket_id,body,Side\n7,Help,Ours\n7,Owes us,Theirs", "none says that the customer wrote it"),
         ("ticket_id,body\n7,Help\n7,Owes us", "To make them one ticket, add a column author_type"),
         ("ticket_id,body,author_type\n7,Owes us,partner", "author_type says partner"),
         ("id,body,visibility\n7,Owes us,tier 2", "visibility says tier 2"),
@@ -108,6 +109,9 @@ def test_an_agents_message_is_a_note_unless_it_is_marked_public(column, value):
         ),
         ("workspace", "a", "b"),
         ("email", "a@a.example", "b@b.example"),
+        ("email", "a@gmail.com", "b@gmail.com"),
+        *((name, "Acme", "Globex") for name in ("Site", "Mandant", "Sender company", "Channel", "Name")),
+        ("Store no", "101", "102"),
     ],
 )
 def test_tickets_numbered_for_each_customer_stay_apart(column, one, other):
@@ -115,6 +119,39 @@ def test_tickets_numbered_for_each_customer_stay_apart(column, one, other):
     nobodys, first, second = parse("a.csv", "\n".join([f"ticket_id,body,sender_type,{column}", *rows]))
     assert (first.ticket.customer_text, second.ticket.customer_text) == ("Mine\n\nMore", "Theirs")
     assert "whose it is" in nobodys.cause and first.ticket.notes == second.ticket.notes == ()
+
+
+def test_rows_stay_apart_if_any_one_column_shows_another_customer():
+    rows = ["1,A,user,EU,Acme", "1,B,user,EU,Globex", "1,C,user,US,Initech", "1,Theirs,agent,EU,Hooli"]
+    stray, *items = parse("a.csv", "\n".join(["ticket_id,body,author_type,Region,Site", *rows]))
+    assert [(item.ticket.customer_text, item.ticket.notes) for item in items] == [
+        (body, ()) for body in "ABC"
+    ]
+    assert "whose it is" in stray.cause and "Site" in items[0].ticket.warnings[0]
+    assert len({item.as_message([]).ticket_id for item in items}) == 3  # or they would join as a thread
+    nested = [{"ticket_id": 1, "body": "A", "author_type": "user", "shop": {"slug": name}} for name in "xy"]
+    assert len(parse("a.json", nested)) == 2
+
+
+@pytest.mark.parametrize(
+    ("columns", "first", "reply", "second"),
+    [
+        ("Message ID,Seq,Posted", "71,1,2026-02-03 09:00", "72,2,2026-02-03 10:00", "73,3,2026-02-03 11:00"),
+        ("Written by,Channel", "Ann,email", "Sam,web", "Ann,chat"),
+        ("Author,Email", "Ann,ann@one.example", "Sam,sam@firm.example", "Bob,bob@one.example"),
+        ("Site,Tier", "Acme,", ",Second line", "Acme,"),
+        ("org_id,Mood", "5,calm", "5,", "5,cross"),
+    ],
+)
+def test_what_differs_from_message_to_message_does_not_split_a_ticket(columns, first, reply, second):
+    rows = [f"1,A,user,yes,{first}", f"1,B,agent,yes,{reply}", f"1,C,user,yes,{second}"]
+    ticket = only("a.csv", "\n".join([f"ticket_id,body,author_type,public,{columns}", *rows])).ticket
+    assert (ticket.body, ticket.history, ticket.warnings) == ("C", "Customer:\nA\n\nSupport:\nB", ())
+
+
+def test_the_column_named_as_the_body_does_not_split_a_ticket():
+    rows = "ticket_id,Problem,author_type\n1,A,user\n1,B,user"
+    assert only("a.csv", rows, body_column="problem").ticket.body == "A\n\nB"
 
 
 def test_someone_copied_in_from_another_firm_does_not_split_a_customers_ticket():
