@@ -4,7 +4,7 @@ import getpass
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -12,7 +12,6 @@ from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
     from inbounds.config import Config
-    from inbounds_client.state.state import Only
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -40,25 +39,30 @@ queue_option = click.option(
 _STATUSES = ("unassigned", "queued", "running", "done", "draft", "handoff")
 
 
+def _reason(name: str) -> str:
+    from inbounds_client.state.handoffs import Reason
+
+    if name not in list(Reason):
+        raise ValueError(f"choose from {', '.join(Reason)}")
+    return name
+
+
 def filter_options(command: F) -> F:
+    """Add the options that `ledger.newest` takes."""
     for option in (
         click.option("--older-than", type=seconds_in, metavar="AGE", help="Only tasks older than, say, 7d."),
         click.option("--newer-than", type=seconds_in, metavar="AGE", help="Only tasks newer than, say, 2h."),
-        click.option("--reason", help="Only handoffs with this reason, such as model_lost."),
+        click.option(
+            "--reason",
+            type=_reason,
+            metavar="TEXT",
+            help="Only handoffs with this reason, such as model_lost.",
+        ),
         click.option("--status", type=click.Choice(_STATUSES, case_sensitive=False), help="Only these."),
         click.option("--workspace", help="Only this workspace's tasks."),
     ):
         command = option(command)
     return command
-
-
-def only_of(filters: dict[str, Any]) -> "Only":
-    from inbounds_client.state.handoffs import Reason
-    from inbounds_client.state.state import Only
-
-    if filters["reason"] not in (None, *Reason):
-        raise click.BadParameter(f"choose from {', '.join(Reason)}", param_hint="--reason")
-    return Only(**filters)
 
 
 def _host_and_port(ctx: click.Context, _: click.Parameter, address: str | None) -> tuple[str, int] | None:

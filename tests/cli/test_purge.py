@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from inbounds.admin.retention import apply_retention
 from inbounds.main import main
+from inbounds_client.runtime.task import replay
 from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.state import Setup
@@ -179,7 +180,7 @@ def test_unfinished_tasks_go_but_one_that_is_running_is_left_and_reported(either
     assert json.loads(done.stdout)["runtime"] == {"tasks": 3, "unfinished": 2, "left_running": 1}
     assert either.subjects() == {"running"}
     with pytest.raises(ledger.Superseded), either.runtime.writing() as tx:
-        ledger.append(tx, crashed, 0, [], 1)
+        ledger.append(tx, crashed, 0, [], replay(crashed, Ticket(body=""), []))
     assert either.task("acme", "next").number > crashed.number
 
 

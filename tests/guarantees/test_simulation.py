@@ -58,7 +58,7 @@ BUGS = {
     ),
     "one outage is followed twice": (outages.retry, ".waits_for or", ".id or"),
     "a rival may write": (ledger.append, "epoch = ?", "epoch >= ?"),
-    "an open attempt is sent again": (Task.resume, "self._give_up_open_attempt()", "pass"),
+    "an open attempt is sent again": (Task.resume, ", *_giving_up(self.state)", ""),
     "an open attempt has failed": (tasks._giving_up, "events.UNKNOWN", '"TIMEOUT"'),
 }
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from inbounds.api import Fault, Ticket, call
-from inbounds_client.state import ledger, view
+from inbounds_client.state import view
+from inbounds_client.tasks import threads
 from inbounds_common.database.stores import open_database
 from inbounds_server.search.sync import sync_docs
 from tests.support.firm import make_firm
@@ -80,5 +81,5 @@ async def test_a_follow_up_inherits_no_staff_text_and_nothing_written_after_seei
     informed = call("search_docs", query="initrode exports")
     packet, _ = await play(runtime, [READ_JOB, *SEARCH], call("reread", id="staff"), informed, HAND_OFF)
     assert all(word in packet.model_dump_json(include={"evidence"}).lower() for word in STAFF_WORDS)
-    [carried] = ledger._findings(packet)
+    [carried] = threads._findings(packet)
     assert "EXPORT_ROLE_REQUIRED" in carried and not any(word in carried.lower() for word in STAFF_WORDS)

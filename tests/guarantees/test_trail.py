@@ -9,7 +9,7 @@ from inbounds.api import open_runtime
 from inbounds_client.runtime.task import end_without_running
 from inbounds_client.settings import Profile
 from inbounds_client.state import ledger, trail
-from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
@@ -160,7 +160,9 @@ def test_a_second_digest_does_not_replace_the_first(firm):
 
 def test_a_packet_passes_while_its_digest_waits_and_fails_if_it_has_none(firm):
     with ledger.open_ledger(firm.config.storage) as db, db.writing() as tx:
-        end_without_running(tx, ledger.add(tx, Ticket(body="Help"), "acme", SETUP, "queued"), Reason.DEADLINE)
+        end_without_running(
+            tx, ledger.add(tx, Ticket(body="Help"), "acme", SETUP, "queued"), Handoff(reason=Reason.DEADLINE)
+        )
     invoke("audit", "verify")
     edit(firm, "delete from trail")
     assert invoke_json("audit", "verify", status=1)["changed"] == [
@@ -183,8 +185,4 @@ def test_the_desk_records_sign_ins_and_queue_pages_by_workspace_and_vouches_for_
 def test_only_the_listed_commands_open_the_ledger_without_recording_a_read():
     commands = (ROOT / "cli/inbounds/commands").glob("*.py")
     # `notes` shows no ticket's text, and the others get their packets from `Runtime`, which records them.
-    assert {path.stem for path in commands if b"open_ledger" in path.read_bytes()} <= {
-        "again",
-        "notes",
-        "resume",
-    }
+    assert {path.stem for path in commands if b"open_ledger" in path.read_bytes()} <= {"notes", "run"}

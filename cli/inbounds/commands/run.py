@@ -1,10 +1,10 @@
 """`inbounds run`, `again` and `resume`: the commands that run tasks."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -15,12 +15,14 @@ from inbounds.options import (
     filter_options,
     json_option,
     local_user,
-    only_of,
     queue_option,
 )
 from inbounds_common.errors import InboundsError
 
 if TYPE_CHECKING:
+    from inbounds.config import Config
+    from inbounds.output.packets import Job
+    from inbounds_client.tasks.batch import Batch
     from inbounds_client.tasks.submit import Message
     from inbounds_desk.tickets.incoming import Incoming, Unreadable
     from inbounds_desk.tickets.workspaces import WorkspaceLookup
@@ -66,10 +68,8 @@ def run(
 
     TICKET is a file (text, mail, JSON, CSV or a workbook), a folder of files, or - for stdin.
     """
-    from inbounds.api import open_runtime
-    from inbounds.output.packets import Job, refusal, until_interrupted, work_through
+    from inbounds.output.packets import refusal
     from inbounds.output.terminal import tell
-    from inbounds_client.tasks.batch import Batch
     from inbounds_client.tasks.submit import together
     from inbounds_common.contract.grants import NO_CUSTOMER
     from inbounds_desk.tickets.incoming import Incoming, ReadOptions, Unreadable
@@ -86,39 +86,32 @@ def run(
     options = ReadOptions(
         column, body_column, encoding, has_workspace=workspace is not None, solved=everything
     )
-    read = [
-        item
-        for name in tickets
-        for item in (
-            parse_tickets("stdin", sys.stdin.buffer.read(MAX_BYTES + 1), options)
-            if name == "-"
-            else read_tickets(Path(name), options)
-        )
-    ]
+    read: list[Incoming | Unreadable] = []
+    for name in tickets:
+        if name == "-":
+            read += parse_tickets("stdin", sys.stdin.buffer.read(MAX_BYTES + 1), options)
+        else:
+            read += read_tickets(Path(name), options)
     for item in read:
         if isinstance(item, Unreadable) and item.passed_over:
             tell(f"{item.origin}: {item.cause} To run it all the same, pass --all.")
     if not (read := [item for item in read if isinstance(item, Incoming) or not item.passed_over]):
         return
-    messages = together(_messages(read, workspace, WorkspaceLookup(config.tickets)))
+    messages = iter(together(_messages(read, workspace, WorkspaceLookup(config.tickets))))
 
-    async def run_all() -> int:
-        async with open_runtime(config) as runtime:
-            batch, setup = (
-                Batch(runtime, tell, queue=queue, waits=len(read) > 1),
-                runtime.setup(model, skills, profile),
+    def jobs(batch: "Batch") -> list["Job"]:
+        work = partial(
+            batch.run, setup=batch.runtime.setup(model, skills, profile), always=again or len(read) == 1
+        )
+        return [
+            (
+                item.origin,
+                partial(work, next(messages)) if isinstance(item, Incoming) else refusal(item.cause),
             )
-            work, waiting = partial(batch.run, setup=setup, always=again or len(read) == 1), iter(messages)
-            jobs: list[Job] = [
-                (
-                    item.origin,
-                    partial(work, next(waiting)) if isinstance(item, Incoming) else refusal(item.cause),
-                )
-                for item in read
-            ]
-            return await work_through(batch, jobs, concurrency, as_json)
+            for item in read
+        ]
 
-    sys.exit(until_interrupted(run_all))
+    _run_batch(config, jobs, concurrency, as_json, queue=queue, waits=len(read) > 1)
 
 
 def _messages(
@@ -170,7 +163,6 @@ def _pick(origin: str, candidates: Sequence[str]) -> str:
 @config_option
 def again(
     names: tuple[str, ...],
-    workspace: str | None,
     hint: str,
     model: str | None,
     queue: bool,
@@ -182,35 +174,29 @@ def again(
 
     Name the tasks, or choose them as `inbounds tasks` does: inbounds again --reason model_lost --newer-than 2h
     """
-    from inbounds.api import open_runtime
-    from inbounds.output.packets import until_interrupted, work_through
     from inbounds.output.terminal import tell
     from inbounds_client.state import ledger
-    from inbounds_client.tasks.batch import Batch
 
-    if bool(names) == any(value is not None for value in (workspace, *filters.values())):
+    if bool(names) == any(value is not None for value in filters.values()):
         raise click.UsageError("Name the tasks, or choose them with a filter such as --reason, but not both.")
-    config, only = current_config(), only_of(filters)
+    config = current_config()
     with ledger.open_ledger(config.storage) as db, db.reading() as tx:
         if names:
             rows = list(dict.fromkeys(ledger.find(tx, name) for name in names))
         else:
-            found = ledger.newest(tx, sys.maxsize, workspace, only)
-            rows = [row for row in reversed(found) if row.status == "done" and not row.replaced_by]
+            found = reversed(ledger.newest(tx, sys.maxsize, **filters))
+            rows = [row for row in found if row.status == "done" and not row.replaced_by]
     if not rows:
         tell("No finished task matches, apart from those that a later task has replaced.")
         return
 
-    async def run_all() -> int:
-        async with open_runtime(config) as runtime:
-            batch, chosen = Batch(runtime, tell, queue=queue), model and runtime.setup(model).model
-            jobs = [
-                (row.name, partial(batch.again, row, by=local_user(), hint=hint, model=chosen))
-                for row in rows
-            ]
-            return await work_through(batch, jobs, concurrency, as_json)
+    def jobs(batch: "Batch") -> list["Job"]:
+        work = partial(
+            batch.again, by=local_user(), hint=hint, model=model and batch.runtime.setup(model).model
+        )
+        return [(row.name, partial(work, row)) for row in rows]
 
-    sys.exit(until_interrupted(run_all))
+    _run_batch(config, jobs, concurrency, as_json, queue=queue)
 
 
 @click.command()
@@ -221,30 +207,40 @@ def again(
 @config_option
 def resume(task: str | None, workspace: str | None, concurrency: int, as_json: bool) -> None:
     """Continue TASK, or every unfinished task that no live process holds, with the attempts and time left."""
-    from inbounds.api import open_runtime
-    from inbounds.output.packets import tell_what_is_left, until_interrupted, work_through
-    from inbounds.output.terminal import tell
+    from inbounds.output.packets import tell_what_is_left
     from inbounds_client.state import ledger
-    from inbounds_client.tasks.batch import Batch, unfinished
+    from inbounds_client.tasks.batch import unfinished
 
     if workspace is not None and task is None:
         raise click.UsageError("--workspace needs a TASK.")
     config = current_config()
+    with ledger.open_ledger(config.storage) as db:
+        if task:
+            with db.reading() as tx:
+                rows = [ledger.find(tx, task)]
+        else:
+            tell_what_is_left(found := unfinished(db))
+            rows = found.free
 
-    async def resume_all() -> int:
-        with ledger.open_ledger(config.storage) as db:
-            if task:
-                rows = [await db.read(lambda tx: ledger.find(tx, task))]
-            else:
-                tell_what_is_left(found := await unfinished(db))
-                rows = found.free
-        if not rows:
-            return 0
+    def jobs(batch: "Batch") -> list["Job"]:
+        work = partial(batch.resume, workspace=workspace, by=local_user(), force=bool(task))
+        return [(row.name, partial(work, row)) for row in rows]
+
+    if rows:
+        _run_batch(config, jobs, concurrency, as_json)
+
+
+def _run_batch(
+    config: "Config", jobs: Callable[["Batch"], list["Job"]], at_once: int, as_json: bool, **options: bool
+) -> NoReturn:
+    from inbounds.api import open_runtime
+    from inbounds.output.packets import until_interrupted, work_through
+    from inbounds.output.terminal import tell
+    from inbounds_client.tasks.batch import Batch
+
+    async def work() -> int:
         async with open_runtime(config) as runtime:
-            batch = Batch(runtime, tell)
-            work = partial(batch.resume, workspace=workspace, by=local_user(), force=bool(task))
-            return await work_through(
-                batch, [(row.name, partial(work, row)) for row in rows], concurrency, as_json
-            )
+            batch = Batch(runtime, tell, **options)
+            return await work_through(batch, jobs(batch), at_once, as_json)
 
-    sys.exit(until_interrupted(resume_all))
+    sys.exit(until_interrupted(work))

@@ -1,6 +1,5 @@
 """Claude, or any server that speaks Anthropic's Messages API."""
 
-import re
 import time
 from collections.abc import Sequence
 
@@ -8,18 +7,15 @@ import anthropic
 import httpx2
 from anthropic.types import Message
 
-from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
+from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, Request, read_error
 from inbounds_client.settings import ModelSettings
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
 from inbounds_client.state.visible import encode_picture
 from inbounds_common.claude import reach_claude
 from inbounds_common.contract.tools import Json
-from inbounds_common.http import retry_after
 
 _COMPLETE = ("tool_use", "end_turn", "stop_sequence")
-_CACHED = {"type": "ephemeral"}
-# The optional parts of a request, and the words of the 400 that refuses each.
-_EXTRAS = {
+_OPTIONAL = {
     "strict tools": "strict|structured.output|grammar|too complex|optional parameters",
     "effort": "effort|output_config",
     "caching": "cache_control",
@@ -30,72 +26,57 @@ _LOGIN_LIBRARIES = ("botocore", "google")
 class Claude(RemoteModel):
     def __init__(self, name: str, settings: ModelSettings) -> None:
         self._access = reach_claude(name, settings.base_url)
-        super().__init__(self._access.model if name == "claude" else name)
+        super().__init__(self._access.model if name == "claude" else name, _OPTIONAL)
         self._settings = settings
         self._messages = self._access.client.messages  # its first use is slow, so that comes before any clock
-        self._extras = _EXTRAS.keys() - ({"effort"} if settings.effort == "default" else set())
 
-    async def ask(
-        self,
-        system: str,
-        tools: Sequence[ToolSpec],
-        messages: Sequence[UserMessage | Turn],
-        pictures: Sequence[bytes] = (),
-    ) -> Turn | Fault:
-        extras = self._extras - self.refused
-        request = self._request(system, tools, [_on_the_wire(m, pictures) for m in messages], extras)
+    async def ask(self, request: Request) -> Turn | Fault:
+        reply = await super().ask(request)
+        # Another task's refusal may have changed the tools under this conversation, whose thinking is signed.
+        match reply:
+            case Fault(kind="fatal", message=message) if "thinking" in message and len(request.messages) > 1:
+                return Fault(kind="stale", message=message)
+        return reply
+
+    async def send(self, request: Request) -> Turn | Fault:
+        body, began, first_token_seconds = self._body(request), time.monotonic(), None
         try:
-            return _reply(*await self._send(request))
+            if not self._settings.stream:
+                return _reply(await self._messages.create(**body), None)
+            async with self._messages.stream(**body) as stream:
+                async for event in stream:
+                    if first_token_seconds is None and event.type == "content_block_delta":
+                        first_token_seconds = time.monotonic() - began
+                return _reply(await stream.get_final_message(), first_token_seconds)
         except anthropic.APIStatusError as error:
-            wait = retry_after(error.response.headers)
-            fault = read_error(error.status_code, error.body, wait, self._access.secrets)
+            return read_error(error.response, error.body, self._access.secrets)
         except (anthropic.APIConnectionError, httpx2.TransportError):
             return UNREACHABLE
         except Exception as error:
             if type(error).__module__.startswith(_LOGIN_LIBRARIES) or "resolve" in str(error):
                 return Fault(kind="blocked", message=f"The cloud's login failed ({type(error).__name__}).")
             raise
-        if fault.kind != "fatal":
-            return fault
-        if refused := {extra for extra in extras if re.search(_EXTRAS[extra], fault.message, re.I)}:
-            self.refused |= refused
-            return await self.ask(system, tools, messages, pictures)
-        # Another task's refusal may have changed the tools under this conversation, whose thinking is signed.
-        if "thinking" in fault.message and len(messages) > 1:
-            return Fault(kind="stale", message=fault.message)
-        return fault
 
     async def aclose(self) -> None:
         await self._access.client.close()
 
-    def _request(
-        self, system: str, tools: Sequence[ToolSpec], messages: list[Json], extras: set[str]
-    ) -> Json:
+    def _body(self, request: Request) -> Json:
         # Two cache marks: the prefix that tasks share, and the end of this conversation. They go on
         # blocks, because Bedrock and Vertex refuse one on the request.
-        mark = {"cache_control": _CACHED} if "caching" in extras else {}
+        mark = {} if "caching" in self.refused else {"cache_control": {"type": "ephemeral"}}
+        messages = [_on_the_wire(message, request.pictures) for message in request.messages]
         messages[-1]["content"][-1] |= mark
-        request: Json = {
+        body: Json = {
             "model": self._access.model,
             "max_tokens": self._settings.max_tokens,
-            "system": [{"type": "text", "text": system, **mark}],
+            "system": [{"type": "text", "text": request.system, **mark}],
             "messages": messages,
         }
-        if tools:
-            request["tools"] = [_strict(tool) if "strict tools" in extras else vars(tool) for tool in tools]
-        if "effort" in extras:
-            request["output_config"] = {"effort": self._settings.effort}
-        return request
-
-    async def _send(self, request: Json) -> tuple[Message, float | None]:
-        if not self._settings.stream:
-            return await self._messages.create(**request), None
-        began, first_token_seconds = time.monotonic(), None
-        async with self._messages.stream(**request) as stream:
-            async for event in stream:
-                if first_token_seconds is None and event.type == "content_block_delta":
-                    first_token_seconds = time.monotonic() - began
-            return await stream.get_final_message(), first_token_seconds
+        if request.tools:
+            body["tools"] = [vars(t) if "strict tools" in self.refused else _strict(t) for t in request.tools]
+        if self._settings.effort != "default" and "effort" not in self.refused:
+            body["output_config"] = {"effort": self._settings.effort}
+        return body
 
 
 def _strict(tool: ToolSpec) -> Json:

@@ -8,13 +8,13 @@ from typing import Any
 
 import httpx2
 
-from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, read_error
+from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, Request, read_error
 from inbounds_client.settings import ModelSettings
 from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
 from inbounds_client.state.visible import encode_picture
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
-from inbounds_common.http import new_client, retry_after
+from inbounds_common.http import new_client
 from inbounds_common.settings import secret
 
 _OPENAI = "https://api.openai.com/v1"
@@ -27,7 +27,7 @@ _USUAL_CONTEXTS = (2048, 4096, 8192, 16_384, 32_768)
 
 class OpenAiCompatible(RemoteModel):
     def __init__(self, name: str, settings: ModelSettings) -> None:
-        super().__init__(name)
+        super().__init__(name, _REFUSALS)
         key = (secret("OPENAI_API_KEY") or "").strip()
         base_url = settings.base_url or os.environ.get("OPENAI_BASE_URL") or (key and _OPENAI)
         if not base_url or not name.removeprefix("openai:"):
@@ -40,42 +40,31 @@ class OpenAiCompatible(RemoteModel):
             headers["api-key"] = key
         self._http = new_client(str(self._url), seconds=600, headers=headers)
 
-    async def ask(
-        self,
-        system: str,
-        tools: Sequence[ToolSpec],
-        messages: Sequence[UserMessage | Turn],
-        pictures: Sequence[bytes] = (),
-    ) -> Turn | Fault:
-        said = [part for message in messages for part in _on_the_wire(message, pictures)]
-        refused = set(self.refused)
-        request: Json = {
+    async def send(self, request: Request) -> Turn | Fault:
+        said = [part for message in request.messages for part in _on_the_wire(message, request.pictures)]
+        sent: Json = {
             "model": self.name.removeprefix("openai:"),
-            "messages": [{"role": "system", "content": system}, *said],
-            "max_completion_tokens" if "max_tokens" in refused else "max_tokens": self._max_tokens,
+            "messages": [{"role": "system", "content": request.system}, *said],
+            "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens": self._max_tokens,
         }
-        if tools:
-            request["tools"] = [_function(tool) for tool in tools]
-        if "reasoning" in refused:
-            request["reasoning_effort"] = "none"
+        if request.tools:
+            sent["tools"] = [_function(tool) for tool in request.tools]
+        if "reasoning" in self.refused:
+            sent["reasoning_effort"] = "none"
         try:
-            response = await self._http.post(self._url, json=request)
+            response = await self._http.post(self._url, json=sent)
         except httpx2.TransportError:
             return UNREACHABLE
         body: Any = response.text
         with suppress(ValueError):
             body = response.json()
-        fault = read_error(response.status_code, body, retry_after(response.headers), self._secrets)
-        if response.is_success:
-            with suppress(LookupError, TypeError, AttributeError, ValueError):
-                return _cut_silently(request, body) or _reply(body)
-            advice = "That is no chat completion. Check [model] base_url."
-            return Fault(kind="blocked", message=f"{fault.message} {advice}")
-        named = {part for part, words in _REFUSALS.items() if words in fault.message}
-        if fault.kind == "fatal" and named - refused:
-            self.refused |= named
-            return await self.ask(system, tools, messages, pictures)
-        return fault
+        fault = read_error(response, body, self._secrets)
+        if not response.is_success:
+            return fault
+        with suppress(LookupError, TypeError, AttributeError, ValueError):
+            return _cut_silently(sent, body) or _reply(body)
+        advice = "That is no chat completion. Check [model] base_url."
+        return Fault(kind="blocked", message=f"{fault.message} {advice}")
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -109,12 +98,8 @@ def _cut_silently(request: Json, body: Json) -> Fault | None:
 
 
 def _function(tool: ToolSpec) -> Json:
-    described = {
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": _unbounded(tool.input_schema),
-    }
-    return {"type": "function", "function": described}
+    described = {"name": tool.name, "description": tool.description}
+    return {"type": "function", "function": described | {"parameters": _unbounded(tool.input_schema)}}
 
 
 def _unbounded(schema: Any) -> Any:

@@ -1,15 +1,18 @@
 """What a model is given and gives back, and what all the models behind a provider's API share."""
 
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import anyio
+import httpx2
 
 from inbounds_client.state.messages import Fault, ToolSpec, Turn, UserMessage
 from inbounds_client.state.state import State
+from inbounds_common.http import retry_after
 from inbounds_common.text import one_line
 
 
@@ -46,32 +49,46 @@ _NO_MONEY = (
 )
 
 
+class Request(NamedTuple):
+    system: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[UserMessage | Turn]
+    pictures: Sequence[bytes] = ()  # which the messages name by their places
+
+
 class RemoteModel(ABC):
     """A model behind a provider's API. Tasks share one, so a queue knows if the provider is down."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.refused: set[str] = set()  # parts of a request that the provider turned out not to take
+    def __init__(self, name: str, optional: Mapping[str, str]) -> None:
+        """`optional` has the parts of a request that a provider may refuse, and the words of each refusal."""
+        self.name, self._optional = name, optional
+        self.refused: set[str] = set()
         self._trouble: Fault | None = None
         self._next_probe = 0.0
 
     @abstractmethod
-    async def ask(
-        self,
-        system: str,
-        tools: Sequence[ToolSpec],
-        messages: Sequence[UserMessage | Turn],
-        pictures: Sequence[bytes] = (),
-    ) -> Turn | Fault: ...
+    async def send(self, request: Request) -> Turn | Fault:
+        """Make one request, without the parts that are `refused`."""
 
     @abstractmethod
     async def aclose(self) -> None: ...
+
+    async def ask(self, request: Request) -> Turn | Fault:
+        """Send a request. If the provider refuses an optional part, do without that from now on."""
+        left_out = set(self.refused)
+        reply = await self.send(request)
+        if isinstance(reply, Fault) and reply.kind == "fatal":
+            named = {part for part, words in self._optional.items() if re.search(words, reply.message, re.I)}
+            if named - left_out:
+                self.refused |= named
+                return await self.ask(request)
+        return reply
 
     async def propose(self, context: Context) -> Turn | Fault:
         began = anyio.current_time()
         try:
             pictures = list(context.state.visible.pictures.values())
-            reply = await self.ask(context.system, context.tools, context.messages, pictures)
+            reply = await self.ask(Request(context.system, context.tools, context.messages, pictures))
         except anyio.get_cancelled_exc_class():
             if anyio.current_time() - began >= SILENCE_SECONDS:
                 self._note(UNREACHABLE)
@@ -89,7 +106,7 @@ class RemoteModel(ABC):
             self._next_probe = anyio.current_time() + SILENCE_SECONDS  # one at a time
             reply: Turn | Fault = UNREACHABLE
             with anyio.move_on_after(SILENCE_SECONDS):
-                reply = await self.ask("Answer in one word.", (), [UserMessage(text="Ready?")])
+                reply = await self.ask(Request("Answer in one word.", (), [UserMessage(text="Ready?")]))
             self._note(reply)
         return self._trouble
 
@@ -100,9 +117,9 @@ class RemoteModel(ABC):
             self._next_probe = anyio.current_time() + wait
 
 
-def read_error(status: int, body: object, wait: float | None, secrets: Iterable[str]) -> Fault:
+def read_error(response: httpx2.Response, body: object, secrets: Iterable[str]) -> Fault:
     """Decide what a provider's error means for the task, and keep the provider's own words."""
-    said = _words_of(body)
+    status, said = response.status_code, _words_of(body)
     for secret in secrets:
         said = said.replace(secret, "(the key)")
     said = one_line(said[:_LONGEST_ERROR])
@@ -115,7 +132,7 @@ def read_error(status: int, body: object, wait: float | None, secrets: Iterable[
     if status in (401, 403, 404):
         return Fault(kind="blocked", message=f"{message} Check the key and the model's name.")
     if status in (200, 408, 409, 429) or status >= 500:  # 200 is an error inside a stream
-        return Fault(kind="passing", message=message, retry_after=wait)
+        return Fault(kind="passing", message=message, retry_after=retry_after(response.headers))
     return Fault(kind="fatal", message=message)
 
 

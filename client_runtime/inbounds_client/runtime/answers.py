@@ -7,11 +7,11 @@ from typing import Literal
 
 from inbounds_client.instructions.context import original
 from inbounds_client.model.playbook.request import words_in
-from inbounds_client.model.protocol import Model, RemoteModel
+from inbounds_client.model.protocol import Model, RemoteModel, Request
 from inbounds_client.runtime.attempt import Tools
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.state.events import Answered, AttachmentRead, Judged, Noted, SkillLoaded
+from inbounds_client.state.events import Answered, AttachmentRead, Noted, SkillLoaded, doubts
 from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Handoff, Reason
 from inbounds_client.state.messages import (
     Call,
@@ -21,7 +21,6 @@ from inbounds_client.state.messages import (
     Note,
     Reread,
     ToolSpec,
-    Usage,
     UserMessage,
 )
 from inbounds_client.state.state import State
@@ -48,16 +47,14 @@ async def review_draft(
     checked = await reviewer.review(draft, task.state.grounds, task.time_left())
     if isinstance(checked, list):
         return reject_draft(task, call, checked)
-    _keep_doubts(task, draft)
-    if checked.judge_tokens:
-        task.stage(Judged(usage=Usage(**checked.judge_tokens)))
+    task.stage(*doubts(vars(draft)))
     return checked
 
 
 async def _ask_as_judge(model: RemoteModel, state: State, case: str) -> tuple[object, Mapping[str, int]]:
     tool = ToolSpec(name=Report.tool, description=Report.description(), input_schema=Report.input_schema())
     message = UserMessage(text=case, pictures=range(len(state.pictures)))
-    answer = await model.ask(INSTRUCTIONS, [tool], [message], list(state.visible.pictures.values()))
+    answer = await model.ask(Request(INSTRUCTIONS, [tool], [message], list(state.visible.pictures.values())))
     if isinstance(answer, Fault):
         raise InboundsError(answer.message)
     return answer.calls[0].arguments if answer.calls and not answer.cut_short else None, vars(answer.usage)
@@ -73,13 +70,12 @@ def reject_draft(task: Task, call: Call, problems: list[str]) -> Handoff | None:
 
 
 def hand_off(task: Task, proposal: HandOff) -> Handoff:
-    _keep_doubts(task, proposal)
+    task.stage(*doubts(vars(proposal)))
     return Handoff(reason=Reason.MODEL_HANDOFF, detail=proposal.reason, topic=proposal.topic)
 
 
 def note(task: Task, call: Call, proposal: Note) -> None:
-    task.stage(Noted(topic=proposal.kind, text=proposal.text))
-    task.stage(Answered(call=call, text="Kept."))
+    task.stage(Noted(topic=proposal.kind, text=proposal.text), Answered(call=call, text="Kept."))
 
 
 def reread(task: Task, call: Call, proposal: Reread) -> None:
@@ -103,13 +99,6 @@ def _read_attachment(task: Task, call: Call, name: str, offset: int) -> Answered
         end = whole.rfind("\n", end - ATTACHMENT_PART // 10, end) + 1 or end
     task.stage(AttachmentRead(name=name, offset=offset, text=whole[offset:end], more=end < len(whole)))
     return Answered(call=call, original=next(reversed(evidence)))
-
-
-def _keep_doubts(task: Task, proposal: Draft | HandOff) -> None:
-    for text in proposal.hypotheses:
-        task.stage(Noted(topic="hypothesis", text=text))
-    for text in proposal.open_questions:
-        task.stage(Noted(topic="open_question", text=text))
 
 
 def brief(handoff: Handoff, state: State, settings: DraftSettings) -> Handoff:

@@ -7,8 +7,9 @@ import anyio
 
 from inbounds_client.state import events, ledger
 from inbounds_client.state.events import Event
-from inbounds_client.state.handoffs import Handoff, Reason
+from inbounds_client.state.handoffs import Handoff
 from inbounds_client.state.ledger import Timed
+from inbounds_client.state.messages import Usage
 from inbounds_client.state.packet import Packet, build_packet
 from inbounds_client.state.state import State, TaskRow
 from inbounds_client.state.ticket import Ticket
@@ -26,22 +27,31 @@ def replay(row: TaskRow, ticket: Ticket, history: Sequence[Timed]) -> State:
     return state
 
 
+def state_of(tx: Transaction, row: TaskRow) -> State:
+    return replay(row, ledger.ticket_of(tx, row), ledger.events_of(tx, row))
+
+
 def packet_of(tx: Transaction, row: TaskRow) -> Packet:
-    """The stored packet or, for a task that is not finished, what there is so far."""
-    if stored := tx.one("select packet from packets where task_id = ?", row.id):
-        return Packet.model_validate_json(stored["packet"])
-    return build_packet(row, replay(row, ledger.ticket_of(tx, row), ledger.events_of(tx, row)))
+    """Return the stored packet or, for a task that is not finished, what there is so far."""
+    return ledger.stored_packet(tx, row) or build_packet(row, state_of(tx, row))
 
 
-def end_without_running(tx: Transaction, row: TaskRow, reason: Reason, detail: str = "") -> None:
-    """Hand an unfinished task off with what it has, with no server and no model."""
-    history, now, ending = ledger.events_of(tx, row), tx.now(), Handoff(reason=reason, detail=detail)
-    state = replay(row, ledger.ticket_of(tx, row), history)
-    last = [(now, event) for event in (*_giving_up(state), events.Finished(handoff=ending))]
-    for at, event in last:
-        state.apply(at, event)
-    ledger.append(tx, row, len(history), last, state.budget.used, state.usage.total)
-    ledger.finish(tx, row, build_packet(row, state, ending, now), now)
+def end_without_running(tx: Transaction, row: TaskRow, ending: Ending, done: Sequence[Timed] = ()) -> None:
+    """End an unfinished task with no server and no model. `done` is work that happened elsewhere."""
+    stored, at = ledger.events_of(tx, row), done[-1][0] if done else tx.now()
+    state = replay(row, ledger.ticket_of(tx, row), [*stored, *done])
+    last = [(at, event) for event in _last_events(state, ending)]
+    for timed in last:
+        state.apply(*timed)
+    ledger.append(tx, row, len(stored), [*done, *last], state)
+    ledger.finish(tx, row, build_packet(row, state, ending, at), at)
+
+
+def _last_events(state: State, ending: Ending) -> list[Event]:
+    if isinstance(ending, Handoff):
+        return [*_giving_up(state), events.Finished(handoff=ending)]
+    judged = [events.Judged(usage=Usage(**ending.judge_tokens))] if ending.judge_tokens else []
+    return [*judged, events.Finished(handoff=None)]
 
 
 def _giving_up(state: State) -> list[Event]:
@@ -76,8 +86,6 @@ class Task:
             row = ledger.claim(tx, task_id)
             if row.status == "done":
                 return packet_of(tx, row)
-            if row.epoch == 1 and row.parent:
-                ledger.carry_over(tx, row)
             return row, ledger.ticket_of(tx, row), ledger.events_of(tx, row), tx.now()
 
         taken = await db.write(take, lock=task_id)
@@ -90,8 +98,7 @@ class Task:
 
     def resume(self) -> None:
         """Go on after a crash or a lost server. A call that was under way stays spent."""
-        self.stage(events.Resumed())
-        self._give_up_open_attempt()
+        self.stage(events.Resumed(), *_giving_up(self.state))
 
     def now(self) -> float:
         return anyio.current_time() + self._clock_offset
@@ -99,16 +106,15 @@ class Task:
     def time_left(self) -> float:
         return self._deadline - self.now()
 
-    def stage(self, event: Event) -> None:
-        """Apply an event now, and store it with the next `record`, which comes before anything is sent."""
-        at = self.now()
-        self.state.apply(at, event)
-        self._staged.append((at, event))
+    def stage(self, *new_events: Event) -> None:
+        """Apply events now, and store them with the next `record`, which comes before anything is sent."""
+        for event in new_events:
+            self.state.apply(at := self.now(), event)
+            self._staged.append((at, event))
 
     async def record(self, *new_events: Event) -> None:
         """Store the events and all that was staged. Raises `Superseded` if the task was taken over."""
-        for event in new_events:
-            self.stage(event)
+        self.stage(*new_events)
         stored_at = await self._db.write(self._store_staged, lock=self.row.id)
         self._stored += len(self._staged)
         self._staged.clear()
@@ -116,8 +122,7 @@ class Task:
         self._clock_offset = max(self._clock_offset, stored_at - anyio.current_time())
 
     async def finish(self, ending: Ending, outage: str | None = None) -> Packet:
-        self._give_up_open_attempt()
-        self.stage(events.Finished(handoff=ending if isinstance(ending, Handoff) else None))
+        self.stage(*_last_events(self.state, ending))
         now = self.now()
         packet = build_packet(self.row, self.state, ending, now)
 
@@ -130,11 +135,5 @@ class Task:
         return packet
 
     def _store_staged(self, tx: Transaction) -> float:
-        ledger.append(
-            tx, self.row, self._stored, self._staged, self.state.budget.used, self.state.usage.total
-        )
+        ledger.append(tx, self.row, self._stored, self._staged, self.state)
         return tx.now()
-
-    def _give_up_open_attempt(self) -> None:
-        for event in _giving_up(self.state):
-            self.stage(event)

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 
+from pydantic_core import to_jsonable_python
+
 from inbounds_client.runtime.task import replay
 from inbounds_client.runtime.turn import context_of
 from inbounds_client.state import events, ledger
@@ -33,6 +35,10 @@ class Entry:
     texts: tuple[tuple[str, str], ...]  # (label, exact text) of what this event adds
     data: Json  # the event; for a model call, also the whole `request`
 
+    def as_json(self, brief: bool) -> Json:
+        heading = {"at": self.at, "seconds": self.seconds, "kind": self.kind, "headline": self.headline}
+        return heading | ({} if brief else to_jsonable_python(self.data))
+
 
 def trace(tx: Transaction, row: TaskRow) -> Iterator[Entry]:
     state = replay(row, ledger.ticket_of(tx, row), [])
@@ -49,9 +55,8 @@ def trace(tx: Transaction, row: TaskRow) -> Iterator[Entry]:
 def _headline(event: Event, state: State) -> str:
     match event:
         case events.Started():
-            return (
-                f"Started, with {_count(event.offered, 'skill')} offered and {len(event.left_out)} left out"
-            )
+            offered = _count(event.offered, "skill")
+            return f"Started, with {offered} offered and {len(event.left_out)} left out"
         case events.Resumed():
             return "Resumed"
         case events.Asked():
@@ -60,12 +65,9 @@ def _headline(event: Event, state: State) -> str:
         case events.Replied(turn=turn):
             used = turn.usage
             tokens = f"{used.input_tokens} in, {used.cache_read_tokens} cached, {used.output_tokens} out"
-            what = (
-                f"was cut short by {turn.cut_short}"
-                if turn.cut_short
-                else f"proposed {_count(turn.calls, 'call')}"
-            )
-            return f"The model {what} (tokens: {tokens})"
+            if turn.cut_short:
+                return f"The model was cut short by {turn.cut_short} (tokens: {tokens})"
+            return f"The model proposed {_count(turn.calls, 'call')} (tokens: {tokens})"
         case events.ModelFailed(fault=fault):
             return f"The model call failed ({fault.kind}): {fault.message}"
         case events.Attempted(call=call):
@@ -86,25 +88,19 @@ def _headline(event: Event, state: State) -> str:
             return f"{'Refused' if event.is_error else 'Answered'} {event.call.name}. {event.text}".strip()
         case events.Judged(usage=used):
             return f"The judge read the draft (tokens: {used.input_tokens} in, {used.output_tokens} out)"
-        case events.Finished(handoff=handoff):
-            return (
-                f"Handed off: {handoff.reason}. {handoff.detail}".strip()
-                if handoff
-                else "The draft passed its checks"
-            )
+        case events.Finished(handoff=handoff) if handoff:
+            return f"Handed off: {handoff.reason}. {handoff.detail}".strip()
+        case events.Finished():
+            return "The draft passed its checks"
 
 
 def _texts(event: Event) -> Iterator[tuple[str, str]]:
     match event:
         case events.Started():
             yield "system prompt", event.system
-            for label, skills in (
-                ("offered", event.offered),
-                ("left out", event.left_out),
-                ("forced", event.forced),
-            ):
-                if skills:
-                    yield f"skills {label}", "\n".join(map(_named, skills))
+            for which in ("offered", "left_out", "forced"):
+                if skills := getattr(event, which):
+                    yield f"skills {which.replace('_', ' ')}", "\n".join(map(_named, skills))
         case events.Asked():
             for tool in event.tools:
                 yield f"tool {tool.name}", f"{tool.description}\n{json.dumps(tool.input_schema)}"

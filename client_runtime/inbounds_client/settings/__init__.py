@@ -2,9 +2,9 @@
 
 import hashlib
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
 from inbounds_client.settings.desk import DeskSettings, HelpdeskSettings, TicketSettings
 from inbounds_client.settings.sandbox import SandboxSettings
@@ -78,14 +78,13 @@ class SkillSettings(Section):
     """The most tokens for the catalog, and never over an eighth of the context. It says what it left out."""
 
 
-class RemoteServer(Section):
-    url: str = Field(pattern=r"^https?://[^/\s]")
-    """A server to use instead of starting one. The key is read from `INBOUNDS_OPERATOR_KEY`."""
+def _without_path(url: str) -> str:
+    return url.rstrip("/").removesuffix("/mcp")
 
-    @field_validator("url")
-    @classmethod
-    def _without_path(cls, url: str) -> str:
-        return url.rstrip("/").removesuffix("/mcp")
+
+class RemoteServer(Section):
+    url: Annotated[str, AfterValidator(_without_path)] = Field(pattern=r"^https?://[^/\s]")
+    """A server to use instead of starting one. The key is read from `INBOUNDS_OPERATOR_KEY`."""
 
 
 class RuntimeSettings(SharedSettings):

@@ -15,8 +15,23 @@ from inbounds_common.times import seconds_in
 from inbounds_common.upstream import Url
 
 
+def _not_in_the_clear(url: str) -> str:
+    if url.startswith("http:") and not is_loopback(urlsplit(url).netloc):
+        raise ValueError("keys and customers' words would travel in the clear. Use https")
+    return url
+
+
+def _as_origin(url: str) -> str:
+    """Write an address as browsers do."""
+    return url.rstrip("/").lower().removesuffix(":443" if url.startswith("https:") else ":80")
+
+
+_PRIVATE = AfterValidator(_not_in_the_clear)
+_ORIGIN = Field(pattern=r"^https?://[^/\s@?#]+/?$")
+
+
 class SignInSettings(Section):
-    issuer: str = Field(pattern=r"^https?://[^/\s@?#]+[^\s?#]*$")
+    issuer: Annotated[str, _PRIVATE] = Field(pattern=r"^https?://[^/\s@?#]+[^\s?#]*$")
     """The firm's OpenID Connect provider, exactly as in the `iss` claim of its tokens."""
     client_id: str = Field(min_length=1)
     """The desk's id at the provider. Its redirect address is the desk's, followed by `/sign-in/callback`."""
@@ -29,33 +44,14 @@ class SignInSettings(Section):
     scopes: tuple[str, ...] = ("profile", "email")
     """What the desk asks for besides `openid`."""
 
-    @field_validator("issuer")
-    @classmethod
-    def _is_private(cls, issuer: str) -> str:
-        if issuer.startswith("http:") and not is_loopback(issuer.split("/")[2]):
-            raise ValueError("use https, or a loopback address")
-        return issuer
-
 
 class DeskSettings(Section):
-    url: str | None = Field(default=None, pattern=r"^https?://[^/\s@?#]+/?$")
+    url: Annotated[str, _ORIGIN, AfterValidator(_as_origin), _PRIVATE] | None = None
     """The address that people and webhooks use, such as `https://desk.example.com`. Needed beyond loopback."""
     concurrency: int = Field(default=4, ge=0)
     """How many queued tasks the desk works on at once. With 0 it leaves them all to `inbounds worker`."""
     oidc: SignInSettings | None = None
     """Lets people sign in with the firm's provider instead of a key."""
-
-    @field_validator("url")
-    @classmethod
-    def _as_origin(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        scheme, _, host = url.rstrip("/").lower().partition("://")
-        if scheme == "http" and not is_loopback(host):
-            raise ValueError("people's keys would travel in the clear. Use https")
-        return (
-            f"{scheme}://{host.removesuffix(':443' if scheme == 'https' else ':80')}"  # as browsers write it
-        )
 
 
 _CREDENTIALS = {
@@ -76,7 +72,7 @@ class HelpdeskSettings(Section):
     """Which help desk it is. `python` is a class of your own, and `webhook` is glue that posts each message."""
     secret: str | None = None
     """What signs the webhooks, as `${NAME}`. For `webhook`, a `whsec_…` secret, which signs notes too."""
-    url: Url | None = None
+    url: Annotated[Url, _PRIVATE] | None = None
     """The help desk's address. For Intercom, that of its API outside the United States."""
     client_id: str | None = None
     """Zendesk: the id of an OAuth client."""
@@ -98,7 +94,7 @@ class HelpdeskSettings(Section):
     """How often to ask what changed: 30, or 600 with a webhook's `secret`. With 0, only webhooks count."""
     start_from: str | None = None
     """Also work through the tickets that changed this long ago, such as `3d`. This happens once."""
-    notes_url: Url | None = None
+    notes_url: Annotated[Url, _PRIVATE] | None = None
     """For `webhook`: where to post each note."""
     notes: bool | None = None
     """Post a private note when a task ends. By default, only if `notes_url` is set."""
@@ -126,13 +122,6 @@ class HelpdeskSettings(Section):
     def _is_a_duration(cls, duration: str | None) -> str | None:
         seconds_in(duration or "0")
         return duration
-
-    @field_validator("url", "notes_url")
-    @classmethod
-    def _not_in_the_clear(cls, url: str | None) -> str | None:
-        if url and url.startswith("http:") and not is_loopback(urlsplit(url).netloc):
-            raise ValueError("customers' words would travel in the clear. Use https")
-        return url
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -134,6 +134,14 @@ class Finished(Record):
     handoff: Handoff | None
 
 
+def doubts(ending: Json) -> list[Noted]:
+    """Return the events that keep the hypotheses and open questions of a draft or a handoff."""
+    topics = {"hypothesis": "hypotheses", "open_question": "open_questions"}
+    return [
+        Noted(topic=topic, text=text) for topic, field in topics.items() for text in ending.get(field, ())
+    ]
+
+
 Event = (
     Started
     | Resumed

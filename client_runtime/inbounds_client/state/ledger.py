@@ -6,22 +6,21 @@ processes that resume a task, the earlier can record nothing more, and what it c
 
 import json
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from inbounds_client.settings import Profile
 from inbounds_client.state import trail
 from inbounds_client.state.events import EVENTS, Event
 from inbounds_client.state.packet import Packet
-from inbounds_client.state.state import Only, Setup, Status, TaskRow
+from inbounds_client.state.state import Setup, State, Status, TaskRow
 from inbounds_client.state.tables import MIGRATIONS
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract import budget as rules
 from inbounds_common.database import Database, Row, Transaction
 from inbounds_common.database.stores import open_database
-from inbounds_common.drafts.evidence import passages
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
-from inbounds_common.text import one_line, shorten
+from inbounds_common.text import one_line
 
 Timed = tuple[float, Event]
 
@@ -70,20 +69,16 @@ def add(
     return find(tx, task_id)
 
 
-def tie_to_helpdesk(tx: Transaction, task: TaskRow, ticket: str | None, posts_note: bool) -> TaskRow:
-    sql = "update tasks set helpdesk_ticket = ?, posts_note = ? where id = ?"
-    tx.execute(sql, ticket, int(posts_note), task.id)
+def update(tx: Transaction, task: TaskRow, **columns: object) -> TaskRow:
+    """Set some of a task's columns, and return the task as it then is."""
+    values = [int(value) if isinstance(value, bool) else value for value in columns.values()]
+    tx.execute(f"update tasks set {' = ?, '.join(columns)} = ? where id = ?", *values, task.id)
     return find(tx, task.id)
-
-
-def thread_of(tx: Transaction, task: TaskRow) -> list[TaskRow]:
-    """Return the tasks of this task's thread, oldest first. All are in one workspace."""
-    return [task_row(r) for r in tx.all("select * from tasks where thread = ? order by number", task.thread)]
 
 
 def dismiss(tx: Transaction, task: TaskRow, dismissed: bool) -> None:
     """Dismiss a task, or undo that. No worker starts a dismissed task, or follows it with another."""
-    tx.execute("update tasks set dismissed = ? where id = ?", int(dismissed), task.id)
+    update(tx, task, dismissed=dismissed)
 
 
 def wait_for(tx: Transaction, task: TaskRow, what: str | None) -> None:
@@ -99,17 +94,6 @@ def accept_reply(tx: Transaction, task: TaskRow, reply: str | None) -> None:
         wait_for(tx, task, None)
 
 
-def find(tx: Transaction, name_or_id: str) -> TaskRow:
-    number = name_or_id.strip().upper().removeprefix("T").removeprefix("-")
-    if number.isdecimal() and len(number) < 18:
-        row = tx.one("select * from tasks where number = ?", int(number))
-    else:
-        row = tx.one("select * from tasks where id = ?", _short(name_or_id))
-    if row is None:
-        raise InboundsError(f"There is no task {name_or_id}. `inbounds tasks` lists them.")
-    return task_row(row)
-
-
 def claim(tx: Transaction, task_id: str) -> TaskRow:
     """Take the task over. The first claim starts its clock. A finished task is left as it is."""
     task, now = find(tx, task_id), tx.now()
@@ -119,53 +103,83 @@ def claim(tx: Transaction, task_id: str) -> TaskRow:
         )
     if task.status == "done":
         return task
-    tx.execute(
-        """update tasks set status = 'running', waits_for = null, epoch = epoch + 1, started_at = ?, deadline = ?
-        where id = ?""",
-        now if task.started_at is None else task.started_at,
-        rules.start(task.unspent_budget, now).deadline,
-        task.id,
-    )
-    return find(tx, task_id)
+    started_at = now if task.started_at is None else task.started_at
+    clock = {"started_at": started_at, "deadline": rules.start(task.unspent_budget, now).deadline}
+    return update(tx, task, status="running", waits_for=None, epoch=task.epoch + 1, **clock)
 
 
-def append(
-    tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed], attempts_used: int, tokens: int = 0
-) -> None:
-    """Store events and what they spent, together or not at all."""
+def append(tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed], state: State) -> None:
+    """Store events, together with what the task has spent after them."""
     sql = "update tasks set attempts_used = ?, tokens = ? where id = ? and epoch = ? and status != 'done'"
-    if not tx.execute(sql, attempts_used, tokens, task.id, task.epoch):
+    if not tx.execute(sql, state.budget.used, state.usage.total, task.id, task.epoch):
         raise Superseded(f"Another process has taken {task.name} over, so this one stopped.")
-    _insert_events(tx, task, seq, new_events)
+    rows = [(task.id, n, at, event.model_dump_json()) for n, (at, event) in enumerate(new_events, seq)]
+    tx.execute_many("insert into events (task_id, seq, at, event) values (?, ?, ?, ?)", rows)
 
 
 def finish(tx: Transaction, task: TaskRow, packet: Packet, at: float, outage: str | None = None) -> None:
     """Store the packet, and queue its note unless an `outage` ended the task."""
     wait_for(tx, task, outage)
-    _store_packet(tx, task, packet, at)
+    update(tx, task, status="done", finished_at=at, result=packet.result, reason=packet.reason)
+    tx.insert("packets", {"task_id": task.id, "packet": (stored := packet.model_dump_json())})
+    trail.note(tx, trail.packet_act(task.id, task.workspace, stored))
     queue_note(tx, task)
 
 
 def queue_note(tx: Transaction, task: TaskRow) -> None:
-    finished = (
-        "select id from tasks where id = ? and status = 'done' and posts_note = 1 and waits_for is null"
+    is_due = "status = 'done' and posts_note = 1 and waits_for is null"
+    sql = (
+        f"insert into outbox (task_id) select id from tasks where id = ? and {is_due} on conflict do nothing"
     )
-    tx.execute(f"insert into outbox (task_id) {finished} on conflict do nothing", task.id)
+    tx.execute(sql, task.id)
 
 
-def store_finished(
-    tx: Transaction, task: TaskRow, history: Sequence[Timed], make_packet: Callable[[TaskRow], Packet]
-) -> TaskRow:
-    """Store work that was done elsewhere, for a task that was added as `done`."""
-    began, ended = (history[0][0], history[-1][0]) if history else (task.created_at, task.created_at)
-    sql = "update tasks set started_at = ?, deadline = ? where id = ?"
-    tx.execute(sql, began, began + task.setup.profile.seconds, task.id)
-    _insert_events(tx, task, 0, history)
-    packet = make_packet(find(tx, task.id))
-    sql = "update tasks set attempts_used = ?, tokens = ? where id = ?"
-    tx.execute(sql, len(packet.attempts), packet.usage.total, task.id)
-    _store_packet(tx, task, packet, ended)
-    return find(tx, task.id)
+def select(tx: Transaction, condition: str, *values: object) -> list[TaskRow]:
+    """Return the tasks that meet an SQL condition, which may end with an order and a limit."""
+    return [task_row(row) for row in tx.all(f"select * from tasks where {condition}", *values)]
+
+
+def first(tx: Transaction, condition: str, *values: object) -> TaskRow | None:
+    return next(iter(select(tx, f"{condition} limit 1", *values)), None)
+
+
+def find(tx: Transaction, name_or_id: str) -> TaskRow:
+    number = name_or_id.strip().upper().removeprefix("T").removeprefix("-")
+    is_a_name = number.isdecimal() and len(number) < 18
+    task = first(tx, "number = ?", int(number)) if is_a_name else first(tx, "id = ?", _short(name_or_id))
+    if task is None:
+        raise InboundsError(f"There is no task {name_or_id}. `inbounds tasks` lists them.")
+    return task
+
+
+def thread_of(tx: Transaction, task: TaskRow) -> list[TaskRow]:
+    """Return the tasks of this task's thread, oldest first. All are in one workspace."""
+    return select(tx, "thread = ? order by number", task.thread)
+
+
+def unfinished(tx: Transaction) -> list[TaskRow]:
+    return select(tx, "status in ('queued', 'running') order by number")
+
+
+def newest(
+    tx: Transaction,
+    limit: int,
+    workspace: str | None = None,
+    status: str | None = None,
+    reason: str | None = None,
+    newer_than: float | None = None,
+    older_than: float | None = None,
+) -> list[TaskRow]:
+    """List tasks. `status` may also be a result, such as `draft`, and the ages are in seconds."""
+    conditions = {
+        "workspace = ?": workspace or None,
+        "? in (status, result)": status,
+        "reason = ?": reason,
+        "created_at >= ?": None if newer_than is None else tx.now() - newer_than,
+        "created_at < ?": None if older_than is None else tx.now() - older_than,
+    }
+    given = {sql: value for sql, value in conditions.items() if value is not None}
+    return select(tx, f"{' and '.join(given) or 'true'} order by number desc limit ?", *given.values(), limit)
 
 
 def ticket_of(tx: Transaction, task: TaskRow, *, alone: bool = False) -> Ticket:
@@ -185,25 +199,9 @@ def events_of(tx: Transaction, task: TaskRow) -> list[Timed]:
     return [(row["at"], EVENTS.validate_json(row["event"])) for row in rows]
 
 
-def newest(
-    tx: Transaction, limit: int, workspace: str | None = None, only: Only | None = None
-) -> list[TaskRow]:
-    only, now = only or Only(), tx.now()
-    conditions = {
-        "workspace = ?": workspace or None,
-        "? in (status, result)": only.status,
-        "reason = ?": only.reason,
-        "created_at >= ?": None if only.newer_than is None else now - only.newer_than,
-        "created_at < ?": None if only.older_than is None else now - only.older_than,
-    }
-    given = {sql: value for sql, value in conditions.items() if value is not None}
-    sql = f"select * from tasks where {' and '.join(given) or 'true'} order by number desc limit ?"
-    return [task_row(row) for row in tx.all(sql, *given.values(), limit)]
-
-
-def unfinished(tx: Transaction, *, held: bool = False) -> list[TaskRow]:
-    sql = f"select * from tasks where status in ('queued', 'running') {'and holder is not null' * held}"
-    return [task_row(row) for row in tx.all(f"{sql} order by number")]
+def stored_packet(tx: Transaction, task: TaskRow) -> Packet | None:
+    row = tx.one("select packet from packets where task_id = ?", task.id)
+    return Packet.model_validate_json(row["packet"]) if row else None
 
 
 def task_row(row: Row) -> TaskRow:
@@ -215,61 +213,5 @@ def task_row(row: Row) -> TaskRow:
     return TaskRow(**{name: row[name] for name in TaskRow.__annotations__})
 
 
-def _store_packet(tx: Transaction, task: TaskRow, packet: Packet, at: float) -> None:
-    sql = "update tasks set status = 'done', finished_at = ?, result = ?, reason = ? where id = ?"
-    tx.execute(sql, at, packet.result, packet.reason, task.id)
-    tx.insert("packets", {"task_id": task.id, "packet": (stored := packet.model_dump_json())})
-    trail.note(tx, trail.packet_act(task.id, task.workspace, stored))
-
-
-def _insert_events(tx: Transaction, task: TaskRow, seq: int, new_events: Sequence[Timed]) -> None:
-    rows = [
-        (task.id, number, at, event.model_dump_json()) for number, (at, event) in enumerate(new_events, seq)
-    ]
-    tx.execute_many("insert into events (task_id, seq, at, event) values (?, ?, ?, ?)", rows)
-
-
 def _short(text: str) -> str:
     return one_line(text[:1000])[:200]
-
-
-MOST_EARLIER_TASKS = 20
-_LONGEST_MESSAGE = 10_000
-_TASKS_WITH_EVIDENCE, _MOST_FINDINGS, _LONGEST_FINDING = 3, 10, 300
-
-
-def carry_over(tx: Transaction, task: TaskRow) -> None:
-    """Add the thread's history to a task as it starts, so that it has replies accepted while it waited.
-    Earlier evidence becomes a summary, which a model can read and no claim can cite."""
-    ticket = ticket_of(tx, task, alone=True)
-    history: list[str] = []
-    findings: list[str] = []
-    known = one_line(f"{ticket.history} {ticket.body}")  # a fetched conversation has the messages already
-    sql = "select * from tasks where thread = ? and number < ? order by number desc limit ?"
-    for row in map(task_row, reversed(tx.all(sql, task.thread, task.number, MOST_EARLIER_TASKS))):
-        said = ticket_of(tx, row, alone=True)
-        if said.body == ticket.body:  # this task repeats that one
-            continue
-        accepted = tx.one("select reply from accepted_replies where task_id = ?", row.id)
-        reply = accepted["reply"] if accepted else ""
-        for heading, text in (("", said.history), ("Customer:\n", said.body), ("Support:\n", reply)):
-            if f" {(words := one_line(text))} " not in f" {known} " and words:
-                cut = " […]" if len(text) > _LONGEST_MESSAGE else ""
-                history.append(f"{heading}{text[:_LONGEST_MESSAGE]}{cut}")
-                known += f" {words}"
-        if stored := tx.one("select packet from packets where task_id = ?", row.id):
-            findings += _findings(Packet.model_validate_json(stored["packet"]))
-    carried = Ticket(
-        body="", history="\n\n".join(history), earlier_findings=tuple(findings[-_TASKS_WITH_EVIDENCE:])
-    )
-    tx.execute("update tickets set earlier = ? where task_id = ?", carried.model_dump_json(), task.id)
-
-
-def _findings(packet: Packet) -> list[str]:
-    """Summarise a packet for the next reply's writer, without staff text or a model's words (G11)."""
-    heading = (
-        f"{packet.task_id} found this at {packet.finished_at}. It may have changed: read it again to cite it."
-    )
-    found = [p for e in packet.evidence if e.is_from_firm for p in passages(e) if not p.staff_only]
-    lines = list(dict.fromkeys(shorten(p.title or p.text, _LONGEST_FINDING) for p in found))[:_MOST_FINDINGS]
-    return ["\n- ".join([heading, *lines])] if lines else []

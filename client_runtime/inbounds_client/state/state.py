@@ -9,7 +9,7 @@ from inbounds_client.state import events
 from inbounds_client.state.events import OK, UNKNOWN, Event
 from inbounds_client.state.messages import STAFF_TEXT, Call, ToolSpec, Turn, Usage, UserMessage
 from inbounds_client.state.ticket import Ticket
-from inbounds_client.state.visible import Visible, visible_part
+from inbounds_client.state.visible import Visible
 from inbounds_common.contract.budget import Budget
 from inbounds_common.contract.skills import MAIN_FILE, SkillRef
 from inbounds_common.contract.tools import Code, Json, Record
@@ -69,16 +69,6 @@ class TaskRow:
     @property
     def unspent_budget(self) -> Budget:
         return Budget(self.setup.profile.attempts, self.setup.profile.seconds, deadline=self.deadline)
-
-
-@dataclass(frozen=True)
-class Only:
-    """Which tasks to list. The ages are in seconds."""
-
-    status: str | None = None  # or a result: draft or handoff
-    reason: str | None = None
-    newer_than: float | None = None
-    older_than: float | None = None
 
 
 # The source could not say. Nothing is known either way, and the loop goes on.
@@ -160,7 +150,7 @@ class State:
     @property
     def visible(self) -> Visible:
         """The ticket as a model or a judge may see it."""
-        self._visible = self._visible or visible_part(self.ticket, self.started)
+        self._visible = self._visible or Visible(self.ticket, self.started)
         return self._visible
 
     @property
@@ -213,13 +203,9 @@ class State:
             case events.SkillLoaded():
                 self.skill_files[f"{event.skill.name}/{event.path}"] = event
             case events.Noted(topic=topic, text=text):
-                kept = {
-                    "hypothesis": self.hypotheses,
-                    "open_question": self.open_questions,
-                    "note": self.notes,
-                }
-                if text not in kept[topic]:
-                    kept[topic].append(text)
+                doubts = {"hypothesis": self.hypotheses, "open_question": self.open_questions}
+                if text not in (kept := doubts.get(topic, self.notes)):
+                    kept.append(text)
             case events.AttachmentRead(name=name, offset=offset, text=text, more=more):
                 data = {"name": name, "text": text, "continues_at": offset + len(text) if more else None}
                 self._keep(REREAD_TOOL, {"id": name, "offset": offset}, to_iso(at), data)

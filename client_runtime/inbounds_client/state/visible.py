@@ -4,7 +4,7 @@ import base64
 import gzip
 import re
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from io import BytesIO
 from itertools import accumulate
@@ -29,17 +29,26 @@ MAX_PICTURES = 4
 MAX_PICTURE_BYTES = 3_750_000  # providers take 5 MB, in base64
 MAX_SIDE = 2000  # pixels. Providers refuse or shrink larger pictures
 MAX_PIXELS = 60_000_000
+SHOWN_AT_ONCE = 3000  # characters of attachments
 
+_CUSTOMERS_FIELDS = ("subject", "body", "history", "sender_name", "sender_address")
+# How a search was ranked, which a model does not need.
+_RANKING = {
+    "terms",
+    "index",
+    "score",
+    "similarity",
+    "coverage",
+    "matched_terms",
+    "partly_matched_terms",
+    "audience",
+}
 _PICTURES = {
     "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"(?s)RIFF....WEBP",
 }
-
-
-class _Unreadable(Exception):
-    """A file that cannot be read. The message tells the employee why."""
 
 
 @dataclass
@@ -62,30 +71,30 @@ class Files:
             name = f"{name} ({self._seen})"
         try:
             self._read(name, content, depth)
-        except (_Unreadable, InboundsError) as why:
+        except InboundsError as why:
             self.unread[name] = str(why)
         except Exception:  # each format's reader has its own ways to fail on a damaged file
             self.unread[name] = "it is damaged"
 
     def _read(self, name: str, source: bytes | IO[bytes], depth: int) -> None:
         if self._seen > MAX_FILES or sum(map(len, self.texts.values())) >= MAX_ALL_TEXT:
-            raise _Unreadable("the ticket has too many files")
+            raise InboundsError("the ticket has too many files")
         content = source if isinstance(source, bytes) else self._unpack(source)
         if picture_type(content):
             if not self.with_pictures:
-                raise _Unreadable("`[model] pictures` is off")
+                raise InboundsError("`[model] pictures` is off")
             if len(self.pictures) == MAX_PICTURES:
-                raise _Unreadable(f"only {MAX_PICTURES} pictures are shown")
+                raise InboundsError(f"only {MAX_PICTURES} pictures are shown")
             self.pictures[name] = _shrunk(content)
         elif depth < MAX_NESTING and (members := _members(name, content)):
             for member_name, member in members:
                 self.add(member_name, member, depth + 1)
                 if self._seen > MAX_FILES:
-                    raise _Unreadable("it holds too many files to read them all")
+                    raise InboundsError("it holds too many files to read them all")
         elif content.startswith(b"%PDF-"):
             self._pdfs += 1
             if self._pdfs > MAX_PDFS:
-                raise _Unreadable(f"only {MAX_PDFS} PDFs are read")
+                raise InboundsError(f"only {MAX_PDFS} PDFs are read")
             self.texts[name] = self.mask(_trimmed(_pdf_text(content)))
         else:
             self.texts[name] = self.mask(_trimmed(_plain_text(content)))
@@ -94,7 +103,7 @@ class Files:
         content = stream.read(max(0, MAX_UNPACKED - self._unpacked) + 1)
         self._unpacked += len(content)
         if self._unpacked > MAX_UNPACKED:
-            raise _Unreadable(f"the ticket's files unpack to over {MAX_UNPACKED // 10**6} MB")
+            raise InboundsError(f"the ticket's files unpack to over {MAX_UNPACKED // 10**6} MB")
         return content
 
 
@@ -109,11 +118,11 @@ def _members(name: str, content: bytes) -> Iterator[tuple[str, IO[bytes]]] | Non
 
 def _in_zip(name: str, archive: ZipFile) -> Iterator[tuple[str, IO[bytes]]]:
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-        raise _Unreadable("office documents cannot be read")
+        raise InboundsError("office documents cannot be read")
     for member in archive.infolist():
         # Python unpacks the other methods without a limit on memory.
         if member.flag_bits & 1 or member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-            raise _Unreadable("it has a password, or is packed in an unusual way")
+            raise InboundsError("it has a password, or is packed in an unusual way")
         if not member.is_dir() and not member.filename.startswith("__MACOSX/"):
             yield f"{name}/{member.filename}", archive.open(member)
 
@@ -129,7 +138,7 @@ def _pdf_text(content: bytes) -> str:
     from inbounds_common.pdf import pdf_pages  # few tickets need it
 
     if not (text := "\n\n".join(pdf_pages(content, MAX_PDF_PAGES, MAX_PDF_BYTES))).strip():
-        raise _Unreadable("it holds only pictures of pages")
+        raise InboundsError("it holds only pictures of pages")
     return text
 
 
@@ -138,7 +147,7 @@ def _plain_text(content: bytes) -> str:
     text = decode(content, errors="replace")
     start = text.replace("\0", "")[:2000]
     if "\0" in text and len(re.findall("[\x01-\x08\x0e-\x1a\ufffd]", start)) * 50 >= len(start):
-        raise _Unreadable("it is neither text, a PDF nor a picture")
+        raise InboundsError("it is neither text, a PDF nor a picture")
     return text
 
 
@@ -157,7 +166,7 @@ def _shrunk(content: bytes) -> bytes:
     try:
         picture = Image.open(BytesIO(content), formats=("PNG", "JPEG", "GIF", "WEBP"))
     except Image.DecompressionBombError:
-        raise _Unreadable("it is too large") from None
+        raise InboundsError("it is too large") from None
     except OSError:
         if is_light:
             return content  # the provider may make more of it
@@ -165,7 +174,7 @@ def _shrunk(content: bytes) -> bytes:
     if is_light and max(picture.size) <= MAX_SIDE:
         return content
     if picture.width * picture.height > MAX_PIXELS:
-        raise _Unreadable("it is too large")
+        raise InboundsError("it is too large")
     picture.thumbnail((MAX_SIDE, MAX_SIDE))
     upright = ImageOps.exif_transpose(picture).convert("RGBA")
     on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
@@ -182,62 +191,33 @@ def encode_picture(content: bytes) -> tuple[str | None, str]:
     return picture_type(content), base64.b64encode(content).decode()
 
 
-SHOWN_AT_ONCE = 3000  # characters of attachments
-# How a search was ranked, which a model does not need.
-_RANKING = {
-    "terms",
-    "index",
-    "score",
-    "similarity",
-    "coverage",
-    "matched_terms",
-    "partly_matched_terms",
-    "audience",
-}
+class Visible(Files):
+    """A ticket and its attachments, with everything masked. Making one can take seconds."""
 
+    def __init__(self, ticket: Ticket, started: Started | None) -> None:
+        kinds: dict[str, None] = {}
 
-@dataclass(frozen=True)
-class Visible:
-    ticket: Ticket
-    texts: Mapping[str, str]  # of the attachments, by name
-    pictures: Mapping[str, bytes]
-    unread: Mapping[str, str]  # why each other attachment cannot be shown
-    secrets: tuple[str, ...]  # the kinds that the customer pasted, and that were masked
+        def hide(text: str) -> str:
+            if not (started and started.masking):
+                return text
+            shown, found = mask(text)
+            kinds.update(dict.fromkeys(found))
+            return mask(shown, started.also_masked)[0] if started.also_masked else shown
+
+        super().__init__(with_pictures=bool(started and started.pictures), mask=hide)
+        for file in ticket.attachments:
+            self.add(file.name, file.content)
+        theirs = {name: hide(getattr(ticket, name)) for name in _CUSTOMERS_FIELDS}
+        self.secrets = tuple(kinds)  # the kinds that the customer pasted
+        ours = {name: tuple(map(hide, getattr(ticket, name))) for name in ("notes", "earlier_findings")}
+        self.ticket = ticket.model_copy(update={**theirs, **ours, "hint": hide(ticket.hint)})
 
     @property
     def short_texts(self) -> dict[str, str]:
         """The attachments that are shown with the ticket, which saves the model a turn."""
-        by_length = sorted(self.texts.items(), key=lambda named: len(named[1]))
-        totals = accumulate(len(text) for _, text in by_length)
-        return {
-            name: text
-            for (name, text), total in zip(by_length, totals, strict=True)
-            if total <= SHOWN_AT_ONCE
-        }
-
-
-def visible_part(ticket: Ticket, started: Started | None) -> Visible:
-    """Read the attachments and mask everything. It can take seconds."""
-    kinds: dict[str, None] = {}
-
-    def hide(text: str) -> str:
-        if not (started and started.masking):
-            return text
-        shown, found = mask(text)
-        kinds.update(dict.fromkeys(found))
-        return mask(shown, started.also_masked)[0] if started.also_masked else shown
-
-    files = Files(with_pictures=bool(started and started.pictures), mask=hide)
-    for file in ticket.attachments:
-        files.add(file.name, file.content)
-    theirs = {
-        name: hide(getattr(ticket, name))
-        for name in ("subject", "body", "history", "sender_name", "sender_address")
-    }
-    secrets = tuple(kinds)
-    ours = {name: tuple(map(hide, getattr(ticket, name))) for name in ("notes", "earlier_findings")}
-    shown = ticket.model_copy(update={**theirs, **ours, "hint": hide(ticket.hint)})
-    return Visible(shown, files.texts, files.pictures, files.unread, secrets)
+        shortest = sorted(self.texts, key=lambda name: len(self.texts[name]))
+        totals = zip(shortest, accumulate(len(self.texts[name]) for name in shortest), strict=True)
+        return {name: self.texts[name] for name, total in totals if total <= SHOWN_AT_ONCE}
 
 
 def without_staff_text(evidence: Evidence) -> Json:

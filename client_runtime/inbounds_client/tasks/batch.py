@@ -12,7 +12,7 @@ import anyio
 
 from inbounds_client.instructions.prompt import instruct
 from inbounds_client.runtime.answers import choose_skills
-from inbounds_client.runtime.task import replay
+from inbounds_client.runtime.task import state_of
 from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import WORDING, Reason
 from inbounds_client.state.ledger import Superseded
@@ -21,7 +21,7 @@ from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.tasks import outages, threads, waiting
 from inbounds_client.tasks.claims import still_held
 from inbounds_client.tasks.execute import PAUSE_SECONDS, Runtime
-from inbounds_client.tasks.outages import Outage
+from inbounds_client.tasks.outages import ProviderWatch
 from inbounds_client.tasks.submit import Message
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.skills import SkillError, SkillRef
@@ -30,6 +30,7 @@ from inbounds_common.errors import InboundsError, StoreError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Offered = tuple[list[SkillRef], list[SkillRef], object]  # the catalog, the forced skills, the docs index
 
 PATIENCE_SECONDS = 45  # for a source or the server to come back. After that, their tasks are left to a worker
 
@@ -84,11 +85,10 @@ def outcome_now(tx: Transaction, task: TaskRow, packet: Packet) -> Outcome:
     return Outcome(packet, replaced_by=task.replaced_by, waits_for=why.what if why else None)
 
 
-async def unfinished(db: Database) -> Unfinished:
-    rows = await db.read(
-        lambda tx: {row: waiting.why(tx, row) for row in ledger.unfinished(tx) if not row.dismissed}
-    )
-    held, found = await still_held(db, list(rows)), Unfinished([], [], [])
+def unfinished(db: Database) -> Unfinished:
+    with db.reading() as tx:
+        rows = {row: waiting.why(tx, row) for row in ledger.unfinished(tx) if not row.dismissed}
+    held, found = still_held(db, list(rows)), Unfinished([], [], [])
     for row, why in rows.items():
         is_limited = why is not None and why.kind in ("limit", "repeated")
         (found.held if row.id in held else found.limited if is_limited else found.free).append(row)
@@ -101,36 +101,36 @@ class Batch:
     def __init__(
         self, runtime: Runtime, say: Callable[[str], None], *, queue: bool = False, waits: bool = False
     ) -> None:
-        self._runtime, self._db, self._say, self._queue = runtime, runtime.db, say, queue
-        self._outage, self._reuse = Outage(runtime, say), Reuse(runtime)
-        self._turns: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self.runtime, self._db, self._say, self._queue = runtime, runtime.db, say, queue
+        self._provider = ProviderWatch(runtime, say)
+        self._turns: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)  # by task or workspace
+        self._offered: dict[str, _Offered] = {}
         self._waits, self._first_outage = waits, math.inf
         self.blocked: str | None = None  # why the batch stopped
 
     async def run(self, message: Message, setup: Setup, *, always: bool) -> Outcome:
         """Investigate a ticket. Unless `always`, an earlier packet will do if nothing has changed since."""
         await self._wait_for(setup.model)
-        arrival = await self._runtime.submit(message, setup, always=always, hold=not self._queue)
+        arrival = await self.runtime.submit(message, setup, always=always, hold=not self._queue)
         task = arrival.task
         if task.workspace is None:
             how = f"Pick one in the desk, or: inbounds resume {task.name} --workspace W"
             raise InboundsError(f"{no_single_workspace(task.candidates)} {how}")
         async with self._turns[task.id]:  # a file may hold one ticket twice
-            if arrival.is_new:
+            if arrival.is_new or (self._queue and task.status != "done"):
                 return await self._start(task)
-            if task.status != "done":
-                if self._queue:
-                    return Outcome(await self._runtime.packet(task.id))
-                packet = await self._finish_or_wait(task)
-                if task.started_at is None:
-                    return Outcome(packet)
-            if task.replaced_by or task.dismissed or await self._reuse.is_current(task, setup):
-                return Outcome(await self._runtime.packet(task.id), reused=True)
+            packet = await (
+                self.runtime.packet(task.id) if task.status == "done" else self._finish_or_wait(task)
+            )
+            if task.status == "queued":
+                return Outcome(packet)
+            if task.replaced_by or task.dismissed or await self._is_current(task, packet, setup):
+                return Outcome(packet, reused=True)
         return await self.run(message, setup, always=True)
 
     async def resume(self, task: TaskRow, workspace: str | None, *, by: str, force: bool) -> Outcome:
         try:
-            await self._runtime.check_access(task.workspace or workspace)
+            await self.runtime.check_access(task.workspace or workspace)
         except ServerLost as error:
             if task.deadline is None:  # one whose clock runs cannot wait
                 raise InboundsError(f"{error} The task still waits.") from None
@@ -139,11 +139,11 @@ class Batch:
         if workspace is not None and workspace != task.workspace:
             await self._db.write(lambda tx: threads.assign(tx, task, workspace, by), threads.LOCK)
         with suppress(*() if force else (Superseded,)):  # another process got to it first
-            await self._runtime.work(task, force=force)
-        return Outcome(await self._runtime.packet(task.id))
+            await self.runtime.work(task, force=force)
+        return Outcome(await self.runtime.packet(task.id))
 
     async def again(self, task: TaskRow, *, by: str, hint: str, model: str | None) -> Outcome:
-        runtime = self._runtime
+        runtime = self.runtime
         setup = runtime.setup_for_rerun(task, model)
 
         def add(tx: Transaction) -> TaskRow:
@@ -180,8 +180,8 @@ class Batch:
 
     async def _start(self, task: TaskRow) -> Outcome:
         if self._queue:
-            return Outcome(await self._runtime.packet(task.id))
-        packet = await self._runtime.work(task)
+            return Outcome(await self.runtime.packet(task.id))
+        packet = await self.runtime.work(task)
         while self._waits and (following := await self._after_its_outage(packet.task_id)):
             packet = await self._finish_or_wait(following)
         return Outcome(packet)
@@ -197,7 +197,7 @@ class Batch:
                 self._first_outage = anyio.current_time()
                 self._say(f"A source or the server is down. Tickets wait up to {PATIENCE_SECONDS} s for it.")
             await anyio.sleep(outages.CHECK_SECONDS)
-            if await outages.is_over(self._runtime, task):
+            if await outages.is_over(self.runtime, task):
                 return await self._db.write(partial(outages.retry, task=task), threads.LOCK)
         return None
 
@@ -205,69 +205,47 @@ class Batch:
         """Wait for whoever holds the task to finish it, or finish it here."""
         while True:
             with suppress(Superseded):
-                return await self._runtime.work(await self._db.read(lambda tx: ledger.find(tx, task.id)))
+                return await self.runtime.work(await self._db.read(lambda tx: ledger.find(tx, task.id)))
             await anyio.sleep(PAUSE_SECONDS)
 
     async def _wait_for(self, model: str) -> None:
         """Return when the model's provider is up. Call it before a task's clock starts."""
         await self._stop_if_blocked(model)
-        while await self._outage.fault_of(model):
+        while await self._provider.fault_of(model):
             await anyio.sleep(PAUSE_SECONDS)
             await self._stop_if_blocked(model)
 
     async def _stop_if_blocked(self, model: str) -> None:
-        fault = None if self.blocked else await self._runtime.models.health(model)
+        fault = None if self.blocked else await self.runtime.models.health(model)
         if fault and fault.kind == "blocked":
             self.blocked = fault.message
         if self.blocked:
             raise _Blocked
 
-
-def no_single_workspace(candidates: Sequence[str]) -> str:
-    return f"It could belong to {' or '.join(candidates)}." if candidates else "Its workspace is not known."
-
-
-_Offered = tuple[
-    list[SkillRef], list[SkillRef], object
-]  # the catalogue, the forced skills and the docs index
-
-
-class Reuse:
-    """Decides what one batch can reuse. It asks the server about each workspace once."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._known: dict[str, _Offered] = {}
-        self._asking: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
-
-    async def is_current(self, task: TaskRow, setup: Setup) -> bool:
-        """Whether it met no trouble, and had today's model, profile, instructions, skills and docs."""
-        runtime = self._runtime
-        packet = await runtime.packet(task.id)
+    async def _is_current(self, task: TaskRow, packet: Packet, setup: Setup) -> bool:
+        """Whether a task met no trouble, and had today's model, profile, instructions, skills and docs."""
+        runtime, workspace = self.runtime, str(task.workspace)
         if packet.reason is Reason.AUTOMATIC:
             return True
         if task.setup != setup or _met_trouble(packet):
             return False
-        try:
-            catalog, forced, index = await self._skills_and_index(str(task.workspace), setup)
-        except (ServerLost, OperatorRefused, SkillError):
-            return False  # running the ticket reports it
-        state = await runtime.db.read(
-            lambda tx: replay(task, ledger.ticket_of(tx, task), ledger.events_of(tx, task))
-        )
+        async with self._turns[workspace]:
+            try:
+                catalog, forced, index = self._offered.get(workspace) or await self._ask_for(workspace, setup)
+            except (ServerLost, OperatorRefused, SkillError):
+                return False  # running the ticket reports it
+        state = await self._db.read(lambda tx: state_of(tx, task))
         searched = {found.data.get("index") for found in packet.evidence if found.kind == "pages"}
         today = instruct(state.ticket, catalog, forced, runtime.guidance, runtime.settings)
         return state.started == today and searched <= {index}
 
-    async def _skills_and_index(self, workspace: str, setup: Setup) -> _Offered:
+    async def _ask_for(self, workspace: str, setup: Setup) -> _Offered:
         """Ask for a workspace's skills and docs version. That takes a search, under the batch's own grant."""
-        async with self._asking[workspace]:
-            if workspace not in self._known:
-                async with self._runtime.outside_a_task(workspace, "(checking skills and docs)") as server:
-                    skills = await choose_skills(server.skills, setup.skills, self._runtime.settings)
-                    found = await server.call("search_docs", {"query": "index"})
-                self._known[workspace] = *skills, found.data.get("index") if found.data else "unknown"
-        return self._known[workspace]
+        async with self.runtime.outside_a_task(workspace, "(checking skills and docs)") as server:
+            skills = await choose_skills(server.skills, setup.skills, self.runtime.settings)
+            found = await server.call("search_docs", {"query": "index"})
+        self._offered[workspace] = *skills, found.data.get("index") if found.data else "unknown"
+        return self._offered[workspace]
 
 
 def _met_trouble(packet: Packet) -> bool:
@@ -275,3 +253,7 @@ def _met_trouble(packet: Packet) -> bool:
     if packet.reason and (packet.reason is Reason.DENIED or WORDING[packet.reason].passing):
         return True
     return not all(packet.attempts[number - 1].not_configured for number in packet.failed_checks)
+
+
+def no_single_workspace(candidates: Sequence[str]) -> str:
+    return f"It could belong to {' or '.join(candidates)}." if candidates else "Its workspace is not known."

@@ -6,11 +6,10 @@ free. A wrong guess only wastes work, since the ledger refuses the writes of who
 """
 
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-
-import anyio
 
 from inbounds_client.state import ledger
 from inbounds_client.state.state import TaskRow
@@ -27,15 +26,16 @@ def is_held(task: TaskRow, now: float) -> bool:
     return task.status != "done" and task.holder is not None and task.free_at > now
 
 
-async def still_held(db: Database, tasks: Sequence[TaskRow]) -> set[str]:
+def still_held(db: Database, tasks: Sequence[TaskRow]) -> set[str]:
     """Return the ids of tasks whose holder is alive, after waiting for each lease to be renewed or end."""
     watched, alive = {task.id: task.free_at for task in tasks if task.holder}, set[str]()
-    while watched:
-        rows, now = await db.read(lambda tx: (ledger.unfinished(tx, held=True), tx.now()))
-        leases = {row.id: row.free_at for row in rows if row.id in watched and is_held(row, now)}
-        alive |= {task_id for task_id, free_at in leases.items() if free_at != watched[task_id]}
-        if watched := {task_id: free_at for task_id, free_at in leases.items() if task_id not in alive}:
-            await anyio.sleep(HEARTBEAT_SECONDS / 5)
+    while watched.keys() - alive:
+        time.sleep(HEARTBEAT_SECONDS / 5)
+        with db.reading() as tx:
+            leased = ledger.select(tx, "status in ('queued', 'running') and holder is not null")
+            held = [task for task in leased if task.id in watched and is_held(task, tx.now())]
+        alive |= {task.id for task in held if task.free_at != watched[task.id]}
+        watched = {task.id: task.free_at for task in held}
     return alive
 
 
@@ -111,9 +111,8 @@ class Claims:
 
     def _take(self, tx: Transaction, condition: str, *values: object) -> TaskRow | None:
         skipping = "for update skip locked" if tx.dialect == "postgres" else ""  # SQLite has one writer
-        sql = f"""select * from tasks where {condition} and free_at <= ?
-            order by workspace, free_at, number limit 1 {skipping}"""
-        if not (row := tx.one(sql, *values, tx.now())):
-            return None
-        self.hold(tx, row["id"], force=True)
-        return ledger.task_row(row)
+        in_turn = f"{condition} and free_at <= ? order by workspace, free_at, number limit 1 {skipping}"
+        for task in ledger.select(tx, in_turn, *values, tx.now()):
+            self.hold(tx, task.id, force=True)
+            return task
+        return None

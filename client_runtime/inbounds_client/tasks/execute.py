@@ -105,7 +105,8 @@ class Runtime(Investigator):
             if always and not arrival.is_new and task.workspace:
                 is_waiting = task.status == "queued" and not is_held(task, tx.now()) and not task.dismissed
                 if not (is_waiting and task.setup == setup and not message.ticket.hint):
-                    task = threads.repeat(tx, task, message.ticket, setup)
+                    new = ledger.add(tx, message.ticket, task.workspace, setup, "queued")
+                    task = threads.repeat(tx, task, new)
                 arrival = Arrival(task, is_new=True)
             if hold and arrival.is_new and task.workspace:
                 self.claims.hold(tx, task.id)
@@ -123,12 +124,6 @@ class Runtime(Investigator):
         if workspace and not operator.covers(workspace):
             raise CannotRun(f"The operator {operator.name} has no access to its workspace.")
 
-    async def model_for(self, row: TaskRow) -> Model:
-        try:  # in a thread, since importing a provider's library takes seconds
-            return await anyio.to_thread.run_sync(self.models.get, row.setup.model)
-        except InboundsError as error:
-            raise CannotRun(str(error)) from None
-
     async def work(
         self, row: TaskRow, model: Model | None = None, *, force: bool = False, by_worker: bool = False
     ) -> Packet:
@@ -141,22 +136,27 @@ class Runtime(Investigator):
         def hold(tx: Transaction) -> None:
             if row.status == "queued" and waiting.is_over_ceiling(tx, self.settings.limits, row.workspace):
                 raise OverCeiling
-            if not self.claims.hold(tx, row.id, force=force) and ledger.find(tx, row.id).status != "done":
+            if (now := ledger.find(tx, row.id)).status == "done":
+                return
+            if not self.claims.hold(tx, row.id, force=force):
                 raise Superseded(f"Another process is at work on {row.name}.")
+            if now.epoch == 0 and now.parent:
+                threads.carry_over(tx, now)
 
         with self.claims.keeping(row.id):
             if model is None and await self.needs_model(row):
-                model = await self.model_for(row)  # before the claim, since it can be slow or fail
+                model = await self._model_for(row)  # before the claim, since it can be slow or fail
             task = await Task.claim(self.db, row.id, first=hold)
             if isinstance(task, Packet):
                 return await self.packet(row.id)
             ending = await self.pursue(task, model)
             age = task.now() - (task.row.started_at or 0)
             interrupted_by = STORE if anyio.current_time() - self.store_failed_at < age else None
-            while _lost_server(ending) and (by_worker or task.state.started):
-                await task.record()
-                if not await self._server_returns(task):
-                    break
+            while (
+                _lost_server(ending)
+                and (by_worker or task.state.started)
+                and await self._server_returns(task)
+            ):
                 log.warning("%s lost the server, and is resumed", row.name)
                 task.resume()
                 ending, interrupted_by = await self.pursue(task, model), SERVER
@@ -171,8 +171,15 @@ class Runtime(Investigator):
             return False
         return row.deadline is None or await self.db.read(lambda tx: tx.now()) < row.deadline
 
+    async def _model_for(self, row: TaskRow) -> Model:
+        try:  # in a thread, since importing a provider's library takes seconds
+            return await anyio.to_thread.run_sync(self.models.get, row.setup.model)
+        except InboundsError as error:
+            raise CannotRun(str(error)) from None
+
     async def _server_returns(self, task: Task) -> bool:
         """Wait for the server, or another replica of it, while the task has time to use it."""
+        await task.record()
         while task.time_left() > 2 * PAUSE_SECONDS:
             await anyio.sleep(PAUSE_SECONDS)
             with anyio.move_on_after(min(SERVER_PATIENCE, task.time_left() - PAUSE_SECONDS)):

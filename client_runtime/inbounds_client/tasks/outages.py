@@ -30,8 +30,6 @@ MOST_RETRIES = 3
 CHECK_SECONDS = 2
 SOURCE_PAUSE_SECONDS = 30  # for which a source counts as down after it ended two tasks
 _NOTICE_SECONDS = 30  # longer than the question to a silent provider can take
-_NOTICE = "The model's provider {}. Tickets wait, with no clock running."
-_STATES = {"blocked": "refuses our key or account"}
 _SOURCE_FAULTS = (Code.UNAVAILABLE, Code.TIMEOUT, Code.RATE_LIMITED)
 _NOT_WAITED_FOR = (RunCommand.tool, "read_service_status")  # no answer depends on the status page
 _FOR_LACK_OF_A_RESULT = (
@@ -106,25 +104,22 @@ def retry(tx: Transaction, task: TaskRow) -> TaskRow | None:
     detail = {"waited_for": str(task.waits_for).strip("()"), "retry": task.retries + 1}
     act = Act(event="task.retry", workspace=task.workspace, ticket=task.name, grant_id=task.id, detail=detail)
     trail.note(tx, act)
-    return threads.repeat(tx, task, ledger.ticket_of(tx, task, alone=True), task.setup, is_retry=True)
+    new = ledger.add(tx, ledger.ticket_of(tx, task, alone=True), task.workspace, task.setup, "queued")
+    return ledger.update(tx, threads.repeat(tx, task, new), retries=task.retries + 1)
 
 
 def next_to_check(tx: Transaction) -> TaskRow | None:
     """Return a task that waits for an outage to end. Older ones are picked less often."""
-    sql = "select * from tasks where status = 'done' and waits_for is not null and dismissed = 0"
-    if not (row := tx.one(f"{sql} and free_at <= ? order by free_at limit 1", tx.now())):
+    is_due = "status = 'done' and waits_for is not null and dismissed = 0 and free_at <= ? order by free_at"
+    if not (task := ledger.first(tx, is_due, tx.now())):
         return None
-    task, waited = ledger.task_row(row), tx.now() - row["finished_at"]
-    if waited > DAY:  # its handoff stands
-        ledger.wait_for(tx, task, None)
-        ledger.queue_note(tx, task)
+    if (waited := tx.now() - (task.finished_at or 0)) > DAY:  # its handoff stands
+        ledger.queue_note(tx, ledger.update(tx, task, waits_for=None))
         return None
-    delay = min(60, max(CHECK_SECONDS, waited / 4))
-    tx.execute("update tasks set free_at = ? where id = ?", tx.now() + delay, task.id)
-    return task
+    return ledger.update(tx, task, free_at=tx.now() + min(60, max(CHECK_SECONDS, waited / 4)))
 
 
-class Outage:
+class ProviderWatch:
     """Watches the model's provider. It says when an outage begins and ends, through `say` and in the store."""
 
     def __init__(self, runtime: Investigator, say: Callable[[str], None]) -> None:
@@ -140,7 +135,8 @@ class Outage:
                 self._renew_at = 0
                 await self._runtime.db.write(lambda tx: end_pause(tx, "tasks"), "pauses")
             return None
-        notice = _NOTICE.format(_STATES.get(fault.kind, "is down"))
+        trouble = "refuses our key or account" if fault.kind == "blocked" else "is down"
+        notice = f"The model's provider {trouble}. Tickets wait, with no clock running."
         if self._down.get(model) != fault.kind:
             self._down[model], self._renew_at = fault.kind, 0
             self._say(f"{notice} {fault.message}")

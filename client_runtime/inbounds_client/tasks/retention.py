@@ -1,4 +1,4 @@
-"""Delete tasks, finished or not, for a purge.
+"""Delete tasks for a purge, and make a restored ledger safe, so that nothing comes back or happens twice.
 
 Every table that holds a task's data follows its row by cascade. A ticket's tasks, from before and after
 any move, go in one transaction, since one leads to the next. While one of them runs they all stay: its
@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from inbounds_client.runtime.task import end_without_running
 from inbounds_client.state import ledger, trail
 from inbounds_client.state.events import Asked
-from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.messages import UserMessage
 from inbounds_client.tasks.threads import LOCK
 from inbounds_common.contract.grants import Act, PurgeRequest
@@ -26,6 +26,8 @@ from inbounds_common.times import from_iso
 BATCH = 50  # tickets
 _PURGED_PROMPT = UserMessage(text="(This prompt quoted earlier messages, which were purged.)")
 _RUNNING = "(status = 'running' and coalesce(deadline, 0) > ?)"
+# Where nothing tells how many numbers were given out after the backup, more are skipped than could have been.
+SKIPPED, SKIPPED_A_SECOND = 100_000, 10
 
 
 @dataclass(frozen=True)
@@ -203,10 +205,6 @@ def _forget_history(tx: Transaction, task_id: str) -> None:
         tx.execute("delete from desk_cards where task_id = ?", task_id)
 
 
-# Where nothing tells how many numbers were given out after the backup, more are skipped than could have been.
-SKIPPED, SKIPPED_A_SECOND = 100_000, 10
-
-
 def newest_task(tx: Transaction) -> str | None:
     newest = tx.one("select id from tasks order by number desc limit 1")
     return str(newest["id"]) if newest else None
@@ -226,7 +224,7 @@ def make_safe(tx: Transaction, used_up_to: int, *, is_certain: bool, taken_at: s
     trail.note(tx, Act(event="task.restore", detail={"taken_at": taken_at}))
     unfinished = ledger.unfinished(tx)
     for task in unfinished:
-        end_without_running(tx, task, Reason.RESTORED)
+        end_without_running(tx, task, Handoff(reason=Reason.RESTORED))
     # A note that has been tried is looked for before it is posted, and these may have been posted since.
     tx.execute("update outbox set tries = tries + 1 where state = 'waiting'")
     if "desk_logins" in tx.tables():  # some may have been ended since

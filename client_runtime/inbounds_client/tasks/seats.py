@@ -15,17 +15,16 @@ from functools import partial
 import anyio
 from pydantic import TypeAdapter
 
-from inbounds_client.runtime.task import Ending, replay
+from inbounds_client.runtime.task import Ending, end_without_running
 from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
 from inbounds_client.state.handoffs import Handoff, Reason, call_denied
 from inbounds_client.state.ledger import Timed
-from inbounds_client.state.messages import Call, LoadSkill, Turn, Usage
-from inbounds_client.state.packet import build_packet
+from inbounds_client.state.messages import Call, LoadSkill, Turn
 from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged
-from inbounds_client.tasks.threads import LOCK, SEAT, follow, join_as_stale
+from inbounds_client.tasks.threads import LOCK, SEAT, join_as_stale, take_over
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.grants import MAX_SEAT_WORK, GrantInfo, KeptCall, SeatWork
@@ -52,13 +51,12 @@ class SeatInbox:
 
     async def watch(self, operator: OperatorApi, stop: anyio.Event) -> None:
         while not stop.is_set():
+            pause = _PAUSE
             try:
                 await self.collect(operator)
             except InboundsError as error:
                 log.warning("Seats' work was not fetched. %s", error)
-                pause = 15 * _PAUSE
-            else:
-                pause = _PAUSE
+                pause *= 15
             with anyio.move_on_after(pause):
                 await stop.wait()
 
@@ -124,29 +122,22 @@ def _store(work: SeatWork, tx: Transaction) -> None:
         answered = _answered_since(tx, named) if named else []
         warnings = [*ticket.warnings, *(_ANSWERED.format(name) for name in answered)]
         ticket = ticket.model_copy(update={"warnings": tuple(dict.fromkeys(warnings))})
-        task = ledger.add(tx, ticket, grant.workspace, setup, "done", by=grant.seat, task_id=task_id)
-        if named:
-            task = _link(tx, task, named, grant)
-        history = list(_history(calls))
-        ended = history[-1][0]
-        if isinstance(ending, CheckedDraft) and ending.judge_tokens:
-            history.append((ended, events.Judged(usage=Usage(**ending.judge_tokens))))
-        history.append((ended, events.Finished(handoff=ending if isinstance(ending, Handoff) else None)))
-        state = replay(task, ticket, history)
-        ledger.store_finished(
-            tx, task, history, partial(build_packet, state=state, ending=ending, finished_at=ended)
-        )
+        task = ledger.add(tx, ticket, grant.workspace, setup, "running", by=grant.seat, task_id=task_id)
+        began = from_iso(calls[0].started_at)
+        task = ledger.update(tx, task, started_at=began, deadline=began + grant.seconds)
+        end_without_running(tx, task, ending, list(_history(calls)))
+        if named:  # only now, so that the task posts no note
+            _link(tx, task, named, grant)
 
 
 def _named_task(tx: Transaction, grant: GrantInfo) -> TaskRow | None:
     """Find the task in a grant's workspace that its ticket names, as T-17 or by the help desk's id. An id
     means the ticket's newest task when the grant was opened or, if it had none yet, its first."""
     name = re.fullmatch(r"T-(\d{1,15})", grant.ticket or "")
-    sql = """select * from tasks where workspace = ? and (number = ? or reference = ? or helpdesk_ticket = ?)
-        order by case when created_at <= ? and (model != ? or parent is null) then -number else number end limit 1"""
+    condition = """workspace = ? and (number = ? or reference = ? or helpdesk_ticket = ?)
+        order by case when created_at <= ? and (model != ? or parent is null) then -number else number end"""
     labels = (int(name[1]) if name else 0, grant.ticket, grant.ticket)
-    row = tx.one(sql, grant.workspace, *labels, from_iso(grant.opened_at), SEAT)
-    return ledger.task_row(row) if row else None
+    return ledger.first(tx, condition, grant.workspace, *labels, from_iso(grant.opened_at), SEAT)
 
 
 def _link(tx: Transaction, task: TaskRow, named: TaskRow, grant: GrantInfo) -> TaskRow:
@@ -161,7 +152,7 @@ def _link(tx: Transaction, task: TaskRow, named: TaskRow, grant: GrantInfo) -> T
     last = live[-1]
     if last.name in _answered_since(tx, named):
         return join_as_stale(tx, task, last)
-    return ledger.tie_to_helpdesk(tx, follow(tx, task, last), last.helpdesk_ticket, last.posts_note)
+    return take_over(tx, task, last)
 
 
 def _answered_since(tx: Transaction, task: TaskRow) -> list[str]:
@@ -183,6 +174,4 @@ def _history(calls: Sequence[KeptCall]) -> Iterator[Timed]:
             yield ended, events.Settled(outcome=outcome, message=message, data=result.data)
             continue
         yield ended, events.Answered(call=call, is_error=not result.ok, text=message or "")
-        for topic, field in (("hypothesis", "hypotheses"), ("open_question", "open_questions")):
-            for text in (result.data or {}).get(field, ()):
-                yield ended, events.Noted(topic=topic, text=text)
+        yield from ((ended, noted) for noted in events.doubts(result.data or {}))

@@ -1,8 +1,8 @@
 """Turn a customer's message into a task.
 
 Files, forms, help desks and the Python API all come through `submit`. A message that is here already gets
-no second task. A new one joins its ticket's thread, and replaces the draft before it. `matching` decides
-which is the case.
+no second task. A new one joins its ticket's thread, and replaces the draft before it. A help desk's
+message also waits for the rest of its burst, and for the daily limits.
 """
 
 import logging
@@ -29,6 +29,12 @@ from inbounds_common.database import Transaction
 from inbounds_common.times import DAY
 
 log = logging.getLogger(__name__)
+
+# How often in a day one sender may open a ticket with the same words, and with the same apart from numbers.
+MOST_IDENTICAL, MOST_ALIKE = 3, 20
+LONGEST_BURST = 6  # times `burst_seconds`, so that a customer who keeps writing is still answered
+MOST_CHARACTERS, MOST_BYTES = 200_000, 25_000_000  # of the messages and files that one task gathers
+_LEFT_OUT = "The customer sent more than one task holds. Read the earliest messages in the help desk."
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,7 @@ def together(messages: Sequence[Message], form: str | None = None) -> list[Messa
 
 def task_of(tx: Transaction, message_id: str) -> TaskRow | None:
     """The task that took in the message with this id."""
-    row = tx.one("select tasks.* from arrivals join tasks on id = task_id where digest = ?", message_id)
-    return ledger.task_row(row) if row else None
+    return ledger.first(tx, "id in (select task_id from arrivals where digest = ?)", message_id)
 
 
 def submit(tx: Transaction, message: Message, setup: Setup, by: str | None = None) -> Arrival:
@@ -144,9 +149,9 @@ def _catch_up(
     tx: Transaction, task: TaskRow, message: Message, identity: Identity, by: str | None
 ) -> Arrival:
     """Add what a second copy brings to a known message's task: a workspace, or its help desk ticket."""
-    if message.helpdesk and message.helpdesk_ticket and task.helpdesk_ticket is None:
+    if message.helpdesk_ticket and task.helpdesk_ticket is None:
         tx.lock(task.id)  # so that it cannot end and queue its note meanwhile
-        task = ledger.tie_to_helpdesk(tx, task, message.helpdesk_ticket, message.helpdesk.posts_notes)
+        task = _tie_to_helpdesk(tx, task, message)
         ledger.queue_note(tx, task)
     if message.ids:
         sql = "update messages set has_id = 1 where task_id = ? and words = ?"
@@ -163,14 +168,6 @@ def _placed_by_a_person(identity: Identity, earlier: Sequence[Received]) -> Rece
     if last and last.task.workspace and not identity.names_nobody and identity.has_owner_of(last.identity):
         return last
     return None
-
-
-def _join_burst(tx: Transaction, message: Message, identity: Identity, last: Received) -> TaskRow | None:
-    if not message.helpdesk or last.task.helpdesk_ticket != message.helpdesk_ticket:
-        return None
-    if not identity.has_owner_of(last.identity) or identity.names_nobody != last.identity.names_nobody:
-        return None
-    return add_to(tx, last.task, message.ticket, message.candidates, message.helpdesk)
 
 
 def _was_overtaken(tx: Transaction, message: Message, earlier: Sequence[Received]) -> bool:
@@ -190,15 +187,24 @@ def _add(tx: Transaction, message: Message, setup: Setup, by: str | None, last: 
         task = ledger.add(tx, message.ticket, None, setup, "unassigned", message.candidates, by=by)
     if not (helpdesk := message.helpdesk):
         return task
-    posts_note = helpdesk.posts_notes and bool(message.ticket_id)
-    task = ledger.tie_to_helpdesk(tx, task, message.helpdesk_ticket, posts_note)
+    task = _tie_to_helpdesk(tx, task, message)
     if last and last.dismissed:  # spam stays dismissed
-        ledger.dismiss(tx, task, True)
-    elif task.workspace and not last and is_a_loop(tx, task, message.ticket):
-        ledger.wait_for(tx, task, REPEATED)  # it uses none of the workspace's daily limit
-    elif task.workspace:
-        schedule(tx, task, helpdesk)
-    return ledger.find(tx, task.id)
+        return ledger.update(tx, task, dismissed=True)
+    if not task.workspace:
+        return task
+    if not last and _is_a_loop(tx, task, message.ticket):
+        return ledger.update(tx, task, waits_for=REPEATED)  # it uses none of the workspace's daily limit
+    start = max(
+        task.created_at + helpdesk.burst_seconds,
+        _allowed_at(tx, "workspace", task.workspace, helpdesk.tasks_per_workspace),
+        _allowed_at(tx, "helpdesk_ticket", task.helpdesk_ticket, helpdesk.tasks_per_ticket),
+    )
+    return ledger.update(tx, task, not_before=start)
+
+
+def _tie_to_helpdesk(tx: Transaction, task: TaskRow, message: Message) -> TaskRow:
+    posts_note = bool(message.ticket_id and message.helpdesk and message.helpdesk.posts_notes)
+    return ledger.update(tx, task, helpdesk_ticket=message.helpdesk_ticket, posts_note=posts_note)
 
 
 def _remember_ids(tx: Transaction, task: TaskRow, message: Message) -> None:
@@ -206,23 +212,7 @@ def _remember_ids(tx: Transaction, task: TaskRow, message: Message) -> None:
     tx.execute_many("insert into arrivals (digest, task_id) values (?, ?) on conflict do nothing", rows)
 
 
-# How often in a day one sender may open a ticket with the same words, and with the same apart from numbers.
-MOST_IDENTICAL, MOST_ALIKE = 3, 20
-LONGEST_BURST = 6  # times `burst_seconds`, so that a customer who keeps writing is still answered
-MOST_CHARACTERS, MOST_BYTES = 200_000, 25_000_000  # of the messages and files that one task gathers
-_LEFT_OUT = "The customer sent more than one task holds. Read the earliest messages in the help desk."
-
-
-def schedule(tx: Transaction, task: TaskRow, settings: HelpdeskSettings) -> None:
-    start = max(
-        task.created_at + settings.burst_seconds,
-        _allowed_at(tx, "workspace", task.workspace, settings.tasks_per_workspace),
-        _allowed_at(tx, "helpdesk_ticket", task.helpdesk_ticket, settings.tasks_per_ticket),
-    )
-    tx.execute("update tasks set not_before = ? where id = ?", start, task.id)
-
-
-def is_a_loop(tx: Transaction, task: TaskRow, ticket: Ticket) -> bool:
+def _is_a_loop(tx: Transaction, task: TaskRow, ticket: Ticket) -> bool:
     """Count a new ticket, and say whether its sender keeps opening the same one, as a mail loop does."""
     if not (sender := ticket.sender_address.lower() or ticket.sender_name):
         return False
@@ -238,16 +228,19 @@ def is_a_loop(tx: Transaction, task: TaskRow, ticket: Ticket) -> bool:
     return any(tx.one(sql, mark, tx.now() - DAY, most) for mark, most in marks.items())
 
 
-def add_to(
-    tx: Transaction, task: TaskRow, new: Ticket, candidates: Sequence[str], settings: HelpdeskSettings
-) -> TaskRow | None:
-    """Add a message to a task that still waits. Returns None if the message needs a task of its own."""
-    tx.lock(task.id)  # so that it cannot start meanwhile
-    task = ledger.find(tx, task.id)
-    waits = task.status == "unassigned" or (task.status == "queued" and [task.workspace] == list(candidates))
-    if not waits or not (settings.burst_seconds or (task.not_before or 0) > tx.now()):
+def _join_burst(tx: Transaction, message: Message, identity: Identity, last: Received) -> TaskRow | None:
+    """Add a message to its ticket's task, if that still waits. Returns None if it needs a task of its own."""
+    if not (settings := message.helpdesk) or last.task.helpdesk_ticket != message.helpdesk_ticket:
         return None
-    joined = _joined(ledger.ticket_of(tx, task, alone=True), new)
+    if not identity.has_owner_of(last.identity) or identity.names_nobody != last.identity.names_nobody:
+        return None
+    tx.lock(last.task.id)  # so that it cannot start meanwhile
+    task = ledger.find(tx, last.task.id)
+    is_queued_here = task.status == "queued" and [task.workspace] == list(message.candidates)
+    gathers = settings.burst_seconds or (task.not_before or 0) > tx.now()
+    if not (gathers and (is_queued_here or task.status == "unassigned")):
+        return None
+    joined = _joined(ledger.ticket_of(tx, task, alone=True), message.ticket)
     tx.execute("update tickets set ticket = ? where task_id = ?", joined.model_dump_json(), task.id)
     start = min(tx.now() + settings.burst_seconds, task.created_at + LONGEST_BURST * settings.burst_seconds)
     tx.execute("update tasks set not_before = ? where id = ? and not_before < ?", start, task.id, start)

@@ -10,14 +10,22 @@ from typing import Literal
 
 from inbounds_client.runtime.task import end_without_running
 from inbounds_client.state import ledger, trail
-from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.handoffs import Handoff, Reason
+from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.state.ticket import Identity, Ticket
 from inbounds_common.contract.grants import NO_CUSTOMER, Act
 from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Transaction
+from inbounds_common.drafts.evidence import passages
 from inbounds_common.errors import InboundsError
+from inbounds_common.text import one_line, shorten
 
+LOCK = "intake"  # held by whatever adds a task to a thread
+SEAT = "seat"  # in place of the model's name and the profile's, for work that a seat did in its own host
+MOST_EARLIER_TASKS = 20
+_LONGEST_MESSAGE = 10_000
+_TASKS_WITH_EVIDENCE, _MOST_FINDINGS, _LONGEST_FINDING = 3, 10, 300
 _MOST_COMPARED = 50
 
 
@@ -34,7 +42,10 @@ class Received:
 
 
 def copies(tx: Transaction, new: Identity, ids: Sequence[str], helpdesk_ticket: str | None) -> list[Received]:
-    """Find the same words from the same customer, unless ids or the history show they were said again."""
+    """Find the same words from the same customer, unless ids or the history show they were said again.
+
+    A wrong guess would lose a message, so this needs more evidence than `same_ticket` does.
+    """
 
     def is_same_customer(one: Received) -> bool:
         old, task = one.identity, one.task
@@ -93,10 +104,6 @@ def _sharing(
     return [Received(Identity.from_row(row), ledger.find(tx, row["task_id"])) for row in rows]
 
 
-LOCK = "intake"  # held by whatever adds a task to a thread
-SEAT = "seat"  # in place of the model's name and the profile's, for work that a seat did in its own host
-
-
 def join(tx: Transaction, task: TaskRow, earlier: Sequence[Received], *, is_late: bool = False) -> TaskRow:
     """Put a new task in its ticket's thread. Unless it `is_late`, earlier drafts become stale."""
     placed = sorted((one.task for one in earlier if one.task.workspace), key=lambda row: -row.number)
@@ -123,17 +130,20 @@ def follow(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
     for row in left:
         _note_owner(tx, row, task.workspace)
         if (row := ledger.find(tx, row.id)).status == "queued":  # it would read the wrong customer's data
-            end_without_running(tx, row, Reason.MOVED)
-    thread = task.id if has_moved else parent.thread
-    tx.execute("update tasks set parent = ?, thread = ? where id = ?", parent.name, thread, task.id)
-    return ledger.find(tx, task.id)
+            end_without_running(tx, row, Handoff(reason=Reason.MOVED))
+    return ledger.update(tx, task, parent=parent.name, thread=task.id if has_moved else parent.thread)
+
+
+def take_over(tx: Transaction, task: TaskRow, parent: TaskRow) -> TaskRow:
+    """Let `task` follow `parent`, and answer the same ticket in the help desk."""
+    task = follow(tx, task, parent)
+    return ledger.update(tx, task, helpdesk_ticket=parent.helpdesk_ticket, posts_note=parent.posts_note)
 
 
 def join_as_stale(tx: Transaction, task: TaskRow, parent: TaskRow, replaced_by: str | None = None) -> TaskRow:
     """Add work that was overtaken to `parent`'s thread. It replaces nothing, and gets no note in the help desk."""
-    sql = "update tasks set parent = ?, thread = ?, replaced_by = ? where id = ?"
-    tx.execute(sql, parent.name, parent.thread, replaced_by or parent.replaced_by or parent.name, task.id)
-    return ledger.find(tx, task.id)
+    replaced_by = replaced_by or parent.replaced_by or parent.name
+    return ledger.update(tx, task, parent=parent.name, thread=parent.thread, replaced_by=replaced_by)
 
 
 def cancel_notes(tx: Transaction, task: TaskRow) -> None:
@@ -188,22 +198,12 @@ def again(
         if later.workspace == workspace and ledger.ticket_of(tx, later, alone=True) == ticket:
             return later
         raise InboundsError(f"{later.name} has taken the place of {task.name}. Run that one again.")
-    return repeat(tx, task, ticket, setup, by=by, workspace=workspace)
+    return repeat(tx, task, ledger.add(tx, ticket, workspace, setup, "queued", by=by))
 
 
-def repeat(
-    tx: Transaction,
-    task: TaskRow,
-    ticket: Ticket,
-    setup: Setup,
-    *,
-    by: str | None = None,
-    workspace: str | None = None,
-    is_retry: bool = False,
-) -> TaskRow:
-    """Queue a task that takes this one's place. If the thread has moved on, the new one is stale from the start."""
-    new = ledger.add(tx, ticket, workspace or task.workspace, setup, "queued", by=by)
-    tx.execute("update tasks set retries = ? where id = ?", task.retries + is_retry, new.id)
+def repeat(tx: Transaction, task: TaskRow, new: TaskRow) -> TaskRow:
+    """Let a new task take this one's place. If the thread has moved on, the new one is stale from the start."""
+    new = ledger.update(tx, new, retries=task.retries)
     if task.replaced_by:
         return join_as_stale(tx, new, task)
     # A seat's task has no message of its own: it answered that of a task before it.
@@ -211,19 +211,54 @@ def repeat(
     for table in ("messages", "arrivals"):
         sql = f"update {table} set task_id = ? where task_id = ({answered} limit 1)"
         tx.execute(sql, new.id, task.thread, task.number, SEAT)
-    return ledger.tie_to_helpdesk(tx, follow(tx, new, task), task.helpdesk_ticket, task.posts_note)
+    return take_over(tx, new, task)
 
 
 def may_accept(tx: Transaction, task: TaskRow) -> bool:
     """Whether its draft still answers the customer's newest message, even if the ticket has been run again."""
     question, later = ledger.ticket_of(tx, task, alone=True).body, task
     while later.replaced_by:
-        row = tx.one("select * from tasks where number = ?", int(later.replaced_by[2:]))
-        if not row or (later := ledger.task_row(row)).thread != task.thread:
-            return False
-        if ledger.ticket_of(tx, later, alone=True).body != question:
+        found = ledger.first(tx, "number = ? and thread = ?", int(later.replaced_by[2:]), task.thread)
+        if not found or ledger.ticket_of(tx, later := found, alone=True).body != question:
             return False
     return True
+
+
+def carry_over(tx: Transaction, task: TaskRow) -> None:
+    """Add the thread's history to a task as it starts, so that it has replies accepted while it waited.
+    Earlier evidence becomes a summary, which a model can read and no claim can cite."""
+    ticket = ledger.ticket_of(tx, task, alone=True)
+    history: list[str] = []
+    findings: list[str] = []
+    known = one_line(f"{ticket.history} {ticket.body}")  # a fetched conversation has the messages already
+    before = "thread = ? and number < ? order by number desc limit ?"
+    for row in reversed(ledger.select(tx, before, task.thread, task.number, MOST_EARLIER_TASKS)):
+        said = ledger.ticket_of(tx, row, alone=True)
+        if said.body == ticket.body:  # this task repeats that one
+            continue
+        accepted = tx.one("select reply from accepted_replies where task_id = ?", row.id)
+        reply = accepted["reply"] if accepted else ""
+        for heading, text in (("", said.history), ("Customer:\n", said.body), ("Support:\n", reply)):
+            if f" {(words := one_line(text))} " not in f" {known} " and words:
+                cut = " […]" if len(text) > _LONGEST_MESSAGE else ""
+                history.append(f"{heading}{text[:_LONGEST_MESSAGE]}{cut}")
+                known += f" {words}"
+        if packet := ledger.stored_packet(tx, row):
+            findings += _findings(packet)
+    carried = Ticket(
+        body="", history="\n\n".join(history), earlier_findings=tuple(findings[-_TASKS_WITH_EVIDENCE:])
+    )
+    tx.execute("update tickets set earlier = ? where task_id = ?", carried.model_dump_json(), task.id)
+
+
+def _findings(packet: Packet) -> list[str]:
+    """Summarise a packet for the next reply's writer, without staff text or a model's words (G11)."""
+    heading = (
+        f"{packet.task_id} found this at {packet.finished_at}. It may have changed: read it again to cite it."
+    )
+    found = [p for e in packet.evidence if e.is_from_firm for p in passages(e) if not p.staff_only]
+    lines = list(dict.fromkeys(shorten(p.title or p.text, _LONGEST_FINDING) for p in found))[:_MOST_FINDINGS]
+    return ["\n- ".join([heading, *lines])] if lines else []
 
 
 def _mark_replaced(tx: Transaction, task: TaskRow, *, by: TaskRow) -> None:

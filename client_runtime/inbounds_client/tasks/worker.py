@@ -1,6 +1,7 @@
 """A worker's loop, which takes as many tasks as it has room for, and its health and metrics."""
 
 import logging
+import math
 import socket
 import time
 from functools import partial
@@ -18,7 +19,7 @@ from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import outages, waiting
 from inbounds_client.tasks.claims import HEARTBEAT_SECONDS, LEASE_SECONDS
 from inbounds_client.tasks.execute import CannotRun, OverCeiling, Runtime
-from inbounds_client.tasks.outages import Outage
+from inbounds_client.tasks.outages import ProviderWatch
 from inbounds_client.tasks.threads import LOCK
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common import metrics
@@ -61,7 +62,7 @@ class _Worker:
     def __init__(self, runtime: Runtime, concurrency: int, stop: anyio.Event) -> None:
         self._runtime, self._claims = runtime, runtime.claims
         self._concurrency, self._stop = concurrency, stop
-        self._outage = Outage(runtime, log.warning)
+        self._provider = ProviderWatch(runtime, log.warning)
         self._busy: dict[str, TaskRow] = {}
         self._slot_freed = anyio.Event()
         self._last_round = self._take_from = time.monotonic()
@@ -121,36 +122,30 @@ class _Worker:
             self._slot_freed.set()
 
     async def _run_or_postpone(self, row: TaskRow) -> None:
+        runtime, waits_for = self._runtime, None
         try:
-            await self._run(row)
+            if await runtime.needs_model(row):
+                await runtime.check_access(row.workspace)
+            if row.deadline is not None or not (waits_for := await self._what_is_down(row)):
+                await runtime.work(row, by_worker=True)
+                if row.waits_for in waiting.HOLD_UP_ALL:
+                    await runtime.db.write(lambda tx: waiting.mark_queue_waiting(tx, row, None))
+                return
         except (StoreError, Superseded):
             raise
         except (ServerLost, OperatorRefused) as error:
             log.warning("%s waits: %s", row.name, error)
-            await self._postpone(row, waiting.SERVER)
+            waits_for = waiting.SERVER
         except OverCeiling:
-            await self._postpone(row, waiting.CEILING)
+            waits_for = waiting.CEILING
         except CannotRun as error:
             log.warning("%s cannot run here: %s", row.name, error)
-            await self._postpone(row, None)
         except Exception:  # a bug, which must not end the worker
             log.exception("%s failed", row.name)
-            await self._postpone(row, None)
-
-    async def _run(self, row: TaskRow) -> None:
-        runtime, model = self._runtime, None
-        if await runtime.needs_model(row):
-            await runtime.check_access(row.workspace)
-            model = await runtime.model_for(row)
-        if row.deadline is None and (down := await self._what_is_down(row)):
-            await self._postpone(row, down)
-        else:
-            await runtime.work(row, model, by_worker=True)
-            if row.waits_for in waiting.HOLD_UP_ALL:
-                await runtime.db.write(lambda tx: waiting.mark_queue_waiting(tx, row, None))
+        await self._postpone(row, waits_for)
 
     async def _what_is_down(self, row: TaskRow) -> str | None:
-        if await self._outage.fault_of(row.setup.model):
+        if await self._provider.fault_of(row.setup.model):
             return waiting.MODEL
         pattern = self._runtime.settings.drafts.job_id_pattern
         return await self._runtime.db.read(lambda tx: outages.source_that_is_down(tx, row, pattern))
@@ -168,17 +163,17 @@ class _Worker:
 
 
 async def measure(db: Database) -> None:
-    metrics.set_backlog(*await db.read(_backlog))
+    """Set the metrics of the backlog: the queue's depth and age, and the notes that are not delivered."""
 
+    def backlog(tx: Transaction) -> tuple[int, float, int]:
+        [tasks] = tx.all(
+            """select count(*) as depth, min(coalesce(not_before, created_at)) as since from tasks
+            where status = 'queued' and dismissed = 0"""
+        )
+        [notes] = tx.all("select count(*) as lacking from outbox where state in ('waiting', 'failed')")
+        return tasks["depth"], max(0, tx.now() - (tasks["since"] or math.inf)), notes["lacking"]
 
-def _backlog(tx: Transaction) -> tuple[int, float, int]:
-    now = tx.now()
-    [tasks] = tx.all(
-        """select count(*) as depth, min(coalesce(not_before, created_at)) as since from tasks
-        where status = 'queued' and dismissed = 0"""
-    )
-    [notes] = tx.all("select count(*) as lacking from outbox where state in ('waiting', 'failed')")
-    return tasks["depth"], max(0, now - (tasks["since"] or now)), notes["lacking"]
+    metrics.set_backlog(*await db.read(backlog))
 
 
 async def serve_endpoint(db: Database, listener: socket.socket) -> None:

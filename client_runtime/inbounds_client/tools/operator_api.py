@@ -5,6 +5,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
+from pydantic import TypeAdapter
 
 from inbounds_common.contract.grants import (
     MAX_ACTS,
@@ -19,6 +20,8 @@ from inbounds_common.contract.grants import (
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import new_client
 from inbounds_common.settings import is_loopback
+
+_JSON = TypeAdapter[Any](Any)
 
 
 class ServerLost(InboundsError):
@@ -52,46 +55,39 @@ class OperatorApi:
 
     async def me(self, seat: str | None = None) -> OperatorInfo:
         """Return this operator's rights. With `seat`, `has_seat` is about that person's seat."""
-        path = f"/me?seat={quote(seat, safe='')}" if seat else "/me"
-        return OperatorInfo.model_validate(await self._ask("GET", path))
+        return OperatorInfo(**await self._ask("GET", "/me", params={"seat": seat} if seat else None))
 
     async def open_grant(self, request: GrantRequest, task_id: str | None = None) -> GrantInfo:
         """Open a grant. With `task_id`, its clock starts now, and reopening gives it a fresh token."""
         method, path = ("PUT", f"/grants/{task_id}") if task_id else ("POST", "/grants")
-        return GrantInfo.model_validate(
-            await self._ask(method, path, request.model_dump(mode="json", exclude_defaults=True))
-        )
+        return GrantInfo(**await self._ask(method, path, request))
 
     async def close_grant(self, grant_id: str) -> GrantInfo:
-        return GrantInfo.model_validate(await self._ask("DELETE", f"/grants/{quote(grant_id, safe='')}"))
+        return GrantInfo(**await self._ask("DELETE", f"/grants/{quote(grant_id, safe='')}"))
 
     async def list_grants(self) -> list[GrantInfo]:
-        return [GrantInfo.model_validate(grant) for grant in await self._ask("GET", "/grants")]
+        return [GrantInfo(**grant) for grant in await self._ask("GET", "/grants")]
 
     async def record(self, *acts: Act) -> None:
         """Write acts to the audit log. Call this before showing or doing what they describe."""
         for first in range(0, len(acts), MAX_ACTS):
-            batch = acts[first : first + MAX_ACTS]
-            await self._ask(
-                "POST", "/acts", [act.model_dump(mode="json", exclude_defaults=True) for act in batch]
-            )
+            await self._ask("POST", "/acts", acts[first : first + MAX_ACTS])
 
     async def seat_work(self, after: float) -> list[SeatWork]:
         """Return a page of grants by `updated_at`. Commits can be late, so overlap the next request."""
-        return [
-            SeatWork.model_validate(work) for work in await self._ask("GET", f"/seat-work?after={after:f}")
-        ]
+        return [SeatWork(**work) for work in await self._ask("GET", f"/seat-work?after={after:f}")]
 
     async def left_at(self, person: str) -> float | None:
         """Return when `key revoke --person` last named a person. Their logins from before then have ended."""
-        left: float | None = (await self._ask("GET", f"/leavers?name={quote(person, safe='')}"))["left_at"]
+        left: float | None = (await self._ask("GET", "/leavers", params={"name": person}))["left_at"]
         return left
 
     async def purge(self, request: PurgeRequest) -> Purged:
         """Purge the server. This waits for up to an hour, since the server rewrites its stores."""
-        return Purged.model_validate(await self._ask("POST", "/purges", request.model_dump(), timeout=3600))
+        return Purged(**await self._ask("POST", "/purges", request.model_dump(), timeout=3600))
 
     async def _ask(self, method: str, path: str, body: object = None, **options: Any) -> Any:
+        body = _JSON.dump_python(body, mode="json", exclude_defaults=True)
         try:
             response = await self._http.request(method, path, json=body, headers=self._headers, **options)
         except httpx2.HTTPError as error:

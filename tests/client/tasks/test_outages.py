@@ -57,7 +57,7 @@ async def test_tickets_that_need_a_source_wait_for_it_and_others_run(tmp_path, s
         async with open_runtime(firm.config) as runtime, working(runtime, concurrency=1):
             queued = [await enqueue(runtime) for _ in range(4)]
             with runtime.db.writing() as tx:
-                ledger.tie_to_helpdesk(tx, queued[0], "webhook:7", True)
+                ledger.update(tx, queued[0], helpdesk_ticket="webhook:7", posts_note=True)
             await until(lambda: [what(runtime, task) for task in queued] == ["the jobs source"] * 4)
             other = await enqueue(runtime, ticket="Which role does exporting need?")
             await finished(runtime, other)

@@ -4,11 +4,11 @@ import pytest
 
 from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.ledger import carry_over
 from inbounds_client.state.state import Setup
 from inbounds_client.state.tables import MIGRATIONS
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.submit import Message, submit
+from inbounds_client.tasks.threads import carry_over
 from inbounds_common.database.stores import open_database
 
 SETUP = Setup("playbook", "triage", Profile())

@@ -1,10 +1,9 @@
 import pytest
 
-from inbounds_client.runtime.task import replay
+from inbounds_client.runtime.task import end_without_running
 from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.packet import build_packet
 from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import threads
@@ -33,8 +32,8 @@ def send(tx, *rows, form=None):
 
 
 def end(tx, task):
-    ticket, ending = ledger.ticket_of(tx, task), Handoff(reason=Reason.MODEL_LOST)
-    return ledger.store_finished(tx, task, [], lambda r: build_packet(r, replay(r, ticket, []), ending))
+    end_without_running(tx, task, Handoff(reason=Reason.MODEL_LOST))
+    return ledger.find(tx, task.id)
 
 
 def test_a_ticket_that_is_sent_again_is_already_here(tx):

@@ -10,7 +10,7 @@ from inbounds_client.runtime.task import end_without_running
 from inbounds_client.settings import Profile
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.state import ledger
-from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import retention, seats, threads, waiting
@@ -45,7 +45,7 @@ class Ticket7:
             ).task
 
     def end(self, name):
-        self.do(end_without_running, name, Reason.MODEL_HANDOFF, "A person must look.")
+        self.do(end_without_running, name, Handoff(reason=Reason.MODEL_HANDOFF, detail="A person must look."))
 
     def answered(self, text, *candidates, **named):
         self.end(self.write(text, *candidates, **named).name)

@@ -9,6 +9,7 @@ from inbounds_client.state import ledger
 from inbounds_client.state.state import Setup
 from inbounds_client.tasks import claims, execute, threads
 from inbounds_client.tasks import worker as rounds
+from inbounds_client.tasks.waiting import why_paused
 from inbounds_client.tools.connection import Connection
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
 from inbounds_common.errors import StoreError
@@ -131,7 +132,7 @@ async def test_only_resuming_it_by_name_takes_a_task_from_a_live_holder(runtime)
     task, other = await enqueue(runtime), claims.Claims(runtime.db)
     with other.heartbeat(), other.keeping(task.id):
         await runtime.db.write(lambda tx: other.hold(tx, task.id))
-        assert await claims.still_held(runtime.db, [stored(runtime, task)]) == {task.id}
+        assert claims.still_held(runtime.db, [stored(runtime, task)]) == {task.id}
         with pytest.raises(ledger.Superseded):
             await runtime.work(task)
         assert (await runtime.resume(task.name)).result == "draft"
@@ -241,7 +242,7 @@ async def test_tickets_wait_out_an_outage_with_no_clock_running(tmp_path, monkey
             await until(lambda: rows(runtime, "select * from pauses"))
             assert (await finished(runtime, await enqueue(runtime))).result == "draft"  # on another model
             assert [stored(runtime, task).deadline for task in waiting] == [None] * 3
-            assert "is down" in await runtime.db.read(lambda tx: waiting.why_paused(tx, "tasks"))
+            assert "is down" in await runtime.db.read(lambda tx: why_paused(tx, "tasks"))
             api.steps = [use("hand_off", reason="A person must look.")]
             packets = [await finished(runtime, task) for task in (first, *waiting)]
             assert [packet.explanation for packet in packets] == ["A person must look."] * 4
