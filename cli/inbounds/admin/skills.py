@@ -3,11 +3,10 @@
 import shlex
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 from pydantic import BaseModel
@@ -26,7 +25,7 @@ from inbounds_client.tools.sandbox.shell import CommandResult
 from inbounds_common.contract.grants import EVERY_WORKSPACE
 from inbounds_common.contract.skills import Choice, Rollout, SkillRef, Upload, requirements_of
 from inbounds_common.contract.tools import Json
-from inbounds_common.database import NoStore, Row
+from inbounds_common.database import Database, NoStore, Row
 from inbounds_common.database.stores import open_database
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage, secret
@@ -34,73 +33,65 @@ from inbounds_common.text import did_you_mean
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
+from inbounds_server.skills import registry
+from inbounds_server.skills.authoring import upload_problems
 from inbounds_server.skills.files import to_zip
-from inbounds_server.skills.importing import Bundle
-from inbounds_server.skills.registry import Publishing, prepare_registry
+from inbounds_server.skills.importing import Broken, import_skills
 
 LARGEST_ATTACHMENTS_MB = 200
 
 
-@contextmanager
-def local_registry(config: Config, command: str, *, create: bool) -> Iterator[Publishing]:
-    config.require_local(f"skill {command}")
-    with ExitStack() as stack:
-        try:
-            db = open_store(config.storage, create=create)
-        except NoStore:  # reading creates nothing, and the bundled skills are still there to see
-            db = open_store(Storage(path=Path(stack.enter_context(TemporaryDirectory()))))
-        prepare_registry(stack.enter_context(db))
-        yield Publishing(db, Actor(local_user(), "local"))
+def add(config: Config, paths: Sequence[Path], owner: str, keep_default: bool) -> Iterator[Json]:
+    """Add the skills in these folders and zips, and yield what became of each."""
+    with nullcontext() if config.server else _open_registry(config) as db:
+        for bundle in import_skills(*paths):
+            if isinstance(bundle, Broken):
+                yield {"origin": bundle.origin, "error": bundle.cause}
+                continue
+            if db is None:
+                archive = to_zip(bundle.name, bundle.files)
+                upload = Upload(zip=archive, workspace=owner or None, keep_default=keep_default)
+                added = _ask_server(config, "POST", "versions", upload)
+            else:
+                with db.writing() as tx:
+                    added = registry.add(tx, _actor(), owner, bundle, keep_default)
+            yield {**added, "origin": bundle.origin, "warnings": bundle.warnings}
 
 
-@contextmanager
-def any_registry(config: Config, *, create: bool = True) -> Iterator["Publishing | RemotePublishing"]:
+def choose_default(config: Config, owner: str, name: str, choice: int | Literal["latest"]) -> Json:
     if config.server:
-        yield RemotePublishing(config.server.url)
-    else:
-        with local_registry(config, "", create=create) as publishing:
-            yield publishing
-
-
-class _SkillsApi(OperatorApi):
-    async def send(self, method: str, path: str, message: BaseModel | None) -> Any:
-        body = message and message.model_dump(mode="json")
-        async with self:
-            return await self._ask(method, f"/skills/{path}", body, timeout=120)  # a skill may be 16 MiB
-
-
-@dataclass(frozen=True)
-class RemotePublishing:
-    """Does what `Publishing` does, on the server in `[server]`."""
-
-    url: str
-
-    def add(self, owner: str, bundle: Bundle, keep_default: bool) -> Json:
-        upload = Upload(
-            zip=to_zip(bundle.name, bundle.files), workspace=owner or None, keep_default=keep_default
+        return dict(
+            _ask_server(config, "PUT", "default", Rollout(name=name, version=choice, workspace=owner or None))
         )
-        return dict(self._send("POST", "versions", upload))
+    with _open_registry(config) as db, db.writing() as tx:
+        return registry.choose_default(tx, _actor(), owner, name, choice)
 
-    def choose_default(self, owner: str, name: str, choice: Choice) -> Json:
-        rollout = Rollout(name=name, version="latest" if choice is None else choice, workspace=owner or None)
-        return dict(self._send("PUT", "default", rollout))
 
-    def overview(self) -> list[Json]:
-        return list(self._send("GET", "versions"))
+def withdraw(config: Config, owner: str, name: str) -> None:
+    config.require_local("skill withdraw")
+    with _open_registry(config) as db, db.writing() as tx:
+        registry.withdraw(tx, _actor(), owner, name)
 
-    def _send(self, method: str, path: str, message: BaseModel | None = None) -> Any:
-        if not (key := secret("INBOUNDS_OPERATOR_KEY")):
-            raise InboundsError(
-                "[server] needs a publisher's key in INBOUNDS_OPERATOR_KEY. "
-                "Make one where the server's data is, with `inbounds key create --publisher ci`."
-            )
-        return anyio.run(_SkillsApi(self.url, key).send, method, path, message)
+
+def export(config: Config, owner: str, name: str, choice: Choice, output: Path | None) -> Json:
+    """Write the zip that OpenAI's and Anthropic's Skills APIs take."""
+    config.require_local("skill export")
+    with _open_registry(config, create=False) as db, db.writing() as tx:
+        version = registry.require(tx, owner, name, choice)
+        files = registry.read(tx, _actor(), version, version.files, workspace=owner or None)
+    output = output or Path(f"{name}-{version.number}.zip")
+    output.write_bytes(to_zip(name, files))
+    return {**version.summary, "path": str(output), "warnings": upload_problems(version.frontmatter, files)}
 
 
 def list_skills(config: Config, workspace: str | None) -> list[Json]:
     """The skills with their history and approvals. With `workspace`, only those that it can use."""
-    with any_registry(config, create=False) as registry:
-        skills = [s for s in registry.overview() if workspace is None or s["workspace"] in (None, workspace)]
+    if config.server:
+        stored = _ask_server(config, "GET", "versions")
+    else:
+        with _open_registry(config, create=False) as db, db.reading() as tx:
+            stored = registry.overview(tx)
+    skills = [skill for skill in stored if workspace is None or skill["workspace"] in (None, workspace)]
     approvals = _approvals_here(config)
     for skill in skills:
         versions = {version["digest"]: version["version"] for version in skill["versions"]}
@@ -205,6 +196,37 @@ async def run_command(
             return result
         finally:
             shell.discard(task_id)
+
+
+@contextmanager
+def _open_registry(config: Config, *, create: bool = True) -> Iterator[Database]:
+    with ExitStack() as stack:
+        try:
+            db = open_store(config.storage, create=create)
+        except NoStore:  # reading creates nothing, and the bundled skills are still there to see
+            db = open_store(Storage(path=Path(stack.enter_context(TemporaryDirectory()))))
+        registry.prepare_registry(stack.enter_context(db))
+        yield db
+
+
+def _actor() -> Actor:
+    return Actor(local_user(), "local")
+
+
+def _ask_server(config: Config, method: str, path: str, message: BaseModel | None = None) -> Any:
+    if not (config.server and (key := secret("INBOUNDS_OPERATOR_KEY"))):
+        raise InboundsError(
+            "[server] needs a publisher's key in INBOUNDS_OPERATOR_KEY. "
+            "Make one where the server's data is, with `inbounds key create --publisher ci`."
+        )
+    return anyio.run(_PublisherApi(config.server.url, key).send, method, path, message)
+
+
+class _PublisherApi(OperatorApi):
+    async def send(self, method: str, path: str, message: BaseModel | None) -> Any:
+        body = message and message.model_dump(mode="json")
+        async with self:
+            return await self._ask(method, f"/skills/{path}", body, timeout=120)  # a skill may be 16 MiB
 
 
 def _approvals_here(config: Config) -> list[Row] | None:

@@ -40,6 +40,13 @@ _paths_argument = click.argument(
 )
 
 
+def _print(as_json: bool, result: object, *lines: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(plain("\n".join(lines)))
+
+
 @click.group
 def skill() -> None:
     """Add, version, check and approve skills."""
@@ -53,27 +60,22 @@ def skill() -> None:
 @config_option
 def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) -> None:
     """Add a skill's folder, a zip, or a tree of many. Exits 1 if any was broken; the others are added."""
-    from inbounds.admin.skills import any_registry, warn_if_unapproved
-    from inbounds_server.skills.importing import Broken, import_skills
+    from inbounds.admin import skills
 
     report: list[dict[str, Any]] = []
-    with any_registry(current_config()) as publishing:
-        for bundle in import_skills(*paths):
-            if isinstance(bundle, Broken):
-                tell(f"Not added: {bundle.origin}: {bundle.cause}")
-                report.append({"origin": bundle.origin, "error": bundle.cause})
-                continue
-            added = publishing.add(owner, bundle, keep_default)
-            report.append({**added, "origin": bundle.origin, "warnings": bundle.warnings})
-            name, number = bundle.name, added["version"]
-            if not as_json:
-                rollout = f"; `inbounds skill default {name}@{number}` rolls it out"
-                state = "added" if added["new"] else "already stored"
-                click.echo(f"{name}@{number} {state}{'' if added['default'] == number else rollout}")
-            if added["default"] == number:
-                warn_if_unapproved(current_config(), added)
-            for warning in bundle.warnings:
-                tell(f"  Warning for {name}: {warning}")
+    for added in skills.add(current_config(), paths, owner, keep_default):
+        report.append(added)
+        if "error" in added:
+            tell(f"Not added: {added['origin']}: {added['error']}")
+            continue
+        name, is_default = f"{added['name']}@{added['version']}", added["default"] == added["version"]
+        if not as_json:
+            rollout = "" if is_default else f"; `inbounds skill default {name}` rolls it out"
+            click.echo(f"{name} {'added' if added['new'] else 'already stored'}{rollout}")
+        if is_default:
+            skills.warn_if_unapproved(current_config(), added)
+        for warning in added["warnings"]:
+            tell(f"  Warning for {added['name']}: {warning}")
     if as_json:
         print_json(report)
     click.get_current_context().exit(any("error" in entry for entry in report))
@@ -91,23 +93,15 @@ def list_skills(workspace: str | None, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        print_table(
-            ["Name", "Default", "Latest", "Private to", "Approved", "Digest"],
-            (
-                [s["name"], _default_of(s), s["latest"], s["workspace"], _approved(s), s["digest"][:19]]
-                for s in found
-            ),
-        )
+        print_table(["Name", "Default", "Latest", "Private to", "Approved", "Digest"], map(_row, found))
 
 
-def _approved(listed: dict[str, Any]) -> str:
-    if listed["approvals"]:
-        return ", ".join(f"{each['version']} for {each['workspace']}" for each in listed["approvals"])
-    return "" if not listed["scripts"] else "not known here" if listed["approvals"] is None else "no"
-
-
-def _default_of(listed: dict[str, Any]) -> str:
-    return "withdrawn" if listed["withdrawn"] else f"{listed['version']}{' (held)' * listed['held']}"
+def _row(listed: dict[str, Any]) -> list[object]:
+    default = "withdrawn" if listed["withdrawn"] else f"{listed['version']}{' (held)' * listed['held']}"
+    approved = ", ".join(f"{each['version']} for {each['workspace']}" for each in listed["approvals"] or ())
+    if listed["scripts"] and not approved:
+        approved = "not known here" if listed["approvals"] is None else "no"
+    return [listed["name"], default, listed["latest"], listed["workspace"], approved, listed["digest"][:19]]
 
 
 @skill.command()
@@ -117,20 +111,19 @@ def _default_of(listed: dict[str, Any]) -> str:
 @config_option
 def default(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
     """Roll out or back, on running servers too. A number holds; `latest` follows what is added."""
-    from inbounds.admin.skills import any_registry, warn_if_unapproved
+    from inbounds.admin import skills
 
     name, choice = wanted
     if choice is None:
         raise click.UsageError(f"Say which version, as in {name}@2 or {name}@latest.")
-    with any_registry(current_config()) as publishing:
-        chosen = publishing.choose_default(owner, name, choice)
+    chosen = skills.choose_default(current_config(), owner, name, choice)
     if as_json:
         print_json(chosen)
     else:
         tell(
             f"The default is {name}@{chosen['version']}. Adding a version will {'not ' * chosen['held']}move it."
         )
-    warn_if_unapproved(current_config(), chosen)
+    skills.warn_if_unapproved(current_config(), chosen)
 
 
 @skill.command()
@@ -140,13 +133,12 @@ def default(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
 @config_option
 def withdraw(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
     """Stop serving every version of a skill. They stay stored, and `skill default` brings it back."""
-    from inbounds.admin.skills import local_registry
+    from inbounds.admin import skills
 
     name, choice = wanted
     if choice is not None:
         raise click.UsageError("Give the name alone. To leave one version, `skill default` another.")
-    with local_registry(current_config(), "withdraw", create=True) as publishing:
-        publishing.withdraw(owner, name)
+    skills.withdraw(current_config(), owner, name)
     if as_json:
         print_json({"name": name, "workspace": owner or None, "withdrawn": True})
     else:
@@ -163,16 +155,12 @@ def withdraw(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
 @config_option
 def export(wanted: tuple[str, "Choice"], owner: str, output: Path | None, as_json: bool) -> None:
     """Write the zip that OpenAI's and Anthropic's Skills APIs take."""
-    from inbounds.admin.skills import local_registry
+    from inbounds.admin import skills
 
-    with local_registry(current_config(), "export", create=False) as publishing:
-        exported = publishing.export(owner, *wanted, output)
+    exported = skills.export(current_config(), owner, *wanted, output)
     for warning in exported["warnings"]:
         tell(f"Warning: {warning}")
-    if as_json:
-        print_json(exported)
-    else:
-        click.echo(plain(exported["path"]))
+    _print(as_json, exported, exported["path"])
 
 
 @skill.command()
@@ -191,10 +179,10 @@ def new(name: str, workspace: str, as_json: bool) -> None:
             f"use lowercase letters, digits and hyphens, as in {example}", param_hint="NAME"
         )
     skill, case = write_starter(name, workspace)
-    if as_json:
-        print_json({"name": name, "skill": str(skill.parent), "case": str(case)})
-    else:
-        click.echo(f"Wrote {skill} and {case}.")
+    _print(
+        as_json, {"name": name, "skill": str(skill.parent), "case": str(case)}, f"Wrote {skill} and {case}."
+    )
+    if not as_json:
         tell(f"Edit both. Then `inbounds skill check {name}`, `skill add {name}` and `eval {case}`.")
 
 
@@ -213,12 +201,7 @@ def check(paths: tuple[Path, ...], as_json: bool) -> None:
         else {"origin": bundle.origin, "name": bundle.name, "digest": bundle.digest, "problems": lint(bundle)}
         for bundle in import_skills(*paths)
     ]
-    if as_json:
-        print_json(report)
-    else:
-        for entry in report:
-            for line in entry["problems"] or ["ok"]:
-                click.echo(plain(f"{entry['origin']}: {line}"))
+    _print(as_json, report, *(f"{e['origin']}: {line}" for e in report for line in e["problems"] or ["ok"]))
     click.get_current_context().exit(any(entry["problems"] for entry in report))
 
 
@@ -243,10 +226,8 @@ def approve(name: str, workspaces: tuple[str, ...], yes: bool, revoke: bool, as_
     from inbounds_common.contract.tools import check_label
 
     def report(workspace: str, facts: dict[str, Any], words: str) -> None:
-        if as_json:
-            print_json({"workspace": workspace, **facts})
-        else:
-            click.echo(plain(f"{words} for {'every workspace' if workspace == '*' else workspace}."))
+        whom = "every workspace" if workspace == "*" else workspace
+        _print(as_json, {"workspace": workspace, **facts}, f"{words} for {whom}.")
 
     def agrees(question: str) -> bool:
         try:

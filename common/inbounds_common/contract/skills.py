@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 from urllib.parse import quote, unquote
 
-from packaging.requirements import Requirement
 from pydantic import BaseModel, ConfigDict, Field
 
 from inbounds_common.contract.tools import Label
@@ -109,6 +108,14 @@ def has_scripts(paths: Iterable[str]) -> bool:
     return any(path.startswith("scripts/") for path in paths)
 
 
+def as_text(content: bytes) -> str | None:
+    """Return a file's text, or None if it is not UTF-8 text."""
+    try:
+        return None if b"\0" in content else content.decode()
+    except UnicodeDecodeError:
+        return None
+
+
 def file_digest(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
@@ -143,6 +150,8 @@ def requirements_of(files: dict[str, bytes]) -> list[str]:
 
 
 def _names_a_package(line: str) -> bool:
+    from packaging.requirements import Requirement  # slow to import
+
     try:
         wanted = Requirement(line)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Check a skill strictly for its author: what the importer would fix, and what makes it work badly."""
+"""Help a skill's author: write one to start from, and check one more strictly than the importer does."""
 
 import json
 import posixpath
@@ -7,18 +7,19 @@ import shutil
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyromark
 
 from inbounds_common.contract.skills import MAIN_FILE, requirements_of
+from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
 from inbounds_common.html import Element, read_tags
-from inbounds_server.skills.files import upload_problems
-from inbounds_server.skills.importing import Bundle, split
+from inbounds_server.skills.importing import Bundle, split_header
 
+OPENAI_MAX_FILES = 500
 MAX_LINES = 500  # the format's own advice
 
 _FOLDERS = ("scripts", "references", "assets", "templates")
@@ -46,10 +47,31 @@ _WHEN = re.compile(
     r"|когда|если|используй\w*|использовать)\b|当.{1,100}时|适用于|用于",
     re.IGNORECASE,
 )
+_SKILL = """\
+---
+name: "{name}"
+description: Use when a ticket is about {topic}. Do not use for other questions.
+---
+
+# {title}
+
+1. If the ticket names a job, read its status.
+2. Search the docs for the job's error code, or else for the customer's question.
+3. Draft a reply that says only what those results show, and what the customer can do next.
+4. If they do not answer the question, hand off and say what is missing.
+"""
+_CASE = """\
+# Replace the ticket with a real one, and say what a good reply holds.
+workspace = {workspace}
+ticket = "I have a question about {topic}."
+result = "either"
+loads = ["{name}"]
+# says = ["a phrase that the reply must hold"]
+"""
 
 
 def lint(bundle: Bundle) -> list[str]:
-    _, body = split(bundle.files[MAIN_FILE].decode(), [])
+    _, body = split_header(bundle.files[MAIN_FILE].decode(), [])
     problems = [*bundle.warnings, *_routing(bundle.frontmatter["description"])]
     if not body.strip():
         problems.append(f"{MAIN_FILE} has no instructions below its header.")
@@ -68,6 +90,20 @@ def lint(bundle: Bundle) -> list[str]:
     except InboundsError as refusal:
         problems.append(f"Approval will refuse it. {refusal}")
     return problems + upload_problems(bundle.frontmatter, bundle.files)
+
+
+def upload_problems(frontmatter: Json, paths: Collection[str]) -> list[str]:
+    """List what OpenAI's and Anthropic's Skills APIs would refuse although the skill format allows it."""
+    problems = []
+    if reserved := re.search("anthropic|claude", frontmatter["name"]):
+        problems.append(f"Anthropic's API refuses a name with {reserved[0]!r} in it.")
+    if re.search("</?[A-Za-z][^<>]*>", frontmatter["description"]):
+        problems.append("Anthropic's API refuses a description with an XML tag in it.")
+    if len(paths) > OPENAI_MAX_FILES:
+        problems.append(f"OpenAI's API refuses a skill of over {OPENAI_MAX_FILES} files.")
+    if any(path.lower().endswith(f"/{MAIN_FILE.lower()}") for path in paths):
+        problems.append(f"OpenAI's API refuses a skill with a second {MAIN_FILE}.")
+    return problems
 
 
 def _missing_paths(body: str, bundle: Bundle) -> Iterator[str]:
@@ -102,11 +138,9 @@ def _syntax_error(path: str, content: bytes) -> str | None:
             done = subprocess.run(
                 [program, parser[1], name], cwd=folder, capture_output=True, errors="replace"
             )
-        if done.returncode:
-            lines = done.stderr.splitlines()
-            return next((line for line in lines if "rror" in line), " ".join(lines)).removeprefix(
-                f"{name}: "
-            )[:200]
+        lines = done.stderr.splitlines()
+        error_line = next((line for line in lines if "rror" in line), " ".join(lines))
+        return error_line.removeprefix(f"{name}: ")[:200] if done.returncode else None
     return None
 
 
@@ -122,9 +156,7 @@ def _routing(description: str) -> list[str]:
 
 
 def _dead_links(body: str, bundle: Bundle) -> list[str]:
-    tags = (
-        tag for tag in read_tags(pyromark.html(body)) if isinstance(tag, Element) and tag.tag in ("a", "img")
-    )
+    tags = (t for t in read_tags(pyromark.html(body)) if isinstance(t, Element) and t.tag in ("a", "img"))
     targets = {tag.attributes.get("href") or tag.attributes.get("src", "") for tag in tags}
     paths = {unquote(target.partition("#")[0]) for target in targets if ":" not in target} - {""}
     return sorted(
@@ -132,29 +164,6 @@ def _dead_links(body: str, bundle: Bundle) -> list[str]:
         for path in paths
         if not any(f"{file}/".startswith(f"{posixpath.normpath(path)}/") for file in bundle.files)
     )
-
-
-_SKILL = """\
----
-name: "{name}"
-description: Use when a ticket is about {topic}. Do not use for other questions.
----
-
-# {title}
-
-1. If the ticket names a job, read its status.
-2. Search the docs for the job's error code, or else for the customer's question.
-3. Draft a reply that says only what those results show, and what the customer can do next.
-4. If they do not answer the question, hand off and say what is missing.
-"""
-_CASE = """\
-# Replace the ticket with a real one, and say what a good reply holds.
-workspace = {workspace}
-ticket = "I have a question about {topic}."
-result = "either"
-loads = ["{name}"]
-# says = ["a phrase that the reply must hold"]
-"""
 
 
 def write_starter(name: str, workspace: str) -> tuple[Path, Path]:

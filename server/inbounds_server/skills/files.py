@@ -1,4 +1,4 @@
-"""Find the skills in a folder or a zip, and read their files into memory.
+"""Read the skills in a folder or a zip into memory, and write one as a zip.
 
 Paths, links and sizes are judged from the listing, before any content is read. Nothing is written to disk.
 """
@@ -10,14 +10,13 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from inbounds_common.contract.skills import MAIN_FILE, MAX_BYTES, MAX_FILES, SkillError
-from inbounds_common.contract.tools import Json
 from inbounds_common.text import normalize
 
 MAX_LISTED = 200_000  # files in one folder or zip, of all its skills together
@@ -229,9 +228,6 @@ def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, size: int) -> byte
         return content.read(size)
 
 
-OPENAI_MAX_FILES = 500
-
-
 def to_zip(name: str, files: dict[str, bytes]) -> bytes:
     """Zip the files under one top folder. It holds no times, so a version always gives the same zip."""
     buffer = io.BytesIO()
@@ -241,17 +237,3 @@ def to_zip(name: str, files: dict[str, bytes]) -> bytes:
             member.external_attr = (stat.S_IFREG | (0o755 if content.startswith(b"#!") else 0o644)) << 16
             archive.writestr(member, content, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
-
-
-def upload_problems(frontmatter: Json, paths: Collection[str]) -> list[str]:
-    """List what those APIs would refuse although the skill format allows it."""
-    problems = []
-    if reserved := re.search("anthropic|claude", frontmatter["name"]):
-        problems.append(f"Anthropic's API refuses a name with {reserved[0]!r} in it.")
-    if re.search("</?[A-Za-z][^<>]*>", frontmatter["description"]):
-        problems.append("Anthropic's API refuses a description with an XML tag in it.")
-    if len(paths) > OPENAI_MAX_FILES:
-        problems.append(f"OpenAI's API refuses a skill of over {OPENAI_MAX_FILES} files.")
-    if any(path.lower().endswith(f"/{MAIN_FILE.lower()}") for path in paths):
-        problems.append(f"OpenAI's API refuses a skill with a second {MAIN_FILE}.")
-    return problems

@@ -7,6 +7,7 @@ import json
 import re
 import textwrap
 import unicodedata
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,11 +19,27 @@ from typing import Any
 import yaml
 from mcp.extensions.skills.catalog import SkillCatalog, SkillDefinition
 
-from inbounds_common.contract.skills import MAIN_FILE, MAX_BYTES, Address, SkillError, digest_of_files
+from inbounds_common.contract.skills import (
+    MAIN_FILE,
+    MAX_BYTES,
+    Address,
+    SkillError,
+    as_text,
+    digest_of_files,
+)
 from inbounds_common.contract.tools import Json
 from inbounds_common.text import normalize, one_line
 from inbounds_server.skills.files import Found, find_skills
 
+MAX_HEADER = 32_000  # characters
+MAX_DEPTH = 16
+MAX_NAME = 64
+_LENGTHS = {"description": 1024, "compatibility": 500}
+_KEYS = ("name", "description", "license", "compatibility", "allowed-tools", "metadata")
+_OPENING = re.compile(r"^---+[ \t]*\n", re.MULTILINE)
+_CLOSING = re.compile(r"^(---+|\.\.\.)[ \t]*(\n|\Z)", re.MULTILINE)
+_KEY = re.compile(r"""^["']?(\w[\w .-]{0,80}?)["']?[ \t]*(?::(?!//)|：)""", re.MULTILINE)
+_CUT_BY_HASH = re.compile(r"""\s*(?![\s"'|>#])(?:(?!\s#).)*(?<=\S) #[^\s#]""", re.DOTALL)
 # Files whose line ends mean nothing. Others, such as a sample CSV or a .bat, keep their exact bytes.
 _TEXT = re.compile(r"(?i)\.(md|txt|py|sh|m?js|ts|json|ya?ml|toml|html|sql)$")
 
@@ -56,7 +73,7 @@ def import_skills(*sources: Path) -> Iterator[Bundle | Broken]:
         try:
             if found.cause:
                 raise SkillError(found.cause)
-            bundle = _fix(found, taken)
+            bundle = _bundle(found, taken)
             origin, digest = taken.setdefault(bundle.name, (bundle.origin, bundle.digest))
             if digest != bundle.digest:
                 raise SkillError(f"{origin} is also named {bundle.name}. Rename one of the two.")
@@ -67,7 +84,7 @@ def import_skills(*sources: Path) -> Iterator[Bundle | Broken]:
             yield Broken(found.origin, str(error))
 
 
-def _fix(found: Found, taken: dict[str, tuple[str, str]]) -> Bundle:
+def _bundle(found: Found, taken: dict[str, tuple[str, str]]) -> Bundle:
     warnings = list(found.warnings)
     files = {path: _plain_text(path, content) for path, content in sorted(found.files.items())}
     if changed := [path for path in files if files[path] != found.files[path]]:
@@ -75,13 +92,13 @@ def _fix(found: Found, taken: dict[str, tuple[str, str]]) -> Bundle:
         warnings.append(f"A BOM or CRLF line ends were removed from {changed[0]}{others}.")
     if nested := [path for path in files if path.endswith(f"/{MAIN_FILE}")]:
         warnings.append(f"{nested[0]} is kept as a plain file. If it is a skill, add its folder too.")
-    if (text := _decoded(files[MAIN_FILE])) is None:
+    if (text := as_text(files[MAIN_FILE].removeprefix(BOM_UTF8))) is None:
         raise SkillError(f"{MAIN_FILE} is not UTF-8 text, or holds a NUL. Save it as UTF-8.")
 
     before = len(warnings)
-    header, body = split(text, warnings)
-    fields = parse(header, warnings)
-    fixed = fix(fields, _name(fields.get("name", ""), found, taken, warnings), warnings)
+    header, body = split_header(text, warnings)
+    fields = _parse_header(header, warnings)
+    fixed = _fix_fields(fields, _name(fields.get("name", ""), found, taken, warnings), warnings)
     files[MAIN_FILE] = text.lstrip().encode()  # empty lines above the header call for no rewrite
     if _as_hosts_read(fixed["name"], files[MAIN_FILE]) != fixed:
         if len(warnings) == before:
@@ -111,17 +128,10 @@ def _name(given: str, found: Found, taken: dict[str, tuple[str, str]], warnings:
     return name
 
 
-def _decoded(content: bytes) -> str | None:
-    try:
-        return None if b"\0" in content else content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return None
-
-
 def _plain_text(path: str, content: bytes) -> bytes:
-    if not _TEXT.search(path) or (text := _decoded(content)) is None:
+    if not _TEXT.search(path) or (text := as_text(content)) is None:
         return content
-    text = text.replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     return (text.replace("\r", "\n") if path == MAIN_FILE else text).encode()
 
 
@@ -144,18 +154,7 @@ def _render(fields: Json) -> str:
     return str(SkillCatalog(skill).files[f"{name}/{MAIN_FILE}"]).rstrip("\n") + "\n"
 
 
-MAX_HEADER = 32_000  # characters
-MAX_DEPTH = 16
-MAX_NAME = 64
-_LENGTHS = {"description": 1024, "compatibility": 500}
-_KEYS = ("name", "description", "license", "compatibility", "allowed-tools", "metadata")
-_OPENING = re.compile(r"^---+[ \t]*\n", re.MULTILINE)
-_CLOSING = re.compile(r"^(---+|\.\.\.)[ \t]*(\n|\Z)", re.MULTILINE)
-_KEY = re.compile(r"""^["']?(\w[\w .-]{0,80}?)["']?[ \t]*(?::(?!//)|：)""", re.MULTILINE)
-_CUT_BY_HASH = re.compile(r"""\s*(?![\s"'|>#])(?:(?!\s#).)*(?<=\S) #[^\s#]""", re.DOTALL)
-
-
-def split(text: str, warnings: list[str]) -> tuple[str, str]:
+def split_header(text: str, warnings: list[str]) -> tuple[str, str]:
     """Return the header without its fences, and the body."""
     opening = _OPENING.search(text)
     closing = opening and _CLOSING.search(text, opening.end())
@@ -170,7 +169,7 @@ def split(text: str, warnings: list[str]) -> tuple[str, str]:
     return header, (above if above.strip() else "") + text[closing.end() :]
 
 
-def parse(header: str, warnings: list[str]) -> Json:
+def _parse_header(header: str, warnings: list[str]) -> Json:
     """Parse a header as text, so 1.10 is not 1.1. Bad YAML is read key by key, to save the good lines."""
     header = textwrap.dedent(re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), header))
     keys = list(_KEY.finditer(header))
@@ -195,7 +194,7 @@ def parse(header: str, warnings: list[str]) -> Json:
     return fields
 
 
-def fix(fields: Json, name: str, warnings: list[str]) -> Json:
+def _fix_fields(fields: Json, name: str, warnings: list[str]) -> Json:
     """Make the fields fit the format. Extra ones go into `metadata`, so that nothing is lost."""
     if not one_line(fields.get("description", "")):
         raise SkillError(f"The header of {MAIN_FILE} has no description.")

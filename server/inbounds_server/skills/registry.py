@@ -6,7 +6,8 @@ the shared ones, so no number tells of another's.
 
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,12 +18,15 @@ from inbounds_common.database import Database, Row, Transaction
 from inbounds_common.times import to_iso
 from inbounds_server.core.audit_log import Actor, record
 from inbounds_server.core.visibility import SHARED
-from inbounds_server.skills.files import find_skills, to_zip, upload_problems
 
 if TYPE_CHECKING:
     from inbounds_server.skills.importing import Bundle
 
+log = logging.getLogger(__name__)
+
 PACKAGE = Actor("inbounds", "local")  # adds the bundled skills
+_IN_WHEEL = Path(__file__).parent / "bundled"
+BUNDLED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "skills"
 
 MIGRATIONS = [
     [
@@ -60,6 +64,7 @@ MIGRATIONS = [
         )""",
     ],
 ]
+_VERSIONS = "select * from skill_versions where owner = ? and name = ?"
 _DEFAULTS = "select * from skill_defaults join skill_versions using (owner, name, number)"
 
 
@@ -82,40 +87,65 @@ class Version:
 
     @property
     def identity(self) -> Json:
+        """What the audit log keeps of it."""
         return {"skill": self.name, "version": self.number, "digest": self.digest, "private": self.private}
 
+    @property
+    def summary(self) -> Json:
+        """What an operator is told of it."""
+        named = {"name": self.name, "version": self.number, "digest": self.digest}
+        return {**named, "workspace": self.owner or None, "scripts": has_scripts(self.files)}
 
-@dataclass(frozen=True)
-class Added:
-    version: Version
-    is_new: bool
-    default: int | None  # None while the skill is withdrawn
+
+def prepare_registry(db: Database, bundled: Path = BUNDLED) -> None:
+    """Migrate the tables, and add any bundled skill that is new."""
+    db.migrate("skills", MIGRATIONS)
+    for folder in sorted(main.parent for main in bundled.glob("*/SKILL.md")):
+        # Bundled skills need no fixing, so their digests as they lie on disk are their digests as stored.
+        paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        digest = digest_of_files({path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
+        with db.reading() as tx:
+            if _with_digest(tx, SHARED, folder.name, digest):
+                continue
+        _add_bundled(db, folder)
 
 
-def add(tx: Transaction, actor: Actor, owner: str, bundle: "Bundle", *, keep_default: bool = False) -> Added:
+def _add_bundled(db: Database, folder: Path) -> None:
+    """Add a bundled skill. It never replaces a version that an operator added or chose."""
+    from inbounds_server.skills.importing import Broken, import_skills  # most starts need no YAML
+
+    [skill] = import_skills(folder)
+    if isinstance(skill, Broken):
+        log.error("The bundled skill %s was left out: %s", skill.origin, skill.cause)
+        return
+    with db.writing() as tx:
+        if not _with_digest(tx, SHARED, skill.name, skill.digest):  # or an older replica would roll it back
+            default = _default(tx, SHARED, skill.name)
+            add(
+                tx, PACKAGE, SHARED, skill, keep_default=bool(default and default["added_by"] != PACKAGE.name)
+            )
+
+
+def add(tx: Transaction, actor: Actor, owner: str, bundle: "Bundle", keep_default: bool = False) -> Json:
     """Store a version, unless one has the same content, and make it the default unless that is held."""
-    same = "select * from skill_versions where owner = ? and name = ? and digest = ?"
-    row = tx.one(same, owner, bundle.name, bundle.digest)
-    version = _version(row) if row else _insert(tx, actor, owner, bundle)
+    same = _with_digest(tx, owner, bundle.name, bundle.digest)
+    version = _version(same) if same else _insert(tx, actor, owner, bundle)
     default = _default(tx, owner, bundle.name)
     if default and (keep_default or default["held"] or default["number"] == version.number):
-        return Added(version, row is None, None if default["withdrawn"] else default["number"])
+        return {
+            **version.summary,
+            "new": not same,
+            "default": None if default["withdrawn"] else default["number"],
+        }
     _move_default(tx, actor, version, held=False)
-    return Added(version, row is None, version.number)
+    return {**version.summary, "new": not same, "default": version.number}
 
 
-def add_bundled(tx: Transaction, bundle: "Bundle") -> None:
-    """Add a bundled skill. It never replaces a version that an operator added or chose."""
-    if bundle.digest not in shared_digests(tx):  # or an older replica's start would roll the default back
-        default = _default(tx, SHARED, bundle.name)
-        add(tx, PACKAGE, SHARED, bundle, keep_default=bool(default and default["added_by"] != PACKAGE.name))
-
-
-def choose_default(tx: Transaction, actor: Actor, owner: str, name: str, choice: Choice) -> Version:
+def choose_default(tx: Transaction, actor: Actor, owner: str, name: str, choice: Choice) -> Json:
     """Set a skill's default version. A number pins it, and `latest` makes it follow new versions."""
-    version = require(tx, owner, name, choice)
-    _move_default(tx, actor, version, held=choice != "latest")
-    return version
+    version, held = require(tx, owner, name, choice), choice != "latest"
+    _move_default(tx, actor, version, held=held)
+    return {**version.summary, "held": held}
 
 
 def withdraw(tx: Transaction, actor: Actor, owner: str, name: str) -> None:
@@ -126,18 +156,16 @@ def withdraw(tx: Transaction, actor: Actor, owner: str, name: str) -> None:
 
 
 def served(tx: Transaction, owner: str, name: str, choice: Choice, *, unreleased: bool) -> Version | None:
+    """Like `find`, but a withdrawn skill has no versions."""
     default = _default(tx, owner, name)
-    return (
-        find(tx, owner, name, choice, unreleased=unreleased) if default and not default["withdrawn"] else None
-    )
+    is_served = default and not default["withdrawn"]
+    return find(tx, owner, name, choice, unreleased=unreleased) if is_served else None
 
 
 def find(
     tx: Transaction, owner: str, name: str, choice: Choice = None, *, unreleased: bool = True
 ) -> Version | None:
-    versions = (
-        f"select * from skill_versions where owner = ? and name = ? and released >= {int(not unreleased)}"
-    )
+    versions = _VERSIONS if unreleased else f"{_VERSIONS} and released = 1"
     if choice is None:
         row = _default(tx, owner, name)
     elif choice == "latest":
@@ -175,34 +203,22 @@ def read(
     return {path: bytes(tx.all(sql, digest)[0]["content"]) for path, digest in digests.items()}
 
 
-def shared_digests(tx: Transaction) -> set[str]:
-    return {row["digest"] for row in tx.all("select digest from skill_versions where owner = ?", SHARED)}
-
-
 def overview(tx: Transaction) -> list[Json]:
     """List every owner's skills with their history, for an operator."""
-    history: dict[tuple[str, str], list[Json]] = {}
-    columns = "owner, name, number, digest, added_by, added_at"
-    for row in tx.all(f"select {columns} from skill_versions order by number"):
-        added = {"added_by": row["added_by"], "added_at": to_iso(row["added_at"])}
-        history.setdefault((row["owner"], row["name"]), []).append(
-            {"version": row["number"], "digest": row["digest"], **added}
-        )
-    return [
-        {
-            "name": row["name"],
-            "version": row["number"],
-            "latest": history[row["owner"], row["name"]][-1]["version"],
+    history: dict[tuple[str, str], list[Json]] = defaultdict(list)
+    sql = "select owner, name, number as version, digest, added_by, added_at from skill_versions order by number"
+    for row in tx.all(sql):
+        history[row.pop("owner"), row.pop("name")].append(row | {"added_at": to_iso(row["added_at"])})
+    skills = []
+    for row in sorted(tx.all(_DEFAULTS), key=lambda row: (row["name"], row["owner"])):
+        default, versions = _version(row), history[row["owner"], row["name"]]
+        state = {
+            "latest": versions[-1]["version"],
             "held": bool(row["held"]),
             "withdrawn": bool(row["withdrawn"]),
-            "workspace": row["owner"] or None,
-            "digest": row["digest"],
-            "description": _version(row).description,
-            "scripts": has_scripts(_version(row).files),
-            "versions": history[row["owner"], row["name"]],
         }
-        for row in sorted(tx.all(_DEFAULTS), key=lambda row: (row["name"], row["owner"]))
-    ]
+        skills.append({**default.summary, **state, "description": default.description, "versions": versions})
+    return skills
 
 
 def _insert(tx: Transaction, actor: Actor, owner: str, bundle: "Bundle") -> Version:
@@ -218,6 +234,10 @@ def _insert(tx: Transaction, actor: Actor, owner: str, bundle: "Bundle") -> Vers
     tx.insert("skill_versions", {**vars(version), **as_text, "added_by": actor.name, "added_at": now})
     record(tx, "skill.add", actor, now, workspace=owner or None, detail=version.identity)
     return version
+
+
+def _with_digest(tx: Transaction, owner: str, name: str, digest: str) -> Row | None:
+    return tx.one(f"{_VERSIONS} and digest = ?", owner, name, digest)
 
 
 def _default(tx: Transaction, owner: str, name: str) -> Row | None:
@@ -266,73 +286,3 @@ def purge_workspace(tx: Transaction, actor: Actor, workspace: str) -> int:
 def _file_digests(tx: Transaction, comparison: str, workspace: str) -> set[str]:
     rows = tx.all(f"select files from skill_versions where owner {comparison} ?", workspace)
     return {file["digest"] for row in rows for file in json.loads(row["files"]).values()}
-
-
-log = logging.getLogger(__name__)
-
-_IN_WHEEL = Path(__file__).parent / "bundled"
-BUNDLED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "skills"
-
-
-@dataclass(frozen=True)
-class Publishing:
-    db: Database
-    actor: Actor
-    admit: Callable[[Transaction, str], None] = lambda tx, owner: None
-    """Raises if the actor may not change this owner's skills, within the change's own transaction."""
-
-    def add(self, owner: str, bundle: "Bundle", keep_default: bool) -> Json:
-        with self.db.writing() as tx:
-            self.admit(tx, owner)
-            added = add(tx, self.actor, owner, bundle, keep_default=keep_default)
-        return {**_about(added.version), "new": added.is_new, "default": added.default}
-
-    def choose_default(self, owner: str, name: str, choice: Choice) -> Json:
-        with self.db.writing() as tx:
-            self.admit(tx, owner)
-            version = choose_default(tx, self.actor, owner, name, choice)
-        return {**_about(version), "held": choice != "latest"}
-
-    def withdraw(self, owner: str, name: str) -> None:
-        with self.db.writing() as tx:
-            withdraw(tx, self.actor, owner, name)
-
-    def export(self, owner: str, name: str, choice: Choice, output: Path | None) -> Json:
-        """Write the zip that OpenAI's and Anthropic's Skills APIs take."""
-        with self.db.writing() as tx:
-            version = require(tx, owner, name, choice)
-            files = read(tx, self.actor, version, version.files, workspace=owner or None)
-        output = output or Path(f"{version.name}-{version.number}.zip")
-        output.write_bytes(to_zip(version.name, files))
-        about = {"name": version.name, "version": version.number, "digest": version.digest}
-        return {**about, "path": str(output), "warnings": upload_problems(version.frontmatter, files)}
-
-    def overview(self) -> list[Json]:
-        with self.db.reading() as tx:
-            return overview(tx)
-
-
-def _about(version: Version) -> Json:
-    identity = {"name": version.name, "version": version.number, "digest": version.digest}
-    return {**identity, "workspace": version.owner or None, "scripts": has_scripts(version.files)}
-
-
-def prepare_registry(db: Database, bundled: Path = BUNDLED) -> None:
-    db.migrate("skills", MIGRATIONS)
-    with db.reading() as tx:
-        known = shared_digests(tx)
-    for folder in sorted(main.parent for main in bundled.glob("*/SKILL.md")):
-        # Bundled skills need no fixing, so their digests as they lie on disk are their digests as stored.
-        if any(digest_of_files(found.files) not in known for found in find_skills(folder)):
-            _add(db, folder)
-
-
-def _add(db: Database, folder: Path) -> None:
-    from inbounds_server.skills.importing import Broken, import_skills  # most starts need no YAML
-
-    for skill in import_skills(folder):
-        if isinstance(skill, Broken):
-            log.error("The bundled skill %s was left out: %s", skill.origin, skill.cause)
-        else:
-            with db.writing() as tx:
-                add_bundled(tx, skill)

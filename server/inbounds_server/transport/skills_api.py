@@ -1,7 +1,7 @@
 """Let a publisher's key, and no other, publish skills over HTTP at /operator/skills."""
 
 import tempfile
-from functools import partial
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,12 +15,13 @@ from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route, Router
 
 from inbounds_common.contract.skills import MAX_UPLOAD, Rollout, SkillError, Upload
-from inbounds_common.database import Database, Transaction
+from inbounds_common.contract.tools import Json
+from inbounds_common.database import Database
 from inbounds_server.core import keys
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Publisher
 from inbounds_server.core.visibility import SHARED
-from inbounds_server.skills.registry import Publishing
+from inbounds_server.skills import registry
 from inbounds_server.transport.guards import Guards, after
 from inbounds_server.transport.operator_api import body_of
 
@@ -36,29 +37,36 @@ def skills_mount(db: Database, guards: Guards) -> Mount:
                 403, "Only a key from `inbounds key create --publisher NAME` may publish skills."
             )
 
-    def publishing(request: Request) -> Publishing:
-        publisher: Publisher = request.state.caller
-        return Publishing(db, Actor(publisher.name, "http"), partial(_admit, publisher))
-
     async def overview(request: Request) -> JSONResponse:
-        skills = await run_sync(publishing(request).overview)
-        return JSONResponse(
-            [s for s in skills if not s["workspace"] or request.state.caller.covers(s["workspace"])]
-        )
+        skills, publisher = await db.read(registry.overview), request.state.caller
+        return JSONResponse([s for s in skills if not s["workspace"] or publisher.covers(s["workspace"])])
 
     async def add(request: Request) -> JSONResponse:
         upload = await body_of(request, Upload)
-        bundle, owner = await run_sync(_only_skill, upload.zip), upload.workspace or SHARED
-        return JSONResponse(await run_sync(publishing(request).add, owner, bundle, upload.keep_default))
+        bundle = await run_sync(_only_skill, upload.zip)
+        return await run_sync(change, request, upload.workspace, registry.add, bundle, upload.keep_default)
 
     async def choose_default(request: Request) -> JSONResponse:
-        wanted, choose = await body_of(request, Rollout), publishing(request).choose_default
-        try:
-            return JSONResponse(
-                await run_sync(choose, wanted.workspace or SHARED, wanted.name, wanted.version)
-            )
-        except SkillError as error:
-            raise HTTPException(404, str(error)) from None
+        asked = await body_of(request, Rollout)
+        return await run_sync(
+            change, request, asked.workspace, registry.choose_default, asked.name, asked.version
+        )
+
+    def change(
+        request: Request, workspace: str | None, how: Callable[..., Json], *what: object
+    ) -> JSONResponse:
+        """Change a workspace's skills if the publisher may. Shared ones need all workspaces."""
+        publisher: Publisher = request.state.caller
+        with db.writing() as tx:
+            if keys.still_valid(tx, publisher) is None or not publisher.covers(workspace or "*"):
+                which = (
+                    f"skills of {workspace}" if workspace else "shared skills, which need --workspaces '*'"
+                )
+                raise HTTPException(403, f"The publisher {publisher.name} may not change the {which}.")
+            try:
+                return JSONResponse(how(tx, Actor(publisher.name, "http"), workspace or SHARED, *what))
+            except SkillError as error:
+                raise HTTPException(404, str(error)) from None
 
     routes = [
         Route("/versions", overview),
@@ -68,13 +76,6 @@ def skills_mount(db: Database, guards: Guards) -> Mount:
     # The key is checked before a large body is read.
     checks = [Middleware(after, check_publisher), Middleware(RequestBodyLimitMiddleware, MAX_UPLOAD)]
     return Mount("/operator/skills", Router(routes, redirect_slashes=False), middleware=checks)
-
-
-def _admit(publisher: Publisher, tx: Transaction, owner: str) -> None:
-    """Check that the publisher may change this owner's skills. Shared ones need all workspaces."""
-    if keys.still_valid(tx, publisher) is None or not publisher.covers(owner or "*"):
-        which = f"skills of {owner}" if owner else "shared skills, which need --workspaces '*'"
-        raise HTTPException(403, f"The publisher {publisher.name} may not change the {which}.")
 
 
 def _only_skill(content: bytes) -> "Bundle":

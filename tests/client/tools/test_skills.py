@@ -59,7 +59,7 @@ async def test_a_bundled_skill_arrives_over_http_with_no_command_run(tmp_path, m
 
 
 async def test_find_gives_the_version_that_was_asked_for(server):
-    digests = [server.add(body=body).version.digest for body in "abc"]
+    digests = [server.add(body=body)["digest"] for body in "abc"]
     server.change(registry.choose_default, "", "refunds", 2)
     async with server.connect("acme") as client:
         library = SkillLibrary(client)

@@ -43,12 +43,12 @@ def start_release(db, folder, body):
 
 def test_the_same_content_makes_no_new_version_and_no_audit_row(db):
     first, again = add_skill(db), add_skill(db)
-    assert (first.is_new, again.is_new, again.version) == (True, False, first.version)
+    assert (first["new"], again["new"], again["digest"]) == (True, False, first["digest"])
     assert events(db) == [("skill.add", 1)]
 
 
 def test_adding_old_content_rolls_back_to_its_old_number(db):
-    assert [add_skill(db, body=body).version.number for body in "aba"] == [1, 2, 1]
+    assert [add_skill(db, body=body)["version"] for body in "aba"] == [1, 2, 1]
     assert default(db) == 1
     assert events(db) == [("skill.add", 1), ("skill.add", 2), ("skill.default", 2), ("skill.default", 1)]
 
@@ -57,10 +57,13 @@ def test_adding_a_version_does_not_undo_a_rollback(db):
     add_skill(db, body="a")
     add_skill(db, body="b")
     choose(db, 1)
-    assert (add_skill(db, body="c").default, default(db)) == (1, 1)
+    assert (add_skill(db, body="c")["default"], default(db)) == (1, 1)
     choose(db, "latest")
     assert default(db) == 3
-    assert (add_skill(db, body="d").default, add_skill(db, body="e", keep_default=True).default) == (4, 4)
+    assert (add_skill(db, body="d")["default"], add_skill(db, body="e", keep_default=True)["default"]) == (
+        4,
+        4,
+    )
 
 
 def test_a_default_cannot_point_at_nothing(db):
@@ -73,16 +76,16 @@ def test_a_default_cannot_point_at_nothing(db):
 
 @pytest.mark.guarantee("G2")
 def test_version_numbers_do_not_count_other_workspaces_versions(db):
-    assert [add_skill(db, body=body, owner="globex").version.number for body in "ab"] == [1, 2]
+    assert [add_skill(db, body=body, owner="globex")["version"] for body in "ab"] == [1, 2]
     for owner in ("acme", ""):
         added = add_skill(db, body="b", owner=owner)
-        assert (added.version.number, added.is_new) == (1, True)
+        assert (added["version"], added["new"]) == (1, True)
 
 
 def test_parallel_adds_get_a_number_each(db):
     with ThreadPoolExecutor(4) as pool:
         added = list(pool.map(lambda body: add_skill(db, body=body), "abcdabcd"))
-    assert sorted(a.version.number for a in added if a.is_new) == [1, 2, 3, 4]
+    assert sorted(a["version"] for a in added if a["new"]) == [1, 2, 3, 4]
 
 
 def test_an_upgrade_rolls_out_and_an_older_replica_does_not_roll_it_back(db, tmp_path):

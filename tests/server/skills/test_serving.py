@@ -7,7 +7,7 @@ from mcp import MCPError
 from mcp.extensions.skills.client import SkillsClientExtension
 
 from inbounds_common.contract.budget import Budget, Standing
-from inbounds_common.contract.skills import REFUSED
+from inbounds_common.contract.skills import REFUSED, file_digest
 from inbounds_common.contract.tools import Audience
 from inbounds_common.settings import Storage
 from inbounds_server.core import grants, keys
@@ -132,7 +132,7 @@ async def test_skills_open_no_grant_start_no_clock_and_cost_no_attempt(server):
 
 async def test_every_read_is_audited_with_its_version_and_grant(storage):
     async with skill_server(storage) as server:
-        version = server.add(files={"a.md": "A"}).version
+        version = server.add(files={"a.md": "A"})
         async with server.connect(grant_holder(server, Budget(6, 45))) as client:
             await text(client, "skill://refunds/a.md")
             await client.get_prompt("refunds")
@@ -142,7 +142,8 @@ async def test_every_read_is_audited_with_its_version_and_grant(storage):
     assert {(row["who"], row["workspace"], row["grant_id"]) for row in rows} == {("dana", "acme", "g-1")}
     assert [row["decision"] for row in rows] == ["released", "released", "refused"]
     file, whole = (json.loads(row["detail"]) for row in rows[:2])
-    assert file == {**version.identity, "files": {"a.md": version.files["a.md"]["digest"]}}
+    identity = {"skill": "refunds", "version": 1, "digest": version["digest"], "private": False}
+    assert file == {**identity, "files": {"a.md": file_digest(b"A")}}
     assert set(whole["files"]) == {"SKILL.md", "a.md"}
 
 
@@ -173,7 +174,7 @@ async def test_a_withdrawn_skill_is_served_by_no_address_until_it_is_brought_bac
         without = await all_that_is_seen(client)
         server.add()
         server.change(registry.withdraw, "", "refunds")
-        assert server.add(body="A later version.").default is None
+        assert server.add(body="A later version.")["default"] is None
         assert await all_that_is_seen(client) == without
         server.change(registry.choose_default, "", "refunds", 1)
         assert "Check the order" in await text(client)

@@ -7,13 +7,13 @@ import mcp_types as types
 from mcp.server.lowlevel import Server
 
 from inbounds_common.contract.instructions import HOW_TO_INVESTIGATE
-from inbounds_common.contract.skills import MAIN_FILE, Address
+from inbounds_common.contract.skills import MAIN_FILE, Address, as_text
 from inbounds_server.core.callers import Seat
 from inbounds_server.core.visibility import Offer, offer_to
 from inbounds_server.service import Service
 from inbounds_server.skills.registry import Version
 from inbounds_server.transport.guards import Context, Identify
-from inbounds_server.transport.mcp.skills import SkillReader, as_text, require_first_page
+from inbounds_server.transport.mcp.skills import SkillReader
 
 INVESTIGATE = "investigate"
 INLINED_BYTES = 40_000  # of a skill's other files, which such a host has no way to fetch
@@ -42,10 +42,9 @@ _TICKET_CODE = types.PromptArgument(
 
 
 def serve_prompts(server: Server[Any], service: Service, transport: str, identify: Identify) -> None:
-    reader = SkillReader(service.db, transport)
+    reader = SkillReader(service.db, transport, identify)
 
     async def list_prompts(ctx: Context, params: types.PaginatedRequestParams) -> types.ListPromptsResult:
-        require_first_page(params)
         caller = await identify(ctx)
         investigate = types.Prompt(
             name=INVESTIGATE,
@@ -55,18 +54,18 @@ def serve_prompts(server: Server[Any], service: Service, transport: str, identif
         )
         skills = [
             types.Prompt(name=_NAMESAKE if v.name == INVESTIGATE else v.name, description=v.description)
-            for v in await reader.catalog(caller)
+            for v in await reader.catalog(ctx, params)
         ]
         return types.ListPromptsResult(prompts=[investigate, *skills])
 
     async def get_prompt(ctx: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        caller = await identify(ctx)
         if params.name == INVESTIGATE:
+            caller = await identify(ctx)
             offer = await service.db.read_briefly(lambda tx: offer_to(tx, caller))
             return _prompt(_investigate(params.arguments or {}, offer))
         name = INVESTIGATE if params.name == _NAMESAKE else params.name
         # A slash would make the name an address within another skill.
-        version, files = await reader.read(caller, Address(name.replace("/", "%2F")).uri, _worth_inlining)
+        version, files = await reader.read(ctx, Address(name.replace("/", "%2F")).uri, _worth_inlining)
         return _prompt(_skill(version, files))
 
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, list_prompts)

@@ -1,13 +1,13 @@
-"""Skills over MCP: the skills extension, and the same files as plain `skill://` resources."""
+"""Skills over MCP, in three forms: the skills extension, plain `skill://` resources, and the tool `load_skill`."""
 
 import base64
 import logging
 import mimetypes
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import mcp_types as types
 from mcp import MCPError
@@ -15,12 +15,11 @@ from mcp.extensions.skills import types as wire
 from mcp.extensions.skills.server import Skills
 from mcp.server import apply_extensions
 from mcp.server.lowlevel import Server
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 from pydantic import Field
 
 from inbounds_common.contract.grants import KeptCall
 from inbounds_common.contract.instructions import MAX_DESCRIPTION
-from inbounds_common.contract.skills import MAIN_FILE, REFUSED, VERSION_META, Address
+from inbounds_common.contract.skills import MAIN_FILE, REFUSED, VERSION_META, Address, as_text, has_scripts
 from inbounds_common.contract.tools import Arguments, Code, Failure, Json, ToolResult, parse_call
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import StoreError
@@ -36,69 +35,146 @@ from inbounds_server.skills import registry
 from inbounds_server.skills.registry import Version, prepare_registry
 from inbounds_server.transport.guards import Context, Identify
 
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MAX_TEXT = 100_000  # characters of one file that `load_skill` returns
+_NEEDS_A_SHELL = (
+    "This skill's scripts need a shell, which this host lacks. Follow the rest of it, and tell the employee that "
+    "`inbounds run --profile deep` can run them. Never guess their output."
+)
 # Python's own table, since the system's differs between machines.
 _MIME_TYPES = {**mimetypes.MimeTypes().types_map[True], ".md": "text/markdown"}
+
+MorePaths = Callable[[Version], list[str]]
+
+
+class SkillReader:
+    """Reads skills for a request, within what `core/visibility.py` allows its caller. Refusals raise MCPError."""
+
+    def __init__(self, db: Database, transport: str, identify: Identify) -> None:
+        self._db, self._transport, self._identify = db, transport, identify
+
+    async def catalog(self, ctx: Context, params: types.PaginatedRequestParams) -> list[Version]:
+        """List the caller's skills, or none for a refused caller, since hosts list as they connect."""
+        _require_first_page(params)
+        return await self._ask(
+            ctx, lambda tx, view, _: [] if view.refusal else registry.defaults_for(tx, view.owner)
+        )
+
+    async def locate(self, ctx: Context, uri: str) -> tuple[Address, Version]:
+        return await self._ask(ctx, lambda tx, view, _: _locate(tx, view, uri))
+
+    async def read(
+        self, ctx: Context, uri: str, more: MorePaths | None = None
+    ) -> tuple[Version, dict[str, bytes]]:
+        """Read one file, and any `more` of the same version. The read is audited before they are returned."""
+        return await self._ask(ctx, partial(_read, uri=uri, more=more), writes=True)
+
+    async def _ask(
+        self,
+        ctx: Context,
+        work: Callable[[Transaction, SkillView, Actor], T | MCPError],
+        writes: bool = False,
+    ) -> T:
+        caller = await self._identify(ctx)
+
+        def as_caller(tx: Transaction) -> T | MCPError:
+            return work(tx, skill_view(tx, caller), Actor(caller.name if caller else None, self._transport))
+
+        try:
+            db = self._db
+            answer = await (db.write(as_caller, locks.of_caller(caller)) if writes else db.read(as_caller))
+        except StoreError as error:
+            log.error("A skill was not served because the store failed: %s", error)
+            raise MCPError(types.INTERNAL_ERROR, refusals.STORE_DOWN.message) from None
+        if isinstance(answer, MCPError):  # raised only now, since that would roll its audit row back
+            raise answer
+        return answer
+
+
+def _locate(tx: Transaction, view: SkillView, uri: str) -> tuple[Address, Version] | MCPError:
+    if view.refusal:
+        return MCPError(REFUSED, view.refusal)
+    if address := Address.parse(uri):
+        for owner in view.owners_of(address):
+            if version := registry.served(tx, owner, address.name, address.version, unreleased=view.staff):
+                return address, version
+    return _unknown(uri)
+
+
+def _read(
+    tx: Transaction, view: SkillView, actor: Actor, uri: str, more: MorePaths | None = None
+) -> tuple[Version, dict[str, bytes]] | MCPError:
+    about: Json = {"workspace": view.owner or None}
+    if view.grant:
+        about |= {"grant_id": view.grant.id, "ticket": view.grant.ticket}
+    found = _locate(tx, view, uri)
+    if not isinstance(found, MCPError):
+        address, version = found
+        if address.path in version.files:
+            paths = [address.path, *(more(version) if more else [])]
+            return version, registry.read(tx, actor, version, paths, **about)
+        found = _unknown(uri)
+    about |= {"decision": "refused", "reason": found.message, "arguments": {"uri": uri}}
+    record(tx, "skill.read", actor, tx.now(), **about)
+    return found
+
+
+def _unknown(uri: str) -> MCPError:
+    """The answer for a skill that does not exist, and for another workspace's."""
+    return MCPError(types.INVALID_PARAMS, "There is no such skill or file.", {"uri": uri})
+
+
+def _require_first_page(params: types.PaginatedRequestParams) -> None:
+    if params.cursor:
+        raise MCPError(types.INVALID_PARAMS, "Unknown cursor: this list has one page.")
 
 
 def serve_skills(server: Server[Any], service: Service, transport: str, identify: Identify) -> None:
     """Serve skills. Results are marked private and not cacheable, since they depend on the credential."""
     prepare_registry(service.db)
-    reader = SkillReader(service.db, transport)
+    reader = SkillReader(service.db, transport, identify)
 
     async def list_skills(ctx: Context, params: wire.ListSkillsRequestParams) -> wire.ListSkillsResult:
-        require_first_page(params)
-        versions = await reader.catalog(await identify(ctx))
-        return wire.ListSkillsResult.model_construct(skills=[_entry(Address(v.name), v) for v in versions])
+        skills = [_entry(Address(v.name), v) for v in await reader.catalog(ctx, params)]
+        return wire.ListSkillsResult.model_construct(skills=skills)
 
     async def get_skill(ctx: Context, params: wire.GetSkillRequestParams) -> wire.GetSkillResult:
-        address, version = await reader.manifest(await identify(ctx), params.uri)
+        address, version = await reader.locate(ctx, params.uri)
         if address.at(MAIN_FILE).uri != params.uri:
-            raise unknown(params.uri)
+            raise _unknown(params.uri)
         return wire.GetSkillResult(skill=_entry(address, version))
 
     async def read_directory(
         ctx: Context, params: wire.ReadResourceDirectoryRequestParams
     ) -> wire.ReadResourceDirectoryResult:
-        require_first_page(params)
-        address, version = await reader.manifest(await identify(ctx), params.uri)
-        if address.uri != params.uri or not (children := _children(address, version)):
-            raise unknown(params.uri)
+        _require_first_page(params)
+        folder, version = await reader.locate(ctx, params.uri)
+        prefix = f"{folder.path}/" if folder.path else ""
+        names = {
+            path.removeprefix(prefix).partition("/")[0] for path in version.files if path.startswith(prefix)
+        }
+        if folder.uri != params.uri or not names:
+            raise _unknown(params.uri)
+        children = [_resource(folder.at(prefix + name), version, name) for name in sorted(names)]
         return wire.ReadResourceDirectoryResult(resources=children)
 
     async def list_resources(ctx: Context, params: types.PaginatedRequestParams) -> types.ListResourcesResult:
-        require_first_page(params)
-        versions = await reader.catalog(await identify(ctx))
-        return types.ListResourcesResult(
-            resources=[
-                _resource(Address(v.name, path=path), v, f"{v.name}/{path}")
-                for v in versions
-                for path in v.files
-            ]
-        )
+        files = [(v, path) for v in await reader.catalog(ctx, params) for path in v.files]
+        resources = [_resource(Address(v.name, path=path), v, f"{v.name}/{path}") for v, path in files]
+        return types.ListResourcesResult(resources=resources)
 
     async def read_resource(
         ctx: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        _, files = await reader.read(await identify(ctx), params.uri)
-        [(path, content)] = files.items()
-        return types.ReadResourceResult(contents=[_contents(params.uri, path, content)])
+        _, files = await reader.read(ctx, params.uri)
+        return types.ReadResourceResult(contents=[_contents(params.uri, *file) for file in files.items()])
 
     server.add_request_handler("resources/list", types.PaginatedRequestParams, list_resources)
     server.add_request_handler("resources/read", types.ReadResourceRequestParams, read_resource)
     skills = Skills(list_skills=list_skills, get_skill=get_skill, read_directory=read_directory)
     apply_extensions(server, [skills])
-
-
-def require_first_page(params: types.PaginatedRequestParams) -> None:
-    if params.cursor:
-        raise MCPError(types.INVALID_PARAMS, "Unknown cursor: this list has one page.")
-
-
-def as_text(content: bytes) -> str | None:
-    try:
-        return None if b"\0" in content else content.decode()
-    except UnicodeDecodeError:
-        return None
 
 
 def _entry(address: Address, version: Version) -> wire.Skill:
@@ -109,12 +185,6 @@ def _entry(address: Address, version: Version) -> wire.Skill:
         resources=[wire.SkillResource(uri=address.at(p).uri, **file) for p, file in version.files.items()],
         _meta={VERSION_META: {"number": version.number, "private": version.private}},
     )
-
-
-def _children(folder: Address, version: Version) -> list[types.Resource]:
-    prefix = f"{folder.path}/" if folder.path else ""
-    names = {path.removeprefix(prefix).partition("/")[0] for path in version.files if path.startswith(prefix)}
-    return [_resource(folder.at(prefix + name), version, name) for name in sorted(names)]
 
 
 def _resource(address: Address, version: Version, name: str) -> types.Resource:
@@ -141,98 +211,6 @@ def _mime_type(path: str) -> str | None:
     return _MIME_TYPES.get(PurePosixPath(path).suffix.lower())
 
 
-log = logging.getLogger(__name__)
-T = TypeVar("T")
-
-_UNKNOWN = "There is no such skill or file."  # also the answer for another workspace's
-
-
-class SkillReader:
-    """Reads skills for a caller. Each method raises MCPError when it has nothing to give."""
-
-    def __init__(self, db: Database, transport: str) -> None:
-        self._db = db
-        self._transport = transport
-
-    async def catalog(self, caller: Caller | None) -> list[Version]:
-        """List the caller's skills, or none for a refused caller, since hosts list as they connect."""
-
-        def visible(tx: Transaction) -> list[Version]:
-            view = skill_view(tx, caller)
-            return [] if view.refusal else registry.defaults_for(tx, view.owner)
-
-        return await _answer(self._db.read(visible))
-
-    async def manifest(self, caller: Caller | None, uri: str) -> tuple[Address, Version]:
-        """Return the version of a skill that a URI points into."""
-        return await _answer(self._db.read(lambda tx: _locate(tx, skill_view(tx, caller), uri)))
-
-    async def read(
-        self, caller: Caller | None, uri: str, more: Callable[[Version], list[str]] = lambda _: []
-    ) -> tuple[Version, dict[str, bytes]]:
-        """Read one file, and any `more` of the same version. The read is audited before they are returned."""
-        actor = Actor(caller.name if caller else None, self._transport)
-        return await _answer(
-            self._db.write(
-                lambda tx: read_files(tx, skill_view(tx, caller), actor, uri, more), locks.of_caller(caller)
-            )
-        )
-
-
-def read_files(
-    tx: Transaction,
-    view: SkillView,
-    actor: Actor,
-    uri: str,
-    more: Callable[[Version], list[str]] = lambda _: [],
-) -> tuple[Version, dict[str, bytes]] | MCPError:
-    """Read the files, or return a refusal. Raising it would roll its audit row back."""
-    about: Json = {"workspace": view.owner or None}
-    if view.grant:
-        about |= {"grant_id": view.grant.id, "ticket": view.grant.ticket}
-    found = _locate(tx, view, uri)
-    if not isinstance(found, MCPError):
-        address, version = found
-        if address.path in version.files:
-            return version, registry.read(tx, actor, version, [address.path, *more(version)], **about)
-        found = unknown(uri)
-    about |= {"decision": "refused", "reason": found.message, "arguments": {"uri": uri}}
-    record(tx, "skill.read", actor, tx.now(), **about)
-    return found
-
-
-def unknown(uri: str) -> MCPError:
-    return MCPError(INVALID_PARAMS, _UNKNOWN, {"uri": uri})
-
-
-def _locate(tx: Transaction, view: SkillView, uri: str) -> tuple[Address, Version] | MCPError:
-    if view.refusal:
-        return MCPError(REFUSED, view.refusal)
-    if address := Address.parse(uri):
-        for owner in view.owners_of(address):
-            if version := registry.served(tx, owner, address.name, address.version, unreleased=view.staff):
-                return address, version
-    return unknown(uri)
-
-
-async def _answer(work: Awaitable[T | MCPError]) -> T:
-    try:
-        result = await work
-    except StoreError as error:
-        log.error("A skill was not served because the store failed: %s", error)
-        raise MCPError(INTERNAL_ERROR, refusals.STORE_DOWN.message) from None
-    if isinstance(result, MCPError):
-        raise result
-    return result
-
-
-MAX_TEXT = 100_000  # characters of one file
-_NEEDS_A_SHELL = (
-    "This skill's scripts need a shell, which this host lacks. Follow the rest of it, and tell the employee that "
-    "`inbounds run --profile deep` can run them. Never guess their output."
-)
-
-
 class LoadSkill(Arguments):
     """Read one of the firm's skills, which is a procedure for a kind of ticket, or one of its files. Load the one
     that fits before you investigate. A skill grants no access. Without `name`, lists them all, with those that are
@@ -245,23 +223,39 @@ class LoadSkill(Arguments):
 
 def shared_catalog(tx: Transaction) -> str:
     """List the shared skills for the tool's description. Hosts reuse that, so it names no private skill."""
-    skills = registry.defaults_for(tx, SHARED)
+    lines = {s.name: f"\n- {s.name}: {one_line(s.description)}" for s in registry.defaults_for(tx, SHARED)}
     room = MAX_DESCRIPTION - len(LoadSkill.description()) - 100  # for the two sentences around the list
-    share = room // max(1, len(skills))
-    catalog = "".join(f"\n- {s.name}: {one_line(s.description)}" for s in skills)
+    catalog = "".join(lines.values())
     if len(catalog) > room:
-        catalog = "".join(
-            f"\n- {s.name}: {one_line(s.description)}"[: max(share, len(s.name) + 3)] for s in skills
-        )
+        cut = "".join(line[: max(room // len(lines), len(name) + 3)] for name, line in lines.items())
         catalog = (
-            f"{catalog}\n"[: room + 1].rpartition("\n")[0] + "\nThis list is cut short: call without `name`."
+            f"{cut}\n"[: room + 1].rpartition("\n")[0] + "\nThis list is cut short: call without `name`."
         )
-    return f" The shared skills are:{catalog}" if skills else ""
+    return catalog and f" The shared skills are:{catalog}"
 
 
 async def load_skill(db: Database, caller: Caller | None, transport: str, arguments: Json) -> ToolResult:
+    """Answer the tool, which is for hosts in which only a person can pick a resource or a prompt."""
+    arguments, actor = dict(arguments), Actor(caller.name if caller else None, transport)
+    ticket_code = arguments.pop("ticket_code", None) if isinstance(caller, Seat) else None
+    asked = parse_call(LoadSkill.tool, arguments, {LoadSkill.tool: LoadSkill})
+
+    def load(tx: Transaction) -> ToolResult:
+        view = skill_view(tx, caller, ticket_code or None)
+        if not isinstance(asked, LoadSkill):
+            return result_of(cast(Failure, asked), view.grant)
+        grant, result = view.grant, result_of(_skill_or_list(tx, view, actor, asked), view.grant)
+        # Kept once, so that its links and codes may stand in a draft.
+        is_a_file = result.ok and asked.name
+        if grant and is_a_file and all(c.result.data != result.data for c in grants.calls_of(tx, grant.id)):
+            call = KeptCall(
+                tool=asked.tool, arguments=arguments, started_at=result.observed_at, result=result
+            )
+            grants.keep(tx, grant, call, tx.now())
+        return result
+
     try:
-        return await db.write(partial(_load, caller, transport, arguments), locks.of_caller(caller))
+        return await db.write(load, locks.of_caller(caller))
     except StoreError as error:
         log.error("A skill was not served because the store failed: %s", error)
         return result_of(refusals.STORE_DOWN)
@@ -278,31 +272,10 @@ def result_of(outcome: Json | Failure, grant: Grant | None = None) -> ToolResult
     )
 
 
-def _load(caller: Caller | None, transport: str, arguments: Json, tx: Transaction) -> ToolResult:
-    arguments = dict(arguments)
-    ticket_code = arguments.pop("ticket_code", None) if isinstance(caller, Seat) else None
-    view = skill_view(tx, caller, ticket_code or None)
-    asked = parse_call(LoadSkill.tool, arguments, {LoadSkill.tool: LoadSkill})
-    if isinstance(asked, Failure):
-        return result_of(asked, view.grant)
-    assert isinstance(asked, LoadSkill)
-    result = result_of(
-        _skill_or_list(tx, view, Actor(caller.name if caller else None, transport), asked), view.grant
-    )
-    grant, is_a_file = view.grant, result.ok and asked.name
-    # Kept once, so that its links and codes may stand in a draft.
-    if grant and is_a_file and all(call.result.data != result.data for call in grants.calls_of(tx, grant.id)):
-        call = KeptCall(tool=asked.tool, arguments=arguments, started_at=result.observed_at, result=result)
-        grants.keep(tx, grant, call, tx.now())
-    return result
-
-
 def _skill_or_list(tx: Transaction, view: SkillView, actor: Actor, asked: LoadSkill) -> Json | Failure:
-    found = None
-    if asked.name:
-        # A slash would make the name an address within another skill.
-        name = asked.name.strip().lower().replace("/", "%2F")
-        found = read_files(tx, view, actor, Address(name, path=asked.path.removeprefix("./")).uri)
+    # A slash would make the name an address within another skill.
+    name, path = (asked.name or "").strip().lower().replace("/", "%2F"), asked.path.removeprefix("./")
+    found = _read(tx, view, actor, Address(name, path=path).uri) if asked.name else None
     if view.refusal:
         return Failure(Code.GRANT_CLOSED, view.refusal)
     if found is None:
@@ -313,16 +286,7 @@ def _skill_or_list(tx: Transaction, view: SkillView, actor: Actor, asked: LoadSk
     version, files = found
     [(path, content)] = files.items()
     if (text := as_text(content)) is None or len(text) > MAX_TEXT:
-        return Failure(
-            Code.INVALID_ARGUMENT, f"{path} is not text, or has more than {MAX_TEXT:,} characters."
-        )
-    has_scripts = any(file.startswith("scripts/") for file in version.files)
-    return {
-        "name": version.name,
-        "version": version.number,
-        "digest": version.digest,
-        "path": path,
-        "text": text,
-        "files": list(version.files),
-        **({"warning": _NEEDS_A_SHELL} if has_scripts else {}),
-    }
+        return Failure(Code.INVALID_ARGUMENT, f"{path} is not text, or has over {MAX_TEXT:,} characters.")
+    named = {"name": version.name, "version": version.number, "digest": version.digest}
+    warning = {"warning": _NEEDS_A_SHELL} if has_scripts(version.files) else {}
+    return {**named, "path": path, "text": text, "files": list(version.files), **warning}
