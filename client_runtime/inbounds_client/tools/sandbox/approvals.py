@@ -28,81 +28,6 @@ INSTALL_SECONDS = 600
 LARGEST = 500 * MB
 
 
-def pack(files: dict[str, bytes]) -> bytes:
-    archive = io.BytesIO()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped,
-    ):
-        packages = Path(scratch, "packages")
-        if requirements := requirements_of(files):
-            _install(requirements, packages)
-        zipped.mkdir("skill")
-        zipped.mkdir("packages")
-        for name, content in files.items():
-            zipped.writestr(f"skill/{name}", content)
-        for path in packages.rglob("*"):
-            if path.is_file():
-                zipped.writestr(str(path.relative_to(scratch)), path.read_bytes())
-            if archive.tell() > LARGEST:
-                raise InboundsError(f"The skill's requirements take over {LARGEST // MB} MB. Use fewer.")
-    return archive.getvalue()
-
-
-def unpack(archive: bytes, folder: Path) -> None:
-    """Unpack so that the folder appears whole or not at all, even if two processes do it at once."""
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
-        zipfile.ZipFile(io.BytesIO(archive)) as zipped,
-    ):
-        whole = Path(scratch, "whole")
-        zipped.extractall(whole)
-        for path in whole.rglob("*"):
-            path.chmod(0o755)
-        try:
-            whole.rename(folder)
-        except OSError:
-            if not folder.exists():
-                raise
-
-
-def _install(requirements: list[str], target: Path) -> None:
-    """Install with uv, whose --no-build covers dependencies too, so no package's code runs unsandboxed."""
-    try:
-        from uv import find_uv_bin
-    except ImportError:
-        raise needs_extra("sandbox", "A skill with a requirements.txt") from None
-
-    options = ["--no-build", "--compile-bytecode", "--link-mode=copy", "--color=never", "--quiet"]
-    try:
-        done = subprocess.run(
-            [
-                find_uv_bin(),
-                "pip",
-                "install",
-                *options,
-                f"--python={PYTHON}",
-                f"--target={target}",
-                "-r",
-                "-",
-            ],
-            input="\n".join(requirements),
-            cwd=target.parent,
-            env={**os.environ, "PYC_INVALIDATION_MODE": "UNCHECKED_HASH"},  # a zip loses exact times
-            capture_output=True,
-            encoding="utf-8",
-            timeout=INSTALL_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise InboundsError(
-            f"Installing requirements.txt took over {INSTALL_SECONDS} s. Try again."
-        ) from None
-    if done.returncode:
-        cause = re.sub(r"://[^/\s]*@", "://", done.stderr.strip())[-2000:]
-        raise InboundsError(f"Cannot install requirements.txt from wheels, so nothing was approved.\n{cause}")
-
-
 MIGRATIONS = [
     [
         """create table sandbox_approvals (
@@ -131,7 +56,7 @@ class Approvals:
             sql = "select 1 from sandbox_environments where digest = ? and platform = ?"
             if tx.one(sql, skill.digest, PLATFORM):
                 return
-        archive = pack(files)
+        archive = _pack(files)
         with self._db.writing("sandbox approvals") as tx:
             tx.execute(
                 "insert into sandbox_environments values (?, ?, ?, ?) on conflict do nothing",
@@ -189,5 +114,72 @@ class Approvals:
         if not folder.exists():
             with self._db.reading() as tx:
                 rows = tx.all("select archive from sandbox_environments where folder = ?", folder.name)
-            unpack(bytes(rows[0]["archive"]), folder)
+            _unpack(bytes(rows[0]["archive"]), folder)
         return folder
+
+
+def _pack(files: dict[str, bytes]) -> bytes:
+    archive = io.BytesIO()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped,
+    ):
+        packages = Path(scratch, "packages")
+        if requirements := requirements_of(files):
+            _install(requirements, packages)
+        zipped.mkdir("skill")
+        zipped.mkdir("packages")
+        for name, content in files.items():
+            zipped.writestr(f"skill/{name}", content)
+        for path in packages.rglob("*"):
+            if path.is_file():
+                zipped.writestr(str(path.relative_to(scratch)), path.read_bytes())
+            if archive.tell() > LARGEST:
+                raise InboundsError(f"The skill's requirements take over {LARGEST // MB} MB. Use fewer.")
+    return archive.getvalue()
+
+
+def _unpack(archive: bytes, folder: Path) -> None:
+    """Unpack so that the folder appears whole or not at all, even if two processes do it at once."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+        zipfile.ZipFile(io.BytesIO(archive)) as zipped,
+    ):
+        whole = Path(scratch, "whole")
+        zipped.extractall(whole)
+        for path in whole.rglob("*"):
+            path.chmod(0o755)
+        try:
+            whole.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+def _install(requirements: list[str], target: Path) -> None:
+    """Install with uv, whose --no-build covers dependencies too, so no package's code runs unsandboxed."""
+    try:
+        from uv import find_uv_bin
+    except ImportError:
+        raise needs_extra("sandbox", "A skill with a requirements.txt") from None
+
+    options = ["--no-build", "--compile-bytecode", "--link-mode=copy", "--color=never", "--quiet"]
+    places = [f"--python={PYTHON}", f"--target={target}", "--requirements=-"]
+    try:
+        done = subprocess.run(
+            [find_uv_bin(), "pip", "install", *options, *places],
+            input="\n".join(requirements),
+            cwd=target.parent,
+            env={**os.environ, "PYC_INVALIDATION_MODE": "UNCHECKED_HASH"},  # a zip loses exact times
+            capture_output=True,
+            encoding="utf-8",
+            timeout=INSTALL_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise InboundsError(
+            f"Installing requirements.txt took over {INSTALL_SECONDS} s. Try again."
+        ) from None
+    if done.returncode:
+        cause = re.sub(r"://[^/\s]*@", "://", done.stderr.strip())[-2000:]
+        raise InboundsError(f"Cannot install requirements.txt from wheels, so nothing was approved.\n{cause}")

@@ -11,18 +11,47 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import anyio
-import anyio.to_thread
 from anyio.abc import ByteReceiveStream, Process
+from anyio.to_thread import run_sync
 
 from inbounds_client.settings.sandbox import SandboxSettings
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.sandbox.work import room_for
 from inbounds_common.errors import InboundsError
 
+MB = 2**20
+PROXY_PORT = 3128
+# The interpreter behind any virtual environment, so that our own packages stay outside.
+PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+PACKAGES = f"/env/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+# Not all of /usr: applications are often deployed in /usr/src or /usr/local.
+SYSTEM = [
+    *(f"{top}/{name}" for top in ("/usr", "") for name in ("bin", "lib", "lib64")),
+    *("/usr/libexec", "/usr/share", "/etc/alternatives", "/etc/ld.so.cache"),
+]
+VARIABLES = {
+    "PATH": "/env/bin:/usr/bin:/bin",
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",  # a command that is stopped keeps what it printed
+    "PYTHONDONTWRITEBYTECODE": "1",
+    # Or libraries reserve threads and address space for every core, and meet the caps doing nothing.
+    "OMP_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "2",
+}
+OUT_OF_TIME = "its time ran out"
+WATCH_EVERY = 0.05
+# Empty files take no disk, but each takes the kernel's memory.
+MOST_INODES = 20_000
+# Reading output only to drop it costs the runtime time.
+MOST_DROPPED = 50 * MB
+
+# For the seccomp filter.
 MACHINES = ("x86_64", "aarch64")
 # Each pair is the number on those two machines.
 ABI = (0xC000003E, 0xC00000B7)
@@ -49,54 +78,12 @@ LOAD, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x15, 0x35, 0x06
 NUMBER_AT, ABI_AT, FIRST_ARGUMENT_AT = 0, 4, 16
 
 
-def syscall_filter() -> bytes:
-    if platform.machine() not in MACHINES:
-        raise InboundsError(f"The sandbox runs on x86_64 and aarch64, not on {platform.machine()}.")
-    machine = MACHINES.index(platform.machine())
-    allow, refuse = _step(RETURN, 0x7FFF0000), _step(RETURN, 0x00050000 | errno.ENOSYS)
-    program = [_step(LOAD, ABI_AT), _step(IF_EQUAL, ABI[machine], skip_if_so=1), refuse]
-    program += [_step(LOAD, NUMBER_AT), _step(IF_AT_LEAST, FIRST_X32_CALL, skip_if_not=1), refuse]
-    for numbers in REFUSED.values():
-        program += [_step(IF_EQUAL, numbers[machine], skip_if_not=1), refuse]
-    program += [_step(IF_EQUAL, SOCKET[machine], skip_if_so=1), allow, _step(LOAD, FIRST_ARGUMENT_AT)]
-    for family in SOCKET_FAMILIES:
-        program += [_step(IF_EQUAL, family, skip_if_not=1), allow]
-    return b"".join([*program, refuse])
-
-
-def _step(operation: int, value: int, skip_if_so: int = 0, skip_if_not: int = 0) -> bytes:
-    return struct.pack("HBBI", operation, skip_if_so, skip_if_not, value)
-
-
-MB = 2**20
-PROXY_PORT = 3128
-# The interpreter behind any virtual environment, so that our own packages stay outside.
-PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
-PACKAGES = f"/env/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
-# Not all of /usr: applications are often deployed in /usr/src or /usr/local.
-SYSTEM = [
-    *(f"{top}/{name}" for top in ("/usr", "") for name in ("bin", "lib", "lib64")),
-    *("/usr/libexec", "/usr/share", "/etc/alternatives", "/etc/ld.so.cache"),
-]
-VARIABLES = {
-    "PATH": "/env/bin:/usr/bin:/bin",
-    "HOME": "/tmp",
-    "LANG": "C.UTF-8",
-    "PYTHONUNBUFFERED": "1",  # a command that is stopped keeps what it printed
-    "PYTHONDONTWRITEBYTECODE": "1",
-    # Or libraries reserve threads and address space for every core, and meet the caps doing nothing.
-    "OMP_NUM_THREADS": "1",
-    "MALLOC_ARENA_MAX": "2",
-}
-
-
-@dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     """What one command is given besides the system."""
 
     environment: Path | None = None
     attachments: Sequence[Attachment] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = {}
 
 
 def host_paths() -> list[Path]:
@@ -107,7 +94,10 @@ def host_paths() -> list[Path]:
 def bubblewrap(
     command: bytes, contents: Contents, caps: SandboxSettings, channel: int, opened: ExitStack
 ) -> tuple[list[str | bytes], list[int]]:
-    """The command line, and the descriptors that it inherits. They stay open until `opened` closes."""
+    """Return the command line, and the descriptors that it inherits, which stay open until `opened` closes.
+
+    This is everything that a command can see. What is not listed here is absent.
+    """
     descriptors = [channel]
 
     def passed(content: bytes) -> str:
@@ -155,6 +145,26 @@ def bubblewrap(
     return [*line, command], descriptors
 
 
+def syscall_filter() -> bytes:
+    """Build a seccomp filter for the few system calls that reach past namespaces or past the memory cap."""
+    if platform.machine() not in MACHINES:
+        raise InboundsError(f"The sandbox runs on x86_64 and aarch64, not on {platform.machine()}.")
+    machine = MACHINES.index(platform.machine())
+    allow, refuse = _step(RETURN, 0x7FFF0000), _step(RETURN, 0x00050000 | errno.ENOSYS)
+    program = [_step(LOAD, ABI_AT), _step(IF_EQUAL, ABI[machine], skip_if_so=1), refuse]
+    program += [_step(LOAD, NUMBER_AT), _step(IF_AT_LEAST, FIRST_X32_CALL, skip_if_not=1), refuse]
+    for numbers in REFUSED.values():
+        program += [_step(IF_EQUAL, numbers[machine], skip_if_not=1), refuse]
+    program += [_step(IF_EQUAL, SOCKET[machine], skip_if_so=1), allow, _step(LOAD, FIRST_ARGUMENT_AT)]
+    for family in SOCKET_FAMILIES:
+        program += [_step(IF_EQUAL, family, skip_if_not=1), allow]
+    return b"".join([*program, refuse])
+
+
+def _step(operation: int, value: int, skip_if_so: int = 0, skip_if_not: int = 0) -> bytes:
+    return struct.pack("HBBI", operation, skip_if_so, skip_if_not, value)
+
+
 def by_file_name(attachments: Sequence[Attachment]) -> dict[str, bytes]:
     """Give each attachment a short, unique file name with no path in it, since a customer chose the names."""
     named: dict[str, bytes] = {}
@@ -168,13 +178,6 @@ def by_file_name(attachments: Sequence[Attachment]) -> dict[str, bytes]:
             name = f"{path.stem}-{copy}{path.suffix}"
         named[name] = attachment.content
     return named
-
-
-WATCH_EVERY = 0.05
-# Empty files take no disk, but each takes the kernel's memory.
-MOST_INODES = 20_000
-# Reading output only to drop it costs the runtime time.
-MOST_DROPPED = 50 * MB
 
 
 class Output:
@@ -216,18 +219,20 @@ class Sandbox:
         with suppress(ProcessLookupError):
             self.process.kill()
 
-    async def run(self, output: Output) -> None:
-        """Let the command start, and return when it has ended or been stopped."""
-        if not self.stopped_because:
+    async def run(self, deadline: float) -> str:
+        """Let the command start, and return its output once it has ended or been stopped."""
+        output = Output(self.caps.output_bytes)
+        if anyio.current_time() < deadline:
             self.channel.send(b".")
         async with anyio.create_task_group() as watching:
-            watching.start_soon(self._watch)
+            watching.start_soon(self._watch, deadline)
             async for chunk in self.printed:
                 output.add(chunk)
                 if output.dropped > MOST_DROPPED:
                     self.stop(f"it printed more than {MOST_DROPPED // MB} MB")
             await self.process.wait()
             watching.cancel_scope.cancel()
+        return output.text()
 
     async def emptied(self) -> None:
         """Wait until every process has ended, so that nothing can touch the files."""
@@ -235,29 +240,28 @@ class Sandbox:
             while b"State:\tZ" not in (self.proc / "1/status").read_bytes():  # noqa: ASYNC110
                 await anyio.sleep(0.001)
 
-    async def _watch(self) -> None:
-        """Enforce the caps for which the kernel needs a cgroup, which an ordinary user lacks."""
+    async def _watch(self, deadline: float) -> None:
+        """Enforce the deadline, and the caps for which the kernel needs a cgroup, which an ordinary user lacks."""
         was_over = False
-        while True:
-            await anyio.sleep(WATCH_EVERY)
-            over = await anyio.to_thread.run_sync(self._memory) > self.caps.memory_mb * MB
-            if over and was_over:  # twice, since a process counts double for the moment that it forks
-                self.stop(f"it used more than {self.caps.memory_mb} MB of memory")
-            was_over = over
-            usage = map(os.statvfs, [self.work, *self.scratch])
-            if sum(each.f_files - each.f_ffree for each in usage) > MOST_INODES:
-                self.stop(f"it made more than {MOST_INODES} files")
+        with anyio.CancelScope(deadline=deadline):
+            while True:
+                await anyio.sleep(WATCH_EVERY)
+                over = await run_sync(self._memory, abandon_on_cancel=True) > self.caps.memory_mb * MB
+                if over and was_over:  # twice, since a process counts double for the moment that it forks
+                    self.stop(f"it used more than {self.caps.memory_mb} MB of memory")
+                was_over = over
+                usage = map(os.statvfs, [self.work, *self.scratch])
+                if sum(each.f_files - each.f_ffree for each in usage) > MOST_INODES:
+                    self.stop(f"it made more than {MOST_INODES} files")
+        self.stop(OUT_OF_TIME)
 
     def _memory(self) -> int:
-        total = 0
+        kilobytes = []
         for process in self.proc.iterdir():
-            if process.name.isdigit():
-                with suppress(OSError):
-                    status = (process / "status").read_bytes()
-                    total += sum(
-                        map(int, re.findall(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", status, re.M))
-                    )
-        return total * 1024
+            with suppress(OSError):
+                status = (process / "status").read_bytes() if process.name.isdigit() else b""
+                kilobytes += re.findall(rb"(?m)^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", status)
+        return sum(map(int, kilobytes)) * 1024
 
 
 @asynccontextmanager
@@ -267,9 +271,7 @@ async def open_sandbox(command: bytes, contents: Contents, caps: SandboxSettings
         ours, theirs = socket.socketpair()
         stack.enter_context(ours)
         with theirs, ExitStack() as opened:
-            line, inherited = await anyio.to_thread.run_sync(
-                bubblewrap, command, contents, caps, theirs.fileno(), opened
-            )
+            line, inherited = await run_sync(bubblewrap, command, contents, caps, theirs.fileno(), opened)
             # Not from a worker thread, whose end would kill it. No environment, since /proc shows
             # bubblewrap's.
             with anyio.CancelScope(shield=True):

@@ -1,13 +1,16 @@
-"""The only way out of a sandbox: a proxy in the runtime, on a socket that the sandbox handed over."""
+"""The only way out of a sandbox: a proxy in the runtime, on a socket that the sandbox handed over.
+
+A command speaks plain HTTP to it, and it speaks the rule's own scheme to the host, so there is no TLS
+to intercept. It serves one request at a time, so none is under way when a denial arrives.
+"""
 
 import base64
 import re
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import aclosing, suppress
 from html.entities import codepoint2name
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import anyio
@@ -15,58 +18,13 @@ import anyio.to_thread
 import h11
 import httpx2
 from anyio.abc import SocketListener, SocketStream
-from pydantic import BaseModel, ConfigDict
 
 from inbounds_client.settings.sandbox import WORKSPACE, NetworkRule
-from inbounds_common.contract.tools import Json
+from inbounds_common.contract.tools import Json, Record
 from inbounds_common.errors import InboundsError
 from inbounds_common.http import ReplyTooLarge, new_client
 from inbounds_common.settings import reveal
 from inbounds_common.text import normalize
-
-
-@dataclass(frozen=True)
-class Route:
-    rule: NetworkRule
-    url: str
-    """Rebuilt from the parts that were checked, so the host cannot read it another way."""
-
-
-@dataclass(frozen=True)
-class Refusal:
-    reason: str
-
-
-def find_route(url: str, rules: Sequence[NetworkRule], workspace: str) -> Route | Refusal:
-    try:
-        asked = urlsplit(url)
-        address = (asked.hostname, asked.port)
-        segments = [unquote(part, errors="strict") for part in asked.path.split("/")[1:]]
-        parameters = parse_qsl(asked.query, keep_blank_values=True, errors="strict")
-    except ValueError:
-        return Refusal("the URL is malformed")
-    named = segments[:-1] if segments[-1:] == [""] else segments
-    if not all(map(_is_plain, named)):
-        return Refusal("the path has an empty or dot segment, or an encoded separator")
-    # Workspace rules first, so that no other rule can turn a denial into an ordinary reply.
-    for rule in sorted(rules, key=lambda rule: (not rule.per_workspace, -len(rule.url))):
-        allowed = urlsplit(rule.url)
-        prefix = [unquote(part).replace(WORKSPACE, workspace) for part in allowed.path.split("/") if part]
-        if address != (allowed.hostname, allowed.port) or segments[: len(prefix)] != prefix:
-            continue
-        if rule.limits_query and any(name not in rule.query for name, _ in parameters):
-            return Refusal(f"the query may hold only these parameters: {', '.join(rule.query) or 'none'}")
-        path = "".join(f"/{quote(segment, safe=':@,=+')}" for segment in segments)
-        query = f"?{urlencode(parameters, quote_via=quote)}" if parameters else ""
-        return Route(rule, f"{allowed.scheme}://{allowed.netloc}{path}{query}")
-    return Refusal("no rule allows this skill that URL")
-
-
-def _is_plain(segment: str) -> bool:
-    """Whether no server could take a path segment for `..` or `/`. Servers differ in that."""
-    folded = normalize("NFKC", segment)
-    return bool(folded.strip(". ")) and not re.search(r"[/\\%;?#\x00-\x1f\x7f]", folded)
-
 
 LARGEST_REPLY = 16 * 2**20
 MOST_REDIRECTS = 3
@@ -79,16 +37,18 @@ _DENIED = "access was denied, which does not tell whether the thing asked for ex
 Headers = Sequence[tuple[bytes, bytes]]
 
 
-@dataclass(frozen=True)
-class Reply:
+class Route(NamedTuple):
+    rule: NetworkRule
+    url: str  # rebuilt from the parts that were checked, so the host cannot read it another way
+
+
+class Reply(NamedTuple):
     status: int
     headers: Headers
     body: bytes
 
 
-class NetworkDecision(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class NetworkDecision(Record):
     method: str
     url: str
     decision: Literal["allowed", "refused", "denied", "failed"]
@@ -96,6 +56,38 @@ class NetworkDecision(BaseModel):
     status: int | None = None
     """The host's status, if it answered."""
     reason: str = ""
+
+
+def find_route(url: str, rules: Sequence[NetworkRule], workspace: str) -> Route | str:
+    """Return where to send a request, or why it is refused."""
+    try:
+        asked = urlsplit(url)
+        address = (asked.hostname, asked.port)
+        segments = [unquote(part, errors="strict") for part in asked.path.split("/")[1:]]
+        parameters = parse_qsl(asked.query, keep_blank_values=True, errors="strict")
+    except ValueError:
+        return "the URL is malformed"
+    named = segments[:-1] if segments[-1:] == [""] else segments
+    if not all(map(_is_plain, named)):
+        return "the path has an empty or dot segment, or an encoded separator"
+    # Workspace rules first, so that no other rule can turn a denial into an ordinary reply.
+    for rule in sorted(rules, key=lambda rule: (not rule.per_workspace, -len(rule.url))):
+        allowed = urlsplit(rule.url)
+        prefix = [unquote(part).replace(WORKSPACE, workspace) for part in allowed.path.split("/") if part]
+        if address != (allowed.hostname, allowed.port) or segments[: len(prefix)] != prefix:
+            continue
+        if rule.limits_query and any(name not in rule.query for name, _ in parameters):
+            return f"the query may hold only these parameters: {', '.join(rule.query) or 'none'}"
+        path = "".join(f"/{quote(segment, safe=':@,=+')}" for segment in segments)
+        query = f"?{urlencode(parameters, quote_via=quote)}" if parameters else ""
+        return Route(rule, f"{allowed.scheme}://{allowed.netloc}{path}{query}")
+    return "no rule allows this skill that URL"
+
+
+def _is_plain(segment: str) -> bool:
+    """Whether no server could take a path segment for `..` or `/`. Servers differ in that."""
+    folded = normalize("NFKC", segment)
+    return bool(folded.strip(". ")) and not re.search(r"[/\\%;?#\x00-\x1f\x7f]", folded)
 
 
 class Proxy:
@@ -107,13 +99,9 @@ class Proxy:
         record_secret: Callable[[str, Json], Awaitable[None]],
         record_denial: Callable[[], Awaitable[None]],
     ) -> None:
-        self._record_secret = record_secret
-        self._record_denial = record_denial
-        self._rules = rules
-        self._workspace = workspace
-        self._most_requests = most_requests
+        self._rules, self._workspace, self._most_requests = rules, workspace, most_requests
+        self._record_secret, self._record_denial = record_secret, record_denial
         self._scrub = Scrubber(name for rule in rules for name in rule.secret_names)
-        self._client: httpx2.AsyncClient | None = None
         self.decisions: list[NetworkDecision] = []
 
     @property
@@ -127,54 +115,47 @@ class Proxy:
             stop(reason)
             await anyio.sleep_forever()  # hanging up would wake the command before it has died
 
-        try:
-            async with await SocketListener.from_socket(listening) as listener:
-                while True:
-                    async with await listener.accept() as stream:
-                        connection = h11.Connection(h11.SERVER)
-                        if (request := await _receive(connection, stream)) is None:
-                            continue
-                        if len(self.decisions) >= self._most_requests:
-                            await halt(f"it made more than {self._most_requests} requests")
-                        reply = await self._answer(request)
-                        if self.denied:
-                            with anyio.CancelScope(shield=True):
-                                await self._record_denial()
-                            await halt(_DENIED)
-                        await _send(connection, stream, reply, with_body=request.method != b"HEAD")
-        finally:
-            if self._client:
-                with anyio.CancelScope(shield=True):
-                    await self._client.aclose()
+        # A proxy from the environment may only tunnel TLS: in plain HTTP it could read the secrets.
+        client = new_client(seconds=HOST_SECONDS, max_bytes=LARGEST_REPLY, proxy_plain_http=False)
+        async with client, await SocketListener.from_socket(listening) as listener:
+            while True:
+                async with await listener.accept() as stream:
+                    connection = h11.Connection(h11.SERVER)
+                    if (request := await _receive(connection, stream)) is None:
+                        continue
+                    if len(self.decisions) >= self._most_requests:
+                        await halt(f"it made more than {self._most_requests} requests")
+                    reply = await self._answer(client, request)
+                    if self.denied:
+                        with anyio.CancelScope(shield=True):
+                            await self._record_denial()
+                        await halt(_DENIED)
+                    await _send(connection, stream, reply, with_body=request.method != b"HEAD")
 
-    async def _answer(self, request: h11.Request) -> Reply:
+    async def _answer(self, client: httpx2.AsyncClient, request: h11.Request) -> Reply:
         method, url = request.method.decode(), request.target.decode(errors="replace")
         if method == "CONNECT":
             return self._refuse(method, url, "write the URL with http://; the proxy adds TLS")
         if method not in ("GET", "HEAD"):
             return self._refuse(method, url, "only GET and HEAD are allowed")
-        route = find_route(url, self._rules, self._workspace)
-        if isinstance(route, Refusal):
-            return self._refuse(method, url, route.reason)
+        if isinstance(route := find_route(url, self._rules, self._workspace), str):
+            return self._refuse(method, url, route)
         headers = [(name, value) for name, value in request.headers if name in REQUEST_HEADERS]
         for _ in range(1 + MOST_REDIRECTS):
-            outcome = await self._fetch(method, route, headers)
-            if isinstance(outcome, Reply):
+            if isinstance(outcome := await self._fetch(client, method, route, headers), Reply):
                 return outcome
-            onward = find_route(outcome, [route.rule], self._workspace)
-            if isinstance(onward, Refusal):
+            if isinstance(onward := find_route(outcome, [route.rule], self._workspace), str):
                 # Where to is left out, since such a URL is often signed.
                 return self._refuse(method, route.url, "it redirects outside its rule")
             route = onward
         return self._refuse(method, route.url, "it redirects too often")
 
-    async def _fetch(self, method: str, route: Route, asked: Headers) -> Reply | str:
-        """A reply for the command, or the URL that the host redirects to."""
+    async def _fetch(
+        self, client: httpx2.AsyncClient, method: str, route: Route, asked: Headers
+    ) -> Reply | str:
+        """Return a reply for the command, or the URL that the host redirects to."""
         # On record before it is sent, in case the command ends first.
         self._record(method, route.url, decision="failed", reason="the command ended before the reply")
-        if self._client is None:  # not sooner, since loading certificates is slow
-            # A proxy from the environment may only tunnel TLS: in plain HTTP it could read the secrets.
-            self._client = new_client(seconds=HOST_SECONDS, max_bytes=LARGEST_REPLY, proxy_plain_http=False)
         if secrets := route.rule.secret_names:
             try:
                 detail = {"method": method, "rule": route.rule.url, "secrets": secrets}
@@ -187,33 +168,28 @@ class Proxy:
             # Built apart from the client, which would add headers of its own.
             request = httpx2.Request(method, route.url, headers=headers)
             with anyio.fail_after(HOST_SECONDS):
-                response = await self._client.send(request, stream=True)
-                try:
+                async with aclosing(await client.send(request, stream=True)) as response:
                     return await self._read(route, response)
-                finally:
-                    await response.aclose()
+        except ReplyTooLarge:
+            return self._fail(f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValueError) as error:
             # Only its kind: its text can quote a header.
             return self._fail(f"the host did not answer ({type(error).__name__})")
 
     async def _read(self, route: Route, response: httpx2.Response) -> Reply | str:
-        status = response.status_code
-        if route.rule.per_workspace and status in (403, 404):
-            self._amend(decision="denied", status=status, reason="the host denied a workspace rule")
+        self._amend(status=response.status_code)
+        if route.rule.per_workspace and response.status_code in (403, 404):
+            self._amend(decision="denied", reason="the host denied a workspace rule")
             return Reply(403, [], b"")
-        self._amend(status=status)
         if response.has_redirect_location:
             self._amend(decision="allowed", reason="a redirect")
             return urljoin(route.url, response.headers["location"])
         if response.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip", "deflate"):
             return self._fail("the reply has an encoding in which secrets cannot be found")
-        try:
-            body = await response.aread()
-        except ReplyTooLarge:
-            return self._fail(f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
+        body = await response.aread()
         self._amend(decision="allowed", reason="")
         headers = [(n, self._scrub(v)) for n, v in response.headers.raw if n.lower() in REPLY_HEADERS]
-        return Reply(status, headers, await anyio.to_thread.run_sync(self._scrub, body))
+        return Reply(response.status_code, headers, await anyio.to_thread.run_sync(self._scrub, body))
 
     def _refuse(self, method: str, url: str, reason: str) -> Reply:
         self._record(method, url, decision="refused", reason=reason)
@@ -242,11 +218,10 @@ async def _receive(connection: h11.Connection, stream: SocketStream) -> h11.Requ
 
 async def _send(connection: h11.Connection, stream: SocketStream, reply: Reply, *, with_body: bool) -> None:
     length = [(b"content-length", b"%d" % len(reply.body))] if with_body else []
+    headers = [*reply.headers, *length, (b"connection", b"close")]
     with suppress(h11.ProtocolError, anyio.BrokenResourceError):
-        head = h11.Response(
-            status_code=reply.status, headers=[*reply.headers, *length, (b"connection", b"close")]
-        )
-        await stream.send(connection.send(head) + (reply.body if with_body else b""))
+        head = connection.send(h11.Response(status_code=reply.status, headers=headers))
+        await stream.send(head + (reply.body if with_body else b""))
 
 
 def placeholder(name: str) -> str:

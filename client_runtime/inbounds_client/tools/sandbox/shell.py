@@ -6,17 +6,16 @@ from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
 from inbounds_client.settings.sandbox import WORKSPACE, NetworkRule, SandboxSettings
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.sandbox.approvals import Approvals
 from inbounds_client.tools.sandbox.process import (
     MB,
+    OUT_OF_TIME,
     PROXY_PORT,
     Contents,
-    Output,
-    Sandbox,
     host_paths,
     open_sandbox,
 )
@@ -24,28 +23,25 @@ from inbounds_client.tools.sandbox.proxy import NetworkDecision, Proxy, placehol
 from inbounds_client.tools.sandbox.work import Artifact, WorkFolders
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import SkillRef, file_digest
-from inbounds_common.contract.tools import Json
+from inbounds_common.contract.tools import Json, Record
 from inbounds_common.database import Database
 from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.settings import reveal
 
 LONGEST_COMMAND = 100_000
 LONGEST_AUDITED = 4000  # characters of a command; its digest covers all of it
-OUT_OF_TIME = "its time ran out"
 REMEDY = "Skills' commands need Linux, bubblewrap 0.7 or later, and user namespaces. All else works without."
 
 
-class CommandResult(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class CommandResult(Record):
     exit_code: int | None
     """None if the sandbox stopped the command. The last line of `output` then says why."""
     output: str
     timed_out: bool = False
     denied: bool = False
     """A workspace rule was answered with 403 or 404."""
-    network: list[NetworkDecision] = []
-    artifacts: list[Artifact] = []
+    network: list[NetworkDecision] = Field(default=[])
+    artifacts: list[Artifact] = Field(default=[])
     """Every regular file now in the work folder."""
 
 
@@ -63,14 +59,13 @@ class Shell:
         self._data_folder = data_folder.absolute()
         self.approvals = Approvals(db, self._data_folder / "environments")
         self._work = WorkFolders(db, settings.disk_mb * MB)
-        self._probed = False
-        self._obstacle: str | None = None
+        self._obstacle: str | None = None  # until the sandbox has been tried
 
     async def unavailable(self) -> str | None:
         """Return why the sandbox does not work on this machine, or None if it does."""
-        if not self._probed:
-            self._obstacle, self._probed = await self._probe(), True
-        return self._obstacle
+        if self._obstacle is None:
+            self._obstacle = await self._probe() or ""
+        return self._obstacle or None
 
     async def require_sandbox(self) -> None:
         if obstacle := await self.unavailable():
@@ -143,13 +138,19 @@ class Shell:
         rules = self.rules_for(skill)
         proxy = Proxy(rules, workspace, self._settings.requests, record_secret, record_denial)
         contents = Contents(environment, attachments, _variables(rules, workspace))
-        output = Output(self._settings.output_bytes)
 
         async with open_sandbox(encoded, contents, self._settings) as sandbox:
             folders = task_id, sandbox.work, environment / "skill"
             if not await run_sync(self._work.restore, *folders):
                 return await self._not_run(task_id, "the task's files no longer fit in [sandbox] disk_mb")
-            await _supervise(sandbox, proxy if rules else None, output, deadline)
+            async with anyio.create_task_group() as beside:
+                if rules:
+                    beside.start_soon(proxy.serve, sandbox.listener, sandbox.stop)
+                else:
+                    sandbox.listener.close()
+                output = await sandbox.run(deadline)
+                beside.cancel_scope.cancel()
+            await sandbox.emptied()
             # A denied command's result is withheld, so its files must not replace those of the packet.
             notes = [] if proxy.denied else await run_sync(self._work.save, *folders)
 
@@ -157,7 +158,7 @@ class Shell:
             notes.append(f"stopped because {stopped}")
         return CommandResult(
             exit_code=None if stopped else sandbox.process.returncode,
-            output=output.text() + "".join(f"\n[sandbox: {note}]" for note in notes),
+            output=output + "".join(f"\n[sandbox: {note}]" for note in notes),
             timed_out=stopped == OUT_OF_TIME,
             denied=proxy.denied,
             network=proxy.decisions,
@@ -213,31 +214,12 @@ class Shell:
                 return f"The data folder is inside {path}, which commands can read. Move the deployment."
             if path.is_relative_to("/work"):
                 return f"Python is in {path}, where a command's work folder goes. Install it elsewhere."
-        output = Output(1000)
         try:
             async with open_sandbox(b"python -S -c pass", Contents(), self._settings) as sandbox:
-                await _supervise(sandbox, None, output, anyio.current_time() + 30)
+                output = await sandbox.run(anyio.current_time() + 30)
         except (InboundsError, OSError) as error:
             return str(error)
-        return f"Python does not run in the sandbox: {output.text()}" if sandbox.process.returncode else None
-
-
-async def _supervise(sandbox: Sandbox, proxy: Proxy | None, output: Output, deadline: float) -> None:
-    async def keep_time() -> None:
-        await anyio.sleep_until(deadline)
-        sandbox.stop(OUT_OF_TIME)
-
-    if anyio.current_time() >= deadline:
-        sandbox.stop(OUT_OF_TIME)
-    async with anyio.create_task_group() as beside:
-        beside.start_soon(keep_time)
-        if proxy:
-            beside.start_soon(proxy.serve, sandbox.listener, sandbox.stop)
-        else:
-            sandbox.listener.close()
-        await sandbox.run(output)
-        beside.cancel_scope.cancel()
-    await sandbox.emptied()
+        return f"Python does not run in the sandbox: {output}" if sandbox.process.returncode else None
 
 
 def _identity(skill: SkillRef) -> Json:

@@ -2,16 +2,16 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from mmap import PAGESIZE
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
-
 from inbounds_client.state import trail
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import file_digest
+from inbounds_common.contract.tools import Record
 from inbounds_common.database import Database, Row
 
 MOST_ENTRIES = 1000
@@ -29,9 +29,7 @@ MIGRATIONS = [
 ]
 
 
-class Artifact(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Artifact(Record):
     name: str
     """Its path within the work folder."""
     size: int
@@ -67,50 +65,33 @@ class WorkFolders:
             sql = "select name, executable, digest from sandbox_work where task_id = ?"
             stored = {row["name"]: row for row in tx.all(sql, task_id)}
         entries = dict(_walk(folder))
-        found = {name: status for name, status in entries.items() if status}
-        own = {name for name in found if not _is_copy(folder / name, skill / name)}
+        sizes = {name: size for name, size in entries.items() if size is not None}
+        dropped = Counter({"links, special files or unusable names": len(entries) - len(sizes)})
+        own = {name for name in sizes if not _is_copy(folder / name, skill / name)}
         own |= {str(parent) for name in own for parent in Path(name).parents[:-1]}
-        rows: list[Row] = []
-        room, too_many, too_large = self._most_bytes, 0, 0
+        rows: dict[str, Row] = {}
+        room = self._most_bytes
         # Earlier commands' files come first, then the shallow ones: a folder is always before its files.
         for name in sorted(own, key=lambda name: (name not in stored, name.count("/"), name)):
-            mode = found[name].st_mode
-            size = found[name].st_size if stat.S_ISREG(mode) else 0
             if len(rows) >= MOST_ENTRIES:
-                too_many += 1
-            elif _pages(size) > room:  # sparse files and hard links are larger than they were on the disk
-                too_large += 1
+                dropped[f"files and folders past the first {MOST_ENTRIES}"] += 1
+            elif _pages(sizes[name]) > room:  # sparse files and hard links are larger than on the disk
+                dropped[f"files past the first {self._most_bytes // 2**20} MB"] += 1
             else:
-                room -= _pages(size)
-                content = (folder / name).read_bytes() if stat.S_ISREG(mode) else None
-                executable = int(content is None or bool(mode & stat.S_IXUSR))
-                digest = None if content is None else file_digest(content)
-                rows.append(
-                    {
-                        "name": name,
-                        "executable": executable,
-                        "size": size,
-                        "digest": digest,
-                        "content": content,
-                    }
-                )
-        same = {
-            row["name"]
-            for row in rows
-            if row["name"] in stored and stored[row["name"]].items() <= row.items()
-        }
+                room -= _pages(sizes[name])
+                rows[name] = {
+                    "task_id": task_id,
+                    "name": name,
+                    "size": sizes[name],
+                    **_stored_form(folder / name),
+                }
+        same = {name for name in rows.keys() & stored.keys() if stored[name].items() <= rows[name].items()}
         with self._db.writing(f"work {task_id}") as tx:
             sql = "delete from sandbox_work where task_id = ? and name = ?"
             tx.execute_many(sql, [(task_id, name) for name in stored.keys() - same])
-            for row in rows:
-                if row["name"] not in same:
-                    tx.insert("sandbox_work", row | {"task_id": task_id})
-        dropped = {
-            "links, special files or unusable names in /work": len(entries) - len(found),
-            f"files and folders past the first {MOST_ENTRIES} in /work": too_many,
-            f"files past the first {self._most_bytes // 2**20} MB in /work": too_large,
-        }
-        return [f"{count} {what} were not kept" for what, count in dropped.items() if count]
+            for name in rows.keys() - same:
+                tx.insert("sandbox_work", rows[name])
+        return [f"{count} {what} in /work were not kept" for what, count in dropped.items() if count]
 
     def deny(self, task_id: str, report: Act) -> None:
         with self._db.writing(f"work {task_id}") as tx:
@@ -122,12 +103,9 @@ class WorkFolders:
             return tx.one("select 1 from sandbox_denials where task_id = ?", task_id) is not None
 
     def artifacts(self, task_id: str) -> list[Artifact]:
+        sql = "select name, size, digest from sandbox_work where task_id = ? and digest is not null"
         with self._db.reading() as tx:
-            rows = tx.all(
-                "select name, size, digest from sandbox_work where task_id = ? and digest is not null",
-                task_id,
-            )
-        return sorted((Artifact(**row) for row in rows), key=lambda artifact: artifact.name)
+            return sorted((Artifact(**row) for row in tx.all(sql, task_id)), key=lambda file: file.name)
 
     def read(self, task_id: str, name: str) -> bytes | None:
         if not _is_usable(name):
@@ -168,20 +146,29 @@ def _place(path: Path, content: bytes | None, executable: bool) -> None:
         os.chown(path, NOBODY, NOBODY)
 
 
-def _walk(folder: Path) -> Iterator[tuple[str, os.stat_result | None]]:
-    """Each entry, with no status unless it is a plain file or folder. It follows no link."""
+def _stored_form(path: Path) -> Row:
+    if path.is_dir():
+        return {"executable": 1, "digest": None, "content": None}
+    content, executable = path.read_bytes(), bool(path.stat().st_mode & stat.S_IXUSR)
+    return {"executable": int(executable), "digest": file_digest(content), "content": content}
+
+
+def _walk(folder: Path) -> Iterator[tuple[str, int | None]]:
+    """Yield each entry's name and size, which is None unless it is a plain file or folder. It follows no link."""
     folder.chmod(0o700)  # the command may have taken its owner's permissions away
     pending = [folder]
     while pending:
         for path in pending.pop().iterdir():
             name, status = str(path.relative_to(folder)), path.lstat()
-            if not (_is_usable(name) and stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR)):
-                yield name, None
-                continue
-            if stat.S_ISDIR(status.st_mode):
+            if _is_usable(name) and stat.S_ISDIR(status.st_mode):
+                path.chmod(status.st_mode | 0o500)
                 pending.append(path)
-            path.chmod(status.st_mode | (0o500 if stat.S_ISDIR(status.st_mode) else 0o400))
-            yield name, status
+                yield name, 0
+            elif _is_usable(name) and stat.S_ISREG(status.st_mode):
+                path.chmod(status.st_mode | 0o400)
+                yield name, status.st_size
+            else:
+                yield name, None
 
 
 def _is_usable(name: str) -> bool:

@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from inbounds_client.settings.sandbox import NetworkRule, SandboxSettings
-from inbounds_client.tools.sandbox.proxy import Refusal, find_route
+from inbounds_client.tools.sandbox.proxy import find_route
 
 HOST = "http://api.example.com"
 SECRET = {"Authorization": "Bearer ${TOKEN}"}
@@ -39,13 +39,13 @@ def test_an_allowed_url_is_sent_as_asked_but_with_tls(path):
     ],
 )
 def test_no_spelling_leaves_the_rule(url):
-    assert isinstance(find_route(url, RULES, "acme"), Refusal)
+    assert isinstance(find_route(url, RULES, "acme"), str)
 
 
 def test_a_workspace_id_stays_one_path_segment():
     assert find_route(f"{HOST}/w/M%C3%BC%20AG/a", RULES, "Mü AG").url.endswith("/w/M%C3%BC%20AG/a")
     for workspace, spelled in (("..", ".."), ("a/b", "a/b"), ("a/b", "a%2Fb")):
-        assert isinstance(find_route(f"{HOST}/w/{spelled}/x", RULES, workspace), Refusal)
+        assert isinstance(find_route(f"{HOST}/w/{spelled}/x", RULES, workspace), str)
 
 
 @pytest.mark.parametrize(
@@ -87,4 +87,4 @@ def test_a_wide_rule_cannot_cover_a_workspace_rule(url):
 def test_a_query_that_is_listed_binds_a_rule_without_a_workspace():
     rules = [NetworkRule(skill="s", url=f"{HOST}/formats", query=["page"])]
     assert find_route(f"{HOST}/formats?page=2", rules, "acme").url.endswith("?page=2")
-    assert isinstance(find_route(f"{HOST}/formats?workspace=globex", rules, "acme"), Refusal)
+    assert isinstance(find_route(f"{HOST}/formats?workspace=globex", rules, "acme"), str)
