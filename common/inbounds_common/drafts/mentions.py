@@ -41,7 +41,8 @@ _LINK_IF_MORE = (
     r"|(?<![0-9.])(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?::\d+)?/(?![0-9]{1,2}\b)"  # not 10.0.0.0/8
     rf"|(?<=\]\()(?-i:{_REST}*)//"
 )
-_LINK = re.compile(rf"{_MAIL}|(?i:{_LINK_ALREADY}){_REST}*|(?i:{_LINK_IF_MORE}){_REST}+")
+_NO_PLAIN_WORD = r"(?=[^\s.:/@]{0,200}+[.:/@]\S)"  # only for speed: most places in a text fail here
+_LINK = re.compile(rf"{_NO_PLAIN_WORD}(?:{_MAIL}|(?i:{_LINK_ALREADY}){_REST}*|(?i:{_LINK_IF_MORE}){_REST}+)")
 _DOTTED = re.compile(
     r"(?i)(?<![a-zа-яё0-9_.-])(?:[a-zа-яё0-9-]{1,63}\.){1,8}[a-zа-яё]{2,24}(?![a-zа-яё0-9_])"
 )
@@ -81,6 +82,8 @@ _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2212"), "-")
 
 def as_typed(text: str) -> str:
     """Undo what keyboards and editors do to an id: wide letters, other dashes, invisible characters."""
+    if text.isascii():
+        return text
     text = normalize("NFKC", text).translate(_DASHES)
     return re.sub("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]", "", text)
 

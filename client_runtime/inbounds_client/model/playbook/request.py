@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -22,7 +22,8 @@ _ERROR_LINE = re.compile(
     r"|[\"“«`]([^\"”»`\n]{12,200})[\"”»`]"
 )
 _CUES = Wording(Path(__file__).with_name("cues.toml"))
-says, without = _CUES.says, _CUES.without
+says = lru_cache(maxsize=256)(_CUES.says)  # each turn of a task asks the same of the same texts
+without = _CUES.without
 
 
 def content(text: str) -> set[str]:
