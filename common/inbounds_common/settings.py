@@ -17,7 +17,7 @@ MAX_TOML_BYTES = 10_000_000
 class Section(BaseModel):
     """A table of the config. An attribute's docstring is its entry in the reference."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 S = TypeVar("S", bound=Section)

@@ -1,8 +1,10 @@
 """Writes the reference pages from the code: `python -m tests.support.reference`."""
 
+import ast
 import inspect
 import json
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import get_args, get_origin
 
@@ -94,6 +96,16 @@ def default_of(field):
     return "" if value in (None, (), {}, "") else f"`{json.dumps(value, ensure_ascii=False)}`"
 
 
+def meanings_in(section):
+    """The docstring under each key. Pydantic can read these too, but that would slow every command's start."""
+    meanings = {}
+    for base in reversed([base for base in section.__mro__ if base.__module__.startswith("inbounds")]):
+        for key, following in pairwise(ast.parse(inspect.getsource(base)).body[0].body):
+            if isinstance(key, ast.AnnAssign) and isinstance(following, ast.Expr):
+                meanings[key.target.id] = following.value.value
+    return meanings
+
+
 def describe_section(section, path="", many=False):
     section.model_rebuild()
     fields = {name: field for name, field in section.model_fields.items() if not field.exclude}
@@ -104,7 +116,8 @@ def describe_section(section, path="", many=False):
         yield f"## `{header}`" + (
             " with " + " or ".join(f'`kind = "{kind}"`' for kind in kinds) if kinds else ""
         )
-        rows = [(f"`{f.alias or name}`", default_of(f), f.description or "") for name, f in plain.items()]
+        meanings = meanings_in(section)
+        rows = [(f"`{f.alias or name}`", default_of(f), meanings.get(name, "")) for name, f in plain.items()]
         yield table(["Key", "Default", "Meaning"], rows)
     for name, field in fields.items():
         origin = get_origin(field.annotation)
