@@ -1,4 +1,4 @@
-"""The hosts that `connect` knows: where each keeps a user's servers, and how it writes one."""
+"""Set up an MCP host: where each keeps its config, how one entry is written there, and the Desktop bundle."""
 
 import json
 import os
@@ -7,27 +7,30 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from inbounds.config import Config
-from inbounds.options import local_user
-from inbounds.output.terminal import tell
-from inbounds_common.contract.grants import EVERY_WORKSPACE
-from inbounds_common.contract.tools import Json, check_label
 from inbounds_common.errors import InboundsError
-from inbounds_server.core import keys
-from inbounds_server.core.audit_log import Actor
-from inbounds_server.core.store import open_store
-from inbounds_server.service import BUILT_IN
-from inbounds_server.settings import ServerSettings
+
+if TYPE_CHECKING:
+    from inbounds.config import Config
 
 ENTRY_NAME = "inbounds"
+_HERE = Path(__file__).parent
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
+_BETWEEN = re.compile(r"[\s,:]*")
+_PYPROJECT = """\
+[project]
+name = "inbounds-bridge"
+version = "{version}"
+requires-python = ">=3.11"
+dependencies = ["httpx>=0.28,<1", "truststore>=0.10,<1"]
+"""
 
 
 @dataclass(frozen=True)
@@ -78,13 +81,9 @@ HOSTS = {
 }
 
 
-_STRING = r'"(?:[^"\\]|\\.)*+"?'
-_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
-_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
-_BETWEEN = re.compile(r"[\s,:]*")
-
-
 class ConfigFile:
+    """A host's JSON config. All but our entry stays as it was typed, comments included."""
+
     def __init__(self, path: Path, section: str) -> None:
         """Read the file at once, so that a broken one is refused before any key is made."""
         self.path = path.resolve()  # a link into a dotfiles folder stays a link
@@ -157,101 +156,30 @@ def _members(plain: str, brace: int) -> dict[str, tuple[int, int]]:
     return spans
 
 
-@contextmanager
-def new_key(
-    config: Config, *, seat: str | None, workspace: str | None, workspaces: str | None
-) -> Iterator[tuple[str, str]]:
-    """Make a seat's or a workspace's key and yield its id and token. It is dropped if the block fails."""
-    if config.server is not None:
-        raise InboundsError(
-            "Keys are made where the server's data is. Put yours in INBOUNDS_TOKEN, "
-            "and leave out --seat and --workspace."
-        )
-    wanted = tuple(check_label(name.strip()) for name in (workspaces or "").split(",") if name.strip())
-    if workspaces is not None and not wanted:
-        raise InboundsError("--workspaces names no workspace. Write A,B, or '*' for all.")
-    actor = Actor(local_user(), "local")
-    with open_store(config.storage) as db, db.writing() as tx:
-        if seat is None:
-            yield keys.create(tx, actor, "workspace", workspaces=(check_label(workspace or ""),))
-            return
-        held = keys.workspaces_of(tx, check_label(seat))
-        if held and wanted and set(held) != set(wanted):
-            raise InboundsError(
-                f"The operator {seat} exists, with the workspaces {','.join(held)}. Leave out --workspaces, "
-                "or change them with `inbounds key`."
-            )
-        if not held:
-            # Its token is dropped: here, `grant open --seat` needs none, and no host may hold one.
-            keys.create(tx, actor, "operator", name=seat, workspaces=wanted or (EVERY_WORKSPACE,))
-        yield keys.create(tx, actor, "seat", name=seat)
-    if not held:
-        tell(f"Made the operator {seat}, for {', '.join(wanted) or 'every workspace'}.")
+def secrets_needed(config: "Config") -> list[str]:
+    """Return the environment variables that the server's sections of the config name."""
+    from inbounds_server.settings import ServerSettings
 
-
-def secrets_needed(config: Config) -> list[str]:
-    """The environment variables that the server's sections of the config name."""
     sections = config.model_dump_json(
         include=set(ServerSettings.model_fields), exclude={"storage": {"runtime_url"}}
     )
     return sorted(set(re.findall(r"\$\{(\w+)\}", sections)))
 
 
-_PYPROJECT = """\
-[project]
-name = "inbounds-bridge"
-version = "{version}"
-requires-python = ">=3.11"
-dependencies = ["httpx>=0.28,<1", "truststore>=0.10,<1"]
-"""
-
-
 def write_bundle(path: Path, url: str | None) -> None:
-    """Write the bundle, with `url` already filled in on its form."""
+    """Write the Claude Desktop bundle: the relay, and a form that asks for the key and the address, or has `url`."""
+    from inbounds_server.service import BUILT_IN
+
+    manifest = json.loads((_HERE / "bundle.json").read_bytes())
+    manifest["version"] = version("inbounds")
+    manifest["tools"] = [
+        {"name": name, "description": tool.description().partition(". ")[0]}
+        for name, tool in BUILT_IN.items()
+    ]
+    if url:  # a required field counts as missing until it is typed in, even with a default
+        manifest["user_config"]["url"]["default"] = url
+        del manifest["user_config"]["url"]["required"]
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
-        bundle.writestr("manifest.json", json.dumps(_manifest(url), indent=2))
-        bundle.writestr("pyproject.toml", _PYPROJECT.format(version=version("inbounds")))
-        bundle.writestr("relay.py", files("inbounds").joinpath("relay.py").read_bytes())
-
-
-def _manifest(url: str | None) -> Json:
-    return {
-        "manifest_version": "0.4",
-        "name": "inbounds",
-        "version": version("inbounds"),
-        "description": "Look into a support ticket, within that customer's data and a fixed budget.",
-        "author": {"name": "inbounds"},
-        "license": "Apache-2.0",
-        "server": {
-            "type": "uv",
-            "entry_point": "relay.py",
-            "mcp_config": {
-                "command": "uv",
-                "args": ["run", "--directory", "${__dirname}", "relay.py", "${user_config.url}"],
-                "env": {"INBOUNDS_TOKEN": "${user_config.key}"},
-            },
-        },
-        "tools": [
-            {"name": name, "description": tool.description().partition(". ")[0]}
-            for name, tool in BUILT_IN.items()
-        ],
-        "tools_generated": True,  # a seat also gets submit_draft, load_skill and the firm's lookups
-        "prompts_generated": True,
-        "user_config": {
-            "url": {
-                "type": "string",
-                "title": "Server address",
-                "description": "Such as https://inbounds.example.com",
-                # Not both: a required field counts as missing until it is typed in, even with a default.
-                **({"default": url} if url else {"required": True}),
-            },
-            "key": {
-                "type": "string",
-                "title": "Your seat key",
-                "description": "From the server's operator. It begins with inb_seat_.",
-                "required": True,
-                "sensitive": True,
-            },
-        },
-        "compatibility": {"platforms": ["darwin", "win32", "linux"]},
-    }
+        bundle.writestr("manifest.json", json.dumps(manifest, indent=2))
+        bundle.writestr("pyproject.toml", _PYPROJECT.format(version=manifest["version"]))
+        bundle.writestr("relay.py", (_HERE / "relay.py").read_bytes())

@@ -1,90 +1,102 @@
-"""Purge what the server holds: its store, private skills and the index of private pages."""
+"""Erase a customer's data from the server: tickets, arguments, kept results, private skills and private pages.
+
+No audit row or grant is deleted. The chain needs every row, and a grant's is what stops its task from
+being opened afresh, or its workspace key from being renewed early.
+"""
 
 import json
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from time import monotonic, sleep
 
 from inbounds_common.contract.grants import Purged, PurgeRequest
-from inbounds_common.database import Database, NoStore, Transaction
+from inbounds_common.database import Database, NoStore
 from inbounds_common.database.stores import open_database, stray_copies
 from inbounds_common.times import to_iso
 from inbounds_server.audit.log import Filter, catch_up
-from inbounds_server.core import grants
+from inbounds_server.audit.restore import close_open_grants
 from inbounds_server.core.audit_log import Actor, record
 from inbounds_server.core.store import open_store
 from inbounds_server.search.shelves import private_pages
 from inbounds_server.settings import ServerSettings
 from inbounds_server.skills import registry
 
+BATCH = 250
+# For each table: its key, and the statement that erases rows.
+_ERASURES = {
+    "grants": ("number", "update grants set ticket = null, ticket_text = null, ticket_sender = null"),
+    "kept_calls": ("number", "delete from kept_calls"),
+    "audit": ("seq", "update audit set ticket = null, arguments = null, salt = null"),
+}
+
 
 def purge_server(settings: ServerSettings, actor: Actor, request: PurgeRequest) -> Purged:
     """Remove what the request names or, for a preview, count it. This blocks until it is done."""
-    done, whole = Purged(), request.whole_workspace
+    done, whole, is_real = Purged(), request.whole_workspace, not request.preview
     configured = {source.workspace for source in settings.docs if source.workspace}
-    with ExitStack() as stack:
-        stores = []
-        with suppress(NoStore):
-            stores.append(db := stack.enter_context(open_store(settings.storage, create=False)))
-            db.migrate("skills", registry.MIGRATIONS)
-            if request.preview:
-                done = preview(db, request)
-                done.known_workspaces |= known_workspaces(db, request.workspace)
-            else:
-                done = purge(db, actor, request)
-            if whole:
-                with db.writing() as tx:
-                    done.skills = registry.count_private(tx, whole)
-                    if not request.preview:
-                        registry.purge_workspace(tx, actor, whole)
+
+    def rewrite(db: Database) -> None:
+        if is_real and request.rewrite and (why := db.rewrite()):
+            done.left.append(why)
+
+    with suppress(NoStore), open_store(settings.storage, create=False) as db:
+        db.migrate("skills", registry.MIGRATIONS)
+        done = purge_store(db, actor, request)
         if whole:
-            with suppress(NoStore):
-                # Even before the first sync, the index must remember the purge.
-                create = whole in configured and not request.preview
-                stores.append(
-                    docs := stack.enter_context(open_database(settings.storage, "docs", create=create))
-                )
-                done.pages = private_pages(docs, settings.docs, whole, erase=not request.preview)
-            if done.pages:
-                done.known_workspaces.add(whole)
-        if request.rewrite and not request.preview:
-            done.left = [why for db in stores if (why := db.rewrite())]
+            with db.writing() as tx:
+                done.skills = registry.count_private(tx, whole)
+                if is_real:
+                    registry.purge_workspace(tx, actor, whole)
+        if request.preview:
+            done.known_workspaces |= known_workspaces(db, request.workspace)
+        rewrite(db)
+    if whole:
+        create = (
+            is_real and whole in configured
+        )  # even before the first sync, the index must remember the purge
+        with suppress(NoStore), open_database(settings.storage, "docs", create=create) as docs:
+            done.pages = private_pages(docs, settings.docs, whole, erase=is_real)
+            done.known_workspaces |= {whole} if done.pages else set()
+            rewrite(docs)
     done.known_workspaces |= configured
     done.left += stray_copies(settings.storage)
     return done
 
 
-BATCH = 250
-Condition = tuple[str, list[object]]
-
-
-def purge(db: Database, actor: Actor, request: PurgeRequest) -> Purged:
-    """Erase what the request names. If it is cut short, the log still verifies, and a second run does the rest."""
-    chosen, until = _chosen(request), None if request.before is None else to_iso(request.before)
-    with db.writing() as tx:
-        _close_live_grants(tx, actor, chosen["kept_calls"])
-        # An older version kept the arguments of refusals with no workspace. They could be anyone's, so they go too.
-        detail = {"before": until, "no_workspace": True, "asked_at": request.asked_at}
-        own_row = record(
-            tx, "purge", actor, tx.now(), workspace=request.workspace, grant_id=request.grant, detail=detail
-        )
-    # Grants go first, since each new row about a grant copies its ticket.
-    blank = "update grants set ticket = null, ticket_text = null, ticket_sender = null"
-    blanked = _erase(db, "grants", "number", blank, chosen["grants"])
-    kept = _erase(db, "kept_calls", "number", "delete from kept_calls", chosen["kept_calls"])
-    condition, values = chosen["audit"]
-    blank = "update audit set ticket = null, arguments = null, salt = null"
-    rows = _erase(db, "audit", "seq", blank, (f"{condition} and seq < ?", [*values, own_row]))
-    return Purged(audit_rows=rows, grants=blanked, kept_calls=kept)
-
-
-def preview(db: Database, request: PurgeRequest) -> Purged:
+def purge_store(db: Database, actor: Actor, request: PurgeRequest) -> Purged:
+    """Erase or count what the request names. If cut short, the log still verifies, and a second run does the rest."""
+    until = None if request.before is None else to_iso(request.before)
+    # Verification reads a purge row with this same filter.
+    rows, row_values = Filter(workspace_or_none=request.workspace, until=until, grant=request.grant).to_sql()
+    opened, values = _condition(request, "opened_at", "id")
+    kept, _ = _condition(request, "at", "grant_id")
     catch_up(db)
-    with db.reading() as tx:
-        rows, opened, kept = [
-            tx.all(f"select count(*) as n from {table} where {condition}", *values)[0]["n"]
-            for table, (condition, values) in _chosen(request).items()
-        ]
-    return Purged(audit_rows=rows, grants=opened, kept_calls=kept)
+    if not request.preview:
+        with db.writing() as tx:
+            # Evidence is numbered by counting kept results, so a grant that lost some would reuse E1.
+            has_evidence = f"id in (select grant_id from kept_calls where {kept})"
+            close_open_grants(tx, actor, "its evidence was purged", has_evidence, *values)
+            # An older version kept the arguments of refusals with no workspace. They could be anyone's, so they go too.
+            detail = {"before": until, "no_workspace": True, "asked_at": request.asked_at}
+            own_row = record(
+                tx,
+                "purge",
+                actor,
+                tx.now(),
+                workspace=request.workspace,
+                grant_id=request.grant,
+                detail=detail,
+            )
+        rows += f" and seq < {own_row}"
+    erase = _count if request.preview else _erase
+    return Purged(
+        # Grants go first, since each new row about a grant copies its ticket.
+        grants=erase(db, "grants", f"{opened} and (ticket is not null or ticket_text is not null)", values),
+        kept_calls=erase(db, "kept_calls", kept, values),
+        audit_rows=erase(
+            db, "audit", f"{rows} and (ticket is not null or arguments is not null)", row_values
+        ),
+    )
 
 
 def known_workspaces(db: Database, wanted: str | None) -> set[str]:
@@ -96,37 +108,25 @@ def known_workspaces(db: Database, wanted: str | None) -> set[str]:
     return {row["workspace"] for row in named}.union(*(json.loads(key["workspaces"]) for key in keys))
 
 
-def _chosen(request: PurgeRequest) -> dict[str, Condition]:
-    workspace, before, grant = request.workspace, request.before, request.grant
-
-    def of_table(time_column: str, grant_column: str) -> Condition:
-        conditions = {"workspace = ?": workspace, f"{time_column} < ?": before, f"{grant_column} = ?": grant}
-        given = {sql: value for sql, value in conditions.items() if value is not None}
-        return " and ".join(given) or "true", [*given.values()]
-
-    # Verification reads a purge row with this same filter.
-    until = None if before is None else to_iso(before)
-    rows, values = Filter(workspace_or_none=workspace, until=until, grant=grant).to_sql()
-    opened, opened_values = of_table("opened_at", "id")
-    return {
-        "audit": (f"{rows} and (ticket is not null or arguments is not null)", [*values]),
-        "grants": (f"{opened} and (ticket is not null or ticket_text is not null)", opened_values),
-        "kept_calls": of_table("at", "grant_id"),
+def _condition(request: PurgeRequest, time: str, grant: str) -> tuple[str, list[object]]:
+    """Return the request as SQL, for a table with these columns for the time and the grant."""
+    conditions = {
+        "workspace = ?": request.workspace,
+        f"{time} < ?": request.before,
+        f"{grant} = ?": request.grant,
     }
+    given = {sql: value for sql, value in conditions.items() if value is not None}
+    return " and ".join(given), [*given.values()]
 
 
-def _close_live_grants(tx: Transaction, actor: Actor, kept_calls: Condition) -> None:
-    """Close open grants: evidence is numbered by counting kept results, so they would reuse E1."""
-    condition, values = kept_calls
-    sql = f"""select * from grants where standing = 'open' and coalesce(deadline, lapses_at) > ?
-        and id in (select grant_id from kept_calls where {condition})"""
-    for row in tx.all(sql, tx.now(), *values):
-        grants.close(tx, actor, grants.from_row(row), "its evidence was purged")
+def _count(db: Database, table: str, condition: str, values: Sequence[object]) -> int:
+    with db.reading() as tx:
+        return int(tx.all(f"select count(*) as n from {table} where {condition}", *values)[0]["n"])
 
 
-def _erase(db: Database, table: str, key: str, statement: str, chosen: Condition) -> int:
+def _erase(db: Database, table: str, condition: str, values: Sequence[object]) -> int:
     """Erase in batches. The search holds no lock, and after each batch other writers get equal time."""
-    condition, values = chosen
+    key, statement = _ERASURES[table]
     count = last = 0
     search = f"select {key} from {table} where {key} > ? and {condition} order by {key} limit {BATCH}"
     while True:

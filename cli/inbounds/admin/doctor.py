@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from anyio.to_thread import run_sync
 
@@ -30,16 +31,18 @@ from inbounds_server.search.sync import check_sources
 from inbounds_server.service import BUILT_IN, workspaces_of
 from inbounds_server.sources.jobs import Jobs
 from inbounds_server.sources.lookups import Lookup, arguments_of
-from inbounds_server.sources.settings import LookupSettings
 from inbounds_server.sources.status import Status
 
 SAMPLED_WORKSPACES = 3  # for which a source is really asked
+_NOT_CONNECTED = {
+    Jobs: ("jobs", "The model cannot look up customers' jobs, because none of your systems is connected."),
+    Status: ("status", "The model cannot see incidents, because no status page is connected."),
+}
 
 
 @dataclass(frozen=True)
 class Examination:
     config: Config
-    model: str | None
     scratch: Storage
     workspaces: list[str]  # as far as the config and the latest grants tell
 
@@ -63,8 +66,10 @@ async def examine(path: Path, model: str | None) -> list[Finding]:
         config = load_config(path)
     except InboundsError as error:
         return [Finding("config", "fault", str(error))]
-    lookups = {f"lookup {settings.name}": partial(_lookup, settings) for settings in config.lookups}
-    sources: dict[str, Check] = {"jobs": _jobs, **lookups, "docs": _docs, "status": _status}
+    lookups = {f"lookup {one.name}": partial(_source, Lookup, one) for one in config.lookups}
+    jobs, status = partial(_source, Jobs, config.jobs), partial(_source, Status, config.status)
+    sources: dict[str, Check] = {"jobs": jobs, **lookups, "docs": _docs, "status": status}
+    tools = [*BUILT_IN.values(), *map(arguments_of, config.lookups)]
     checks: dict[str, Check] = {
         **({} if config.server else sources),
         "job ids": _job_ids,
@@ -72,14 +77,14 @@ async def examine(path: Path, model: str | None) -> list[Finding]:
         "ticket lookup": lambda it: run_sync(WorkspaceLookup(config.tickets).check),
         "help desk": _help_desk,
         "spend": _spend,
-        "model": _model,
+        "model": lambda it: check_model(config, model, tools),
         "judge": lambda it: Reviewer(config.drafts, config.judge_url).check(),
         "storage": _storage,
         "sandbox": _sandbox,
     }
     findings = [Finding("config", "ok", f"{path} is valid.")]
     with TemporaryDirectory(prefix="inbounds-doctor-") as scratch:
-        examination = Examination(config, model, Storage(path=Path(scratch)), workspaces_of(config))
+        examination = Examination(config, Storage(path=Path(scratch)), workspaces_of(config))
         for subject, check in checks.items():
             try:
                 findings += await check(examination)
@@ -88,17 +93,12 @@ async def examine(path: Path, model: str | None) -> list[Finding]:
     return findings
 
 
-async def _jobs(it: Examination) -> list[Finding]:
-    if it.config.jobs is None:
-        detail = "The model cannot look up customers' jobs, because none of your systems is connected."
-        return [Finding("jobs", "warning", detail, "Add [jobs] to the config.")]
-    async with aclosing(Jobs(it.config.jobs, it.config.folder)) as jobs:
-        return await jobs.check(it.workspaces[:SAMPLED_WORKSPACES])
-
-
-async def _lookup(settings: LookupSettings, it: Examination) -> list[Finding]:
-    async with aclosing(Lookup(settings, it.config.folder)) as lookup:
-        return await lookup.check(it.workspaces[:SAMPLED_WORKSPACES])
+async def _source(kind: type[Jobs | Lookup | Status], settings: Any, it: Examination) -> list[Finding]:
+    if settings is None:
+        section, detail = _NOT_CONNECTED[kind]
+        return [Finding(section, "warning", detail, f"Add [{section}] to the config.")]
+    async with aclosing(kind(settings, it.config.folder)) as source:
+        return await source.check(it.workspaces[:SAMPLED_WORKSPACES])
 
 
 async def _job_ids(it: Examination) -> list[Finding]:
@@ -116,14 +116,6 @@ async def _docs(it: Examination) -> list[Finding]:
     config = it.config
     with closing(DocsIndex(config.storage, config.docs, config.search)) as index:
         return [*await run_sync(check_sources, config.docs, it.workspaces), *await run_sync(index.check)]
-
-
-async def _status(it: Examination) -> list[Finding]:
-    if it.config.status is None:
-        detail = "The model cannot see incidents, because no status page is connected."
-        return [Finding("status", "warning", detail, "Add [status] to the config.")]
-    async with aclosing(Status(it.config.status, it.config.folder)) as status:
-        return await status.check()
 
 
 async def _server(it: Examination) -> list[Finding]:
@@ -151,11 +143,6 @@ async def _help_desk(it: Examination) -> list[Finding]:
 async def _spend(it: Examination) -> list[Finding]:
     with open_ledger(it.storage_of("runtime")) as db, db.reading() as tx:
         return waiting.check_ceilings(tx, it.config.limits)
-
-
-async def _model(it: Examination) -> list[Finding]:
-    lookups = map(arguments_of, it.config.lookups)
-    return await check_model(it.config, it.model, [*BUILT_IN.values(), *lookups])
 
 
 async def _storage(it: Examination) -> list[Finding]:

@@ -1,17 +1,21 @@
-"""Let a command act as an operator: over the operator API with [server], or else on the store."""
+"""Let a command work on grants, over the operator API or else on the store, and on keys."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
 from inbounds.config import Config
 from inbounds.options import local_user
+from inbounds.output.terminal import tell
 from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, GrantInfo, GrantRequest, OperatorInfo
+from inbounds_common.contract.tools import check_label
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import secret
 from inbounds_server.core import keys
+from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.callers import Operator
 from inbounds_server.core.operator import OperatorActions, Refusal
 from inbounds_server.core.store import open_store
@@ -89,3 +93,42 @@ class LocalOperator:
             f"The seat {seat} has no operator. `inbounds connect HOST --seat {seat}` makes both, "
             f"or run `inbounds key create --operator {seat} --workspaces A,B`."
         )
+
+
+@contextmanager
+def changing_keys(config: Config, *, create: bool = False) -> Iterator[tuple[Transaction, Actor]]:
+    config.require_local("key")
+    with open_store(config.storage, create=create) as db, db.writing() as tx:
+        yield tx, Actor(local_user(), "local")
+
+
+def workspaces_in(*lists: str) -> tuple[str, ...]:
+    """Read workspaces that are written as A,B."""
+    return tuple(check_label(name.strip()) for name in ",".join(lists).split(",") if name.strip())
+
+
+@contextmanager
+def key_for_host(
+    config: Config, seat: str | None, workspace: str | None, workspaces: str | None
+) -> Iterator[tuple[str, str]]:
+    """Make a seat's or a workspace's key and yield its id and token. It is dropped if the block fails."""
+    if config.server is not None:
+        advice = "Put yours in INBOUNDS_TOKEN, and leave out --seat and --workspace."
+        raise InboundsError(f"Keys are made where the server's data is. {advice}")
+    if not (wanted := workspaces_in(workspaces or "")) and workspaces is not None:
+        raise InboundsError("--workspaces names no workspace. Write A,B, or '*' for all.")
+    with changing_keys(config, create=True) as (tx, actor):
+        if seat is None:
+            yield keys.create(tx, actor, "workspace", workspaces=(check_label(workspace or ""),))
+            return
+        held = keys.workspaces_of(tx, check_label(seat))
+        if held and wanted and set(held) != set(wanted):
+            raise InboundsError(
+                f"The operator {seat} exists, with the workspaces {','.join(held)}. Leave out --workspaces, "
+                "or change them with `inbounds key`."
+            )
+        if not held:  # its token is dropped: here, `grant open --seat` needs none, and no host may hold one
+            keys.create(tx, actor, "operator", name=seat, workspaces=wanted or (EVERY_WORKSPACE,))
+        yield keys.create(tx, actor, "seat", name=seat)
+    if not held:
+        tell(f"Made the operator {seat}, for {', '.join(wanted) or 'every workspace'}.")

@@ -1,4 +1,4 @@
-"""Let a command read customers' data, after recording the read in the audit log."""
+"""Join the audit log to the runtime's tasks: record who reads them, show who did, and check their digests."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +16,14 @@ from inbounds_common.contract.tools import Json, ToolResult
 from inbounds_common.database import Database, NoStore, Row, Transaction
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage
-from inbounds_common.text import one_line
-from inbounds_desk.web.store import migrate_desk, verdict_acts
 from inbounds_server.audit.log import BadLine, Filter, newest
 from inbounds_server.core import grants
 from inbounds_server.core.audit_log import Actor, digest, record
+
+READS = """(event in ('call.settle', 'skill.read', 'audit.read', 'task.read') or substr(event, 1, 5) = 'desk.'
+    or substr(event, 1, 8) in ('sandbox.', 'command.'))"""
+_NOT_SHOWN = ("transport", "reason", "hash", "purged")
+Key = tuple[str, str | None, object]  # the event, the task's id and the version
 
 
 @contextmanager
@@ -42,16 +45,6 @@ def deliver_waiting(config: Config) -> None:
     """Send waiting audit reports. What cannot be sent stays in the ledger for the next process to send."""
     with suppress(InboundsError), open_ledger(config.storage, create=False) as ledger:
         operate(config, partial(trail.deliver, ledger))
-
-
-READS = """(event in ('call.settle', 'skill.read', 'audit.read', 'task.read') or substr(event, 1, 5) = 'desk.'
-    or substr(event, 1, 8) in ('sandbox.', 'command.'))"""
-_NOT_SHOWN = ("transport", "reason", "hash", "purged")
-_CHECKS = {
-    "matches": "They got this, which matches its digest:",
-    "differs": "WHAT IS HELD OF THE RESULT DOES NOT MATCH ITS DIGEST, so it is not shown.",
-    "not held": "The result is not held here. It was purged, went to a host, or is in another machine's ledger.",
-}
 
 
 def who_read(db: Database, storage: Storage, matching: Filter, limit: int) -> list[Json]:
@@ -101,29 +94,6 @@ def _matches(db: Database, settle: Row, result: Json) -> bool:
     return any(digest(ToolResult(**answer).to_wire()) == settle["result_digest"] for answer in answers)
 
 
-def in_words(read: Json) -> str:
-    about = read["arguments"] or (read["event"] != "call.settle" and read["detail"])
-    is_an_error = read["decision"] == "released" and read["outcome"] not in (None, "ok")
-    decision = "got no data, only" if is_an_error else read["decision"]
-    what = [read["tool"] or read["event"], about and _json(about), decision, read["outcome"]]
-    ticket = f", for ticket {read['ticket']}" if read["ticket"] else ""
-    lines = [
-        one_line(f"{read['at']} (row {read['seq']}) {read['who']}{ticket}: {' '.join(filter(None, what))}")
-    ]
-    if read["check"]:
-        lines.append(_CHECKS[read["check"]])
-    if read["result"] is not None:
-        lines.append(_json(read["result"]))
-    return "\n    ".join(lines)
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=repr)
-
-
-Key = tuple[str, str | None, object]  # the event, the task's id and the version
-
-
 class StoredDigests:
     """The stored digests. Make it before reading the log, so that no report in transit is missed."""
 
@@ -138,6 +108,8 @@ class StoredDigests:
         self._purged: set[str | None] = set()
         if storage is None:
             return
+        from inbounds_desk.web.store import migrate_desk, verdict_acts  # slow, and only `verify` needs it
+
         with suppress(NoStore), ledger.open_ledger(storage, create=False) as db:
             migrate_desk(db)
             with db.reading() as tx:

@@ -13,7 +13,7 @@ import click
 
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
-from inbounds_common.text import did_you_mean
+from inbounds_common.text import did_you_mean, one_line
 
 if TYPE_CHECKING:
     from inbounds_common.contract.tools import Json
@@ -25,6 +25,12 @@ MOST_SHOWN = 100_000
 _DECISIONS = ("admitted", "refused", "released", "withheld")
 # A byte that is not UTF-8 is an edit like any other, and fails at its own row.
 _TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
+_CHECKS = {
+    "matches": "They got this, which matches its digest:",
+    "differs": "WHAT IS HELD OF THE RESULT DOES NOT MATCH ITS DIGEST, so it is not shown.",
+    "not held": "The result is not held here. It was purged, went to a host, or is in another machine's ledger.",
+}
+_json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
 
 def _store() -> "Database":
@@ -107,7 +113,7 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
 
     Each result that is still held is checked against its digest in the log. Exits 1 if one differs.
     """
-    from inbounds.admin.trail import deliver_waiting, in_words, who_read
+    from inbounds.admin.trail import deliver_waiting, who_read
     from inbounds_server.audit.log import Filter
     from inbounds_server.purge import known_workspaces
 
@@ -116,34 +122,44 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
         deliver_waiting(current_config())
         found = who_read(db, current_config().storage, Filter(**wanted), limit + 1)
         known = {workspace} if found else known_workspaces(db, workspace)
+    shown = found[-limit:]
     if as_json:
-        print_json(found[-limit:])
-    elif found:
-        click.echo(plain("\n".join(map(in_words, found[-limit:]))))
-    if not found:
+        print_json(shown)
+    elif shown:
+        click.echo(plain("\n".join(map(_read_in_words, shown))))
+    if not shown:
         tell(f"No read matches.{'' if workspace in known else did_you_mean(workspace, known)}")
     if len(found) > limit:
         tell(f"These are the newest {limit:,}. For more, raise --limit.")
-    if changed := [str(read["seq"]) for read in found[-limit:] if read["check"] == "differs"]:
+    if changed := [str(read["seq"]) for read in shown if read["check"] == "differs"]:
         raise click.ClickException(
             f"What is held was changed after it was released. Rows: {', '.join(changed)}."
         )
 
 
 def _cells(row: "Json") -> list[object]:
-    is_a_call = row["event"].startswith(("call.", "draft."))
-    about = row["arguments"] or (not is_a_call and row["detail"])
-    parts = [
-        row["event"],
-        row["tool"],
-        about and json.dumps(about, ensure_ascii=False, default=repr)[:200],
-        row["decision"],
-        row["outcome"],
-        row["reason"] and f"({row['reason']})",
-    ]
-    what = " ".join(str(part) for part in parts if part)
     ticket = "(purged)" if row["purged"] else row["ticket"]
+    about = row["arguments"] or (not row["event"].startswith(("call.", "draft.")) and row["detail"])
+    reason = row["reason"] and f"({row['reason']})"
+    what = _words(
+        row["event"], row["tool"], about and _json(about)[:200], row["decision"], row["outcome"], reason
+    )
     return [row["seq"], row["at"], row["who"], row["workspace"], ticket, what]
+
+
+def _read_in_words(read: "Json") -> str:
+    about = read["arguments"] or (read["event"] != "call.settle" and read["detail"])
+    is_an_error = read["decision"] == "released" and read["outcome"] not in (None, "ok")
+    decision = "got no data, only" if is_an_error else read["decision"]
+    what = _words(read["tool"] or read["event"], about and _json(about), decision, read["outcome"])
+    ticket = f", for ticket {read['ticket']}" if read["ticket"] else ""
+    line = one_line(f"{read['at']} (row {read['seq']}) {read['who']}{ticket}: {what}")
+    result = read["result"] is not None and _json(read["result"])
+    return _words(line, _CHECKS.get(read["check"]), result, between="\n    ")
+
+
+def _words(*parts: object, between: str = " ") -> str:
+    return between.join(str(part) for part in parts if part)
 
 
 @audit.command()

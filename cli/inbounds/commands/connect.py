@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
-from inbounds.hosts import ENTRY_NAME, HOSTS
+from inbounds.hosts import ENTRY_NAME, HOSTS, ConfigFile, secrets_needed, write_bundle
 from inbounds.options import config_option, config_path, current_config, json_option, local_user
 from inbounds.output.terminal import print_json, tell
 from inbounds_common.settings import secret
@@ -41,38 +41,46 @@ def connect(
 
     It makes the key, unless one is in INBOUNDS_TOKEN. For a remote server and no key, the host logs you in.
     """
-    from inbounds.hosts import ConfigFile, new_key, secrets_needed
+    from inbounds.admin.operator import key_for_host
+    from inbounds.relay import endpoint, host_key
 
     host = HOSTS[host_name]
     key_is_asked_for = (seat, workspaces, workspace) != (None, None, None)
     if workspace is not None and (seat, workspaces) != (None, None):
         raise click.UsageError("--workspace is for one customer's host. A seat takes --workspaces.")
-    url = _server_url(url, config_needed=bundle is None)
-    if bundle is not None:
-        if host.speaks_http or key_is_asked_for or write or file:
-            raise click.UsageError("--bundle goes with claude-desktop and --url alone. It holds no key.")
+    if bundle and (host.speaks_http or key_is_asked_for or write or file):
+        raise click.UsageError("--bundle goes with claude-desktop and --url alone. It holds no key.")
+    if url is None and (bundle is None or config_path().exists()):
+        config = current_config()
+        # A bundle always relays, so it may as well know where this config is served.
+        url = config.server.url if config.server else config.http.public_url if bundle else None
+    token = None if key_is_asked_for or bundle else secret("INBOUNDS_TOKEN")
+    try:
+        url, token = None if url is None else str(endpoint(url)), token and host_key(token)
+    except ValueError as problem:
+        raise click.ClickException(str(problem)) from None
+    if bundle:
         _make_bundle(bundle, url, as_json)
         return
 
-    token = None if key_is_asked_for else _given_token()
     makes_key = key_is_asked_for or not (token or url)
     if not (makes_key or token or host.speaks_http):
-        raise click.ClickException(
-            f"Put your key in INBOUNDS_TOKEN. To log in instead, add {url} in Settings > Connectors."
-        )
+        advice = f"To log in instead, add {url} in Settings > Connectors."
+        raise click.ClickException(f"Put your key in INBOUNDS_TOKEN. {advice}")
     if makes_key and workspace is None and seat is None:
         seat = local_user().removeprefix("local:")
     path = (file or host.config_file()).absolute()
     target = ConfigFile(path, host.section) if write else None
     earlier = target and target.entries.get(ENTRY_NAME)
-    needed = [] if url else secrets_needed(current_config())
-    kept = _env_of(earlier)
+    kept = earlier["env"] if isinstance(earlier, dict) and isinstance(earlier.get("env"), dict) else {}
+    missing = [] if url else [name for name in secrets_needed(current_config()) if name not in kept]
 
-    key_id = None
-    with ExitStack() as stack:
-        if makes_key:
-            key = new_key(current_config(), seat=seat, workspace=workspace, workspaces=workspaces)
-            key_id, token = stack.enter_context(key)
+    making = (
+        key_for_host(current_config(), seat, workspace, workspaces)
+        if makes_key
+        else nullcontext((None, token))
+    )
+    with making as (key_id, token):
         if url:
             entry = host.remote_entry(url, token)
         else:
@@ -80,7 +88,7 @@ def connect(
             entry = host.command_entry(["serve", "--config", str(config_path().resolve())], env)
         backup = target and target.write(ENTRY_NAME, entry)
 
-    config = {host.section: {ENTRY_NAME: entry}}
+    to_merge = {host.section: {ENTRY_NAME: entry}}
     if write:
         tell(f"Added {ENTRY_NAME} to {path}. Restart {host.title}.")
     else:
@@ -89,51 +97,20 @@ def connect(
         tell(f"The file as it was: {backup}")
     if earlier:
         tell("A key in the entry that this replaced works until you revoke it: see `inbounds key list`.")
-    if missing := [name for name in needed if name not in kept]:
+    if missing:
         tell(f'The server also needs {", ".join(missing)}. A host passes on few variables: use "env".')
     if seat:
         tell(f"For each ticket: inbounds grant open --workspace W --ticket T --seat {shlex.quote(seat)}")
     if seat and url:
         tell("On another machine, that needs their key from `inbounds key create --operator`.")
     if as_json:
-        outcome = {"backup": backup and str(backup)} if write else {"config": config}
+        outcome = {"backup": backup and str(backup)} if write else {"config": to_merge}
         print_json({"file": str(path), "key_id": key_id, "seat": seat, **outcome})
     elif not write:
-        click.echo(json.dumps(config, indent=2))
-
-
-def _server_url(given: str | None, *, config_needed: bool) -> str | None:
-    from inbounds.relay import endpoint
-
-    if given is None and (config_needed or config_path().exists()):
-        config = current_config()
-        # A bundle always relays, so it may as well know where this config is served.
-        given = config.server.url if config.server else None if config_needed else config.http.public_url
-    try:
-        return None if given is None else str(endpoint(given))
-    except ValueError as problem:
-        raise click.ClickException(str(problem)) from None
-
-
-def _given_token() -> str | None:
-    from inbounds.relay import host_key
-
-    if not (token := secret("INBOUNDS_TOKEN")):
-        return None
-    try:
-        return host_key(token)
-    except ValueError as problem:
-        raise click.ClickException(str(problem)) from None
-
-
-def _env_of(entry: object) -> dict[str, str]:
-    env = entry.get("env") if isinstance(entry, dict) else None
-    return env if isinstance(env, dict) else {}
+        click.echo(json.dumps(to_merge, indent=2))
 
 
 def _make_bundle(path: Path, url: str | None, as_json: bool) -> None:
-    from inbounds.hosts import write_bundle
-
     if path.suffix != ".mcpb":
         raise click.UsageError("Claude Desktop opens a bundle only if its name ends in .mcpb.")
     write_bundle(path, url)

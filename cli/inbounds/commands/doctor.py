@@ -18,7 +18,7 @@ def doctor(model: str | None, as_json: bool) -> None:
     from dataclasses import asdict
 
     import anyio
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
     from inbounds.admin.doctor import examine
@@ -29,9 +29,7 @@ def doctor(model: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})
     else:
-        table = Table.grid(padding=(0, 2))
-        for _ in range(3):
-            table.add_column(overflow="fold")
+        table = Table.grid(*(Column(overflow="fold") for _ in range(3)), padding=(0, 2))
         for finding in findings:
             words = Text.assemble(plain(finding.detail), (plain(f"\n{finding.remedy}".rstrip()), "cyan"))
             table.add_row(Text(*_MARKS[finding.level]), Text(plain(finding.subject)), words)

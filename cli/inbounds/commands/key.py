@@ -1,29 +1,16 @@
 """`inbounds key` creates, lists, rotates and revokes keys."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from functools import partial
+from typing import cast
 
 import click
 
-from inbounds.options import config_option, current_config, json_option, local_user
+from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import print_json, print_table, tell
 from inbounds_common.times import seconds_in
 
-if TYPE_CHECKING:
-    from inbounds_common.database import Transaction
-    from inbounds_server.core.audit_log import Actor
-
-
-@contextmanager
-def _keys(*, create: bool = False) -> Iterator[tuple["Transaction", "Actor"]]:
-    from inbounds_server.core.audit_log import Actor
-    from inbounds_server.core.store import open_store
-
-    config = current_config()
-    config.require_local("key")
-    with open_store(config.storage, create=create) as db, db.writing() as tx:
-        yield tx, Actor(local_user(), "local")
+_time_option = partial(click.option, type=seconds_in, metavar="TIME")
 
 
 def _print_new(key_id: str, token: str, as_json: bool) -> None:
@@ -56,88 +43,64 @@ def key() -> None:
     help="With --operator or --publisher: their workspaces, or '*' for all, which is a publisher's default.",
 )
 @click.option("--seat", metavar="NAME", help="A key for the host of the operator with this name.")
-@click.option(
-    "--expires",
-    type=seconds_in,
-    metavar="TIME",
-    help="How long it works, such as 90d. Default: until revoked.",
-)
+@_time_option("--expires", help="How long it works, such as 90d. Default: until revoked.")
 @json_option
 @config_option
 def create(
-    workspace: str | None,
     attempts: int | None,
     seconds: float | None,
-    operator: str | None,
-    publisher: str | None,
     workspaces: tuple[str, ...],
-    seat: str | None,
     expires: float | None,
     as_json: bool,
+    **holders: str | None,
 ) -> None:
     """Create a key, and print it once."""
+    from inbounds.admin.operator import changing_keys, workspaces_in
     from inbounds_common.contract.tools import check_label
     from inbounds_server.core import keys
     from inbounds_server.core.operator import past_maxima
 
-    listed = tuple(name.strip() for name in ",".join(workspaces).split(",") if name.strip())
-    if [workspace, operator, seat, publisher].count(None) != 3:
+    given = [(cast(keys.Kind, kind), check_label(name)) for kind, name in holders.items() if name is not None]
+    if len(given) != 1:
         raise click.UsageError("Give one of --workspace, --operator, --seat and --publisher.")
-    if publisher is None and (operator is None) == bool(listed):
+    (kind, name), listed = given[0], workspaces_in(*workspaces)
+    if kind != "publisher" and (kind == "operator") != bool(listed):
         raise click.UsageError("--operator and --workspaces go together.")
-    if workspace == "*":
+    if kind == "workspace" and name == "*":
         raise click.UsageError("A workspace key serves one workspace. For many, use --operator and --seat.")
-    if workspace is None and (attempts or seconds):
+    if kind != "workspace" and (attempts or seconds):
         raise click.UsageError("--attempts and --seconds go with --workspace.")
-    if refusal := past_maxima(current_config().grants, attempts or 0, seconds or 0):
+    if refusal := past_maxima((config := current_config()).grants, attempts or 0, seconds or 0):
         raise click.ClickException(refusal.message)
-    for label in (workspace, operator, seat, publisher, *listed):
-        if label is not None:
-            check_label(label)
 
-    kind: keys.Kind = (
-        "workspace" if workspace else "operator" if operator else "seat" if seat else "publisher"
-    )
-    with _keys(create=True) as (tx, actor):
-        scope = (workspace,) if workspace else listed or (("*",) if publisher else ())
-        key_id, token = keys.create(
+    with changing_keys(config, create=True) as (tx, actor):
+        new = keys.create(
             tx,
             actor,
             kind,
-            name=operator or seat or publisher,
-            workspaces=scope,
+            name=None if kind == "workspace" else name,
+            workspaces=listed or {"workspace": (name,), "publisher": ("*",)}.get(kind, ()),
             attempts=attempts,
             seconds=seconds,
             expires_at=None if expires is None else tx.now() + expires,
         )
-        if seat and not keys.workspaces_of(tx, seat):
-            tell(f"This seat needs its operator: inbounds key create --operator {seat} --workspaces A,B")
-    _print_new(key_id, token, as_json)
+        if kind == "seat" and not keys.workspaces_of(tx, name):
+            tell(f"This seat needs its operator: inbounds key create --operator {name} --workspaces A,B")
+    _print_new(*new, as_json)
 
 
 @key.command()
 @click.argument("key_id", metavar="ID")
-@click.option(
-    "--overlap",
-    type=seconds_in,
-    metavar="TIME",
-    default="24h",
-    show_default=True,
-    help="How long the old key still works.",
-)
-@click.option(
-    "--expires",
-    type=seconds_in,
-    metavar="TIME",
-    help="The new key's lifetime. Default: as long as the old one did.",
-)
+@_time_option("--overlap", default="24h", show_default=True, help="How long the old key still works.")
+@_time_option("--expires", help="The new key's lifetime. Default: as long as the old one did.")
 @json_option
 @config_option
 def rotate(key_id: str, overlap: float, expires: float | None, as_json: bool) -> None:
     """Create a key with the same name and rights, and let the old one expire after an overlap."""
+    from inbounds.admin.operator import changing_keys
     from inbounds_server.core import keys
 
-    with _keys() as (tx, actor):
+    with changing_keys(current_config()) as (tx, actor):
         new = keys.rotate(tx, actor, key_id, overlap, None if expires is None else tx.now() + expires)
     _print_new(*new, as_json)
 
@@ -147,11 +110,12 @@ def rotate(key_id: str, overlap: float, expires: float | None, as_json: bool) ->
 @config_option
 def list_keys(as_json: bool) -> None:
     """List keys. Their tokens are not stored."""
+    from inbounds.admin.operator import changing_keys
     from inbounds_common.database import NoStore
     from inbounds_server.core import keys
 
     found = []
-    with suppress(NoStore), _keys() as (tx, _):
+    with suppress(NoStore), changing_keys(current_config()) as (tx, _):
         found = keys.list_all(tx)
     if as_json:
         print_json(found)
@@ -176,13 +140,13 @@ def revoke(key_id: str | None, person: str | None, as_json: bool) -> None:
 
     ID is the key's id from `key list` or, for one that has leaked, the key itself.
     """
+    from inbounds.admin.operator import changing_keys
     from inbounds_common.contract.tools import check_label
     from inbounds_server.core import grants, keys
 
     if (key_id is None) == (person is None):
         raise click.UsageError("Give a key's ID, or --person NAME.")
-    config = current_config()
-    with _keys() as (tx, actor):
+    with changing_keys(config := current_config()) as (tx, actor):
         if person is None:
             grants.revoke_key(tx, actor, key_id := keys.id_of(tx, str(key_id).strip()))
             answer, said = {"id": key_id, "revoked": True}, f"Revoked {key_id}."

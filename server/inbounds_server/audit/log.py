@@ -1,4 +1,7 @@
-"""Add waiting audit rows to the hash chain on PostgreSQL, as a server runs and before a read."""
+"""Read the audit log, whole or filtered, and write and read its exports and checkpoints.
+
+On PostgreSQL a row waits a moment before it joins the chain, so each read adds the waiting rows first.
+"""
 
 import asyncio
 import json
@@ -21,7 +24,19 @@ from inbounds_server.core.grants import VIA
 
 log = logging.getLogger(__name__)
 
-EVERY = 0.25  # seconds
+EVERY = 0.25  # seconds between a server's additions to the chain
+PAGE = 1000
+_SELECT = f"select {', '.join(COLUMNS)} from audit"
+# Both names in `dana via desk`, and the user in `local:dana`, which is how a command is recorded.
+_NAMES = f"'{VIA}' || replace(who, 'local:', '') || '{VIA}'"
+_DATA_OF = f"""(workspace in (?, '{EVERY_WORKSPACE}') or event not in ('call.settle', 'skill.read')
+    and grant_id in (select grant_id from audit where workspace = ?))"""
+LONGEST_LINE = 4_000_000  # characters
+LARGEST_CHECKPOINT_FILE = 64_000_000
+_NO_VALUES: Row = dict.fromkeys(COLUMNS)
+_PADDING = "\ufeff \t\r\n"  # files joined end to end can have a byte order mark in the middle
+_encode = json.JSONEncoder(default=repr).encode
+_decode = json.JSONDecoder(object_pairs_hook=tuple).decode
 
 
 def catch_up(db: Database) -> None:
@@ -70,15 +85,6 @@ async def _seal_all(db: Database) -> None:
 
 def _any_waiting(tx: Transaction) -> bool:
     return tx.one("select 1 from audit_waiting limit 1") is not None
-
-
-PAGE = 1000
-_SELECT = f"select {', '.join(COLUMNS)} from audit"
-# Both names in `dana via desk`, and the user in `local:dana`, which is how a command is recorded.
-_NAMES = f"'{VIA}' || replace(who, 'local:', '') || '{VIA}'"
-
-_DATA_OF = f"""(workspace in (?, '{EVERY_WORKSPACE}') or event not in ('call.settle', 'skill.read')
-    and grant_id in (select grant_id from audit where workspace = ?))"""
 
 
 def all_rows(db: Database, after: int | None = None) -> Iterator[Row]:
@@ -151,16 +157,8 @@ def _for_people(tx: Transaction, row: Row) -> Json:
     return row
 
 
-LONGEST_LINE = 4_000_000  # characters
-LARGEST_CHECKPOINT_FILE = 64_000_000
-_NO_VALUES: Row = dict.fromkeys(COLUMNS)
-_PADDING = "\ufeff \t\r\n"  # files joined end to end can have a byte order mark in the middle
-_encode = json.JSONEncoder(default=repr).encode
-_decode = json.JSONDecoder(object_pairs_hook=tuple).decode
-
-
 class Checkpoint(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     seq: int = Field(ge=0)
     hash: str = Field(pattern="^[0-9a-f]{64}$")

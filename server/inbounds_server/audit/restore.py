@@ -1,7 +1,6 @@
 """Make a restored store safe, since it lacks every revocation and purge made after its backup."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from inbounds_common.contract.grants import PurgeRequest
@@ -34,7 +33,7 @@ class Replaced:
             head=head(tx),
             keys=tx.all("select * from keys where kind != 'grant'"),
             leavers=tx.all("select * from leavers") if "leavers" in tx.tables() else [],
-            purges=list(recorded_purges(tx)),
+            purges=[_request_of(row) for row in tx.all("select * from audit where event = 'purge'")],
         )
 
 
@@ -42,17 +41,13 @@ def make_safe(
     tx: Transaction, actor: Actor, replaced: Replaced, backup: Json, *, keep_keys: bool
 ) -> tuple[int, int]:
     """Close the open grants. Revoke the keys that had been revoked and those that may have been, and count each."""
-    now = tx.now()
     live = {key["id"] for key in tx.all("select id from keys where revoked_at is null and kind != 'grant'")}
     certain = live & {key["id"] for key in replaced.keys if key["revoked_at"] is not None} - replaced.in_doubt
     in_doubt = set() if keep_keys else live & replaced.in_doubt if replaced.knows_all else live - certain
     detail = {"backup": backup, "replaced": replaced.head, "in_doubt": sorted(in_doubt)}
-    record(tx, "store.restore", actor, now, detail=detail)
+    record(tx, "store.restore", actor, tx.now(), detail=detail)
     # Their attempts may have been spent since, or a denial met.
-    for row in tx.all(
-        "select * from grants where standing = 'open' and coalesce(deadline, lapses_at) > ?", now
-    ):
-        grants.close(tx, actor, grants.from_row(row), "the store was restored from a backup")
+    close_open_grants(tx, actor, "the store was restored from a backup")
     for key_id in sorted(certain | in_doubt):
         keys.revoke(tx, actor, key_id)
     ends = [(key["expires_at"], key["id"]) for key in replaced.keys if key.get("expires_at")]
@@ -62,12 +57,22 @@ def make_safe(
     return len(certain), len(in_doubt)
 
 
-def recorded_purges(tx: Transaction) -> Iterator[PurgeRequest]:
-    for row in tx.all("select at, workspace, grant_id, detail from audit where event = 'purge'"):
-        terms = json.loads(row["detail"])
-        yield PurgeRequest(
-            workspace=row["workspace"],
-            before=terms["before"] and from_iso(terms["before"]),
-            grant=row["grant_id"],
-            asked_at=terms.get("asked_at") or from_iso(row["at"]),
-        )
+def close_open_grants(
+    tx: Transaction, actor: Actor, why: str, condition: str = "true", *values: object
+) -> None:
+    sql = (
+        f"select * from grants where standing = 'open' and coalesce(deadline, lapses_at) > ? and {condition}"
+    )
+    for row in tx.all(sql, tx.now(), *values):
+        grants.close(tx, actor, grants.from_row(row), why)
+
+
+def _request_of(purge: Row) -> PurgeRequest:
+    terms = json.loads(purge["detail"])
+    before, asked_at = (
+        terms["before"] and from_iso(terms["before"]),
+        terms.get("asked_at") or from_iso(purge["at"]),
+    )
+    return PurgeRequest(
+        workspace=purge["workspace"], before=before, grant=purge["grant_id"], asked_at=asked_at
+    )

@@ -1,7 +1,8 @@
-"""Replay the budget rules over the log, to find a faulty gate even when the hash chain is intact.
+"""Verify an audit log in one pass: its chain, its erasures, its checkpoints and the budget rules.
 
-Only what was allowed can be a breach. The gate may refuse or withhold for reasons that the log does not
-hold, such as an expiry that it saw during a throttled refusal, before the clock was set back.
+The rules are replayed to find a faulty gate even when the chain is intact. Only what was allowed can be a
+breach. The gate may refuse or withhold for reasons that the log does not hold, such as an expiry that it saw
+during a throttled refusal, before the clock was set back.
 """
 
 import json
@@ -10,8 +11,8 @@ import sqlite3
 from collections import deque
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from dataclasses import dataclass, field
+from typing import Literal
 
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Budget, Standing
@@ -20,127 +21,14 @@ from inbounds_common.database import Row
 from inbounds_common.errors import InboundsError
 from inbounds_common.times import from_iso
 from inbounds_server.audit.log import BadLine, Checkpoint, Filter
-from inbounds_server.core.audit_log import ERASABLE, FIRST_HASH, content_digest, row_hash
-
-T = TypeVar("T")
-IN_MEMORY = 2000  # grants. Clocks jump, so any grant may be named again, and none can be forgotten
-
-
-class SpillingMap(Generic[T]):
-    """A map that keeps its newest entries in memory, and the rest on disk."""
-
-    def __init__(self, scratch: sqlite3.Connection, table: str) -> None:
-        scratch.execute(f"create table {table} (key text primary key, value blob) without rowid")
-        self._scratch = scratch
-        self._table = table
-        self._recent: dict[str, T] = {}
-
-    def get(self, key: str) -> T | None:
-        if key in self._recent:
-            return self._recent[key]
-        found = self._scratch.execute(f"select value from {self._table} where key = ?", [key]).fetchone()
-        return pickle.loads(found[0]) if found else None
-
-    def put(self, key: str, value: T) -> None:
-        self._recent[key] = value
-        if len(self._recent) > IN_MEMORY:
-            rows = ((key, pickle.dumps(value)) for key, value in self._recent.items())
-            self._scratch.executemany(f"replace into {self._table} values (?, ?)", rows)
-            self._recent.clear()
-
-
-@dataclass
-class _Grant:
-    workspace: str
-    budget: Budget
-    unsettled: set[int]  # the rows that admitted them; after a crash they stay for ever
-    drafts: int = 0
-
-
-class Replay:
-    def __init__(self, scratch: sqlite3.Connection) -> None:
-        self.grants_opened = 0
-        self._grants = SpillingMap[_Grant](scratch, "grants")
-        self._windows = SpillingMap[Budget](scratch, "windows")  # each workspace credential's last grant
-
-    def breach_in(self, row: Row) -> str | None:
-        """Apply the next row of the log, and return the rule that it breaks, if any."""
-        event, grant_id = row["event"], row["grant_id"]
-        if event == "grant.open":
-            return self._open(row)
-        if event not in _STEPS:
-            return None
-        grant = grant_id and self._grants.get(grant_id)
-        if not grant:
-            return None if row["decision"] == "refused" else "It uses a grant that was never opened."
-        if row["workspace"] != grant.workspace:
-            return "Its workspace is not that of its grant."
-        breach = _STEPS[event](grant, row)
-        self._grants.put(grant_id, grant)
-        return breach
-
-    def _open(self, row: Row) -> str | None:
-        terms = json.loads(row["detail"])
-        budget = Budget(
-            terms["attempts"], terms["seconds"], deadline=terms["deadline"], lapses_at=terms["lapses_at"]
-        )
-        if self._grants.get(row["grant_id"]):
-            return "It opens a grant for the second time, which resets its budget."
-        if terms["kind"] == "workspace":
-            holder = f"{row['who']}\n{row['workspace']}"
-            previous = self._windows.get(holder)
-            if previous and not rules.time_is_up(previous, from_iso(row["at"])):
-                return "It renews a workspace credential's grant before the last one's time ran out."
-            self._windows.put(holder, budget)
-        self._grants.put(row["grant_id"], _Grant(row["workspace"], budget, set()))
-        self.grants_opened += 1
-        return None
-
-
-def _admit(grant: _Grant, row: Row) -> str | None:
-    now = from_iso(row["at"])
-    if row["decision"] == "refused":
-        grant.budget = rules.as_of(grant.budget, now)
-        return None
-    if row["event"] == "draft.admit":
-        grant.budget, refusal = rules.admit_draft(grant.budget, now, grant.drafts)
-        grant.drafts += 1
-    else:
-        grant.budget, refusal = rules.admit(grant.budget, now)
-    grant.unsettled.add(row["seq"])
-    return refusal and f"It admits a call that the budget rules refuse with {refusal}."
-
-
-def _settle(grant: _Grant, row: Row) -> str | None:
-    admitted_in = json.loads(row["detail"])["admit"]
-    if admitted_in not in grant.unsettled:
-        return "It settles a call that was not admitted on its grant, or was settled before."
-    grant.unsettled.remove(admitted_in)
-    denied = row["outcome"] == Code.PERMISSION_DENIED
-    grant.budget, refusal = rules.settle(grant.budget, from_iso(row["at"]), denied=denied)
-    if refusal and row["decision"] != "withheld":
-        return f"It releases a result that the budget rules withhold with {refusal}."
-    return None
-
-
-def _close(grant: _Grant, row: Row) -> str | None:
-    grant.budget = rules.stop(grant.budget, Standing.CLOSED)
-    return None
-
-
-_STEPS = {
-    "call.admit": _admit,
-    "call.settle": _settle,
-    "draft.admit": _admit,
-    "draft.settle": _settle,
-    "grant.close": _close,
-}
-
+from inbounds_server.core.audit_log import ERASABLE, FIRST_HASH, SETTLES, content_digest, row_hash
 
 Kind = Literal["unreadable", "sequence", "edited", "erased", "rewritten", "truncated", "rules"]
+IN_MEMORY = 2000  # grants. Clocks jump, so any grant may be named again, and none can be forgotten
 PURGES_SHOWN = 20
 # `erased` holds the erased rows that no purge has explained yet.
 _SCRATCH = """pragma journal_mode = off;
+    create table grants (key text primary key, grant blob) without rowid;
     create table erased (seq integer primary key, workspace text, at text, grant_id text);
     create index erased_by_time on erased (at);
     create index erased_by_workspace on erased (workspace, at)"""
@@ -200,7 +88,7 @@ def verify(rows: Iterable[Row | BadLine], checkpoints: Iterable[Checkpoint] = ()
 
 class _Walk:
     def __init__(self, scratch: sqlite3.Connection, checkpoints: Iterable[Checkpoint]) -> None:
-        self._replay = Replay(scratch)
+        self._replay = _Replay(scratch)
         self._scratch = scratch
         self._checkpoints = deque(sorted(checkpoints, key=lambda checkpoint: checkpoint.seq))
         self._problems: dict[Kind, Problem] = {}
@@ -290,4 +178,92 @@ class _Walk:
 
 
 def _is_erased(row: Row) -> bool:
-    return row["salt"] is None and all(row[column] is None for column in ERASABLE)
+    return all(row[column] is None for column in ERASABLE)
+
+
+@dataclass
+class _Grant:
+    """A grant as the log has shown it so far. Each step returns the rule that its row breaks, if any."""
+
+    workspace: str
+    budget: Budget
+    unsettled: set[int] = field(
+        default_factory=set
+    )  # the rows that admitted them; a crash leaves some for ever
+    drafts: int = 0
+
+    def admit(self, row: Row) -> str | None:
+        now = from_iso(row["at"])
+        if row["decision"] == "refused":
+            self.budget = rules.as_of(self.budget, now)
+            return None
+        if row["event"] == "draft.admit":
+            self.budget, refusal = rules.admit_draft(self.budget, now, self.drafts)
+            self.drafts += 1
+        else:
+            self.budget, refusal = rules.admit(self.budget, now)
+        self.unsettled.add(row["seq"])
+        return refusal and f"It admits a call that the budget rules refuse with {refusal}."
+
+    def settle(self, row: Row) -> str | None:
+        if (admitted_in := json.loads(row["detail"])["admit"]) not in self.unsettled:
+            return "It settles a call that was not admitted on its grant, or was settled before."
+        self.unsettled.remove(admitted_in)
+        denied = row["outcome"] == Code.PERMISSION_DENIED
+        self.budget, refusal = rules.settle(self.budget, from_iso(row["at"]), denied=denied)
+        if refusal and row["decision"] != "withheld":
+            return f"It releases a result that the budget rules withhold with {refusal}."
+        return None
+
+    def close(self, row: Row) -> None:
+        self.budget = rules.stop(self.budget, Standing.CLOSED)
+
+
+class _Replay:
+    def __init__(self, scratch: sqlite3.Connection) -> None:
+        self.grants_opened = 0
+        self._scratch = scratch
+        self._recent: dict[str, _Grant] = {}  # the rest are on disk
+
+    def breach_in(self, row: Row) -> str | None:
+        """Apply the next row of the log, and return the rule that it breaks, if any."""
+        event, grant_id = row["event"], row["grant_id"]
+        if event == "grant.open":
+            return self._open(row)
+        if event not in (*SETTLES, "call.admit", "draft.admit", "grant.close"):
+            return None
+        if not (grant := grant_id and self._get(f"id {grant_id}")):
+            return None if row["decision"] == "refused" else "It uses a grant that was never opened."
+        if row["workspace"] != grant.workspace:
+            return "Its workspace is not that of its grant."
+        step = grant.settle if event in SETTLES else grant.close if event == "grant.close" else grant.admit
+        breach: str | None = step(row)
+        self._put(f"id {grant_id}", grant)
+        return breach
+
+    def _open(self, row: Row) -> str | None:
+        terms = json.loads(row["detail"])
+        budget = Budget(**{name: terms[name] for name in ("attempts", "seconds", "deadline", "lapses_at")})
+        if self._get(key := f"id {row['grant_id']}"):
+            return "It opens a grant for the second time, which resets its budget."
+        if terms["kind"] == "workspace":  # the credential's last grant is also kept under its holder's name
+            previous = self._get(holder := f"holder {row['who']}\n{row['workspace']}")
+            if previous and not rules.time_is_up(previous.budget, from_iso(row["at"])):
+                return "It renews a workspace credential's grant before the last one's time ran out."
+            self._put(holder, _Grant(row["workspace"], budget))
+        self._put(key, _Grant(row["workspace"], budget))
+        self.grants_opened += 1
+        return None
+
+    def _get(self, key: str) -> _Grant | None:
+        if key in self._recent:
+            return self._recent[key]
+        found = self._scratch.execute("select grant from grants where key = ?", [key]).fetchone()
+        return pickle.loads(found[0]) if found else None
+
+    def _put(self, key: str, grant: _Grant) -> None:
+        self._recent[key] = grant
+        if len(self._recent) > IN_MEMORY:
+            rows = ((key, pickle.dumps(grant)) for key, grant in self._recent.items())
+            self._scratch.executemany("replace into grants values (?, ?)", rows)
+            self._recent.clear()

@@ -308,9 +308,9 @@ class Status:
             oldest = history if history and history.taken_at < summary.taken_at else summary
         return data | {"age_seconds": max(0, int(oldest.age))}
 
-    async def check(self) -> list[Finding]:
+    async def check(self, workspaces: Sequence[str] = ()) -> list[Finding]:
         try:
-            summary = await self._summary(Scope("0"), None)
+            summary = await self._summary(Scope(workspaces[0] if workspaces else "0"), None)
         except SourceError as error:
             return [error.finding("status")]
         indicator = summary.document.status.indicator

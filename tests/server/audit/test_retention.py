@@ -2,11 +2,11 @@ import uuid
 
 import pytest
 
-import inbounds_server.purge
 from inbounds_common.contract.grants import Purged, PurgeRequest
 from inbounds_server.audit import log
 from inbounds_server.audit.log import Checkpoint, take_checkpoint
 from inbounds_server.audit.verify import verify
+from inbounds_server.purge import purge_store
 from tests.server.audit.logs import ADMIN, found, two_tickets
 
 ERASE = "update audit set ticket = null, arguments = null, salt = null where seq = ?"
@@ -14,11 +14,11 @@ ERASE = "update audit set ticket = null, arguments = null, salt = null where seq
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(inbounds_server.purge, "BATCH", 2)
+    monkeypatch.setattr("inbounds_server.purge.BATCH", 2)
 
 
 def purge(world, workspace=None, before=None):
-    return inbounds_server.purge.purge(world.db, ADMIN, PurgeRequest(workspace=workspace, before=before))
+    return purge_store(world.db, ADMIN, PurgeRequest(workspace=workspace, before=before))
 
 
 def erased(world):
@@ -34,7 +34,7 @@ def tickets(world):
 def test_purging_a_workspace_leaves_the_others_and_the_chain(world):
     two_tickets(world)
     kept = Checkpoint(**take_checkpoint(world.db))
-    assert inbounds_server.purge.preview(world.db, PurgeRequest(workspace="acme")) == Purged(
+    assert purge_store(world.db, ADMIN, PurgeRequest(workspace="acme", preview=True)) == Purged(
         audit_rows=5, grants=1
     )
     assert erased(world) == []
@@ -122,7 +122,7 @@ def test_calls_go_on_between_batches_and_a_purge_cut_short_still_verifies(clocke
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(inbounds_server.purge, "sleep", between_batches)
+        patch.setattr("inbounds_server.purge.sleep", between_batches)
         purge(clocked, "acme")
     assert (outcomes, erased(clocked), clocked.problems()) == (["ok", "ok"], [1, 2], [])
     assert purge(clocked, "acme") == Purged(audit_rows=3, grants=0)
