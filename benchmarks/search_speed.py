@@ -138,17 +138,17 @@ async def time_searches(indexes, fts, queries):
 
 
 def compare_embedding(folder):
-    """A whole first sync of our own manual, beside fastembed when it only embeds the same passages. Both are in
-    processor time, with the model's loading. fastembed gets one thread, so none spins idle.
+    """A whole first sync of our own manual, beside fastembed when it only embeds the same passages. Both use
+    every core and load the model, and are timed by the clock.
 
     fastembed's own build of this model has 32-bit weights, so it is timed with those and with our 8-bit ones."""
     sources, name = [FolderSource(kind="folder", path=ROOT / "docs")], BY_MEANING.model
     files, quantized = model_files(name, ONNX, "")
     _, full = model_files(name, ["onnx/model.onnx"], "")
     with open_database(Storage(path=folder / "manual"), "docs") as db:
-        started = time.process_time()
+        started = time.perf_counter()
         sync_docs(sources, db, search=BY_MEANING)
-        ours = time.process_time() - started
+        ours = time.perf_counter() - started
         with db.reading() as tx:
             passages = [passage for *_, passage in stored_passages(tx, shelves_of(sources)[0].id)]
     encoder = Encoder(name)
@@ -163,12 +163,12 @@ def compare_embedding(folder):
         ("with our weights", quantized, None, {}),
         (f"with our weights, {MAX_TOKENS} tokens and no batches", quantized, MAX_TOKENS, {"batch_size": 1}),
     ):
-        started = time.process_time()
-        model = TextEmbedding(weights, specific_model_path=str(files), threads=1)
+        started = time.perf_counter()
+        model = TextEmbedding(weights, specific_model_path=str(files))
         if tokens:
             model.model.tokenizer.enable_truncation(tokens)
         assert len(list(model.embed(texts, **options))) == len(texts)
-        theirs = time.process_time() - started
+        theirs = time.perf_counter() - started
         print(f"fastembed {how}: {len(texts) / theirs:.0f} a second; ours / theirs = {theirs / ours:.2f}")
 
 
