@@ -66,33 +66,29 @@ def read_tags(html: str) -> Iterator[str | Element]:
     """Yield the text and the elements, without comments, scripts and styles."""
     if html.count("<") > MAX_TAGS:
         raise BadHtml(f"Its HTML has over {MAX_TAGS:,} tags.")
-    opened, end = _Opened(), 0
-    stack = opened.stack
-    for found in _MARKUP.finditer(html):
-        start, after = found.span()
-        if start > end:
-            yield _text(html[end:start])
-        end = after
-        _, closing, tag, rest = found.groups()
+    opened = _Opened()
+    stack, parts = opened.stack, _MARKUP.split(html)  # text, then the pattern's four groups, and so on
+    for text, closing, tag, rest in zip(parts[::5], parts[2::5], parts[3::5], parts[4::5], strict=False):
+        if text:
+            yield _text(text)
         if not tag:
             continue
         tag = tag.lower()
         if closing and stack and stack[-1].tag == tag:  # as most do
             yield opened.end_last()
-            continue
-        if closing and tag != "br":
+        elif closing and tag != "br":
             yield from opened.end(
                 HEADINGS if tag in HEADINGS else (tag,), () if tag == "table" else ("table",)
             )
-            continue
-        if tag in BLOCKS and opened.places["p"]:
-            yield from opened.end(("p",), ())
-        if tag in _ENDS and stack:
-            yield from opened.end(*_ENDS[tag])
-        yield opened.start(tag, _attributes(rest) if rest else {})
-        if tag in _VOID or rest == "/" or rest.endswith((" /", '"/', "'/")):
-            yield opened.end_last()
-    yield _text(html[end:])
+        else:
+            if tag in BLOCKS and opened.places["p"]:
+                yield from opened.end(("p",), ())
+            if tag in _ENDS and stack:
+                yield from opened.end(*_ENDS[tag])
+            yield opened.start(tag, _attributes(rest) if rest else {})
+            if tag in _VOID or rest == "/" or rest.endswith((" /", '"/', "'/")):
+                yield opened.end_last()
+    yield _text(parts[-1])
     yield from opened.end_from(0)
 
 
@@ -268,11 +264,10 @@ def read_page(html: str, *, hides: Callable[[Element], bool], link: Callable[[st
             unseen, is_secret = part, False
         elif part.tag not in ("html", "body") and hides(part):
             unseen, is_secret = part, True
-            if not is_hidden(part):  # an icon is hidden only from those who cannot see it
+            if "aria-hidden" in part.attributes and not is_hidden(part):  # those who can see, see it
                 reader.note_icon(part)
         else:
             reader.start(part)
-            reader.note_icon(part)
     reader.end_block()
     return reader.page
 
@@ -338,6 +333,8 @@ class _Reader:
             self._spans.append((self.words, len(self.words)))
         elif tag == "img" or tag in _APART:
             self.words.append(f" {attributes.get('alt' if tag == 'img' else 'aria-label', '')} ")
+        if self._tables:
+            self.note_icon(element)
 
     def end(self, element: Element) -> None:
         tag = element.tag

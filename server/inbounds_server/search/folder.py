@@ -11,8 +11,6 @@ from inbounds_common.html import declared_charset
 from inbounds_common.text import decode
 from inbounds_server.search import access
 from inbounds_server.search.access import Files, suffix_of
-from inbounds_server.search.editions import other_versions
-from inbounds_server.search.links import GENERATORS, FolderLinks
 from inbounds_server.search.passages import (
     LeftOut,
     Listed,
@@ -22,11 +20,11 @@ from inbounds_server.search.passages import (
     Unreadable,
     passages_of,
 )
+from inbounds_server.search.paths import GENERATORS, FolderLinks, other_versions
 from inbounds_server.search.readers.documents import read_document
 from inbounds_server.search.readers.html import Links, outline_of
-from inbounds_server.search.readers.includes import Includes
 from inbounds_server.search.readers.markdown import front_matter
-from inbounds_server.search.readers.templates import without_templates
+from inbounds_server.search.readers.templates import Includes, without_templates
 from inbounds_server.search.settings import (
     HTML,
     MANUALS,

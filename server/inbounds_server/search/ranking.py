@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Transaction
-from inbounds_server.search.editions import Edition, edition_of
 from inbounds_server.search.passages import CODE, MAX_PASSAGE, parts_of
+from inbounds_server.search.paths import Edition, edition_of
 from inbounds_server.search.shelves import COUNT_BITS, MAX_COUNT, Shelf, placeholders
 from inbounds_server.search.words import query_words, terms_of
 

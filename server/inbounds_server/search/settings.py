@@ -7,7 +7,6 @@ from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from inbounds_common.contract.tools import Audience, Label
@@ -32,6 +31,8 @@ def _site_address(url: str) -> str:
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Return a test of whether a path matches these .gitignore patterns, in any letter case."""
+    from pathspec import GitIgnoreSpec  # slow to import, and most searches need none
+
     lines = (pattern.replace("\\", "/").lower() for pattern in patterns)
     spec = GitIgnoreSpec.from_lines(re.sub(r"^(!?)\./", r"\1/", line) for line in lines)
     return lambda name: spec.match_file(name.lower())
@@ -74,11 +75,9 @@ class _Source(Section):
 
     def weigher(self) -> Callable[[str], float]:
         """Return a function that gives a page's weight. Of the patterns that match, the last counts."""
-        weights = self.weight if isinstance(self.weight, dict) else {"**": self.weight}
+        weights, usual = (self.weight, 1.0) if isinstance(self.weight, dict) else ({}, self.weight)
         tests = [(matcher([pattern]), weight) for pattern, weight in reversed(weights.items())]
-        return lambda page: next(
-            (weight for matches, weight in tests if matches(page) or matches(f"{page}/")), 1
-        )
+        return lambda page: next((w for matches, w in tests if matches(page) or matches(f"{page}/")), usual)
 
     def _require_audience(self, place: str) -> None:
         words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", place)}

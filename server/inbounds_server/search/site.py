@@ -6,21 +6,24 @@ import json
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from anyio import sleep
+from anyio.from_thread import start_blocking_portal
 from protego import Protego
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.html import declared_charset
+from inbounds_common.http import retry_after
 from inbounds_common.text import decode
-from inbounds_common.upstream import Reply, SourceError
+from inbounds_common.upstream import OAuth, Reply, SourceError, Tokens, Web, within
 from inbounds_server.search import access
 from inbounds_server.search.access import suffix_of
-from inbounds_server.search.downloads import Downloader, open_downloader
-from inbounds_server.search.editions import other_versions
 from inbounds_server.search.passages import (
     LeftOut,
     Listed,
@@ -32,6 +35,7 @@ from inbounds_server.search.passages import (
     passages_of,
     resolved,
 )
+from inbounds_server.search.paths import other_versions
 from inbounds_server.search.readers.documents import read_document
 from inbounds_server.search.readers.html import Outline, outline_of
 from inbounds_server.search.readers.markdown import front_matter
@@ -43,6 +47,8 @@ MAX_TOTAL_BYTES = 2_000_000_000
 MAX_SITEMAPS = 200
 MAX_FAILURES = 10  # pages that do not answer, before the site counts as down
 MAX_CRAWL_DELAY = 30  # seconds
+MAX_WAIT = 120  # seconds before trying again
+SECONDS_A_REQUEST = 60
 AT_ONCE = 4
 
 _NARROW = "Give a longer `url`, or add `exclude`."
@@ -56,6 +62,40 @@ _NO_PAGE = re.compile(
     r"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|xml|zip|gz|tgz|mp[34]|webm|woff2?|csv|xlsx?|exe|dmg)$"
     r"|(^|/)(_sources|_static|_modules|_print|cdn-cgi)/|(^|/)(genindex[\w-]*|py-modindex|search|404|print)\.html$"
 )
+
+
+# Starts a request, given its address, its headers and the seconds to wait first. It follows no redirect.
+Download = Callable[[str, dict[str, str], float], futures.Future[Reply]]
+
+
+@contextmanager
+def downloads(max_bytes: int, tries: int, client: OAuth | None = None) -> Iterator[Download]:
+    """Let a sync download side by side. A source that stays busy or down gives a `SourceError`."""
+    web = Web(max_bytes)
+    sender = Tokens(client, web) if client else web
+
+    async def get(url: str, headers: dict[str, str], wait: float) -> Reply:
+        for tried in range(tries):
+            await sleep(wait)
+            asked = None
+            try:
+                with within(SECONDS_A_REQUEST):
+                    reply = await sender.send("It", "GET", url, headers)
+                if not (reply.rate_limited or reply.status >= 500):
+                    return reply
+                asked = retry_after(reply.headers)
+                fault = SourceError(f"It answered {reply.status}.", "It is busy or down; try again later.")
+            except SourceError as error:
+                fault = error
+            if (wait := 2**tried if asked is None else asked) > MAX_WAIT:
+                break
+        raise fault
+
+    with start_blocking_portal() as portal:
+        try:
+            yield partial(portal.start_task_soon, get)
+        finally:
+            portal.call(web.aclose)
 
 
 @dataclass
@@ -74,21 +114,21 @@ def list_site(
     source: SiteSource, sources: Sequence[DocsSource], memos: Mapping[str, str], progress: Progress
 ) -> Iterator[Listed]:
     """List the site's pages. `memos` are those of the pages that the index already has."""
-    with open_downloader(MAX_MANUAL_BYTES, tries=3) as downloader:
-        yield from _Crawl(source, sources, memos, downloader).listed(progress)
+    with downloads(MAX_MANUAL_BYTES, tries=3) as download:
+        yield from _Crawl(source, sources, memos, download).listed(progress)
 
 
 def check_site(source: SiteSource) -> None:
     """Raise if the site does not answer."""
-    with open_downloader(MAX_MANUAL_BYTES, tries=1) as downloader:
-        _Crawl(source, [], {}, downloader)  # it begins with robots.txt
+    with downloads(MAX_MANUAL_BYTES, tries=1) as download:
+        _Crawl(source, [], {}, download)  # it begins with robots.txt
 
 
 class _Crawl:
     def __init__(
-        self, source: SiteSource, sources: Sequence[DocsSource], memos: Mapping[str, str], web: Downloader
+        self, source: SiteSource, sources: Sequence[DocsSource], memos: Mapping[str, str], download: Download
     ) -> None:
-        self._source, self._web = source, web
+        self._source, self._download = source, download
         self._root = urlsplit(f"{source.url}/")
         self._excluded = matcher(source.exclude)
         # A part of the site that is a source of its own is left to it, since it may have other readers.
@@ -167,11 +207,11 @@ class _Crawl:
     def _file(self, url: str) -> str:
         """Return the text of robots.txt, llms.txt or a sitemap, or "" if the site has no such file."""
         try:
-            reply = self._web.get(url, _HEADERS)
+            reply = self._download(url, _HEADERS, 0).result()
             for _ in range(5):
                 if not (target := self._on_site(_redirect(url, reply))):
                     break
-                reply = self._web.get(url := target, _HEADERS)
+                reply = self._download(url := target, _HEADERS, 0).result()
             content = self._counted(reply) if reply.status == 200 else b""
             if content.startswith(b"\x1f\x8b"):
                 content = zlib.decompressobj(31).decompress(content, MAX_MANUAL_BYTES)
@@ -222,9 +262,8 @@ class _Crawl:
         while self._queue:
             progress(f"Downloading {self._source.url}", len(self._seen) - len(self._queue), len(self._seen))
             batch = [self._queue.popleft() for _ in range(min(1 if delay else AT_ONCE, len(self._queue)))]
-            if delay:
-                self._web.pause(delay)
-            replies = self._web.get_all([(url, _HEADERS | self._validators(url)) for url, *_ in batch])
+            replies = [self._download(url, _HEADERS | self._validators(url), delay) for url, *_ in batch]
+            futures.wait(replies)
             for (url, *others), reply in zip(batch, replies, strict=True):
                 name = self._name(url) or ""
                 try:
@@ -240,15 +279,18 @@ class _Crawl:
         is_enough = before and before.url == url and (before.links is not None or not self._follows_links)
         return before.validators if before and is_enough else {}
 
-    def _take(self, name: str, url: str, reply: Reply | SourceError) -> None:
-        if isinstance(reply, SourceError):
-            self._failures.append(reply)
+    def _take(self, name: str, url: str, download: futures.Future[Reply]) -> None:
+        try:
+            reply = download.result()
+        except SourceError as error:
+            self._failures.append(error)
             if len(self._failures) >= MAX_FAILURES:
-                raise self._fault(f"could not be read. {reply}")
+                raise self._fault(f"could not be read. {error}") from None
             if name not in self._before:
-                raise Unreadable(f"it did not answer ({reply.cause.rstrip('.')})")
+                raise Unreadable(f"it did not answer ({error.cause.rstrip('.')})") from None
             self._others.append(Skipped(name, "it did not answer, so its old text stays in the index"))
-        if isinstance(reply, SourceError) or (reply.status == 304 and name in self._before):
+            reply = None
+        if reply is None or (reply.status == 304 and name in self._before):
             self._pages[name] = self._before[name], []
             self._follow(self._before[name].links)
         elif target := _redirect(url, reply):

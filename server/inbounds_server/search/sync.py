@@ -1,7 +1,6 @@
-"""Bring the index in line with the sources. Each source is updated whole, or stays as it was."""
+"""Bring the index in line with the sources, once or on a schedule. Each source is updated whole, or not at all."""
 
 import logging
-import sqlite3
 import threading
 import time
 from collections import Counter
@@ -9,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from inbounds_common import metrics
 from inbounds_common.contract.tools import Audience
@@ -32,6 +31,9 @@ from inbounds_server.search.shelves import (
     shelves_of,
 )
 
+log = logging.getLogger("inbounds.docs")
+
+LOOK_EVERY_SECONDS = 60
 # Corrupt data, a corrupt index or a missing table, on SQLite and on PostgreSQL.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002", "42P01")
 _IF_MEANT = "If that is right, run `inbounds docs sync --allow-empty`."
@@ -68,24 +70,19 @@ def sync_index(
     sources: Sequence[DocsSource],
     search: SearchSettings,
     progress: Progress,
-    *,
-    allow_empty: bool = False,
-    workspaces: Sequence[str] = (),
+    **options: Any,
 ) -> SyncReport:
-    """Open the index and sync it. A damaged one is rebuilt, since the sources have all that it held."""
-    sync = partial(
-        sync_docs, sources, progress=progress, search=search, allow_empty=allow_empty, workspaces=workspaces
-    )
+    """Open the index and run `sync_docs`. A damaged one is rebuilt, since the sources have all that it held."""
     try:
         with open_database(storage, "docs") as db:
-            if _is_sound(db):
-                return sync(db)
+            with db.reading() as tx:  # a sync reads only part of the file, so it could miss the damage
+                is_sound = tx.dialect != "sqlite" or tx.all("pragma quick_check(1)") == [
+                    {"quick_check": "ok"}
+                ]
+            if is_sound:
+                return sync_docs(sources, db, progress, search=search, **options)
     except StoreError as error:
-        cause = error.__cause__
-        code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None) or ""
-        if not (
-            code.startswith(_DAMAGE) or (isinstance(cause, sqlite3.Error) and "no such table" in str(cause))
-        ):
+        if not _is_damage(error.__cause__):
             raise
     if url_of(storage, "docs") is None:
         for suffix in ("-wal", "-shm", ""):
@@ -94,15 +91,12 @@ def sync_index(
         with db.writing("sync") as tx:
             for table in tx.tables():
                 tx.execute(f'drop table "{table}"')
-        report = sync(db)
-    report.rebuilt = True
-    return report
+        return replace(sync_docs(sources, db, progress, search=search, **options), rebuilt=True)
 
 
-def _is_sound(db: Database) -> bool:
-    """Check the whole file, since a sync reads only part of it."""
-    with db.reading() as tx:
-        return tx.dialect != "sqlite" or tx.all("pragma quick_check(1)") == [{"quick_check": "ok"}]
+def _is_damage(cause: BaseException | None) -> bool:
+    code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None) or ""
+    return code.startswith(_DAMAGE) or (code == "SQLITE_ERROR" and "no such table" in str(cause))
 
 
 def sync_docs(
@@ -124,9 +118,23 @@ def sync_docs(
         encoder = load_encoder(search.model)
         report.model = encoder.name
 
+    def sync_source(source: DocsSource, own: list[Shelf]) -> SourceReport:
+        for _ in range(3):
+            with db.reading() as tx:
+                revisions = {shelf.audience: Revision(tx, shelf.id, source.workspace) for shelf in own}
+            outcome = _read_source(source, sources, revisions, progress)
+            if not allow_empty:
+                _refuse_to_empty(source, outcome)
+            with db.writing("sync") as tx:
+                if all(revision.is_current(tx) for revision in revisions.values()):
+                    for revision in revisions.values():
+                        revision.write(tx)
+                    return outcome
+        raise InboundsError(f"Other syncs kept changing {source.name}. Run one at a time.")
+
     for source, own in groupby(shelves, lambda shelf: shelf.source):
         try:
-            report.sources.append(_sync_source(db, source, list(own), sources, progress, allow_empty))
+            report.sources.append(sync_source(source, list(own)))
         except StoreError:
             raise
         except InboundsError as error:
@@ -152,28 +160,6 @@ def sync_docs(
     # Embedding can take minutes. It comes last, so that search by words works meanwhile.
     report.embedded = sum(encoder.fill(db, shelf.id, progress) for shelf in shelves) if encoder else 0
     return report
-
-
-def _sync_source(
-    db: Database,
-    source: DocsSource,
-    shelves: list[Shelf],
-    sources: Sequence[DocsSource],
-    progress: Progress,
-    allow_empty: bool,
-) -> SourceReport:
-    for _ in range(3):
-        with db.reading() as tx:
-            revisions = {shelf.audience: Revision(tx, shelf.id, source.workspace) for shelf in shelves}
-        report = _read_source(source, sources, revisions, progress)
-        if not allow_empty:
-            _refuse_to_empty(source, report)
-        with db.writing("sync") as tx:
-            if all(revision.is_current(tx) for revision in revisions.values()):
-                for revision in revisions.values():
-                    revision.write(tx)
-                return report
-    raise InboundsError(f"Other syncs kept changing {source.name}. Run one at a time.")
 
 
 def _read_source(
@@ -260,11 +246,6 @@ def check_sources(sources: Sequence[DocsSource], workspaces: Sequence[str] = ())
     return findings + check_readers(sources, workspaces)
 
 
-log = logging.getLogger("inbounds.docs")
-
-LOOK_EVERY_SECONDS = 60
-
-
 @contextmanager
 def kept_fresh(
     storage: Storage,
@@ -293,13 +274,12 @@ def kept_fresh(
             has_files = all(present) if url_of(storage, "docs") else any(present)
             if interval and has_files and _take_turn(storage, interval):
                 try:
-                    _sync(storage, sources, search, keep_turn, workspaces())
+                    _log(sync_index(storage, sources, search, keep_turn, workspaces=workspaces()))
                 except CancelledError:
                     return
                 except Exception as error:  # searches go on with the index as it was
-                    log.warning(
-                        "Docs were not synced. %s", error, exc_info=not isinstance(error, InboundsError)
-                    )
+                    is_bug = not isinstance(error, InboundsError)
+                    log.warning("Docs were not synced. %s", error, exc_info=is_bug)
                 _report_age(storage)
             stopped.wait(min(interval / 4 or LOOK_EVERY_SECONDS, LOOK_EVERY_SECONDS))
 
@@ -333,14 +313,7 @@ def _take_turn(storage: Storage, interval: float) -> bool:
         return True
 
 
-def _sync(
-    storage: Storage,
-    sources: Sequence[DocsSource],
-    search: SearchSettings,
-    progress: Progress,
-    known: Sequence[str],
-) -> None:
-    report = sync_index(storage, sources, search, progress, workspaces=known)
+def _log(report: SyncReport) -> None:
     if report.rebuilt:
         log.warning("The docs index was damaged, so it was built again.")
     for failure in report.failures:

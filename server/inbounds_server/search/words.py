@@ -3,7 +3,8 @@
 import re
 import threading
 import unicodedata
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
@@ -11,18 +12,11 @@ from inbounds_common.codes import is_error_code
 from inbounds_common.text import normalize
 
 # A sync starts afresh if this changes. Raise the first number when terms or passages are made in a new way.
-ANALYSER = f"3 {Stemmer.version()} {unicodedata.unidata_version}"
+ANALYSER = f"4 {Stemmer.version()} {unicodedata.unidata_version}"
 MAX_WORD = 100
 
 # Thai, kana, Han and Hangul are searched by character and by pair of characters.
 _UNSPACED = "\u0e01-\u0e4e\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
-_LETTER = rf"[^\W_{_UNSPACED}]"
-_TOKEN = re.compile(
-    rf"[A-Z][A-Z0-9]*+(?:-[A-Z0-9]++)+(?![a-z_])"  # AUTH-TOKEN-EXPIRED
-    rf"|{_LETTER}++(?:(?:_++{_LETTER}++)++|-[0-9]++(?![a-z_])|'[a-z]{{1,2}}\b)?"  # a_code, err-42, it's
-    rf"|[{_UNSPACED}]++"
-)
-_IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 _PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[^\W_]+")
 # Left out of a query that has other words.
 _COMMON = frozenset(
@@ -37,8 +31,7 @@ _COMMON = frozenset(
 _stemmers = threading.local()  # a stemmer must stay in one thread
 
 
-@dataclass(frozen=True, slots=True)
-class Word:
+class Word(NamedTuple):
     text: str
     term: str  # a passage has this word if it has this term
     parts: tuple[str, ...] = ()  # these add to the score only
@@ -67,19 +60,34 @@ def _is_common(text: str) -> bool:
 
 
 def _tokens(text: str) -> list[str]:
-    if text.isascii():
-        return _TOKEN.findall(text)
-    return _TOKEN.findall(normalize("NFKC", text).replace("’", "'").replace("\u0301", ""))
+    if not text.isascii():
+        text = normalize("NFKC", text).replace("’", "'").replace("\u0301", "")
+    return _token_pattern(text.isascii()).findall(text)
+
+
+@cache
+def _token_pattern(for_ascii: bool) -> re.Pattern[str]:
+    """The ranges of other scripts take milliseconds to compile, so the pattern for ASCII leaves them out."""
+    letter = "[A-Za-z0-9]" if for_ascii else rf"[^\W_{_UNSPACED}]"
+    return re.compile(
+        r"[A-Z][A-Z0-9]*+(?:-[A-Z0-9]++)+(?![a-z_])"  # AUTH-TOKEN-EXPIRED
+        rf"|{letter}++(?:(?:_++{letter}++)++|-[0-9]++(?![a-z_])|'[a-z]{{1,2}}\b)?"  # a_code, err-42, it's
+        + ("" if for_ascii else rf"|[{_UNSPACED}]++")
+    )
+
+
+def _is_unspaced(token: str) -> bool:
+    return not token.isascii() and bool(re.match(f"[{_UNSPACED}]", token))
 
 
 def _terms(token: str) -> tuple[str, ...]:
     if token.isascii() and token.isalpha() and token.islower():  # as most are
         return (_stem(token[:MAX_WORD]),)
-    return (*token, *_pairs(token)) if _IS_UNSPACED.match(token) else _spaced_word(token[:MAX_WORD]).terms
+    return (*token, *_pairs(token)) if _is_unspaced(token) else _spaced_word(token[:MAX_WORD]).terms
 
 
 def _words(token: str) -> list[Word]:
-    if _IS_UNSPACED.match(token):
+    if _is_unspaced(token):
         return [Word(pair, pair, tuple(pair), is_pair=True) for pair in _pairs(token)] or [Word(token, token)]
     return [_spaced_word(token[:MAX_WORD])]
 

@@ -9,10 +9,10 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.upstream import OAuth, SourceError
-from inbounds_server.search.downloads import Downloader, open_downloader
 from inbounds_server.search.passages import Document, LeftOut, Listed, Listing, Passage, passages_of, resolved
 from inbounds_server.search.readers.html import blocks_of
 from inbounds_server.search.settings import ZendeskSource
+from inbounds_server.search.site import Download, downloads
 
 MAX_REPLY_BYTES = 100_000_000
 
@@ -45,9 +45,9 @@ def list_articles(source: ZendeskSource, tries: int) -> Iterator[Listed]:
             scope="hc:read",
             secret_in="json",
         )
-    with open_downloader(MAX_REPLY_BYTES, tries, client) as downloader:
+    with downloads(MAX_REPLY_BYTES, tries, client) as download:
         try:
-            for article in _articles(downloader, origin, source):
+            for article in _articles(download, origin, source):
                 digest = hashlib.sha256(article.model_dump_json().encode()).hexdigest()
                 has_segment = article.user_segment_id is not None or article.user_segment_ids
                 restricted = "Zendesk shows it only to some users" if has_segment else ""
@@ -57,11 +57,11 @@ def list_articles(source: ZendeskSource, tries: int) -> Iterator[Listed]:
             raise InboundsError(f"Zendesk at {source.url} could not be read. {error}") from None
 
 
-def _articles(downloader: Downloader, origin: str, source: ZendeskSource) -> Iterator[_Article]:
+def _articles(download: Download, origin: str, source: ZendeskSource) -> Iterator[_Article]:
     url = f"{origin}/api/v2/help_center/{source.locale.lower()}/articles?page[size]=100"
     seen = {url}
     while True:
-        page = _page(downloader, url, source)
+        page = _page(download, url, source)
         yield from page.articles
         if not page.has_more:
             return
@@ -75,10 +75,10 @@ def _articles(downloader: Downloader, origin: str, source: ZendeskSource) -> Ite
         seen.add(url)
 
 
-def _page(downloader: Downloader, url: str, source: ZendeskSource) -> _Articles:
+def _page(download: Download, url: str, source: ZendeskSource) -> _Articles:
     credential = "Check `client_id` and `client_secret`, and that they may read articles."
     try:
-        reply = downloader.get(url)
+        reply = download(url, {}, 0).result()
     except SourceError as error:  # signing in may be what failed
         raise SourceError(str(error), credential if source.client_id else "") from None
     if reply.status >= 300:

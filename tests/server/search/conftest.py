@@ -78,7 +78,7 @@ def waits(monkeypatch):
     waits = []
 
     async def sleep(seconds):
-        waits.append(seconds)
+        waits.extend([seconds] if seconds else [])
 
-    monkeypatch.setattr("inbounds_server.search.downloads.sleep", sleep)
+    monkeypatch.setattr("inbounds_server.search.site.sleep", sleep)
     return waits

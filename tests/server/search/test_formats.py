@@ -271,3 +271,26 @@ def test_an_icon_in_a_table_is_read_by_its_name(read):
 )
 def test_menus_and_readers_comments_are_not_a_pages_text(read, page):
     assert [passage.text for passage in read("a.html", page)] == ["Own"]
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ('<p class="note hidden">unsaid</p><p class="d-none">unsaid</p><p>Seen</p>', "Seen"),
+        ('<a href="/a">Seen<span class="sr-only"> unsaid</span></a>', "Seen"),
+        ('<p>Seen<span class="visually-hidden-focusable">unsaid</span></p>', "Seen"),
+        ('<p class="hidden md:block">Seen</p><p class="d-none d-lg-flex">Too</p>', "Seen\n\nToo"),
+        (
+            '<p class="overflow-hidden md:hidden">Seen</p><p role="tabpanel" class="hidden">Too</p>',
+            "Seen\n\nToo",
+        ),
+        (
+            '<table><tr><th>Plan<th>SSO<tr><td>Pro<td><svg></svg><i class="sr-only">Yes</i></table>',
+            "Plan: Pro; SSO: Yes",
+        ),
+        ('<p class="billing-related">Seen</p><section class="related-articles"><p>unsaid</section>', "Seen"),
+        ("<p>Seen</p><h2>Related articles</h2><h3>unsaid</h3><p>unsaid<h2>Next</h2><p>Too", "Seen Too"),
+    ],
+)
+def test_text_hidden_by_a_class_and_related_articles_are_left_out(read, markup, text):
+    assert " ".join(passage.text for passage in read("a.html", f"<h1>Title</h1>{markup}")) == text

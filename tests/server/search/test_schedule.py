@@ -61,8 +61,8 @@ def test_an_index_that_lost_a_table_is_rebuilt(stored, storage):
 def test_replicas_sync_once_an_interval_between_them(stored, storage, monkeypatch):
     stored.add("help", {"a.md": "export"})
     elsewhere = [source.model_copy(update={"path": stored.root / "absent"}) for source in stored.sources]
-    run, done, looks = sync._sync, [], []
-    monkeypatch.setattr(sync, "_sync", lambda *arguments: done.append(run(*arguments)))
+    done, looks = [], []
+    monkeypatch.setattr(sync, "_log", done.append)
     monkeypatch.setattr(sync, "_report_age", looks.append)
     monkeypatch.setattr(sync, "LOOK_EVERY_SECONDS", 0.02)
 

@@ -8,8 +8,8 @@ from io import BytesIO
 from inbounds_common.contract.tools import Audience
 from inbounds_common.text import one_line
 from inbounds_server.search.access import Fields
-from inbounds_server.search.links import GENERATORS
 from inbounds_server.search.passages import Block, Document, Heading, Unreadable, followable
+from inbounds_server.search.paths import GENERATORS
 from inbounds_server.search.readers.html import Links, blocks_of, read_html
 from inbounds_server.search.readers.markdown import read_markdown
 from inbounds_server.search.settings import (

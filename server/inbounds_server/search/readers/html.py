@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import takewhile
 from urllib.parse import quote
 
 from inbounds_common import html
@@ -31,9 +30,21 @@ _NAMED = (
 _COMMENTS = re.compile(_NAMED % "comments?|disqus|giscus|pagesection|page-metadata")
 _MENUS = re.compile(
     _NAMED
-    % "(?:sphinx)?sidebar|navbar|breadcrumbs?|pagination|toc|footer|feedback|masthead|cookie-banner|votes"
+    % (
+        "(?:sphinx)?sidebar|navbar|breadcrumbs?|pagination|toc|footer|feedback|masthead|cookie-banner|votes"
+        "|(?:related|recent|similar)[-_]*+(?:articles|posts|pages|content)|article-relatives"
+    )
 )
 _OPENS_COMMENTS = re.compile(r"(?i)\d+ (?:comments?)|comments \(\d+\)|leave a reply")
+_OPENS_RELATED = re.compile(r"(?i)(?:related|similar|recommended|recently viewed) (?:articles|posts):?")
+_HIDDEN = frozenset(("hidden", "hide", "is-hidden", "u-hidden", "d-none", "invisible"))
+# As in `hidden md:block` and `d-none d-lg-flex`, which hide text only on a phone.
+_SHOWN_WHEN_WIDE = re.compile(
+    r"\b(?:sm|md|lg|2?x?xl)[:-](?:block|flex|grid|inline|table|contents|visible|not-sr)"
+)
+_FOR_SCREEN_READERS = re.compile(
+    r"(?i)(?<![\w:-])(?:sr-only|visually-?hidden|screen-reader-(?:text|only))(?!\w)"
+)
 
 
 @dataclass
@@ -80,8 +91,19 @@ def read_html(markup: str, links: Links) -> Document:
         inside = page.blocks[titles[0] : own.stop]
         article = inside if len(inside) > 1 and len(own) <= len(article) else article
     title = next((block.text for block in (*article, *page.blocks) if block.tag == "h1"), page.title)
-    own_text = takewhile(lambda b: not (b.tag in HEADINGS[1:] and _OPENS_COMMENTS.fullmatch(b.text)), article)
-    return Document(_as_blocks(own_text), title)
+    return Document(_as_blocks(_own_text(article)), title)
+
+
+def _own_text(article: list[html.Block]) -> Iterator[html.Block]:
+    """Leave out readers' comments and lists of related articles that only a heading marks as such."""
+    related = ""  # the tag of such a list's heading, until one of the same rank or higher ends it
+    for block in article:
+        if block.tag in HEADINGS[1:] and _OPENS_COMMENTS.fullmatch(block.text):
+            return
+        if block.tag in HEADINGS and (not related or block.tag <= related):
+            related = block.tag if block.tag != "h1" and _OPENS_RELATED.fullmatch(block.text) else ""
+        if not related:
+            yield block
 
 
 def blocks_of(markup: str, links: Links) -> list[Block]:
@@ -123,8 +145,17 @@ def _is_unseen(element: Element) -> bool:
         html.is_hidden(element)
         or attributes.get("aria-hidden") == "true"
         or attributes.get("role") == "navigation"
-        or not _CONTROLS.isdisjoint(attributes.get("class", "").split())
+        or _is_hidden_by_class(attributes.get("class", ""), element.parent)
     )
+
+
+def _is_hidden_by_class(classes: str, parent: str) -> bool:
+    names = classes.split()
+    # In a table's cell, the text for screen readers says what an icon means.
+    is_only_spoken = parent not in ("td", "th") and _FOR_SCREEN_READERS.search(classes)
+    if (is_only_spoken or not _HIDDEN.isdisjoint(names)) and not _SHOWN_WHEN_WIDE.search(classes):
+        return True
+    return not _CONTROLS.isdisjoint(names)
 
 
 def _is_around_the_article(patterns: tuple[re.Pattern[str], ...], element: Element) -> bool:

@@ -16,8 +16,8 @@ import pyromark
 import yaml
 
 from inbounds_server.search.access import Fields, field_name
-from inbounds_server.search.links import Anchors
 from inbounds_server.search.passages import MAX_TITLE, Block, Document, Heading, Unreadable
+from inbounds_server.search.paths import Anchors
 from inbounds_server.search.readers import jsx
 from inbounds_server.search.readers.html import Links, blocks_of
 from inbounds_server.search.readers.templates import COMMENT, FENCED, INLINE_CODE
@@ -64,7 +64,8 @@ _PIECES = (  # what is not plain prose, by the name that `_Rewriter` knows it by
     rf"\\.|<[a-z][a-z0-9+.-]{{1,30}}:[^\s<>]*+>|<[\w.+-]++@[\w.-]++>|\]\(<[^<>\n]*+>|{INLINE_CODE}",  # kept as it is
     f"(?P<markup>{COMMENT}|{jsx.TAG.pattern})|<",
 )
-_PIECE = r"(?m)(?:(?=[\\<`{\]])|^)(?:" + "|".join(_PIECES) + "|%s)"  # only where one can start
+# A piece starts a line, or starts with one of a few signs. Taking the prose between them in one step is quicker.
+_PIECE = r"(?m)(?:(?=[\\<`{\]])|^)(?:" + "|".join(_PIECES) + r"|%s)|(?P<prose>[^\\<`{\]\n]++)"
 _MDX = re.compile(_PIECE % rf"(?P<braces>(?!\{{:? ?#){jsx.BRACES})")
 # MkDocs' attributes of a link or a paragraph, and the name of a MyST role.
 _UNSHOWN = r"(?:(?<=\))|^)\{(?::| ?\.| ?[\w-]++=)[^{}\n]*+\}|\{[a-z:]++\}(?=`)"
@@ -150,7 +151,7 @@ class _Rewriter:
         if not self._is_mdx and re.search(r"\n\n(?: {4}|\t)", page):
             page = _INDENTED_CODE.sub(_fenced, page)
         return (_MDX if self._is_mdx else _MARKDOWN).sub(
-            lambda found: self._counted(self._piece(found)), page
+            lambda found: found["prose"] or self._counted(self._piece(found)), page
         )
 
     def _piece(self, found: re.Match[str]) -> str:
