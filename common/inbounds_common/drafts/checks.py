@@ -85,13 +85,9 @@ def check_draft(
         for claim in claims
         if claim.command
     )
-    flags = [
-        *Rules(draft, cited, grounds, settings).flags(rough),
-        *(f for f in faults if isinstance(f, Flag)),
-    ]
-    return CheckedDraft(signed(reply, settings.signature), claims, warnings, draft.escalation).with_flags(
-        flags
-    )
+    checked = CheckedDraft(signed(reply, settings.signature), claims, warnings, draft.escalation)
+    doubts = [fault for fault in faults if isinstance(fault, Flag)]
+    return checked.with_flags([*Rules(draft, cited, grounds, settings).flags(rough), *doubts])
 
 
 def _checked(citation: Citation) -> CheckedClaim:
@@ -109,9 +105,8 @@ def _checked(citation: Citation) -> CheckedClaim:
 def _copied_staff_text(reply: str, grounds: Grounds) -> Iterator[str]:
     written = dict.fromkeys(_runs(reply))
     copied = {run for text in staff_texts(grounds) for run in _runs(text) if run in written}
-    public = [grounds.customer_text, grounds.public_text]
-    for text in public if copied else ():
-        copied.difference_update(_runs(text))
+    if copied:  # what the customer may read elsewhere is no secret
+        copied.difference_update(_runs(grounds.customer_text), _runs(grounds.public_text))
     if first := next((run for run in written if run in copied), None):
         yield f"The reply copies staff-only text: “{' '.join(first)}”.\nLeave it out, or put it in the hypotheses."
 

@@ -76,13 +76,11 @@ class Passage:
         return str(self.record.get("job_id") or "")
 
     def holds(self, quote: str) -> bool:
+        """Whether a quotation is in this passage: whole, in parts around `…`, or as fields copied from JSON."""
         quote = without_full_stop(quote)
-        for text in {self.text, without_markup(self.text)}:
-            if contains(text, quote) or self._holds_parts(text, [quote]):
-                return True
-            if not self.is_list and ELLIPSIS.search(quote) and self._holds_parts(text, ELLIPSIS.split(quote)):
-                return True
-        return False
+        parts = [quote] if self.is_list else ELLIPSIS.split(quote)
+        forms = {self.text, without_markup(self.text)}
+        return any(contains(text, quote) or self._holds_parts(text, parts) for text in forms)
 
     def _holds_parts(self, text: str, parts: list[str]) -> bool:
         parts = [part.strip(" ,") for part in parts if any(map(str.isalnum, part))]

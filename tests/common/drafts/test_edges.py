@@ -3,7 +3,7 @@
 import pytest
 
 from inbounds_common.drafts.checks import CheckedDraft, check_draft
-from inbounds_common.drafts.draft import Draft
+from inbounds_common.drafts.draft import Draft, Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds, Passage, contains, passages, staff_texts
 from inbounds_common.drafts.settings import DraftSettings
 
@@ -105,3 +105,80 @@ def test_a_records_fields_read_as_one_flat_list():
 def test_only_a_records_fields_may_be_quoted_out_of_order():
     text, quote = "viewer: no, editor: yes, owner: yes", "owner: yes, viewer: no"
     assert Passage(text, record={"viewer": "no"}).holds(quote) and not Passage(text).holds(quote)
+
+
+def test_a_reply_may_reach_its_limits_but_not_pass_them_or_be_empty():
+    assert "is empty" in problems(opening=" ")[0]
+    steps = {"next_steps": ["a " * 994 + "a"] * 10}  # 19,930 characters once they are numbered
+    assert problems(**steps, closing="b" * 68) == []
+    assert "20,000 characters" in problems(**steps, closing="b" * 69)[0]
+
+
+@pytest.mark.parametrize("address", ["https://evil.net/{}", "evil{}.com", "+49 30 1234 5{:03},"])
+def test_each_kind_of_address_counts_towards_the_limit(address):
+    def said(count):
+        addresses = [address.format(n) for n in range(count)]
+        return problems(opening=" ".join(addresses[:50]), closing=" ".join(addresses[50:]))
+
+    assert len(said(100)) == 100 and "more than 100" in said(101)[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sentence", "upheld", "support"),
+    [
+        ("unsupported", "It ran.", [0], "unsupported"),
+        ("promise", "It ran.", [0], "unchecked"),
+        ("unsupported", "Another.", [0], "supported"),
+        ("unsupported", "", [0], "supported"),
+        ("unsupported", "", [1], "unchecked"),
+    ],
+)
+def test_a_claim_is_supported_only_if_a_judge_upholds_it_and_no_flag_stands_in_it(
+    kind, sentence, upheld, support
+):
+    draft = Draft(claims=[dict(zip(("text", "evidence", "quote"), JOB, strict=True))])
+    checked = check_draft(draft, grounds_of(), DraftSettings()).with_flags([], upheld)
+    [claim] = checked.with_flags([Flag(kind=kind, sentence=sentence, reason="No.")]).claims
+    assert (claim.support, claim.doubt) == (support, "No." if support == "unsupported" else None)
+
+
+@pytest.mark.parametrize(
+    ("passage", "quote"),
+    [
+        (Passage(ARTICLE), "… the editor role"),
+        (Passage(ARTICLE), "Ask the owner … a:b"),
+        (Passage("indicator: minor", is_list=True), '{"indicator":"minor"}'),
+        (Passage("note: see a,b:c", record={"note": "see a,b:c"}), "see a,b:c"),
+    ],
+)
+def test_a_quotation_may_begin_with_an_ellipsis_be_json_or_only_look_like_it(passage, quote):
+    assert passage.holds(quote)
+
+
+def test_an_empty_search_stands_for_all_searches_and_only_searches():
+    def search(query, *hits):
+        return Evidence(
+            id=query, tool="", arguments={"query": query}, observed_at="", data={"results": [*hits]}
+        )
+
+    job = {"job": grounds_of().evidence["job"]}
+    grounds = Grounds({**job, "roles": search("roles", HIT), "gifts": search("gifts")})
+    assert grounds.source("gifts").data["text"] == "“roles” found: Roles\n“gifts” found: nothing"
+    assert Grounds(job).source("searches") is None
+
+
+def test_a_long_attachment_is_cut_into_parts_that_split_no_quotation():
+    def parts(text):
+        return passages(Grounds({}, attached_texts={"a": text}).source("a"))
+
+    quote = "word " * 399 + "last"
+    assert any(part.holds(quote) for part in parts(f"{'x' * 11_998} {quote} {'x' * 9000}"))
+    assert [len(parts("x" * size)) for size in (14_000, 14_001)] == [1, 2]
+
+
+def test_names_are_looked_for_in_the_whole_of_a_short_file_and_both_ends_of_a_long_one():
+    def words(text):
+        return Grounds({}, attached_texts={"a": text}).customers_words
+
+    assert words("a" * 40_000) == "\n" + "a" * 40_000
+    assert words("a" * 20_000 + "b" + "c" * 20_000) == f"\n{'a' * 20_000}\n{'c' * 20_000}"
