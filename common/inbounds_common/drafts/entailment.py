@@ -18,9 +18,9 @@ import Stemmer  # type: ignore[import-not-found, unused-ignore]
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.draft import Flag
 from inbounds_common.drafts.evidence import Evidence, Grounds, Passage, passages
-from inbounds_common.drafts.highlights import locate
 from inbounds_common.drafts.mentions import as_typed
 from inbounds_common.drafts.states import job_state
+from inbounds_common.drafts.view import locate
 from inbounds_common.errors import InboundsError, needs_extra
 from inbounds_common.hub import TORCH, model_files
 from inbounds_common.languages import language_of, script_of

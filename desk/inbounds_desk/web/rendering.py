@@ -21,8 +21,8 @@ from inbounds_client.state.handoffs import NEEDS_NO_ANSWER
 from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.evidence import passages
-from inbounds_common.drafts.highlights import excerpt
 from inbounds_common.drafts.reply import as_html
+from inbounds_common.drafts.view import excerpt
 from inbounds_common.languages import script_of
 from inbounds_common.times import from_iso, to_iso
 from inbounds_desk.tickets.quotes import messages_of, words_of

@@ -21,7 +21,7 @@ from inbounds_client.tasks import threads
 from inbounds_common.database import Transaction
 from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.draft import Flag
-from inbounds_common.drafts.highlights import Span
+from inbounds_common.drafts.view import Span
 from inbounds_common.errors import InboundsError
 from inbounds_desk.web import search
 from inbounds_desk.web.store import verdict_acts

@@ -5,8 +5,8 @@ import pytest
 from inbounds_common.drafts.checks import CheckedDraft, check_draft
 from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds
-from inbounds_common.drafts.highlights import excerpt
 from inbounds_common.drafts.settings import DraftSettings
+from inbounds_common.drafts.view import excerpt
 
 ARTICLE = (
     "Trigger.dev keeps runs. See [the guide](https://app.example.com/guide) or https://docs.example.com/more, "

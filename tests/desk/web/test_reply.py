@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markupsafe import Markup
 
 from inbounds_common.drafts.checks import CheckedClaim
-from inbounds_common.drafts.highlights import CONTEXT, excerpt
+from inbounds_common.drafts.view import CONTEXT, excerpt
 from inbounds_desk.web.rendering import changes, parts_of
 
 

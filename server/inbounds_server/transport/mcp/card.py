@@ -7,9 +7,8 @@ import mcp_types as types
 from mcp.server.lowlevel import Server
 
 from inbounds_common.contract.tools import Json
-from inbounds_common.drafts.highlights import excerpt
 from inbounds_common.drafts.reply import as_html, as_plain
-from inbounds_common.drafts.view import Result, Section, as_text, quotation, view_of
+from inbounds_common.drafts.view import Result, Section, as_text, excerpt, quotation, view_of
 from inbounds_server.core.visibility import offer_to
 from inbounds_server.service import Service
 from inbounds_server.transport.guards import Context, Identify
