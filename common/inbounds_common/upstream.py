@@ -1,4 +1,7 @@
-"""Faults of an outside system. The operator is told the cause, and the caller only that it failed."""
+"""Send requests to an outside system, log in to it, and report its faults.
+
+The operator is told a fault's cause, and the caller only that something failed.
+"""
 
 import logging
 import re
@@ -20,6 +23,9 @@ from inbounds_common.text import decode, exact_json
 
 log = logging.getLogger("inbounds.sources")
 
+_HEADERS = {"User-Agent": "inbounds", "Accept": "application/json", "Accept-Encoding": "identity"}
+UNSTATED_LIFETIME = 300  # seconds
+_SENDER = "The token endpoint"
 _FOR_CALLERS = {
     Code.TIMEOUT: "did not answer in time, so {} is unknown. Try again later.",
     Code.RATE_LIMITED: "is limiting requests, so {} is unknown. Try again later.",
@@ -112,8 +118,6 @@ class Login(Section):
 if TYPE_CHECKING:
     import httpx2
 
-_HEADERS = {"User-Agent": "inbounds", "Accept": "application/json", "Accept-Encoding": "identity"}
-
 
 @dataclass(frozen=True)
 class Reply:
@@ -157,6 +161,8 @@ class Reply:
 
 
 class Web:
+    """Sends requests with no retry, redirect or cookie, and limits the size of a reply."""
+
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._clients: dict[bool, httpx2.AsyncClient] = {}  # one for this machine, and one for the rest
@@ -197,16 +203,14 @@ class Web:
             await client.aclose()
 
 
-UNSTATED_LIFETIME = 300  # seconds
-_SENDER = "The token endpoint"
-
-
-class _Issued(BaseModel):
+class _Issued(BaseModel, defer_build=True):
     access_token: str = Field(pattern=r"^[!-~]+$", repr=False)
     expires_in: float | None = None
 
 
 class Tokens:
+    """Sends requests with our own bearer token, which is renewed before it expires and when it is refused."""
+
     def __init__(self, settings: OAuth | Login, web: Web) -> None:
         self._settings = settings
         self._web = web

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from inbounds.main import main
-from inbounds.selftest import suite
+from inbounds.selftest import CHECKS
 from inbounds.selftest.deployment import unused_id_like
 from inbounds_common.contract import budget as rules
 from inbounds_server.core import authentication, gate, grants, keys, refusals
@@ -84,7 +84,7 @@ def selftest(folder, *arguments, env=None):
 
 
 def only(monkeypatch, *ids):
-    monkeypatch.setattr(suite, "CHECKS", [check for check in suite.CHECKS if check.run.__name__ in ids])
+    monkeypatch.setattr("inbounds.selftest.CHECKS", [check for check in CHECKS if check.run.__name__ in ids])
 
 
 def assert_nothing_is_left(firm):
@@ -104,7 +104,7 @@ def test_a_sound_deployment_passes_and_is_left_as_it_was(tmp_path, storage):
     assert (results["fail"], results["not run"], len(results["pass"])) == (
         set(),
         set(),
-        len(suite.CHECKS) + 2,
+        len(CHECKS) + 2,
     )
     assert_nothing_is_left(firm)
     assert firm.rows("select * from shelves order by id", store="docs") == shelves
@@ -373,7 +373,7 @@ def test_a_mistake_in_the_config_is_named_for_what_it_is(tmp_path, monkeypatch, 
 
 def test_no_check_lacks_a_fault_that_fails_it():
     shown_above = {check for check, *_ in (*FAULTS, *MISTAKES)} - {"lookup:list_jobs"}
-    assert {check.run.__name__ for check in suite.CHECKS} == shown_above
+    assert {check.run.__name__ for check in CHECKS} == shown_above
 
 
 def test_an_interrupted_run_cleans_up(tmp_path, monkeypatch):
@@ -382,7 +382,7 @@ def test_an_interrupted_run_cleans_up(tmp_path, monkeypatch):
 
     firm = make_firm(tmp_path)
     only(monkeypatch, "private_skills")
-    monkeypatch.setattr(suite.gate, "_ways_to_a_skill", interrupted)
+    monkeypatch.setattr("inbounds.selftest.gate._ways_to_a_skill", interrupted)
     with pytest.raises(BaseExceptionGroup):
         invoke(tmp_path, *JOBS)
     assert_nothing_is_left(firm)

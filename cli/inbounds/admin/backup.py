@@ -1,4 +1,4 @@
-"""Back up and restore the SQLite stores, as a zip with a manifest and an audit checkpoint."""
+"""Copy the SQLite stores: to a zip with a manifest and an audit checkpoint, back from one, or to PostgreSQL."""
 
 import os
 import sqlite3
@@ -34,10 +34,10 @@ from inbounds_common.errors import InboundsError, StoreError
 from inbounds_common.settings import Storage
 from inbounds_common.times import from_iso, to_iso
 from inbounds_server.audit.log import Checkpoint, all_rows, take_checkpoint
-from inbounds_server.audit.restore import Replaced, make_safe
 from inbounds_server.audit.verify import verify
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
+from inbounds_server.purge import Replaced, make_safe
 
 MANIFEST, CHECKPOINT = "manifest.json", "checkpoint.json"
 
@@ -230,7 +230,7 @@ def _read_unmigrated(storage: Storage, store: Store) -> Iterator[Transaction]:
 
 
 def copy_to_postgres(storage: Storage, progress: Callable[[str], None]) -> dict[str, dict[str, int]]:
-    """Copy every store, and return the number of rows in each of its tables."""
+    """Copy every store or none, and return the number of rows in each table."""
     moved = [store for store in get_args(Store) if url_of(storage, store)]
     if not moved:
         raise InboundsError("Name the PostgreSQL to copy to: set [storage] url in the config.")

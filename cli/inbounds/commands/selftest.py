@@ -47,8 +47,8 @@ def selftest(pairs: Pairs, arguments: Pairs, shared: tuple[str, ...], url: str |
     import anyio
 
     from inbounds.config import Config
+    from inbounds.selftest import run_checks
     from inbounds.selftest.deployment import Job
-    from inbounds.selftest.suite import run_checks
     from inbounds_client.settings import RemoteServer
     from inbounds_common.contract.tools import check_label
 

@@ -1,9 +1,7 @@
-"""Run a source's query on SQLite, or on any other database through SQLAlchemy. Threads share a driver."""
+"""Run a source's query on SQLite, or on any other database through SQLAlchemy."""
 
-import os
 import re
 import sqlite3
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,10 +12,8 @@ from urllib.parse import unquote
 from inbounds_common.errors import Finding
 from inbounds_common.sources import MAX_FETCHED, Unsuitable
 from inbounds_common.sources.queries import for_sqlalchemy
-from inbounds_common.sources.threads import Threads
 from inbounds_common.upstream import SourceError, too_slow
 
-CONNECTIONS = 8
 FIX_QUERY = "Check `query`, and that the database user may read its tables."
 FIX_URL = "Check `url`, and that the database is up."
 BAD_URL = "`url` is not a database URL.", "Write it like postgresql://reader:${PASSWORD}@host/app."
@@ -28,6 +24,8 @@ Table = tuple[tuple[str, ...], Sequence[Sequence[object]]]  # the columns' names
 
 
 class Driver(ABC):
+    """One thread's connection, which is made again whenever it is lost."""
+
     @abstractmethod
     def select(self, query: str, values: Mapping[str, object]) -> Table:
         """Run the query, blocking until it ends. Raises `SourceError`."""
@@ -36,36 +34,8 @@ class Driver(ABC):
         """Return what `doctor` should report about this kind of database."""
         return []
 
-    def close(self) -> None:
-        return None
-
-
-class _OpenFile(threading.local):
-    """A thread's SQLite connection."""
-
-    connection: sqlite3.Connection | None = None
-    version: object = None
-
-    def close(self) -> None:
-        if self.connection:
-            self.connection.close()
-        self.connection = None
-
-
-_open_file = _OpenFile()
-
-
-class SqliteThreads(Threads):
-    idle_seconds = 0.05  # an open file hinders its owner, so it is soon let go
-    quick_seconds = 0.001
-
-    def __init__(self) -> None:
-        super().__init__(
-            CONNECTIONS, max(1, (os.cpu_count() or 1) // 2)
-        )  # queries use the server's own cores
-
-    def thread_ends(self) -> None:
-        _open_file.close()
+    @abstractmethod
+    def close(self) -> None: ...
 
 
 class SqliteDriver(Driver):
@@ -74,6 +44,8 @@ class SqliteDriver(Driver):
             raise SourceError("`url` names no SQLite file.", _FIX_PATH)
         self._path = folder / Path(unquote(file[1])).expanduser()
         self._seconds = seconds
+        self._db: sqlite3.Connection | None = None
+        self._version = (0, 0)
 
     def select(self, query: str, values: Mapping[str, object]) -> Table:
         deadline = time.monotonic() + self._seconds
@@ -95,15 +67,20 @@ class SqliteDriver(Driver):
                     raise SourceError(f"Cannot use {self._path}: {error}.", _FIX_PATH) from None
             raise SourceError(f"SQLite said: {error}.", FIX_QUERY) from None
 
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
     def _connection(self) -> sqlite3.Connection:
         file = self._path.stat()
         version = file.st_ino, file.st_mtime_ns  # so that a replaced file is opened again
-        if _open_file.connection is None or _open_file.version != version:
-            _open_file.close()
-            _open_file.connection = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._seconds, uri=True)
-            _open_file.connection.text_factory = lambda data: data.decode(errors="replace")
-            _open_file.version = version
-        return _open_file.connection
+        if self._db is None or self._version != version:
+            self.close()
+            self._db = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._seconds, uri=True)
+            self._db.text_factory = lambda data: data.decode(errors="replace")
+            self._version = version
+        return self._db
 
 
 class AlchemyDriver(Driver):
@@ -117,7 +94,7 @@ class AlchemyDriver(Driver):
         if "@" in (self._url.host or ""):  # the driver would quote half the password as a host
             raise SourceError(*BAD_URL)
         try:
-            self._engine = create_engine(self._url, pool_size=CONNECTIONS, pool_pre_ping=True)
+            self._engine = create_engine(self._url, pool_size=1, pool_pre_ping=True)
         except (ImportError, exc.ArgumentError):
             remedy = "Install SQLAlchemy's driver for it beside inbounds."
             raise SourceError(f"There is no driver for {self._url.drivername}.", remedy) from None

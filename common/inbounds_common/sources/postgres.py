@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -45,7 +44,7 @@ class PostgresDriver(Driver):
             raise SourceError(*BAD_URL)
         patience = {"connect_timeout": math.ceil(seconds), **_NOTICE_DEAD_NETWORK}
         self._address: dict[str, Any] = patience | given
-        self._idle: deque[psycopg.Connection] = deque()
+        self._db: psycopg.Connection | None = None
 
     def select(self, query: str, values: Mapping[str, object]) -> Table:
         with self._transaction(values["workspace"]) as connection:
@@ -76,8 +75,8 @@ class PostgresDriver(Driver):
         return [Finding(subject, "ok", detail)]
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        if self._db:
+            self._db.close()
 
     @contextmanager
     def _transaction(self, workspace: object) -> Iterator[psycopg.Connection]:
@@ -85,18 +84,17 @@ class PostgresDriver(Driver):
         try:
             connection = self._begin(workspace)
             remedy = FIX_QUERY
-            try:
-                yield connection
-            finally:
-                with suppress(psycopg.Error):
-                    connection.rollback()
-                    self._idle.append(connection)
+            yield connection
         except psycopg.DataError as error:  # its text may quote a foreign row
             raise Unsuitable(f"The query met {type(error).__name__}.", remedy) from None
         except psycopg.errors.QueryCanceled:
             raise too_slow(self._seconds) from None
         except psycopg.Error as error:
             raise SourceError(said_by_database(error, self._address.get("password")), remedy) from None
+        finally:
+            if self._db:
+                with suppress(psycopg.Error):
+                    self._db.rollback()
 
     def _begin(self, workspace: object) -> psycopg.Connection:
         """Begin a transaction. Settings apply to it and not to the session, which a pooler may share."""
@@ -104,9 +102,11 @@ class PostgresDriver(Driver):
         if self._workspace_setting:
             settings += [self._workspace_setting, str(workspace or "")]
         statement = "select " + ", ".join(["set_config(%s, %s, true)"] * (len(settings) // 2))
-        with suppress(IndexError, psycopg.OperationalError):  # none is idle, or the database has dropped it
-            return self._idle.pop().execute(statement, settings).connection
-        connection = psycopg.connect(**self._address, prepare_threshold=None)
+        if self._db:
+            with suppress(psycopg.OperationalError):  # the database has dropped it
+                return self._db.execute(statement, settings).connection
+            self.close()
+        self._db = connection = psycopg.connect(**self._address, prepare_threshold=None)
         connection.read_only = True
         for name in ("date", "time", "timetz", "timestamp", "timestamptz"):
             connection.adapters.register_loader(name, _TimeOrText)

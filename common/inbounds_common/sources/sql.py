@@ -1,11 +1,12 @@
 """A source that is a database: the operator's one query, run read-only and off the event loop."""
 
+import os
 import re
 import threading
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, cast
 from urllib.parse import quote
 
 from pydantic import Field
@@ -13,18 +14,12 @@ from pydantic import Field
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import Finding, needs_extra
 from inbounds_common.sources import MAX_FETCHED, Fetched, Source, SourceSettings, Unsuitable, Use
-from inbounds_common.sources.drivers import (
-    BAD_URL,
-    CONNECTIONS,
-    AlchemyDriver,
-    Driver,
-    SqliteDriver,
-    SqliteThreads,
-)
+from inbounds_common.sources.drivers import BAD_URL, AlchemyDriver, Driver, SqliteDriver
 from inbounds_common.sources.queries import echoes_workspace, owners_only
 from inbounds_common.sources.threads import Threads
 from inbounds_common.upstream import SourceError, revealed
 
+CONNECTIONS = 8
 GRACE = 4  # seconds past the query's timeout, for connecting, after which a database counts as hung
 
 
@@ -55,12 +50,15 @@ class SqlSource(Source):
     def __init__(self, settings: SqlSettings, use: Use) -> None:
         self._settings, self._use = settings, use
         self._patience = settings.timeout_seconds + GRACE
-        self._driver: Driver | None = None
-        self._opening = threading.Lock()
-        self._threads = Threads(CONNECTIONS, CONNECTIONS)
+        self._own = threading.local()  # each thread's driver
+        is_a_file = False
         with suppress(SourceError):  # the first read reports it
-            if revealed(settings.url).startswith("sqlite"):
-                self._threads = SqliteThreads()
+            is_a_file = revealed(settings.url).startswith("sqlite")
+        # SQLite's queries run on the server's own cores.
+        share = max(1, (os.cpu_count() or 1) // 2) if is_a_file else CONNECTIONS
+        self._threads = Threads(CONNECTIONS, share, at_end=self._close_driver)
+        if is_a_file:  # which answers quickly, and hinders its owner while we have it open
+            self._threads.quick_seconds, self._threads.idle_seconds = 0.001, 0.05
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
         bound = {**values, "workspace": workspace}
@@ -79,16 +77,14 @@ class SqlSource(Source):
             remedy = "Make it require `workspace_id = :workspace`, and put any `or` in brackets."
             findings.append(Finding(subject, "fault", detail, remedy))
         return findings + await self._threads.run(
-            "", lambda: self._open().check(subject, query, nulls), self._patience
+            "", lambda: self._driver().check(subject, query, nulls), self._patience
         )
 
     async def aclose(self) -> None:
         self._threads.close()
-        if self._driver:
-            self._driver.close()
 
     def _select(self, bound: Json) -> Fetched:
-        driver, query = self._open(), self._settings.query
+        driver, query = self._driver(), self._settings.query
         try:
             names, rows = driver.select(query, bound)
         except Unsuitable as error:
@@ -103,10 +99,14 @@ class SqlSource(Source):
         found = [dict(zip(fields, row, strict=True)) for row in rows[:MAX_FETCHED]]
         return Fetched(found, more=len(rows) > MAX_FETCHED)
 
-    def _open(self) -> Driver:
-        with self._opening:
-            self._driver = self._driver or self._new_driver()
-            return self._driver
+    def _driver(self) -> Driver:
+        if not hasattr(self._own, "driver"):
+            self._own.driver = self._new_driver()
+        return cast(Driver, self._own.driver)
+
+    def _close_driver(self) -> None:
+        if hasattr(self._own, "driver"):
+            self._own.driver.close()
 
     def _new_driver(self) -> Driver:
         settings = self._settings

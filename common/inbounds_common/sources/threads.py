@@ -22,8 +22,9 @@ class Threads:
     idle_seconds: float = 600  # after which a thread with no work ends
     quick_seconds: float = 0  # how long the event loop may stand still for a result
 
-    def __init__(self, most: int, most_for_one: int) -> None:
-        self._most, self._most_for_one = most, most_for_one
+    def __init__(self, most: int, most_for_one: int, at_end: Callable[[], None] = lambda: None) -> None:
+        """Each thread calls `at_end` last."""
+        self._most, self._most_for_one, self._at_end = most, most_for_one, at_end
         self._changed = threading.Condition(threading.Lock())  # guards all below
         self._waiting: dict[str, deque[_Item]] = {}
         self._running = Counter[str]()
@@ -42,9 +43,6 @@ class Threads:
             return outcome.result(self.quick_seconds if is_alone else 0)
         with within(seconds):
             return await asyncio.wrap_future(outcome)
-
-    def thread_ends(self) -> None:
-        """Each thread calls this last."""
 
     def close(self) -> None:
         with self._changed:
@@ -75,7 +73,7 @@ class Threads:
                     outcome.set_result(work())
                 except Exception as error:
                     outcome.set_exception(error)
-        self.thread_ends()
+        self._at_end()
 
     def _take(self, finished: str | None) -> tuple[str, _Item] | None:
         """Give up the turn of the workspace `finished`, and wait for the next piece of work."""

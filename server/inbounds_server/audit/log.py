@@ -6,7 +6,7 @@ On PostgreSQL a row waits a moment before it joins the chain, so each read adds 
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
@@ -92,14 +92,14 @@ def all_rows(db: Database, after: int | None = None) -> Iterator[Row]:
     reads on to the newest row. A purge is recorded before it erases, so whoever has seen an erased row
     goes on to see the row that explains it."""
     catch_up(db)
-    where, values = ("", []) if after is None else ("where seq > ?", [after])
     while True:
+        condition, values = where({"seq > ?": after})
         with db.reading() as tx:
-            rows = tx.all(f"{_SELECT} {where} order by seq limit {PAGE}", *values)
+            rows = tx.all(f"{_SELECT} where {condition} order by seq limit {PAGE}", *values)
         yield from rows
         if len(rows) < PAGE:
             return
-        where, values = "where seq > ?", [rows[-1]["seq"]]
+        after = rows[-1]["seq"]
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Filter:
     workspace_or_none: str | None = None
     data_of: str | None = None  # a workspace, with rows about all, and about tasks that became its own
 
-    def to_sql(self) -> tuple[str, list[str]]:
+    def to_sql(self) -> tuple[str, list[object]]:
         conditions = {
             f"(who = ? or replace({_NAMES}, '{VIA}' || ? || '{VIA}', '') != {_NAMES})": self.who,
             "workspace = ?": self.workspace,
@@ -129,10 +129,14 @@ class Filter:
             "at >= ?": self.since,
             "at < ?": self.until,
         }
-        given = {sql: value for sql, value in conditions.items() if value is not None}
-        return " and ".join(given) or "true", [
-            value for sql, value in given.items() for _ in range(sql.count("?"))
-        ]
+        return where(conditions)
+
+
+def where(conditions: Mapping[str, object]) -> tuple[str, list[object]]:
+    """Join the SQL conditions whose value is not None, and return them with a value for each `?`."""
+    given = {sql: value for sql, value in conditions.items() if value is not None}
+    values = [value for sql, value in given.items() for _ in range(sql.count("?"))]
+    return " and ".join(given) or "true", values
 
 
 def newest(db: Database, matching: Filter, limit: int, events: str = "true") -> list[Json]:

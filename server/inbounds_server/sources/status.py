@@ -1,4 +1,4 @@
-"""Parse Statuspage's public JSON, and make a short report from it."""
+"""The tool `read_service_status`: a short report of a status in Statuspage's format, from a page, file or function."""
 
 import json
 import re
@@ -43,6 +43,18 @@ MAX_UPDATE = 600
 _WORST_FIRST = ("critical", "major_outage", "major", "partial_outage", "minor", "degraded_performance")
 _SCHEDULE = ("scheduled_for", "scheduled_until")
 _OVER = ("resolved", "postmortem", "completed")
+MAX_BYTES = 10_000_000
+STALE_FILE = 3600  # seconds
+_NO_STATUS = "The page gave no overall status. It may have unlisted incidents."
+_REMEDY = "Point [status] at a Statuspage site, or at a copy of its /api/v2/summary.json."
+_FUNCTION_REMEDY = "Return a dict with an `indicator`, and any `incidents`, each with a `name`."
+_DATA = {
+    "properties": {
+        "indicator": {"type": "string"},
+        "incidents": {"type": "array", "items": {"type": "object"}},
+    },
+    "required": ["indicator", "incidents"],
+}
 
 
 def seconds(text: object) -> float:
@@ -137,8 +149,8 @@ class Overall(_Lenient):
 class Document(_Lenient):
     """`summary.json`, or `incidents.json`, which has the same shape with fewer parts."""
 
-    page: Page = Page()
-    status: Overall = Overall(description="The page gave no overall status. It may have unlisted incidents.")
+    page: Page = Field(default_factory=Page)
+    status: Overall = Field(default_factory=lambda: Overall(description=_NO_STATUS))
     components: Sequence[Component] = ()
     incidents: Sequence[Event] = ()
     scheduled_maintenances: Sequence[Event] = ()
@@ -236,19 +248,6 @@ def _link(url: str | None) -> str | None:
 
 def _iso(seconds: float | None) -> str | None:
     return None if seconds is None else to_iso(seconds)
-
-
-MAX_BYTES = 10_000_000
-STALE_FILE = 3600  # seconds
-_REMEDY = "Point [status] at a Statuspage site, or at a copy of its /api/v2/summary.json."
-_FUNCTION_REMEDY = "Return a dict with an `indicator`, and any `incidents`, each with a `name`."
-_DATA = {
-    "properties": {
-        "indicator": {"type": "string"},
-        "incidents": {"type": "array", "items": {"type": "object"}},
-    },
-    "required": ["indicator", "incidents"],
-}
 
 
 class ReadServiceStatus(Arguments):

@@ -11,7 +11,8 @@ import pytest
 
 from inbounds_common.contract.tools import Code
 from inbounds_common.errors import InboundsError
-from inbounds_common.sources.drivers import CONNECTIONS, AlchemyDriver
+from inbounds_common.sources.drivers import AlchemyDriver
+from inbounds_common.sources.sql import CONNECTIONS
 from inbounds_server.core.visibility import Scope
 from tests.support.needs import module
 from tests.support.processes import wait_for
