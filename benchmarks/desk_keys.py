@@ -63,6 +63,7 @@ def main():
         pages = [open_desk(stack, browser, checkout) for checkout in (older_checkout(stack, OLDER), ROOT)]
         rounds = [list(map(accept_and_undo, pages)) for _ in range(ROUNDS)]
     older, ours = map(median, zip(*rounds, strict=True))
+    print("Each round, in ms:", *(f"{old}/{new}" for old, new in rounds))
     print(f"Medians of {ROUNDS}: older {older} ms, ours {ours} ms, or {ours / older:.2f} of the time")
 
 

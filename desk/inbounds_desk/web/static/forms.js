@@ -1,7 +1,8 @@
 // Sends forms without leaving the page, so that what was typed stays there until the desk has it.
 import { forget } from "./kept.js";
-import { ask, byId, isAtWork, on, request, show, toast, whenShown } from "./page.js";
+import { ask, byId, isAtWork, on, painted, rehearse, request, show, toast, whenShown } from "./page.js";
 import { forgetEdit, save } from "./reply.js";
+import { showTimes } from "./times.js";
 
 const READING_MS = 700;
 export let sending = null;
@@ -16,7 +17,8 @@ whenShown(async () => {
   const page = answer.page();
   const review = page.getElementById("review");
   review?.removeAttribute("data-next"); // the verdict will change what follows
-  nextPage = review && page; // an unfinished task would be out of date by then
+  showTimes(page);
+  nextPage = review && rehearse(page); // an unfinished task would be out of date by then
 });
 
 // Resolves to whether the desk took the form.
@@ -25,7 +27,10 @@ async function send(form, button) {
   const isVerdict = form === review && fields.has("verdict");
   const ahead = isVerdict && !byId("conflict").textContent && nextPage;
   if (isVerdict) judgedAt = performance.now();
-  if (ahead) show(ahead);
+  if (ahead) {
+    show(ahead);
+    await painted();
+  }
 
   await save(review);
   const address = button?.getAttribute("formaction") ?? form.action;

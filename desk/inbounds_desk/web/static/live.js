@@ -1,6 +1,6 @@
 // Keeps the page up to date, and tells colleagues that its task is open here. It never changes the reply.
 import { sending } from "./forms.js";
-import { all, ask, byId, isAtWork, show, whenShown } from "./page.js";
+import { all, ask, byId, isAtWork, painted, show, whenShown } from "./page.js";
 import { showTimes } from "./times.js";
 
 const BUSY_MS = 1000;
@@ -56,7 +56,7 @@ function announce(form) {
   say((present = form), "");
 }
 
-whenShown(() => announce(byId("presence")));
+whenShown(() => painted().then(() => announce(byId("presence"))));
 addEventListener("pagehide", () => announce(null));
 // A hidden tab goes on for a while, since its owner may only be pasting the reply into the help desk.
 setInterval(() => {

@@ -1,6 +1,8 @@
 // What the other scripts share. A page can be replaced without a reload, so every listener is on the document.
 const PATIENCE_MS = 8000;
 
+// Waits until a page that was just shown has been painted. A request would compete with that for the processor.
+export const painted = () => new Promise((wake) => setTimeout(wake, 50));
 export const byId = (id) => document.getElementById(id);
 export const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 export const whenShown = (act) => document.addEventListener("shown", act);
@@ -12,6 +14,14 @@ export function on(type, selector, act) {
     if (element) act(element, event);
   };
   document.addEventListener(type, listener, true);
+}
+
+// Lays a page out once and takes it away unpainted, so that the browser has measured its words when it is shown.
+export function rehearse({ title, body }) {
+  document.documentElement.append(body);
+  body.getBoundingClientRect();
+  body.remove();
+  return { title, body };
 }
 
 export function show(page) {
