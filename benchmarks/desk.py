@@ -26,11 +26,12 @@ SMALL, LARGE = 1000, int(os.environ.get("TASKS", 100_000))
 WORKSPACES = 200
 ROUNDS = 9
 WORDS = ("export", "import", "invoice", "report", "failed", "since", "please", "workspace", "экспорт", "导出")
-# Who asks for what. `all` has every workspace, and `few` has three of them.
+# Who asks for what. `all` has every workspace, and `few` has three. Only `large` fills a page at both sizes.
 PAGES = {
     "the queue": ("all", "/"),
     "the queue, for 3 workspaces": ("few", "/"),
     "handoffs of one workspace": ("all", "/?view=handoffs&workspace=w7"),
+    "the queue of a large workspace": ("all", "/?workspace=large"),
     "the oldest page": ("all", "/?view=all&before=60"),
     "search, many hits": ("all", "/?q=invoice"),
     "search, one old hit": ("all", "/?q=J-000020"),
@@ -38,6 +39,7 @@ PAGES = {
     "a task": ("all", "/tasks/T-1"),
     "the report on 200 tasks": ("all", "/report"),
 }
+EXPORT = {"the export of 200 verdicts": ("all", "/verdicts.jsonl?days=30")}
 
 
 def fill(desk: RunningDesk, size: int) -> None:
@@ -55,7 +57,7 @@ def fill(desk: RunningDesk, size: int) -> None:
             changed = {
                 "id": str(uuid.UUID(int=chance.getrandbits(128))),
                 "thread": str(number),
-                "workspace": f"w{chance.randrange(WORKSPACES)}",
+                "workspace": "large" if number % 10 == 5 else f"w{chance.randrange(WORKSPACES)}",
                 "subject": ticket.subject,
                 "created_at": real["created_at"] - (0 if number > size - 200 else 60 * 86400),
                 "result": "handoff" if number % 10 == 0 else "draft",
@@ -70,12 +72,12 @@ def fill(desk: RunningDesk, size: int) -> None:
         tx.execute(copy, size - 200)
 
 
-def measure(desks: dict[int, RunningDesk], people: dict) -> None:
+def measure(desks: dict[int, RunningDesk], people: dict, pages: dict = PAGES) -> None:
     for desk in desks.values():
         if desk.firm.config.storage.url:  # as autovacuum would have by now
             with desk.desk.db.writing() as tx:
                 tx.execute("analyze")
-    for name, (who, path) in PAGES.items():
+    for name, (who, path) in pages.items():
         times: dict[int, list[float]] = {size: [] for size in desks}
         for _ in range(ROUNDS):
             for size in desks:  # in turn, so that both meet the same load
@@ -125,6 +127,13 @@ def main(admin_url: str | None = None) -> None:
                 tx.execute("update desk_cards set standing = 'accepted' where number <= ?", size - 200)
         print("All but the newest 200 reviewed")
         measure(desks, people)
+        for size, desk in desks.items():
+            with desk.desk.db.writing() as tx:
+                given = "select id, 'accepted', 'ann', created_at from tasks where number > 1"
+                tx.execute(f"insert into desk_verdicts (task_id, verdict, reviewer, at) {given}")
+            assert people[size, "all"].get("/verdicts.jsonl?days=30").text.count("\n") == 200
+        print("All reviewed")
+        measure(desks, people, EXPORT)
 
 
 if __name__ == "__main__":
