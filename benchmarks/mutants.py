@@ -112,6 +112,8 @@ def _wrong(node: ast.AST) -> Iterator[ast.AST]:
         case ast.Constant(value=str(sql)) if " where " in sql:
             for found in _SQL_CONDITION.finditer(sql, sql.index(" where ")):
                 yield ast.Constant(f"{sql[: found.start()]}(1 = 1 or {found[0]}){sql[found.end() :]}")
+        case ast.Call(func=ast.Name(id="select" | "first"), args=[tx, ast.Constant(value=sql), *values]):
+            yield _with(node, args=[tx, ast.Constant(f"1 = 1 or {sql}"), *values])  # the ledger's conditions
         case ast.Name(id=name) if name in _OPPOSITES:
             yield _with(node, id=_OPPOSITES[name])
         case ast.Starred(value=ast.Call()):

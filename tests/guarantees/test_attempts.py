@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from inbounds.api import InboundsError, Ticket, call
-from inbounds_client.runtime.attempt import Tools, attempt
+from inbounds_client.runtime.attempt import Tools, attempt, preload
 from inbounds_client.runtime.task import Task
 from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
@@ -24,6 +24,7 @@ from tests.guarantees.simulation.world import Disk, Process, VirtualLoop, World
 from tests.support.runtime import READ_JOB, SEARCH
 
 SKILL = SkillRef(name="s", version=1, digest="", description="", private=False, files={})
+PRIVATE = "password=hunter2hunter2 for ann@example.com"
 COMMAND = call("run_command", skill="s", command="true")
 
 
@@ -46,8 +47,8 @@ class Rig:
         loaded = {"skill": SKILL, "path": "SKILL.md", "text": "", "chosen_by": "model", "shell": shell}
         self.task.stage(events.SkillLoaded(**loaded))
 
-    async def attempt(self, proposed, answer=None, takes=0):
-        """The handoff, if any. `answer` is an error code, a command's result, or an exception."""
+    def tools(self, answer=None, takes=0, preloaded=()):
+        """`answer` is an error code, a command's result, or an exception."""
 
         async def respond(*arguments, **options):
             self.sent += 1
@@ -58,12 +59,18 @@ class Rig:
 
         async def serve(*arguments):
             error = (code := await respond()) and Failure(code, "It says why.")
-            return ToolResult(ok=not error, workspace="acme", attempts_left=9, observed_at="", error=error)
+            data = None if error else {"text": PRIVATE}
+            return ToolResult(
+                ok=not error, workspace="acme", attempts_left=9, observed_at="", error=error, data=data
+            )
 
+        return Tools(SimpleNamespace(call=serve, preloaded=preloaded), SimpleNamespace(run=respond))
+
+    async def attempt(self, proposed, answer=None, takes=0):
+        """The handoff, if any."""
         self.task.stage(events.Replied(turn=Turn(calls=[proposed])))
         proposal = parse_call(proposed.name, proposed.arguments, {**BUILT_IN, RunCommand.tool: RunCommand})
-        tools = Tools(SimpleNamespace(call=serve), SimpleNamespace(run=respond))
-        return await attempt(self.task, tools, proposed, proposal)
+        return await attempt(self.task, self.tools(answer, takes), proposed, proposal)
 
     @property
     def outcomes(self):
@@ -191,3 +198,54 @@ async def test_a_store_that_fails_under_a_command_stops_the_task(rig):
     rig.load_skill(shell="Approved.")
     with pytest.raises(StoreError):
         await rig.attempt(COMMAND, StoreError("The disk is full."))
+
+
+@pytest.mark.parametrize("turns_left, reason", [(0, Reason.TURNS), (1, Reason.DEADLINE)])
+@rigged
+async def test_a_call_after_the_last_turn_is_not_sent(rig, turns_left, reason):
+    state = rig.task.state
+    state.is_last_turn, state.turns = True, state.profile.max_turns - turns_left
+    assert ((await rig.attempt(READ_JOB)).reason, rig.sent) == (reason, 0)
+    assert [refused.code for refused in state.refused] == [Code.DEADLINE_EXCEEDED]
+
+
+@pytest.mark.guarantee("G6")
+@rigged
+async def test_a_call_at_the_deadline_is_refused_and_ends_the_task(rig):
+    await anyio.sleep(45)
+    assert ((await rig.attempt(READ_JOB)).reason, rig.outcomes) == (Reason.DEADLINE, [])
+
+
+@pytest.mark.guarantee("G4")
+@rigged
+async def test_preloads_cost_attempts_and_are_made_once(rig):
+    assert await preload(rig.task, rig.tools(preloaded=["a"])) is None
+    assert await preload(await rig.claim(), rig.tools(preloaded=["a", "b", "c"])) is None
+    assert ([made.tool for made in rig.task.state.attempts], rig.sent) == (["a", "b"], 2)
+
+
+@pytest.mark.guarantee("G6")
+@rigged
+async def test_nothing_is_preloaded_after_a_denial_or_the_models_first_turn(rig):
+    handoff = await preload(rig.task, rig.tools(Code.PERMISSION_DENIED, preloaded=["a", "b"]))
+    rig.task.state.turns = 1
+    assert await preload(rig.task, rig.tools(preloaded=["b"])) is None
+    assert (handoff.reason, rig.sent) == (Reason.DENIED, 1)
+
+
+@pytest.mark.guarantee("G8")
+@pytest.mark.parametrize(
+    "proposed, masking, also, left",
+    [
+        (COMMAND, True, [], {"ann@"}),
+        (COMMAND, False, [], {"hunter2", "ann@"}),
+        (READ_JOB, True, ["mail"], set()),
+        (READ_JOB, True, [], {"hunter2", "ann@"}),  # the server has masked what it takes for a secret
+    ],
+)
+@rigged
+async def test_a_result_is_masked_before_it_is_stored(rig, proposed, masking, also, left):
+    rig.task.stage(events.Started(system="", masking=masking, also_masked=also))
+    rig.load_skill(shell="Approved.")
+    await rig.attempt(proposed, CommandResult(exit_code=0, output=PRIVATE) if proposed is COMMAND else None)
+    assert {part for part in ("hunter2", "ann@") if part in str(rig.task.state.evidence)} == left

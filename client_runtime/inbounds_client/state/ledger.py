@@ -127,10 +127,8 @@ def finish(tx: Transaction, task: TaskRow, packet: Packet, at: float, outage: st
 
 
 def queue_note(tx: Transaction, task: TaskRow) -> None:
-    is_due = "status = 'done' and posts_note = 1 and waits_for is null"
-    sql = (
-        f"insert into outbox (task_id) select id from tasks where id = ? and {is_due} on conflict do nothing"
-    )
+    sql = """insert into outbox (task_id) select id from tasks
+        where id = ? and status = 'done' and posts_note = 1 and waits_for is null on conflict do nothing"""
     tx.execute(sql, task.id)
 
 
