@@ -15,6 +15,8 @@ import webencodings
 from inbounds_common.errors import InboundsError
 
 MAX_TAGS = 200_000
+MAX_COLUMNS = 100
+MAX_REPEATED = 300  # characters of a column's name, or of a cell that spans rows
 
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 BLOCKS = frozenset(
@@ -46,6 +48,23 @@ _MARKUP = re.compile(
 )
 _ATTRIBUTE = re.compile(r"""([^\s=/]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
 _HUGE_NUMBER = re.compile(r"&#[0-9]{100,}")
+
+_NOT_TEXT = frozenset(
+    ("template", "iframe", "video", "audio", "select", "xml", "annotation", "del", "s", "strike")
+)
+_NOT_SHOWN = re.compile(r"(?<![\w-])(?:display\s*+:\s*+none|visibility\s*+:\s*+hidden)", re.IGNORECASE)
+# Mail hides text in these ways too. On a web page they mark a panel that a click opens.
+_FOLDED = re.compile(
+    r"(?<![\w-])(?:mso-hide\s*+:\s*+all|(?:max-height|opacity)\s*+:\s*+[0.]++(?![1-9]))", re.IGNORECASE
+)
+_APART = frozenset(("button", "label", "svg", "mi", "mn", "mo"))  # these never share a word with a neighbour
+_NO_POWER = re.compile(r"st|nd|rd|th|TM|[^\w]*")
+_ICON = re.compile(
+    r"(?:\b(?:fa|icon|lucide|bi|mdi|octicon|glyphicon)-(?!solid|regular|fw|lg|sm)"
+    r"|(?<!\S)#|(?<![^/ ])(?=[a-z-]++\.svg|(?:[a-z]++[-_])?(?:yes|no|tick|check|cross|x)(?:mark)?\.))([a-z][a-z_-]*+)"
+)
+_CHARSET = re.compile(rb"""<meta[^<>]{0,200}charset\s*=\s*["']?([\w:.-]{1,40})""", re.IGNORECASE)
+_WHOLE = frozenset((*HEADINGS, "pre"))
 
 
 class BadHtml(InboundsError):
@@ -134,85 +153,6 @@ def _text(text: str, is_value: bool = False) -> str:
     return unescape(_HUGE_NUMBER.sub("\ufffd", text))
 
 
-MAX_COLUMNS = 100
-MAX_REPEATED = 300  # characters of a column's name, or of a cell that spans rows
-
-
-@dataclass(slots=True, eq=False)
-class Cell:
-    text: str
-    is_header: bool
-    rows: int
-    columns: int
-
-
-def table_lines(rows: list[list[Cell]]) -> Iterator[str]:
-    names: dict[int, list[str]] = {}
-    in_head = len(rows) > 1 and sum(cell.columns for cell in rows[0]) > 1 and _is_head(rows[0])
-    for number, (own, row) in enumerate(zip(rows, _grid(rows), strict=True)):
-        if not own:
-            continue
-        spans: dict[Cell, list[int]] = {}
-        for column, cell in sorted(row.items()):
-            spans.setdefault(cell, []).append(column)
-        is_banner = len(spans) == 1 < len(row) and number > 0  # one cell across the table names a group
-        in_head = in_head and _is_head(own) and not is_banner and number < min(len(rows) - 1, 5)
-        if in_head:
-            for cell in filter(lambda cell: cell.text, own):
-                for column in spans[cell]:
-                    names.setdefault(column, []).append(cell.text[:MAX_REPEATED])
-            continue
-        line, fresh = [], set(own)
-        for cell, columns in spans.items():
-            name = " / ".join(dict.fromkeys(" ".join(names[column]) for column in columns if column in names))
-            text = cell.text if cell in fresh else cell.text[:MAX_REPEATED]
-            if text:
-                is_label = text[-1] == ":" != text[0]  # as "From:" is, but not the emoji ":x:"
-                line += [f"{name}: {text}" if name and not is_banner else text, " " if is_label else "; "]
-        yield "".join(line[:-1])
-
-
-def _is_head(row: list[Cell]) -> bool:
-    return any(cell.is_header for cell in row) and all(cell.is_header or not cell.text for cell in row)
-
-
-def _grid(rows: list[list[Cell]]) -> Iterator[dict[int, Cell]]:
-    """Each row by column, with the cells that reach down into it."""
-    reaching: dict[int, tuple[Cell, int]] = {}
-    for number, cells in enumerate(rows):
-        reaching = {
-            at: (cell, end) for at, (cell, end) in reaching.items() if end > number and at < MAX_COLUMNS
-        }
-        column = 0
-        for cell in cells:
-            while column in reaching:
-                column += 1
-            width = max(min(cell.columns, MAX_COLUMNS - column), 1)
-            reaching.update(
-                {at: (cell, number + cell.rows) for at in range(column, column + width) if at not in reaching}
-            )
-            column += width
-        yield {at: cell for at, (cell, _) in reaching.items()}
-
-
-_NOT_TEXT = frozenset(
-    ("template", "iframe", "video", "audio", "select", "xml", "annotation", "del", "s", "strike")
-)
-_NOT_SHOWN = re.compile(r"(?<![\w-])(?:display\s*+:\s*+none|visibility\s*+:\s*+hidden)", re.IGNORECASE)
-# Mail hides text in these ways too. On a web page they mark a panel that a click opens.
-_FOLDED = re.compile(
-    r"(?<![\w-])(?:mso-hide\s*+:\s*+all|(?:max-height|opacity)\s*+:\s*+[0.]++(?![1-9]))", re.IGNORECASE
-)
-_APART = frozenset(("button", "label", "svg", "mi", "mn", "mo"))  # these never share a word with a neighbour
-_NO_POWER = re.compile(r"st|nd|rd|th|TM|[^\w]*")
-_ICON = re.compile(
-    r"(?:\b(?:fa|icon|lucide|bi|mdi|octicon|glyphicon)-(?!solid|regular|fw|lg|sm)"
-    r"|(?<!\S)#|(?<![^/ ])(?=[a-z-]++\.svg|(?:[a-z]++[-_])?(?:yes|no|tick|check|cross|x)(?:mark)?\.))([a-z][a-z_-]*+)"
-)
-_CHARSET = re.compile(rb"""<meta[^<>]{0,200}charset\s*=\s*["']?([\w:.-]{1,40})""", re.IGNORECASE)
-_WHOLE = frozenset((*HEADINGS, "pre"))
-
-
 @dataclass(slots=True)
 class Block:
     tag: str  # what holds it: a heading, `pre`, `p`, `li`, `tr`…
@@ -254,10 +194,7 @@ def read_page(html: str, *, hides: Callable[[Element], bool], link: Callable[[st
             elif is_secret and isinstance(part, str) and part.strip():
                 reader.page.hidden.append(part)
         elif isinstance(part, str):
-            if reader.whole == "pre":
-                reader.words.append(part)
-            elif reader.words or not part.isspace():
-                reader.words.append(part.replace("\n", " "))
+            reader.write(part)
         elif part.ended:
             reader.end(part)
         elif part.tag in _NOT_TEXT or "line-through" in part.attributes.get("style", ""):
@@ -297,18 +234,11 @@ def visible_text(html: str, hidden: list[str] | None = None) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
 
 
-@dataclass
-class _Table:
-    rows: list[list[Cell]] = field(default_factory=list)
-    is_layout: bool = False  # it holds what no line can, such as another table or a heading
-    has_paragraphs: bool = False
-
-
 class _Reader:
     def __init__(self, link: Callable[[str, str], str], room: int) -> None:
         self.page = Page()
-        self.words: list[str] = []
-        self.whole = ""  # the heading or <pre> that is open: nothing splits it
+        self._words: list[str] = []
+        self._whole: Element | None = None  # the heading or <pre> that is open: nothing splits it
         self._link = link
         self._room = room
         self._holders = [("", 0)]  # each open block's tag, and how many blocks came before it
@@ -316,23 +246,28 @@ class _Reader:
         self._tables: list[_Table] = []
         self._quoted = 0
         self._anchor = self._icon = ""
-        self._whole_element: Element | None = None
+
+    def write(self, text: str) -> None:
+        if self._whole and self._whole.tag == "pre":
+            self._words.append(text)
+        elif self._words or not text.isspace():
+            self._words.append(text.replace("\n", " "))
 
     def start(self, element: Element) -> None:
         tag, attributes = element.tag, element.attributes
-        if self.whole:
+        if self._whole:
             self._anchor = self._anchor or attributes.get("id") or attributes.get("name", "")
             if tag in BLOCKS:
                 self._end_line()
         elif tag in BLOCKS or attributes.get("role") == "main":
             self._start_block(element)
         if tag == "br":
-            self.words.append("\n")
+            self._words.append("\n")
         elif tag in ("a", "sup", "sub"):
-            self.words.append("")  # room for a `^`
-            self._spans.append((self.words, len(self.words)))
+            self._words.append("")  # room for a `^`
+            self._spans.append((self._words, len(self._words)))
         elif tag == "img" or tag in _APART:
-            self.words.append(f" {attributes.get('alt' if tag == 'img' else 'aria-label', '')} ")
+            self._words.append(f" {attributes.get('alt' if tag == 'img' else 'aria-label', '')} ")
         if self._tables:
             self.note_icon(element)
 
@@ -341,8 +276,8 @@ class _Reader:
         if tag in ("a", "sup", "sub"):
             self._end_span(element)
         elif tag in _APART:
-            self.words.append(" ")
-        if self.whole and element is not self._whole_element:
+            self._words.append(" ")
+        if self._whole and element is not self._whole:
             if tag in BLOCKS:
                 self._end_line()
         elif tag in BLOCKS or element.attributes.get("role") == "main":
@@ -363,10 +298,10 @@ class _Reader:
             self._icon = named[:60] or "(an icon)"
 
     def end_block(self) -> None:
-        if not self.words:
+        if not self._words:
             return
-        text, tag = "".join(self.words), self._holders[-1][0]
-        self.words = []
+        text, tag = "".join(self._words), self._holders[-1][0]
+        self._words = []
         if tag != "pre":
             text = "\n".join(map(_collapsed, text.split("\n")))
         if not text:
@@ -378,8 +313,8 @@ class _Reader:
         self._anchor = ""
 
     def _end_line(self) -> None:
-        if self.words and not self.words[-1].endswith("\n"):
-            self.words.append("\n")
+        if self._words and not self._words[-1].endswith("\n"):
+            self._words.append("\n")
 
     def _start_block(self, element: Element) -> None:
         tag, name = element.tag, element.attributes.get("id")
@@ -392,7 +327,7 @@ class _Reader:
         if self._tables and (tag in _WHOLE or tag in ("table", "blockquote")):
             self._tables[-1].is_layout = True
         if tag in _WHOLE:
-            self.whole, self._whole_element = tag, element
+            self._whole = element
         elif tag == "blockquote":
             self._quoted += 1
         elif tag == "table":
@@ -403,7 +338,7 @@ class _Reader:
     def _finish_block(self, element: Element) -> None:
         self.end_block()
         tag, blocks = element.tag, self.page.blocks
-        self.whole, first = "", self._holders.pop()[1]
+        self._whole, first = None, self._holders.pop()[1]
         if tag == "blockquote":
             self._quoted -= 1
         elif tag in ("td", "th") and self._tables:
@@ -425,7 +360,7 @@ class _Reader:
         for block in self.page.blocks[first:]:
             block.tag = "td"
         rows, columns = (_number(element.attributes.get(name, "")) for name in ("rowspan", "colspan"))
-        table.rows[-1].append(Cell(" ".join(text.split()), element.tag == "th", rows or MAX_TAGS, columns))
+        table.rows[-1].append(_Cell(" ".join(text.split()), element.tag == "th", rows or MAX_TAGS, columns))
 
     def _end_table(self, first: int) -> None:
         table = self._tables.pop()
@@ -434,7 +369,7 @@ class _Reader:
             return
         blocks = self.page.blocks
         blocks[first:] = [block for block in blocks[first:] if block.tag != "td"]  # its caption
-        for line in table_lines(table.rows):
+        for line in _table_lines(table.rows):
             self._room -= len(line) + line.count(";")
             if self._room < 0:
                 raise BadHtml("Its tables repeat too much text.")
@@ -445,8 +380,8 @@ class _Reader:
         words, start = self._spans.pop()
         text = "".join(words[start : start + 20]).strip()
         if element.tag == "a":
-            if not self.whole and (after := self._link(element.attributes.get("href", "").strip(), text)):
-                self.words.append(after)
+            if not self._whole and (after := self._link(element.attributes.get("href", "").strip(), text)):
+                self._words.append(after)
         elif element.tag == "sub":
             if "".join(words[max(start - 2, 0) : start])[-1:].isdigit():
                 words[start - 1] = "_"
@@ -472,3 +407,68 @@ def _collapsed(line: str) -> str:
 
 def _number(text: str) -> int:
     return int(text) if re.fullmatch(r"\s*[0-9]{1,6}\s*", text) else 1
+
+
+@dataclass(slots=True, eq=False)
+class _Cell:
+    text: str
+    is_header: bool
+    rows: int
+    columns: int
+
+
+@dataclass
+class _Table:
+    rows: list[list[_Cell]] = field(default_factory=list)
+    is_layout: bool = False  # it holds what no line can, such as another table or a heading
+    has_paragraphs: bool = False
+
+
+def _table_lines(rows: list[list[_Cell]]) -> Iterator[str]:
+    """Yield a table as lines that can each be quoted alone: `Plan: Free; Format: CSV; Rows: 500`."""
+    names: dict[int, list[str]] = {}
+    in_head = len(rows) > 1 and sum(cell.columns for cell in rows[0]) > 1 and _is_head(rows[0])
+    for number, (own, row) in enumerate(zip(rows, _grid(rows), strict=True)):
+        if not own:
+            continue
+        spans: dict[_Cell, list[int]] = {}
+        for column, cell in sorted(row.items()):
+            spans.setdefault(cell, []).append(column)
+        is_banner = len(spans) == 1 < len(row) and number > 0  # one cell across the table names a group
+        in_head = in_head and _is_head(own) and not is_banner and number < min(len(rows) - 1, 5)
+        if in_head:
+            for cell in filter(lambda cell: cell.text, own):
+                for column in spans[cell]:
+                    names.setdefault(column, []).append(cell.text[:MAX_REPEATED])
+            continue
+        line, fresh = [], set(own)
+        for cell, columns in spans.items():
+            name = " / ".join(dict.fromkeys(" ".join(names[column]) for column in columns if column in names))
+            text = cell.text if cell in fresh else cell.text[:MAX_REPEATED]
+            if text:
+                is_label = text[-1] == ":" != text[0]  # as "From:" is, but not the emoji ":x:"
+                line += [f"{name}: {text}" if name and not is_banner else text, " " if is_label else "; "]
+        yield "".join(line[:-1])
+
+
+def _is_head(row: list[_Cell]) -> bool:
+    return any(cell.is_header for cell in row) and all(cell.is_header or not cell.text for cell in row)
+
+
+def _grid(rows: list[list[_Cell]]) -> Iterator[dict[int, _Cell]]:
+    """Each row by column, with the cells that reach down into it."""
+    reaching: dict[int, tuple[_Cell, int]] = {}
+    for number, cells in enumerate(rows):
+        reaching = {
+            at: (cell, end) for at, (cell, end) in reaching.items() if end > number and at < MAX_COLUMNS
+        }
+        column = 0
+        for cell in cells:
+            while column in reaching:
+                column += 1
+            width = max(min(cell.columns, MAX_COLUMNS - column), 1)
+            reaching.update(
+                {at: (cell, number + cell.rows) for at in range(column, column + width) if at not in reaching}
+            )
+            column += width
+        yield {at: cell for at, (cell, _) in reaching.items()}

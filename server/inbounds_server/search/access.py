@@ -1,4 +1,4 @@
-"""Decide who may read what: which files are a source's, which sources are too open, and what a page's marks mean."""
+"""Decide who may read which docs: find a source's own files, refuse a source that is too open, and obey marks."""
 
 import os
 import posixpath

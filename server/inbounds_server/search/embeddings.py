@@ -196,7 +196,8 @@ class _Onnx:
             return self.query(text), self.query(opening)
         # One run gives both, since each is the average of its own tokens.
         states = self._states(f"{opening}\n{rest.translate(_SYMBOLS)}")
-        return states.mean(axis=0), states[: len(self._tokenizer.encode(opening)) - 1].mean(axis=0)
+        end = max(len(self._tokenizer.encode(opening)) - 1, 1)  # without the token that ends every text
+        return states.mean(axis=0), states[:end].mean(axis=0)
 
     def _states(self, text: str) -> Vector:
         tokens = self._tokenizer.encode(text)

@@ -78,11 +78,8 @@ class DocsIndex:
 
     def check(self) -> list[Finding]:
         """Say whether the index is up to date with the config, and how old it is."""
-        subject, ids, minutes = (
-            "docs index",
-            {shelf.id for shelf in self._shelves},
-            self._settings.sync_minutes,
-        )
+        subject, minutes = "docs index", self._settings.sync_minutes
+        ids = {shelf.id for shelf in self._shelves}
         if not ids:
             return [Finding(subject, "warning", "There are no sources.", "Add [[docs]] to the config.")]
         try:
@@ -161,14 +158,13 @@ class DocsIndex:
         if not rows:
             return Failure(Code.UNAVAILABLE, _NOT_INDEXED)
         loaded = [self._load(tx, shelf, rows[shelf.id]) for shelf in shelves if shelf.id in rows]
-        has_vectors = all(shelf.vectors for shelf in loaded if shelf.pages)
-        ranked = Ranking(tx, loaded, asked.query, meaning if has_vectors else None)
+        vectors = [shelf.vectors for shelf in loaded if shelf.pages]
+        ranked = Ranking(tx, loaded, asked.query, meaning if all(vectors) else None)
         if asked.source:
             found = page_results(tx, ranked, asked.source, asked.limit)
         else:
-            found = search_results(
-                tx, ranked, asked.limit, asked.language[:2].lower() or language_of(asked.query)
-            )
+            language = asked.language[:2].lower() or language_of(asked.query)
+            found = search_results(tx, ranked, asked.limit, language)
         contents = " ".join(
             f"{row['digest'] or row['version']} {row['model']}" for row in map(rows.get, ids) if row
         )
@@ -180,7 +176,7 @@ class DocsIndex:
         if any(shelf.is_main and shelf.id not in rows for shelf in shelves):
             incomplete = {**data, "warning": f"These results are incomplete. {_NOT_INDEXED}"}
             return incomplete if data["results"] else Failure(Code.UNAVAILABLE, _NOT_INDEXED)
-        is_embedded = all(shelf.vectors and shelf.vectors.is_complete for shelf in loaded if shelf.pages)
+        is_embedded = all(of_shelf and of_shelf.is_complete for of_shelf in vectors)
         return {"warning": _WORDS_ONLY, **data} if self._model and not is_embedded else data
 
     def _load(self, tx: Transaction, shelf: Shelf, row: Row) -> LoadedShelf:

@@ -22,15 +22,13 @@ _NOT_IN_AN_ADDRESS = re.compile(r"""[^!-~]|[()<>"'`]""")
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。！？]")
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     level: int
     text: str
     anchor: str = ""
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(NamedTuple):
     text: str
 
 
@@ -38,8 +36,7 @@ class Code:
 Block = Heading | Code | str
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     blocks: list[Block]
     title: str = ""
 
@@ -56,8 +53,7 @@ class Passage(NamedTuple):
     keywords: str  # searched but not shown: the page's description and labels
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     """A page as its source lists it. It is parsed only if the index lacks this `digest`."""
 
     name: str
@@ -73,8 +69,7 @@ class Skipped:
     reason: str
 
 
-@dataclass(frozen=True)
-class LeftOut:
+class LeftOut(NamedTuple):
     """A file that is deliberately not indexed. Reports count these and do not name them."""
 
     reason: str  # a suffix, such as `.pdf`, for a kind of file that is not read
@@ -110,16 +105,14 @@ def passages_of(document: Document, name: str, url: str, fields: Mapping[str, st
     first_heading = next((b.text for b in document.blocks[:3] if isinstance(b, Heading) and b.level == 1), "")
     stem = re.sub(r"[-_]+", " ", posixpath.splitext(posixpath.basename(name))[0])
     title = one_line(document.title or first_heading or stem)[:MAX_TITLE]
-    keywords = one_line(" ".join(fields.get(key, "") for key in ("description", "keywords", "tags")))[
-        :MAX_PASSAGE
-    ]
+    keywords = one_line(" ".join(fields.get(key, "") for key in ("description", "keywords", "tags")))
     passages: list[Passage] = []
     for trail, body in _sections(document.blocks):
         section = " > ".join(h.text[:MAX_TITLE] for h in trail if h.text != title)
         anchor = next((h.anchor for h in reversed(trail) if h.anchor and h.text != title), "")
         link = f"{url}#{anchor}" if anchor else url
         for text in _packed(body):
-            passages.append(Passage(title, section, link, text, "" if passages else keywords))
+            passages.append(Passage(title, section, link, text, "" if passages else keywords[:MAX_PASSAGE]))
     return passages
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from inbounds_server.search.embeddings import Vector, Vectors
 
 K1, B = 1.2, 0.75
+_FLOOR = K1 * (1 - B)
 # A passage's score is part its own and part its page's, since a question's words spread over sections.
 PAGE_SHARE = 0.5
 # What words weigh beside meaning. It was chosen on GNOME's help, for which no figure is reported.
@@ -28,7 +29,14 @@ WORDS_WEIGHT = 0.75
 # A passage with none of the words is a hit only if it is at least this similar.
 MIN_SIMILARITY = 0.2
 
-_FLOOR = K1 * (1 - B)
+MAX_OF_STRONGEST_PAGE = 3
+MAX_SECTIONS = 60
+# All of these are in characters.
+WEAK_PASSAGE = 400  # what is given of a result that the first page's passages outrank
+SHORT_PAGE = 2500  # a page that is read whole
+PAGE_READ = 4000
+SHORT_CODE = 600  # longer code is shown only in the best passage
+LONG_CODE = 12_000  # longer code is never shown
 
 
 @dataclass(eq=False, slots=True)
@@ -225,16 +233,6 @@ def _count(
 
 def _idf(having: int, total: int) -> float:
     return math.log(1 + (total - having + 0.5) / (having + 0.5))
-
-
-MAX_OF_STRONGEST_PAGE = 3
-# All of these are in characters.
-WEAK_PASSAGE = 400  # what is given of a result that the first page's passages outrank
-SHORT_PAGE = 2500  # a page that is read whole
-PAGE_READ = 4000
-SHORT_CODE = 600  # longer code is shown only in the best passage
-LONG_CODE = 12_000  # longer code is never shown
-MAX_SECTIONS = 60
 
 
 def search_results(tx: Transaction, ranking: Ranking, limit: int, language: str | None) -> Json:
