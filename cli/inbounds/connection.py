@@ -22,7 +22,7 @@ async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
         elif key:
             url = config.server.url
         else:
-            raise InboundsError("[server] needs an operator key in INBOUNDS_OPERATOR_KEY.")
+            raise InboundsError("A remote server needs an operator key in INBOUNDS_OPERATOR_KEY.")
         async with OperatorApi(url, key) as operator:
             yield operator
 
