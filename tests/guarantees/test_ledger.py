@@ -199,7 +199,8 @@ def test_work_that_was_done_elsewhere_keeps_its_times_and_its_judges_tokens(tx, 
     assert row == {"result": "draft", "finished_at": 30, "tokens": 6 + sum(judge_tokens.values())}
 
 
-def test_a_flag_is_sent_as_a_number_since_postgresql_takes_no_boolean_for_one(tx, monkeypatch):
+def test_a_flag_is_sent_as_a_number(tx, monkeypatch):
+    """PostgreSQL takes no boolean for an integer column."""
     task, sent = stored(tx), []
     monkeypatch.setattr(tx, "execute", lambda sql, *values: sent.extend(map(type, values)))
     ledger.dismiss(tx, task, True)
