@@ -16,8 +16,8 @@ from inbounds.connection import reach_server
 from inbounds_client.model.protocol import Context, Model
 from inbounds_client.model.providers import ScriptedModel, call
 from inbounds_client.state import trail
+from inbounds_client.state.events import Call, Fault, Turn
 from inbounds_client.state.ledger import open_ledger
-from inbounds_client.state.messages import Call, Fault, Turn
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.ticket import Attachment, Ticket
 from inbounds_client.tasks.execute import Runtime

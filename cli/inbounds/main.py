@@ -35,7 +35,7 @@ COMMANDS = {
         "grant": ("grant", "Open, list and close grants."),
         "connect": ("connect", "Set up an MCP host such as Claude Desktop."),
         "bridge": ("bridge", "Relay stdio to a remote server."),
-        "worker": ("worker", "Run queued tasks."),
+        "worker": ("run", "Run queued tasks."),
         "backup": ("backup", "Save a verified copy of the SQLite stores, while they are in use."),
         "restore": ("backup", "Put a backup in place of the SQLite stores."),
         "storage": ("storage", "Copy a SQLite deployment to PostgreSQL."),

@@ -12,8 +12,8 @@ from inbounds_client.runtime.attempt import Tools, attempt, preload
 from inbounds_client.runtime.task import Task
 from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
+from inbounds_client.state.events import RunCommand, Turn
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.messages import RunCommand, Turn
 from inbounds_client.state.state import Setup
 from inbounds_client.tools.sandbox.shell import CommandResult
 from inbounds_common.contract.skills import SkillRef

@@ -6,9 +6,9 @@ from inbounds.api import Ticket, Turn, call
 from inbounds_client.runtime.task import Task, end_without_running, packet_of
 from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger, trail
+from inbounds_client.state.events import Usage
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.ledger import Superseded, open_ledger
-from inbounds_client.state.messages import Usage
 from inbounds_client.state.state import Setup
 from inbounds_common import metrics
 from inbounds_common.database import NoStore

@@ -18,7 +18,7 @@ import anyio
 import inbounds_server.transport.serve  # noqa: F401
 from inbounds.api import InboundsError, ScriptedModel, call, open_runtime
 from inbounds_client.state import trail
-from inbounds_client.tasks import claims
+from inbounds_client.tasks import execute
 from inbounds_common.database.sqlite import Sqlite
 from tests.support.runtime import DRAFT, READ_JOB
 
@@ -55,7 +55,7 @@ async def work(folder, harm, store, point):
 
 
 def main():
-    claims.HEARTBEAT_SECONDS = trail.EVERY = (
+    execute.HEARTBEAT_SECONDS = trail.EVERY = (
         3600  # their commits would shift the points, by the machine's load
     )
     for line in sys.stdin:

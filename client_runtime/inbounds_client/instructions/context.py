@@ -15,14 +15,18 @@ from functools import cache
 from typing import Any, Literal
 
 from inbounds_client.instructions.prompt import head, share, size, size_to_tokens, tokens_to_size
-from inbounds_client.state.events import OK, Answered, Asked, ModelFailed, Replied
-from inbounds_client.state.messages import (
+from inbounds_client.state.events import (
+    OK,
     STAFF_TEXT,
+    Answered,
+    Asked,
     CallResult,
     HandOff,
     LoadSkill,
+    ModelFailed,
     NoReply,
     Note,
+    Replied,
     Reread,
     RunCommand,
     ToolSpec,

@@ -10,7 +10,7 @@ import httpx2
 
 from inbounds_client.model.protocol import UNREACHABLE, RemoteModel, Request, read_error
 from inbounds_client.settings import ModelSettings
-from inbounds_client.state.messages import Call, Fault, ToolSpec, Turn, Usage, UserMessage
+from inbounds_client.state.events import Call, Fault, ToolSpec, Turn, Usage, UserMessage
 from inbounds_client.state.visible import encode_picture
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError

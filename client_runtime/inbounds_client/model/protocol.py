@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import anyio
 import httpx2
 
-from inbounds_client.state.messages import Fault, ToolSpec, Turn, UserMessage
+from inbounds_client.state.events import Fault, ToolSpec, Turn, UserMessage
 from inbounds_client.state.state import State
 from inbounds_common.http import retry_after
 from inbounds_common.text import one_line

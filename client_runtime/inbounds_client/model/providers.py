@@ -12,7 +12,7 @@ from inbounds_client.model.openai import OpenAiCompatible
 from inbounds_client.model.playbook.plan import Playbook
 from inbounds_client.model.protocol import Context, Model, RemoteModel
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.state.messages import Call, Fault, Turn
+from inbounds_client.state.events import Call, Fault, Turn
 from inbounds_common.errors import InboundsError, explain
 from inbounds_common.text import decode
 
@@ -25,7 +25,7 @@ def call(tool: str, /, **arguments: Any) -> Call:
 
 
 class _WrittenTurn(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     calls: list[Call] = []
     wait: float = Field(default=0, ge=0)
@@ -36,7 +36,7 @@ class _WrittenTurn(BaseModel):
 
 
 class _Script(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     turns: list[_WrittenTurn] = Field(min_length=1)
     repeat: bool = False

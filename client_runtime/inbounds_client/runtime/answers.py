@@ -11,18 +11,22 @@ from inbounds_client.model.protocol import Model, RemoteModel, Request
 from inbounds_client.runtime.attempt import Tools
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.state.events import Answered, AttachmentRead, Noted, SkillLoaded, doubts
-from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Handoff, Reason
-from inbounds_client.state.messages import (
+from inbounds_client.state.events import (
+    Answered,
+    AttachmentRead,
     Call,
     Fault,
     HandOff,
     LoadSkill,
     Note,
+    Noted,
     Reread,
+    SkillLoaded,
     ToolSpec,
     UserMessage,
+    doubts,
 )
+from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Handoff, Reason
 from inbounds_client.state.state import State
 from inbounds_client.tools.connection import SkillLibrary
 from inbounds_common.contract.skills import MAIN_FILE, SkillError, SkillRef

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from inbounds_client.runtime.task import Task
 from inbounds_client.state import events
-from inbounds_client.state.events import LATE, OK, Settled
+from inbounds_client.state.events import LATE, OK, Call, RunCommand, Settled
 from inbounds_client.state.handoffs import Handoff, Reason, call_denied
-from inbounds_client.state.messages import Call, RunCommand
 from inbounds_client.state.state import FAILED_CHECKS
 from inbounds_client.tools.connection import Connection
 from inbounds_client.tools.sandbox.shell import Shell

@@ -8,8 +8,8 @@ from inbounds_client.runtime.attempt import Tools, attempt, preload
 from inbounds_client.runtime.task import Ending, Task
 from inbounds_client.runtime.turn import consult
 from inbounds_client.settings import RuntimeSettings
+from inbounds_client.state.events import HandOff, LoadSkill, NoReply, Note, Reread
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.messages import HandOff, LoadSkill, NoReply, Note, Reread
 from inbounds_common.contract.tools import Failure, parse_call
 from inbounds_common.drafts.draft import Draft
 

@@ -6,10 +6,9 @@ from typing import Self
 import anyio
 
 from inbounds_client.state import events, ledger
-from inbounds_client.state.events import Event
+from inbounds_client.state.events import Event, Usage
 from inbounds_client.state.handoffs import Handoff
 from inbounds_client.state.ledger import Timed
-from inbounds_client.state.messages import Usage
 from inbounds_client.state.packet import Packet, build_packet
 from inbounds_client.state.state import State, TaskRow
 from inbounds_client.state.ticket import Ticket

@@ -9,8 +9,7 @@ from pydantic_core import to_jsonable_python
 from inbounds_client.runtime.task import replay
 from inbounds_client.runtime.turn import context_of
 from inbounds_client.state import events, ledger
-from inbounds_client.state.events import Event
-from inbounds_client.state.messages import Call
+from inbounds_client.state.events import Call, Event
 from inbounds_client.state.state import State, TaskRow
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Json

@@ -1,4 +1,4 @@
-"""One model call: counted before it is made, and cut off at the deadline."""
+"""Ask the model for one turn, which is counted first and cut off at the deadline, or try it for `doctor`."""
 
 import random
 import time
@@ -15,9 +15,8 @@ from inbounds_client.model.providers import Models
 from inbounds_client.runtime.task import Task
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state import events
-from inbounds_client.state.events import Answered, Replied
+from inbounds_client.state.events import Answered, Fault, LoadSkill, Replied, Turn
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.messages import Fault, LoadSkill, Turn
 from inbounds_client.state.state import State
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.budget import Budget
@@ -27,6 +26,9 @@ from inbounds_common.errors import Finding
 MAX_FRUITLESS_TURNS = 4  # in a row: overflows, and replies that propose nothing
 _LONG_TICKET = 50_000  # characters
 MAX_PAUSE = 4.0  # seconds between tries during an outage
+_TEST_TICKET = Ticket(subject="A test of the connection", body="Where do I find my invoices?")
+# As long as the results of a whole task, so that a context too small for real work shows.
+_TEST_RESULT = "This is a test of the connection, and nothing was looked up. " * 300 + "Now call hand_off."
 
 
 async def consult(task: Task, model: Model, offered: Offered, context_tokens: int) -> Handoff | None:
@@ -89,17 +91,13 @@ def context_of(state: State) -> Context:
     return Context(system, state.conversation.tools, tuple(state.conversation.messages), state)
 
 
-_TICKET = Ticket(subject="A test of the connection", body="Where do I find my invoices?")
-# As long as the results of a whole task, so that a context too small for real work shows.
-_RESULT = "This is a test of the connection, and nothing was looked up. " * 300 + "Now call hand_off."
-
-
 async def check_model(
     settings: RuntimeSettings, name: str | None, served: Sequence[type[Arguments]]
 ) -> list[Finding]:
+    """Try a provider with the first two requests of a made-up task, and act on nothing."""
     profile = settings.profile("triage")
-    state = State(_TICKET, profile, Budget(profile.attempts, profile.seconds))
-    state.apply(0, instruct(_TICKET, (), (), read_instructions(settings.model), settings))
+    state = State(_TEST_TICKET, profile, Budget(profile.attempts, profile.seconds))
+    state.apply(0, instruct(_TEST_TICKET, (), (), read_instructions(settings.model), settings))
     offered = offered_tools(state, [*served, LoadSkill] if settings.skills.offer else served)
     async with aclosing(Models(settings)) as models:
         model = models.get(name)
@@ -118,7 +116,7 @@ async def check_model(
                 return [_trouble(model, first)]
             state.apply(0, Replied(turn=first))
             for place, call in enumerate(first.calls):
-                state.apply(0, Answered(call=call, text="Not run." if place else _RESULT))
+                state.apply(0, Answered(call=call, text="Not run." if place else _TEST_RESULT))
             if isinstance(second := await ask(), Fault):
                 return [_trouble(model, second)]
             detail = f"{model.name} calls a tool, and goes on from a tool's result."

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
+from inbounds_client.state.events import RunCommand, Usage
 from inbounds_client.state.handoffs import WORDING, Component, Handoff, Reason, next_step
-from inbounds_client.state.messages import RunCommand, Usage
 from inbounds_client.state.state import FAILED_CHECKS, Attempt, State, Status, TaskRow
 from inbounds_common.contract.tools import Audience, Json, Record
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft

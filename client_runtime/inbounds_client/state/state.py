@@ -6,8 +6,17 @@ from typing import Any, Literal
 
 from inbounds_client.settings import Profile
 from inbounds_client.state import events
-from inbounds_client.state.events import OK, UNKNOWN, Event
-from inbounds_client.state.messages import STAFF_TEXT, Call, ToolSpec, Turn, Usage, UserMessage
+from inbounds_client.state.events import (
+    OK,
+    STAFF_TEXT,
+    UNKNOWN,
+    Call,
+    Event,
+    ToolSpec,
+    Turn,
+    Usage,
+    UserMessage,
+)
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.state.visible import Visible
 from inbounds_common.contract.budget import Budget

@@ -13,6 +13,8 @@ from inbounds_common.contract.grants import NO_CUSTOMER
 from inbounds_common.database import Row, Transaction
 
 MAX_ATTACHMENTS = 200
+_SUBJECT_PREFIXES = re.compile(r"^(\s*(\w{1,6}(\[\d+\])?\s*[:：]|\[[^\]]{0,40}\]))+")  # Re:, AW:, [#17]
+_ORIGIN = re.compile(r".*\.[a-z]\w{1,4}|.* (row|line|message|ticket|item) \d+", re.IGNORECASE)
 
 
 class Attachment(BaseModel):
@@ -54,10 +56,6 @@ class Ticket(BaseModel):
     @property
     def customer_text(self) -> str:
         return "\n".join(part for part in (self.subject, self.body, self.history) if part)
-
-
-_SUBJECT_PREFIXES = re.compile(r"^(\s*(\w{1,6}(\[\d+\])?\s*[:：]|\[[^\]]{0,40}\]))+")  # Re:, AW:, [#17]
-_ORIGIN = re.compile(r".*\.[a-z]\w{1,4}|.* (row|line|message|ticket|item) \d+", re.IGNORECASE)
 
 
 def digest(*parts: object) -> str:

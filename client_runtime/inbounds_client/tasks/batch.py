@@ -19,8 +19,7 @@ from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.packet import Packet
 from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.tasks import outages, threads, waiting
-from inbounds_client.tasks.claims import still_held
-from inbounds_client.tasks.execute import PAUSE_SECONDS, Runtime
+from inbounds_client.tasks.execute import PAUSE_SECONDS, Runtime, still_held
 from inbounds_client.tasks.outages import ProviderWatch
 from inbounds_client.tasks.submit import Message
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
@@ -119,9 +118,7 @@ class Batch:
         async with self._turns[task.id]:  # a file may hold one ticket twice
             if arrival.is_new or (self._queue and task.status != "done"):
                 return await self._start(task)
-            packet = await (
-                self.runtime.packet(task.id) if task.status == "done" else self._finish_or_wait(task)
-            )
+            packet = await self._finish_or_wait(task)
             if task.status == "queued":
                 return Outcome(packet)
             if task.replaced_by or task.dismissed or await self._is_current(task, packet, setup):

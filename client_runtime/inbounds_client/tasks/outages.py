@@ -14,8 +14,8 @@ from inbounds_client.model.protocol import SILENCE_SECONDS
 from inbounds_client.runtime.investigator import Investigator
 from inbounds_client.runtime.task import Ending, Task, packet_of
 from inbounds_client.state import events, ledger, trail
+from inbounds_client.state.events import Fault, RunCommand
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.messages import Fault, RunCommand
 from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import threads
 from inbounds_client.tasks.waiting import MODEL, SERVER, end_pause, pause

@@ -15,9 +15,8 @@ from pydantic_core import to_json
 
 from inbounds_client.runtime.task import end_without_running
 from inbounds_client.state import ledger, trail
-from inbounds_client.state.events import Asked
+from inbounds_client.state.events import Asked, UserMessage
 from inbounds_client.state.handoffs import Handoff, Reason
-from inbounds_client.state.messages import UserMessage
 from inbounds_client.tasks.threads import LOCK
 from inbounds_common.contract.grants import Act, PurgeRequest
 from inbounds_common.database import Database, Row, Transaction

@@ -18,9 +18,9 @@ from pydantic import TypeAdapter
 from inbounds_client.runtime.task import Ending, end_without_running
 from inbounds_client.settings import Profile
 from inbounds_client.state import events, ledger
+from inbounds_client.state.events import Call, LoadSkill, Turn
 from inbounds_client.state.handoffs import Handoff, Reason, call_denied
 from inbounds_client.state.ledger import Timed
-from inbounds_client.state.messages import Call, LoadSkill, Turn
 from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from inbounds_client.settings import RuntimeSettings
-from inbounds_client.state.messages import Usage
+from inbounds_client.state.events import Usage
 from inbounds_client.state.state import TaskRow
 from inbounds_common.database import Transaction
 from inbounds_common.errors import Finding

@@ -17,8 +17,7 @@ from inbounds_client.state import ledger
 from inbounds_client.state.ledger import Superseded
 from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import outages, waiting
-from inbounds_client.tasks.claims import HEARTBEAT_SECONDS, LEASE_SECONDS
-from inbounds_client.tasks.execute import CannotRun, OverCeiling, Runtime
+from inbounds_client.tasks.execute import HEARTBEAT_SECONDS, LEASE_SECONDS, CannotRun, OverCeiling, Runtime
 from inbounds_client.tasks.outages import ProviderWatch
 from inbounds_client.tasks.threads import LOCK
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost

@@ -35,6 +35,7 @@ from inbounds_common.contract.tools import (
 )
 from inbounds_common.http import new_client
 
+_SILENCE_SECONDS = 60  # far longer than a server gives its sources
 UNNUMBERED = 0  # the version of a skill whose server numbers none; its digest still pins it
 
 
@@ -109,9 +110,6 @@ def _as_skill_error(what: str) -> Iterator[None]:
         if error.code not in (INVALID_PARAMS, REFUSED):
             raise
         raise SkillError(f"{what}: {error.message}") from None
-
-
-_SILENCE_SECONDS = 60  # far longer than a server gives its sources
 
 
 class Connection:

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state import view
+from inbounds_client.state.events import Usage
 from inbounds_client.state.handoffs import Reason
-from inbounds_client.state.messages import Usage
 from inbounds_client.state.packet import Packet
 from inbounds_client.tasks.waiting import cost_of
 from inbounds_common.codes import error_codes

@@ -7,7 +7,7 @@ from inbounds_client.model import protocol
 from inbounds_client.runtime.task import Task
 from inbounds_client.settings import Profile
 from inbounds_client.state import ledger
-from inbounds_client.state.messages import Usage
+from inbounds_client.state.events import Usage
 from inbounds_client.state.state import Setup
 from inbounds_client.tasks import execute, outages, waiting, worker
 from inbounds_client.tools.operator_api import OperatorApi, ServerLost
@@ -29,8 +29,8 @@ def quick(monkeypatch):
         (outages, "CHECK_SECONDS"),
     ):
         monkeypatch.setattr(module, name, 0.03)
-    monkeypatch.setattr("inbounds_client.tasks.claims.LEASE_SECONDS", 1)
-    monkeypatch.setattr("inbounds_client.tasks.claims.HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr("inbounds_client.tasks.execute.LEASE_SECONDS", 1)
+    monkeypatch.setattr("inbounds_client.tasks.execute.HEARTBEAT_SECONDS", 0.1)
 
 
 def tasks(runtime):

@@ -14,7 +14,7 @@ from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.state import Setup
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks import retention, seats, threads, waiting
-from inbounds_client.tasks.claims import Claims
+from inbounds_client.tasks.execute import Claims
 from inbounds_client.tasks.submit import Message, submit
 from inbounds_common.contract.grants import NO_CUSTOMER, GrantInfo, KeptCall, PurgeRequest, SeatWork
 from inbounds_common.contract.tools import ToolResult

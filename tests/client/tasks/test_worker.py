@@ -7,7 +7,7 @@ from inbounds.api import Runtime, Ticket, open_runtime
 from inbounds_client.model import protocol
 from inbounds_client.state import ledger
 from inbounds_client.state.state import Setup
-from inbounds_client.tasks import claims, execute, threads
+from inbounds_client.tasks import execute, threads
 from inbounds_client.tasks import worker as rounds
 from inbounds_client.tasks.waiting import why_paused
 from inbounds_client.tools.connection import Connection
@@ -31,7 +31,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(rounds, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(rounds, "PAUSE_SECONDS", 0.05)
     monkeypatch.setattr(execute, "PAUSE_SECONDS", 0.05)
-    monkeypatch.setattr(claims, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(execute, "HEARTBEAT_SECONDS", 0.1)
 
 
 @pytest.fixture
@@ -80,19 +80,19 @@ async def test_it_keeps_to_its_limit_and_drains_when_stopped(runtime, monkeypatc
 
 
 async def test_a_live_workers_task_is_left_to_it_for_longer_than_a_lease(runtime, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 1.5)
+    monkeypatch.setattr(execute, "LEASE_SECONDS", 1.5)
     model = HeldModel(monkeypatch, runtime)
     task = await enqueue(runtime, "held")
     async with working(runtime), working(runtime):
         await until(lambda: model.waiting)
-        await anyio.sleep(claims.LEASE_SECONDS + 0.5)
+        await anyio.sleep(execute.LEASE_SECONDS + 0.5)
         model.release.set()
     assert (stored(runtime, task).epoch, model.most_waiting) == (1, 1)
 
 
 @pytest.mark.guarantee("G10")
 async def test_a_full_worker_takes_over_but_starts_nothing_new(runtime, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 600)  # the orphan's must last until the worker is full
+    monkeypatch.setattr(execute, "LEASE_SECONDS", 600)  # the orphan's must last until the worker is full
     model = HeldModel(monkeypatch, runtime, steps=[READ_JOB])
     orphan, _, waiting = [await enqueue(runtime, "held") for _ in range(3)]
     async with working(runtime, concurrency=1) as (_, crash):
@@ -129,10 +129,10 @@ async def test_a_double_delivery_gives_one_packet(runtime, monkeypatch):
 
 
 async def test_only_resuming_it_by_name_takes_a_task_from_a_live_holder(runtime):
-    task, other = await enqueue(runtime), claims.Claims(runtime.db)
+    task, other = await enqueue(runtime), execute.Claims(runtime.db)
     with other.heartbeat(), other.keeping(task.id):
         await runtime.db.write(lambda tx: other.hold(tx, task.id))
-        assert claims.still_held(runtime.db, [stored(runtime, task)]) == {task.id}
+        assert execute.still_held(runtime.db, [stored(runtime, task)]) == {task.id}
         with pytest.raises(ledger.Superseded):
             await runtime.work(task)
         assert (await runtime.resume(task.name)).result == "draft"

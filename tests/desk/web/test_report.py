@@ -8,7 +8,7 @@ import pytest
 from inbounds.api import ScriptedModel, Ticket, Turn, call
 from inbounds.evaluation.cases import read_cases
 from inbounds.evaluation.runs import grade
-from inbounds_client.state.messages import Usage
+from inbounds_client.state.events import Usage
 from tests.desk.web.support import REPLY, html, running_desk, texts
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, suppress
 from math import inf
 
 from inbounds_client.settings import RuntimeSettings
+from inbounds_client.state.events import Call, Fault, Turn
 from inbounds_client.state.ledger import Superseded
-from inbounds_client.state.messages import Call, Fault, Turn
 from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.skills import SkillRef

@@ -8,8 +8,8 @@ from inbounds_client.model.playbook.facts import MAX_JOBS, Facts, Job
 from inbounds_client.model.playbook.quotations import Quotation
 from inbounds_client.model.playbook.request import Request, content, says, without, words_in
 from inbounds_client.model.protocol import Context
+from inbounds_client.state.events import Call, HandOff, ToolSpec, Turn
 from inbounds_client.state.handoffs import Topic
-from inbounds_client.state.messages import Call, HandOff, ToolSpec, Turn
 from inbounds_client.state.state import FAILED_CHECKS, State
 from inbounds_common.drafts import mentions
 from inbounds_common.drafts.draft import Claim, Draft
