@@ -151,5 +151,5 @@ def test_another_workspaces_jobs_docs_skills_and_calls_change_no_byte(worlds):
 
 def test_the_same_probes_do_tell_the_worlds_apart_for_the_owner(worlds):
     without, with_data = ("".join(transcript(firm, "globex")) for firm in worlds)
-    for words in ('GLOBEX_ONLY_CODE","current_role', "Role 19", "Fly.", "Theirs."):
+    for words in ('GLOBEX_ONLY_CODE","current_role', "editor role zeppelin", "Fly.", "Theirs."):
         assert words in with_data and words not in without

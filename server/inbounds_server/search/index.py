@@ -166,7 +166,7 @@ class DocsIndex:
             language = asked.language[:2].lower() or language_of(asked.query)
             found = search_results(tx, ranked, asked.limit, language)
         contents = " ".join(
-            f"{row['digest'] or row['version']} {row['model']}" for row in map(rows.get, ids) if row
+            (row["digest"] or row["version"]) + (row["model"] or "") for row in map(rows.get, ids) if row
         )
         data = {
             "terms": [word.text for word in ranked.words],
