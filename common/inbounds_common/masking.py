@@ -23,21 +23,25 @@ _ISSUED = (  # how the keys of well-known services begin
 )
 # A password of letters alone is told from prose by the words that people say about a password.
 _SAID_OF_A_PASSWORD = (
-    r"[a-z]+(?:ed|ing|ly|[ai]ble|less|ous|ful|ive)|(?:in|un)?(?:correct|valid|safe|secure|known|set|sure|clear)"
+    "[a-z]+ed|(?:work|miss|fail|expir|chang|show|resett|load|match|pend|leak|break|disappear|be|gett)ing"
+    "|(?:in|un)?(?:correct|valid|safe|secure|known|set|sure|clear|active|visible|sensitive)"
+    "|(?:un)?(?:accept|avail|read|us)able|useless|vulnerable|stuck|numeric|alphanumeric|only|also|really"
     "|wrong|right|fine|okay|good|bad|weak|strong|long|short|simple|complex|easy|hard|blank|empty|same|different"
     "|identical|similar|old|new|stale|current|fresh|gone|lost|forgot|forgotten|stolen|broken|hidden|shown|given"
     "|taken|(?:over)?written|chosen|sent|kept|reset|optional|mandatory|necessary|obligatory|temporary|permanent"
     "|private|public|secret|unique|random|common|case|present|absent|ready|due|about|above|below|here|there"
-    "|also|still|again|always|never|just|very|too|not|now|the|this|that|what|which|mine|yours|none|null|true"
+    "|[a-z]+(?:ent|ect|ite|al|ab|ed|ant)ly|fully|hardly|partly|truly"
+    "|still|again|always|never|just|very|too|not|now|the|this|that|what|which|mine|yours|none|null|true"
     "|false|string|please|something|falsch|richtig|korrekt|abgelaufen|weg|incorrect[ao]|correcta|faux|perdu"
 )
 _PLAIN_PASSWORD = (
     r"(?i)(?:(?:pass(?:wor[dt]|wd|phrase|code)|\bpwd?|contrase[ñn]a|mot de passe|[Пп]ароль|密码)"
     r"(?:(?: (?:for|on|of|I) [\w@.' -]{1,40}?)? (?:is|was|ist|lautet|est?)(?: now| still| just)?:? "
-    r"| ?[:：是为] ?| [—=-] )"
+    r"| ?[:：是为] ?| [—=-] |'s )"
     r"|(?:changed|set) (?:my |our |the |their |his |her )?password to |[Мм]ой пароль )"
     rf"(?!(?:{_SAID_OF_A_PASSWORD})\b)([a-z]{{4,200}})"
-    r"(?=[.,;!?)]?(?:\r?\n|$)|[.,;!?)] |[，。]| (?:[(—-]|(?:and|but|so|if|please|thanks|i|it|can|for|on|now|und)\b))"
+    r"(?=[.,;!?)]?(?:\r?\n|$)|[.,;!?)] |[，。]| [(—-]"  # it ends a clause, unlike `eight` in `eight letters`
+    r"| (?:and|but|or|so|if|because|since|though|why|how|which|please|thanks|i|it|my|can|for|on|now|und)\b)"
 )
 # In each of these, the first group is what is masked.
 _SHAPES = [

@@ -76,9 +76,9 @@ def test_the_whole_secret_goes_and_the_sentence_stays(secret, sentence):
     ],
 )
 def test_a_password_of_letters_goes_and_what_is_said_of_one_stays(sentence):
-    for secret in ("swordfish", "Marzipan", "letmein"):
+    for secret in ("swordfish", "Marzipan", "letmein", "dragonfly", "lightning"):
         assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
-    for word in ("wrong", "Incorrect", "rejected", "too short", "not working", "case sensitive", "falsch"):
+    for word in ("wrong", "Incorrect", "rejected", "too short", "not working", "eight letters", "falsch"):
         assert mask(sentence.format(word))[1] == ()
 
 

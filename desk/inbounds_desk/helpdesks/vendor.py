@@ -19,7 +19,7 @@ from inbounds_common.settings import reveal
 from inbounds_common.text import UNPRINTABLE
 from inbounds_common.times import from_iso
 from inbounds_common.upstream import Reply, Web, within
-from inbounds_desk.tickets.conversation import Conversation, marks_of
+from inbounds_desk.tickets.conversation import Conversation, comments_of, marks_of
 from inbounds_desk.tickets.exports import check_is_ticket, conversation_in, reference_of
 from inbounds_desk.tickets.incoming import ReadOptions
 from inbounds_desk.tickets.records import Fields, unwrapped
@@ -127,7 +127,8 @@ class Vendor:
         if (last := found.posts[-1]).role != "Customer":
             return found
         if "Support" in marks_of(record):  # the event says that staff wrote it, and its comment does not
-            return replace(found, posts=[replace(last, role="Note")])
+            is_public = any("Public" in marks_of(comment) for comment in comments_of(record)[-1:])
+            return replace(found, posts=[replace(last, role="Support" if is_public else "Note")])
         check_is_ticket(record, ReadOptions())
         return found
 

@@ -1,4 +1,4 @@
-"""Turn an export's records into tickets: one for each record, or one for a customer's rows with the same id."""
+"""Read an export as tickets: one for each record, or one for a customer's rows with the same id."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,21 +9,15 @@ from functools import lru_cache
 
 from inbounds_client.state.ticket import digest
 from inbounds_common.text import one_line
-from inbounds_desk.tickets import conversation, records
+from inbounds_desk.tickets import conversation, incoming, records
 from inbounds_desk.tickets.conversation import UNATTRIBUTED, Conversation, Post, marks_of, role_of, says_who
-from inbounds_desk.tickets.incoming import (
-    BadInput,
-    Incoming,
-    PassedOver,
-    ReadOptions,
-    Unreadable,
-    as_text,
-    read_one,
-    sender_of,
-    within_limit,
-)
-from inbounds_desk.tickets.records import BODY, SUBJECT, Fields, Row, exact_id, fold, listing, truth
+from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver, ReadOptions, Unreadable, as_text
+from inbounds_desk.tickets.records import BODY, SUBJECT, Fields, Row, Table, exact_id, fold, listing, truth
 
+_USUAL_COLUMNS = (
+    *(*BODY, *SUBJECT, *records.REFERENCE, *records.ORGANIZATION, *records.WORKSPACE),
+    *("requester", "assignee", "priority", "status"),
+)
 _CONVERSATION = ("conversationid", "threadid", "chatid", "ticketid", "ticketnumber", "caseid", "issuekey")
 _SENDER_NAME = (
     *("sendername", "requestername", "customername", "contactname", "fullname", "messageauthorname"),
@@ -58,7 +52,7 @@ class Clue(IntEnum):
 
 _ID = "(name|id|number|no|code|key|slug|domain|email|名称)?"
 # What a column is, by its folded name. None is for those that describe a message, and not its customer.
-_COLUMNS = {
+_KINDS = {
     "(workspace|organi[sz]ation|org|company|tenant|account|client|firma?|kunden?|cliente|empresa"
     f"|организация|компания|клиент|客户|公司){_ID}": Clue.FIRM,
     f"customer{_ID}|requester(id|email)": Clue.REQUESTER,
@@ -77,21 +71,71 @@ _TIME_OR_CHANNEL = re.compile(
 _FREE_MAIL = re.compile(
     r"(g(oogle)?mail|outlook|hotmail|live|yahoo|icloud|aol|proton(mail)?|gmx|web|yandex|mail|qq|163)\.[a-z.]{2,6}"
 )
-Clues = dict[tuple[Clue, str], str]  # a row's values, by the kind and the name of their columns
+Column = tuple[Clue, str]  # with its name
+Clues = dict[Column, str]
 
 
-def read_records(
+def read_json(name: str, text: str, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    return _read_records(records.json_records(name, text), options)
+
+
+def read_table(name: str, text: str, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    return _read_records(_checked(records.find_table(text, _expected(options)), options).rows(name), options)
+
+
+def read_workbook(name: str, content: bytes, options: ReadOptions) -> Iterator[Incoming | Unreadable]:
+    """Read each sheet of tickets, and skip the others, such as a summary."""
+    sheets, tables, faults = records.sheets_of(content), {}, {}
+    for title, text in sheets.items():
+        try:
+            tables[title] = _checked(records.find_table(text, _expected(options), separators=","), options)
+        except BadInput as error:
+            faults[title] = error
+    if faults and not tables:
+        raise next(iter(faults.values()))
+    warnings = [f"These sheets of its workbook were not read: {listing(faults)}."] if faults else []
+    for title, table in tables.items():
+        origin = f"{name} sheet {one_line(title)}" if len(sheets) > 1 else name
+        yield from _read_records(table.rows(origin), options, warnings)
+
+
+def looks_like_table(text: str, options: ReadOptions) -> bool:
+    """Whether this is a table of tickets. One under a sentence counts only with a help desk's header."""
+    table = records.find_table(text[:100_000], _expected(options))
+    header = table.columns
+    if options.body_column and header.has(options.body_column):
+        return True
+    if sum(map(header.has, _expected(options))) < 2:
+        return False
+    # A spreadsheet pads a title to the width of its table.
+    if all(not any(row) or row[0].startswith("#") or (len(row) > 2 and not row[-1]) for row in table.above):
+        return header.has(*BODY, *SUBJECT)
+    return header.has("subject") and header.has(*BODY)
+
+
+def _expected(options: ReadOptions) -> set[str]:
+    return {fold(name) for name in (*_USUAL_COLUMNS, options.body_column, options.workspace_column) if name}
+
+
+def _checked(table: Table, options: ReadOptions) -> Table:
+    check_is_ticket(table.columns, options, noun="column")
+    if options.workspace_column and not options.has_workspace:
+        table.require(options.workspace_column)
+    return table
+
+
+def _read_records(
     items: Iterable[Row | Unreadable], options: ReadOptions, warnings: Sequence[str] = ()
 ) -> Iterator[Incoming | Unreadable]:
     """Yield tickets. A conversation's rows may be anywhere, so its ticket comes once all are read."""
     by_id: dict[str, list[Row]] = {}
-    for item in within_limit(items):
+    for item in incoming.within_limit(items):
         if isinstance(item, Unreadable):
             yield item
         elif (key := _conversation_id(item[1])) and not conversation.has_thread(item[1]):
             by_id.setdefault(key, []).append(item)
         else:
-            yield read_one(item[0], _read_rows, [item[1]], options, warnings, {})
+            yield incoming.read_one(item[0], _read_rows, [item[1]], options, warnings, {})
     for same_id in by_id.values():
         for rows, whose in _by_customer(same_id, options, {}):
             if whose is None:
@@ -101,7 +145,9 @@ def read_records(
             subjects = {_subject(row) for _, row in rows} - {""}
             is_coincidence = len(subjects) == len(rows) and not any(says_who(row) for _, row in rows)
             for own in ([row] for row in rows) if is_coincidence else [rows]:
-                yield read_one(own[0][0], _read_rows, [row for _, row in own], options, warnings, whose)
+                yield incoming.read_one(
+                    own[0][0], _read_rows, [row for _, row in own], options, warnings, whose
+                )
 
 
 def _by_customer(
@@ -129,44 +175,53 @@ def _by_customer(
         yield from _by_customer(own, options, whose | dict(zip(telling, values.split("\n"), strict=True)))
 
 
-def _telling_columns(rows: list[Fields], options: ReadOptions) -> list[tuple[Clue, str]]:
+def _telling_columns(rows: list[Fields], options: ReadOptions) -> list[Column]:
     """Return the columns of the surest kind in which the rows differ."""
     first: Clues = {}
-    differing, filled_by_customers, all_are_named = set(), set[tuple[Clue, str]](), True
+    differing: set[Column] = set()
+    customers_columns: set[Column] = set()
+    named_by = Clue.WORKSPACE  # the surest kind that every row from a customer has
     for row in rows:
         clues = _clues(row, options)
-        differing |= {name for name, value in clues.items() if first.setdefault(name, value) != value}
+        for column, value in clues.items():
+            if first.setdefault(column, value) != value and not _are_alike(first[column], value):
+                differing.add(column)
         if _is_customers(row):
-            filled_by_customers.update(clues)
-            all_are_named &= any(kind < Clue.UNKNOWN for kind, _ in clues)
-    # Rows that name the same customer may differ in anything else, as when another firm is copied in.
-    doubtful = set() if all_are_named else filled_by_customers
-    telling = sorted(name for name in differing if name[0] < Clue.UNKNOWN or name in doubtful)
-    return [name for name in telling if name[0] == telling[0][0]]
+            customers_columns.update(clues)
+            named_by = max(named_by, min((kind for kind, _ in clues), default=Clue.AUTHOR))
+    # One customer's rows may differ in many ways, as when someone from another firm is copied in.
+    is_needed = {Clue.UNKNOWN: named_by > Clue.ORGANIZATION, Clue.AUTHOR: named_by > Clue.REQUESTER}
+    telling = sorted(
+        c for c in differing if c[0] not in is_needed or (is_needed[c[0]] and c in customers_columns)
+    )
+    return [column for column in telling if column[0] == telling[0][0]]
+
+
+def _are_alike(*values: str) -> bool:
+    """Whether they are all times, channels, or yes and no, none of which is a customer."""
+    return all(_TIME_OR_CHANNEL.fullmatch(v) or (v.isalpha() and truth(v) is not None) for v in values)
 
 
 def _clues(row: Fields, options: ReadOptions) -> Clues:
     """Return whatever on a row could tell its customer from another. Any column can, unless we know better."""
-    is_customers, domain = _is_customers(row), sender_of(_sender(row))[1].rpartition("@")[2].lower()
-    clues = {
-        (Clue.WORKSPACE, ""): options.workspace_column and row.at(options.workspace_column),
-        (Clue.ORGANIZATION, ""): _organization(row),
-    }
+    workspace = row.at(options.workspace_column) if options.workspace_column else ""
+    clues = {(Clue.WORKSPACE, ""): workspace, (Clue.ORGANIZATION, ""): _organization(row)}
+    is_customers = _is_customers(row)
+    domain = incoming.sender_of(_sender(row))[1].rpartition("@")[2].lower()
     for name, value in row.raw.items():
         kind = _kind_of(name, options.body_column)
         if value in (None, "") or not kind or (kind == Clue.AUTHOR and not is_customers):
             continue
-        text = (isinstance(value, dict) and Fields(value).text("id")) or str(value).casefold()
         if kind == Clue.AUTHOR and domain and not _FREE_MAIL.fullmatch(domain):
-            text = domain  # colleagues share a ticket
-        if not (_TIME_OR_CHANNEL.fullmatch(text) or (text.isalpha() and truth(text) is not None)):
-            clues[kind, name] = text
-    return {name: one_line(text) for name, text in clues.items() if text}
+            clues[kind, name] = domain  # colleagues share a ticket
+        else:
+            clues[kind, name] = str(value.get("id", value) if isinstance(value, dict) else value).casefold()
+    return {column: one_line(text) for column, text in clues.items() if text}
 
 
 @lru_cache(maxsize=4096)
 def _kind_of(name: str, body_column: str | None) -> Clue | None:
-    kinds = (kind for pattern, kind in _COLUMNS.items() if re.fullmatch(pattern, fold(name[:60])))
+    kinds = (kind for pattern, kind in _KINDS.items() if re.fullmatch(pattern, fold(name[:60])))
     kind = next(kinds, None if conversation.may_mark(name) else Clue.UNKNOWN)
     return None if fold(name) in (*_NOT_CLUES, fold((body_column or "").partition(".")[0])) else kind
 
@@ -181,9 +236,8 @@ def _read_rows(
     origin: str, rows: list[Fields], options: ReadOptions, warnings: Sequence[str], whose: Clues
 ) -> Incoming:
     check_is_ticket(rows[0], options)
-    rows = (
-        list({digest(row.raw): row for row in rows}.values()) if rows[1:] else rows
-    )  # joined exports repeat
+    if len(rows) > 1:  # joined exports repeat a row
+        rows = list({digest(row.raw): row for row in rows}.values())
     if len(rows) > 1:
         exact_id(_conversation_id(rows[0]))  # or strangers' rows would share it
     if not options.solved and is_solved(conversation.oldest_first(rows)[-1]):
@@ -202,9 +256,8 @@ def _read_rows(
         )
     read = incoming_of(found, found.request(), reference_of(found.fields), origin, options.workspace_column)
     # A workspace or an organisation keeps its tickets apart from now on. The other columns are not stored.
-    return replace(
-        read, customer="".join(f"\n{text}" for name, text in whose.items() if name[0] >= Clue.FIRM)
-    )
+    customer = "".join(f"\n{text}" for (kind, _), text in whose.items() if kind >= Clue.FIRM)
+    return replace(read, customer=customer)
 
 
 def conversation_in(
@@ -215,10 +268,8 @@ def conversation_in(
     if len(rows) > 1:
         posts = conversation.marked_posts(list(rows), body_column, warnings)
         asker = next(filter(_is_customers, rows), asker)
-        filled = (
-            cell for row in (*rows[::-1], asker) for cell in row.raw.items() if cell[1] not in (None, "")
-        )
-        ticket = Fields(dict(filled))
+        cells = (cell for row in (*rows[::-1], asker) for cell in row.raw.items())  # the last one wins
+        ticket = Fields({name: value for name, value in cells if value not in (None, "")})
     else:
         posts = conversation.posts_of(ticket, ticket.at(body_column) if body_column else None, warnings)
     notes = [note for row in rows for note in _notes(row, body_column, warnings)]
@@ -258,9 +309,8 @@ def check_is_ticket(record: Fields, options: ReadOptions, noun: str = "field") -
         raise BadInput(f"It has no {noun} {options.body_column!r}. Its {noun}s are: {listing(record.raw)}.")
     if not record.has(*SUBJECT):
         is_message = record.has(*_CONVERSATION) and says_who(record)
-        is_comment = record.has("part_type", "author_id", "incoming") or all(
-            map(record.has, ("ticket_id", "public"))
-        )
+        is_comment = record.has("part_type", "author_id", "incoming")
+        is_comment |= record.has("ticket_id") and record.has("public")
         if is_comment and not is_message:
             raise BadInput("It holds comments without their ticket. Export the tickets with their comments.")
         if record.has("error", "errors", "code") and not record.has("body", *records.REFERENCE):
@@ -287,9 +337,8 @@ def reference_of(record: Fields) -> str:
 
 def is_solved(record: Fields) -> bool:
     by_freshdesk = record.text("status") in _FRESHDESK_SOLVED or record.flag("deleted") or record.flag("spam")
-    return bool(by_freshdesk and record.has("requester_id")) or any(
-        map(_SOLVED.match, map(record.text, _STATUSES))
-    )
+    in_words = any(_SOLVED.match(record.text(name)) for name in _STATUSES)
+    return in_words or bool(by_freshdesk and record.has("requester_id"))
 
 
 def _conversation_id(record: Fields) -> str:
@@ -302,10 +351,8 @@ def _organization(record: Fields) -> str:
 
 
 def _subject(record: Fields) -> str:
-    intercoms = record.child("source").text("subject") or record.child("ticket_attributes").text(
-        "default_title"
-    )
-    return as_text(intercoms or record.text(*SUBJECT), [])
+    title = record.child("ticket_attributes").text("default_title")  # Intercom's, as is `source`
+    return as_text(record.child("source").text("subject") or title or record.text(*SUBJECT), [])
 
 
 def _sender(record: Fields) -> str:
@@ -328,7 +375,7 @@ def _notes(record: Fields, body_column: str | None, warnings: list[str]) -> Iter
             continue
         if isinstance(value, str) and (truth(value) is not None if key.endswith("note") else value.isdigit()):
             continue  # a flag, or a count
-        for text in within_limit(value) if isinstance(value, list) else [value]:
+        for text in incoming.within_limit(value) if isinstance(value, list) else [value]:
             if isinstance(text, str) and text.strip() not in ("", body):
                 warnings += doubt
                 yield as_text(text, warnings)

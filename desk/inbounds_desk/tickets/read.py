@@ -8,12 +8,10 @@ from pathlib import Path, PurePath
 
 from inbounds_common.html import declared_charset
 from inbounds_common.text import decode, one_line
-from inbounds_desk.tickets import incoming, mime, records
-from inbounds_desk.tickets.exports import check_is_ticket, read_records
+from inbounds_desk.tickets import incoming, mime
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one, text_of
 from inbounds_desk.tickets.mail import firms_domains, read_mail
 from inbounds_desk.tickets.quotes import split_history
-from inbounds_desk.tickets.records import BODY, SUBJECT, Table, find_table
 
 MAX_BYTES = 100_000_000
 MAX_LINES = 3_000_000
@@ -31,10 +29,6 @@ _BINARY: dict[bytes | tuple[bytes, ...], str] = {
     (b"\x89PNG", b"\xff\xd8\xff", b"GIF8"): "It is a picture, not a ticket.",
 }
 _CLUTTER = re.compile(r"\.|~\$|__MACOSX$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
-_COLUMNS = (
-    *(*BODY, *SUBJECT, *records.REFERENCE, *records.ORGANIZATION, *records.WORKSPACE),
-    *("requester", "assignee", "priority", "status"),
-)
 _CONTROL = re.compile("[\x00-\x08]")
 _FENCED = re.compile(r"\s*```(?:json|jsonl|ndjson|csv|tsv)?\n(.*\n)```\s*", re.DOTALL)
 _SUBJECT_LINE = re.compile(r"\s*(?:subject|тема|主题)[ \t]*[:：](.*)", re.IGNORECASE)
@@ -114,9 +108,10 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterable[Incoming
             raise BadInput(cause)
     text_of(b"", options.encoding)  # a misspelled encoding is named even where a mail has its own
     suffix = PurePath(name).suffix.lower()
-    columns = (*_COLUMNS, *filter(None, (options.body_column, options.workspace_column)))
     if content.startswith(_ZIP):
-        return _read_workbook(name, records.sheets_of(content), columns, options)
+        from inbounds_desk.tickets.exports import read_workbook  # late, so that a mail is read sooner
+
+        return read_workbook(name, content, options)
     if content.startswith(mime.OFFICE_FILE):
         return [read_one(name, read_mail, content, options)]
     if content.startswith(_UTF_16):  # PowerShell pipes even mail as UTF-16
@@ -131,6 +126,14 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterable[Incoming
             read_one(name if is_one else f"{name} message {number}", read_mail, mail, options, firm)
             for number, mail in enumerate(mails, 1)
         )
+    return _parse_text(name, suffix, content, options)
+
+
+def _parse_text(
+    name: str, suffix: str, content: bytes, options: ReadOptions
+) -> Iterable[Incoming | Unreadable]:
+    from inbounds_desk.tickets import exports, records
+
     declared = declared_charset(content) if suffix in (".html", ".htm") else None
     text = text_of(content, declared or options.encoding)
     if len(_CONTROL.findall(text[:1000])) > max(len(text[:1000]) / 10, 2):
@@ -140,49 +143,10 @@ def _parse(name: str, content: bytes, options: ReadOptions) -> Iterable[Incoming
     if not text.strip():
         raise BadInput("It is empty.")
     if suffix in _JSON or (suffix not in _TABLES and records.looks_like_json(text)):
-        return read_records(records.json_records(name, text), options)
-    if suffix in _TABLES or _looks_like_table(find_table(text[:100_000], columns), columns, options):
-        return read_records(_rows(name, find_table(text, columns), options), options)
+        return exports.read_json(name, text, options)
+    if suffix in _TABLES or exports.looks_like_table(text, options):
+        return exports.read_table(name, text, options)
     return [_read_text(name, text)]
-
-
-def _looks_like_table(table: Table, columns: tuple[str, ...], options: ReadOptions) -> bool:
-    """Whether this is a table of tickets. One under a sentence counts only with a help desk's header."""
-    header = table.columns
-    if options.body_column and header.has(options.body_column):
-        return True
-    if sum(map(header.has, set(map(records.fold, columns)))) < 2:
-        return False
-    # A spreadsheet pads a title to the width of its table.
-    if all(not any(row) or row[0].startswith("#") or (len(row) > 2 and not row[-1]) for row in table.above):
-        return header.has(*BODY, *SUBJECT)
-    return header.has("subject") and header.has(*BODY)
-
-
-def _rows(name: str, table: Table, options: ReadOptions) -> Iterator[records.Row | Unreadable]:
-    """Return a table's rows, or refuse it at once if its header is not that of tickets."""
-    check_is_ticket(table.columns, options, noun="column")
-    if options.workspace_column and not options.has_workspace:
-        table.require(options.workspace_column)
-    return table.rows(name)
-
-
-def _read_workbook(
-    name: str, sheets: dict[str, str], columns: tuple[str, ...], options: ReadOptions
-) -> Iterator[Incoming | Unreadable]:
-    """Read each sheet of tickets, and skip the others, such as a summary."""
-    readable, faults = [], {}
-    for title, text in sheets.items():
-        origin = f"{name} sheet {one_line(title)}" if len(sheets) > 1 else name
-        try:
-            readable.append(_rows(origin, find_table(text, columns, separators=","), options))
-        except BadInput as error:
-            faults[title] = error
-    if faults and not readable:
-        raise next(iter(faults.values()))
-    warnings = [f"These sheets of its workbook were not read: {records.listing(faults)}."] if faults else []
-    for rows in readable:
-        yield from read_records(rows, options, warnings)
 
 
 def _read_text(name: str, text: str) -> Incoming:

@@ -40,6 +40,7 @@ def test_only_a_signed_new_message_from_a_customer_makes_a_task(connect):
         {"automatic": True},
         {"staff": True, "data": {"plan": "pro"}},
         {"author": {"role": "agent"}},
+        {"staff": True, "comment": {"body": "On it.", "public": True}},
         {"comments": [{"author_id": 1, "body": "J-1 failed."}, {"author_id": 2, "body": "On it."}]},
     ):
         assert glue.write(desk.url, "7", "J-1 failed.", **not_theirs).json()["status"] == "ignored", (
@@ -180,6 +181,7 @@ def test_zendesks_trigger_keeps_an_internal_note_from_becoming_the_customers_tex
     for public, role in (("false", "Agent"), ("false", "End-user"), ("true", "Administrator")):
         comment = {"body": "They never pay.", "public": public, "author": {"role": role}}
         assert trigger(comment=comment)["status"] == "ignored"
+    assert trigger(comment={"body": "They never pay.", "author_role": "agent"})["status"] == "ignored"
     trigger(comment={"body": "J-1 failed.", "public": "true", "author": {"role": "End-user"}})
     assert (ticket_of(desk, "T-1").body, ticket_of(desk, "T-1").warnings) == ("J-1 failed.", ())
     unclear = [

@@ -112,6 +112,7 @@ def test_an_agents_message_is_a_note_unless_it_is_marked_public(column, value):
         ("email", "a@gmail.com", "b@gmail.com"),
         *((name, "Acme", "Globex") for name in ("Site", "Mandant", "Sender company", "Channel", "Name")),
         ("Store no", "101", "102"),
+        ("Country", "NO", "SE"),
     ],
 )
 def test_tickets_numbered_for_each_customer_stay_apart(column, one, other):
@@ -129,6 +130,8 @@ def test_rows_stay_apart_if_any_one_column_shows_another_customer():
     ]
     assert "whose it is" in stray.cause and "Site" in items[0].ticket.warnings[0]
     assert len({item.as_message([]).ticket_id for item in items}) == 3  # or they would join as a thread
+    ours = "ticket_id,body,author_type,account_id,Site\n1,A,user,7,Acme\n1,B,user,7,Globex"
+    assert [item.ticket.body for item in parse("a.csv", ours)] == ["A", "B"]
     nested = [{"ticket_id": 1, "body": "A", "author_type": "user", "shop": {"slug": name}} for name in "xy"]
     assert len(parse("a.json", nested)) == 2
 
@@ -140,6 +143,7 @@ def test_rows_stay_apart_if_any_one_column_shows_another_customer():
         ("Written by,Channel", "Ann,email", "Sam,web", "Ann,chat"),
         ("Author,Email", "Ann,ann@one.example", "Sam,sam@firm.example", "Bob,bob@one.example"),
         ("Site,Tier", "Acme,", ",Second line", "Acme,"),
+        ("Company,Email", "Acme,ann@one.example", ",sam@firm.example", "Acme,bob@two.example"),
         ("org_id,Mood", "5,calm", "5,", "5,cross"),
     ],
 )
