@@ -12,7 +12,7 @@ import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from inbounds_client.instructions.prompt import head, share, size, size_to_tokens, tokens_to_size
 from inbounds_client.state.events import (
@@ -264,23 +264,12 @@ def _fit(parts: Sequence[Part], room: int) -> list[str]:
 
 @cache
 def _specs(offered: tuple[type[Arguments], ...]) -> tuple[tuple[ToolSpec, ...], int]:
-    specs = tuple(
-        ToolSpec(name=t.tool, description=t.description(), input_schema=_shortened(t.input_schema()))
-        for t in offered
+    """Describe the tools, without empty defaults and very large bounds, and return their size too."""
+    whole = (
+        ToolSpec(name=t.tool, description=t.description(), input_schema=t.input_schema()) for t in offered
     )
+    specs = tuple(spec.without(lambda key, value: value in _NEEDLESS.get(key, ())) for spec in whole)
     return specs, sum(size(spec.model_dump_json()) for spec in specs)
-
-
-def _shortened(schema: Any) -> Any:
-    """Shorten a schema by dropping empty defaults and very large bounds. Those are still checked."""
-    match schema:
-        case dict():
-            return {
-                key: _shortened(value) for key, value in schema.items() if value not in _NEEDLESS.get(key, ())
-            }
-        case list():
-            return [_shortened(part) for part in schema]
-    return schema
 
 
 def summarise(state: State) -> str:

@@ -98,15 +98,10 @@ def _cut_silently(request: Json, body: Json) -> Fault | None:
 
 
 def _function(tool: ToolSpec) -> Json:
-    described = {"name": tool.name, "description": tool.description}
-    return {"type": "function", "function": described | {"parameters": _unbounded(tool.input_schema)}}
-
-
-def _unbounded(schema: Any) -> Any:
-    """Remove the length limits, since llama.cpp cannot handle long ones. The runtime still checks them."""
-    if isinstance(schema, dict):
-        return {k: _unbounded(v) for k, v in schema.items() if k not in _BOUNDS or isinstance(v, dict)}
-    return [_unbounded(part) for part in schema] if isinstance(schema, list) else schema
+    # llama.cpp cannot handle long length limits. An argument that has such a name is a dict.
+    schema = tool.without(lambda key, value: key in _BOUNDS and not isinstance(value, dict)).input_schema
+    described = {"name": tool.name, "description": tool.description, "parameters": schema}
+    return {"type": "function", "function": described}
 
 
 def _on_the_wire(message: UserMessage | Turn, pictures: Sequence[bytes]) -> Iterator[Json]:

@@ -5,6 +5,7 @@ what the model reads.
 """
 
 import uuid
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, field_validator
@@ -87,6 +88,16 @@ class ToolSpec(Record):
     name: str
     description: str
     input_schema: Json
+
+    def without(self, is_needless: Callable[[str, Any], bool]) -> "ToolSpec":
+        """Drop some keywords from the schema, at any depth. The runtime still checks them."""
+
+        def pruned(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {key: pruned(value) for key, value in part.items() if not is_needless(key, value)}
+            return list(map(pruned, part)) if isinstance(part, list) else part
+
+        return self.model_copy(update={"input_schema": pruned(self.input_schema)})
 
 
 class HandOff(Arguments):

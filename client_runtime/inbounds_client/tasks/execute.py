@@ -13,14 +13,14 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 
 import anyio
 import anyio.to_thread
 
 from inbounds_client.model.protocol import Model
-from inbounds_client.runtime.investigator import Connect, Investigator
+from inbounds_client.runtime.investigator import Investigator
 from inbounds_client.runtime.task import Ending, Task, packet_of
-from inbounds_client.settings import RuntimeSettings
 from inbounds_client.state import ledger, trail
 from inbounds_client.state.handoffs import Handoff, Reason
 from inbounds_client.state.ledger import Superseded
@@ -30,8 +30,7 @@ from inbounds_client.state.ticket import Ticket, ticket_id_in
 from inbounds_client.tasks import outages, threads, waiting
 from inbounds_client.tasks.submit import Arrival, Message, submit
 from inbounds_client.tasks.waiting import REPEATED, SERVER, STORE
-from inbounds_client.tools.connection import connect
-from inbounds_client.tools.operator_api import OperatorApi, OperatorRefused, ServerLost
+from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.database import Database, Transaction
 from inbounds_common.errors import InboundsError, StoreError
 
@@ -152,12 +151,11 @@ class OverCeiling(InboundsError):
 class Runtime(Investigator):
     """Runs tasks, many at once if need be. `run`, `resume` and `packet` are the public API."""
 
-    def __init__(
-        self, settings: RuntimeSettings, db: Database, operator: OperatorApi, connect: Connect = connect
-    ) -> None:
-        super().__init__(settings, db, operator, connect)
-        self.claims = Claims(db)
-        self.store_failed_at = -math.inf  # when a worker last could not write, on the event loop's clock
+    store_failed_at = -math.inf  # when a worker last could not write, on the event loop's clock
+
+    @cached_property
+    def claims(self) -> Claims:
+        return Claims(self.db)
 
     async def run(
         self,

@@ -11,10 +11,13 @@ from inbounds_common.errors import Finding
 from inbounds_common.settings import Limits
 from inbounds_common.times import DAY, to_iso
 
+Pausable = Literal["tasks", "notes"]
+
 # The values of `TaskRow.waits_for`, besides the name of a tool whose source is down.
 MODEL, SERVER, STORE, CEILING, REPEATED = "(model)", "(server)", "(store)", "(ceiling)", "(repeated)"
 HOLD_UP_ALL = (MODEL, SERVER, CEILING)  # whatever a ticket is about
 
+_STARTED_TODAY = "from tasks where started_at > ?"
 _LONGEST_BURST = 60  # seconds. A task that waits longer is held back by a limit
 _DOWN = {
     MODEL: "the model",
@@ -68,9 +71,6 @@ def mark_queue_waiting(tx: Transaction, task: TaskRow, what: str | None) -> None
     tx.execute(sql, what, task.workspace, task.setup.model, "" if what else task.waits_for, tx.now())
 
 
-Pausable = Literal["tasks", "notes"]
-
-
 def pause(tx: Transaction, what: Pausable, why: str, seconds: float | None = None) -> None:
     """Record a pause. With `seconds` it expires, so that a process that died leaves no notice behind."""
     sql = """insert into pauses (name, why, ends_at) values (?, ?, ?)
@@ -85,9 +85,6 @@ def end_pause(tx: Transaction, what: Pausable) -> None:
 def why_paused(tx: Transaction, what: Pausable) -> str | None:
     row = tx.one("select why from pauses where name = ? and (ends_at is null or ends_at > ?)", what, tx.now())
     return row["why"] if row else None
-
-
-_STARTED_TODAY = "from tasks where started_at > ?"
 
 
 def is_over_ceiling(tx: Transaction, limits: Limits, workspace: str | None) -> bool:
