@@ -24,6 +24,7 @@ _SCRIPTS = {
 _NOT_RUSSIAN = re.compile(
     r"(?i)[іїєґўјљњћђџәғқңөұүһ]|ъ[^еёюя\W]|\b(що|чому|дякую|будь ласка|помилк\w*|моля|грешка)\b"
 )
+_ONLY_RUSSIAN = re.compile(r"(?i)\b(что|это|если|почему|ошибк|работа[ею]т|пожалуйста|спасибо|здравствуйте)")
 _WORDS = {
     "en": "a and are by can do does for has how i in is it my not of on the there this to was we what when where "
     "why with you your",
@@ -76,7 +77,8 @@ def script_of(message: str) -> str:
     is_a_name = counts[script] <= 60 and not re.search(_SIGNS_OF_A_SENTENCE.get(script, ""), words)
     if is_a_name and re.search(_SIGNS_OF_A_SENTENCE["en"], words):
         return "en"
-    return "other" if script == "ru" and _NOT_RUSSIAN.search(words) else script
+    is_a_neighbour = script == "ru" and len(_NOT_RUSSIAN.findall(words)) > len(_ONLY_RUSSIAN.findall(words))
+    return "other" if is_a_neighbour else script
 
 
 class Wording:

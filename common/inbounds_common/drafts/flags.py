@@ -66,12 +66,11 @@ class Rules:
     def _promises(self, words: str, citation: Citation | None, rough: bool) -> Faults:
         """Flag a promise that neither the cited passage nor the employee's hint makes."""
         source = self._said_by_us(citation)
-        for kind, reason in _COMMITMENTS.items():
-            is_excused = words.endswith("?") or (self.draft.escalation and kind == "passed_on")
-            found = (
-                _WORDING.pattern(kind).search(words) if rough or kind != "date" else None
-            )  # the product's delays read alike
-            if found and not is_excused and not _is_mostly_in(found[0], source):
+        # A promised date reads like one of the product's own delays, so that rule is rough.
+        is_excused = {"passed_on": self.draft.escalation, "date": not rough}
+        for kind, reason in () if words.endswith("?") else _COMMITMENTS.items():
+            found = _WORDING.pattern(kind).search(words)
+            if found and not is_excused.get(kind) and not _is_mostly_in(found[0], source):
                 yield "promise", reason
                 return
 

@@ -51,6 +51,8 @@ def test_error_codes_are_found_inside_chinese_text():
         ("Our sync failed.\nАлександра Константинопольская", "en"),
         ("请看附件 quarterly_sales_report_north_region.csv，导入失败了", "zh"),
         ("导入客户名单.csv", "zh"),
+        ("Здравствуйте, почему упал экспорт?\nОлексій", "ru"),
+        ("Привіт, J-1 впав", "other"),
         ("Экспорт не работает: The file is too large", "ru"),
     ],
 )
