@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 K1, B = 1.2, 0.75
 _FLOOR = K1 * (1 - B)
+_ENTRY_BYTES = array("I").itemsize
 # A passage's score is part its own and part its page's, since a question's words spread over sections.
 PAGE_SHARE = 0.5
 # What words weigh beside meaning. It was chosen on GNOME's help, for which no figure is reported.
@@ -69,7 +70,6 @@ class LoadedShelf:
         self.lengths = {row["slot"]: row["length"] for row in rows}
         self.length = sum(self.lengths.values())
         self._page_numbers = [0] * (max(self.lengths, default=0) + 1)  # by slot
-        self._common: dict[str, Counts] = {}
         weight_of = shelf.source.weigher()
         for name, slot, length in sorted(tuple(row.values()) for row in rows):
             if (page := self.pages.get(name)) is None:
@@ -79,21 +79,22 @@ class LoadedShelf:
             page.slots.append(slot)
             page.length, page.shortest = page.length + length, min(page.shortest, length)
             self._page_numbers[slot] = len(self.pages) - 1
+        # The few terms that are in a tenth of the passages are slow to unpack, so that is done only once.
+        query = "select term, entries from postings where shelf = ? and length(entries) > ?"
+        common = tx.all(query, shelf.id, _ENTRY_BYTES * max(len(rows) // 10, 200))
+        self._common = {row["term"]: self._unpack(row["entries"]) for row in common}
 
-    def count(self, term: str, stored: bytes) -> Counts:
-        """Unpack a term's entries. The few terms that are in many passages are slow to unpack, so they are kept."""
-        if term in self._common:
-            return self._common[term]
+    def counts(self, term: str, stored: bytes) -> Counts:
+        return self._common.get(term) or self._unpack(stored)
+
+    def _unpack(self, stored: bytes) -> Counts:
         entries, numbers = array("I", stored), self._page_numbers
         by_slot, totals = bytearray(len(numbers)), [0] * len(self.pages)
         for entry in entries:
             by_slot[slot := entry >> COUNT_BITS] = count = entry & MAX_COUNT
             totals[numbers[slot]] += count
         by_page = compress(zip(self.pages.values(), totals, strict=True), totals)
-        counts = Counts(len(entries), by_slot, list(by_page))
-        if len(entries) > 100 + len(self.lengths) / 10:
-            self._common[term] = counts
-        return counts
+        return Counts(len(entries), by_slot, list(by_page))
 
 
 class Ranking:
@@ -227,7 +228,7 @@ def _count(
     where = f"shelf in ({placeholders(shelves)}) and term in ({placeholders(terms)})"
     for row in tx.all(f"select * from postings where {where}", *by_id, *terms) if terms else ():
         shelf = by_id[row["shelf"]]
-        counts[row["term"]][shelf] = shelf.count(row["term"], row["entries"])
+        counts[row["term"]][shelf] = shelf.counts(row["term"], row["entries"])
     return counts
 
 
