@@ -87,6 +87,7 @@ class Zendesk(Vendor):
         check_signature(base64.b64encode(expected).decode(), given, timestamp)
 
     def carried_by(self, event: Fields) -> Conversation:
+        """Read a trigger's comment. Without a clear privacy flag it may be an internal note, so it is held."""
         record = unwrapped(event)
         newest = [record, *comments_of(record)][-1]
         flags = [truth(value) for name, value in newest.raw.items() if fold(name) in _PRIVACY_FLAGS]

@@ -53,6 +53,7 @@ _PASTED = re.compile(
     r"""|[\w-]*attachment\.freshdesk\.com/inline/)[^"'<>]+)"""
 )
 _TIMES = ("sent_at", "message_created_at", "created_at", "created", "created_time", "timestamp", "date")
+_COMMENT_TEXT = ("body", "plain_body", "value")
 _THREADS = ("messages", "threads", "replies", "articles")
 UNATTRIBUTED = (
     "Some comments do not say who wrote them, or who may see them. They are kept as internal notes."
@@ -210,9 +211,8 @@ def _word(name: str, value: object) -> Mark:
 
 def has_thread(record: Fields) -> bool:
     """Whether a record holds its ticket's messages."""
-    return is_intercom(record) or any(
-        [comments_of(record), *map(record.children, ("conversations", *_THREADS))]
-    )
+    has_list = any(map(record.children, ("conversations", *_THREADS)))
+    return has_list or is_intercom(record) or bool(comments_of(record))
 
 
 def comments_of(record: Fields) -> list[Fields]:
@@ -227,9 +227,8 @@ def posts_of(record: Fields, body: str | None, warnings: list[str]) -> list[Post
     text = as_text(record.text(*BODY) if body is None else body, warnings)
     comments = oldest_first(comments_of(record))
     # Freshdesk's first API called its conversations notes, and wrapped each one.
-    conversations = record.children("conversations") or [
-        note.child("note") if note.has("note") else note for note in record.children("notes")
-    ]
+    notes = [note.child("note") if note.has("note") else note for note in record.children("notes")]
+    conversations = record.children("conversations") or notes
     repeated = bool(comments) and _repeats_a_comment(record, text, comments)
     thread = [item for name in _THREADS for item in record.children(name)]
     replies = [
@@ -285,16 +284,15 @@ def _zendesk(ticket: Fields, comments: list[Fields], from_the_first: bool, warni
         return "Note"
 
     def text(comment: Fields) -> str:
-        plain = as_text(comment.text("body", "plain_body", "value", *BODY), warnings)
+        plain = as_text(comment.text(*_COMMENT_TEXT, *BODY), warnings)
         return plain or html_to_text(comment.text("html_body"), warnings)
 
     return [_post(comment, role(comment), text(comment)) for comment in comments]
 
 
 def _person(item: Fields, who: str) -> str:
-    return (
-        item.text(f"{who}_id") or item.child(who).text("id", "email", "name") or item.text(who, f"{who}_name")
-    )
+    nested = item.child(who).text("id", "email", "name")
+    return item.text(f"{who}_id") or nested or item.text(who, f"{who}_name")
 
 
 def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields]) -> bool:
@@ -302,9 +300,7 @@ def _repeats_a_comment(ticket: Fields, description: str, comments: list[Fields])
     opened, first = time_in(ticket), time_in(comments[0])
     if not description or (opened and first == opened):
         return True
-    copies = (
-        as_text(comment.text(name), []) for comment in comments for name in ("body", "plain_body", "value")
-    )
+    copies = (as_text(comment.text(name), []) for comment in comments for name in _COMMENT_TEXT)
     pages = (html_to_text(comment.text("html_body"), []) for comment in comments)
     letters = ("".join(filter(str.isalnum, text)) for text in chain([description], copies, pages))
     return next(letters) in letters
@@ -323,29 +319,25 @@ def _intercom(record: Fields, body: str | None, warnings: list[str]) -> list[Pos
     opening = body or source.text("body") or record.child("ticket_attributes").text("default_description")
     first = {"created_at": record.get("created_at"), **source.raw, "part_type": "comment", "body": opening}
     is_shared = record.text("category").lower() not in ("back-office", "tracker") or record.flag("is_shared")
+    parts = oldest_first(record.children("conversation_parts") + record.children("ticket_parts"))
     posts = []
-    for part in [
-        Fields(first),
-        *oldest_first(record.children("conversation_parts") + record.children("ticket_parts")),
-    ]:
+    for part in [Fields(first), *parts]:
         # Intercom keeps adding kinds of part. One that we do not know stays with the staff.
         is_public = is_shared and part.text("part_type") in _INTERCOM_PUBLIC
         is_customers = part.child("author").text("type") in ("", "user", "lead", "contact", "visitor")
         text = part.text("body")
         if re.search("</|<br|<img", text):  # unless it was fetched with display_as=plaintext
             text = html_to_text(text, warnings)
-        posts.append(
-            _post(part, "Note" if not is_public else "Customer" if is_customers else "Support", text)
-        )
+        author: Role = "Customer" if is_customers else "Support"
+        posts.append(_post(part, author if is_public else "Note", text))
     return posts
 
 
 def _post(item: Fields, role: Role, text: str) -> Post:
     if item.flag("redacted") or item.child("content_attributes").flag("deleted"):
         return Post("Note", "", item.text("id"))
-    if role == "Support" and (
-        item.text("status") == "failed" or item.child("delivery_details").get("failed_emails")
-    ):
+    has_failed = item.text("status") == "failed" or item.child("delivery_details").get("failed_emails")
+    if role == "Support" and has_failed:
         role = "Note"  # the customer never got it
     files = [] if role == "Note" else _files(item)
     return Post(role, text, item.text("id"), files, _is_automatic(item), time_in(item))
