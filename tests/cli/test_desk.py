@@ -1,21 +1,25 @@
 import json
 import signal
 import subprocess
+import sys
+import time
 from contextlib import contextmanager
 
 from click.testing import CliRunner
 
 from inbounds.main import main
+from inbounds_common.settings import Storage
 from tests.desk.web.support import ORGANIZATIONS, SECRET, Person, running_desk, signed, texts
 from tests.support.cli import COMMAND
 from tests.support.firm import make_firm
+from tests.support.needs import module
 from tests.support.processes import wait_for
 
 
 @contextmanager
-def started(*arguments, cwd):
+def started(*arguments, cwd, command=COMMAND):
     """Yields the process, and the first line that it prints."""
-    with subprocess.Popen([*COMMAND, *arguments], cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*command, *arguments], cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process, process.stdout.readline().strip()
         finally:
@@ -78,6 +82,22 @@ def test_after_a_kill_the_desk_resumes_what_was_unfinished(tmp_path, monkeypatch
         assert waited.explanation == "Done."
         zendesk.post("/webhooks/zendesk", content=bodies[0], headers=signed(bodies[0])).raise_for_status()
         assert desk.count() == 2
+
+
+def test_an_idle_desk_does_not_wait_out_an_outage_as_it_stops(tmp_path, postgres_url):
+    make_firm(tmp_path, storage=Storage(url=postgres_url))
+    server, _, name = postgres_url.rpartition("/")
+    patient = "import inbounds_common.database.pool as p, inbounds.main as m; p.WAIT_SECONDS = 600; m.main()"
+    command = [sys.executable, "-c", patient, "desk", "--http", "127.0.0.1:0"]
+    with started(cwd=tmp_path, command=command) as (process, link):
+        with Person(link.partition("/sign-in")[0]) as monitor:
+            monitor.get("/health").raise_for_status()
+        with module("psycopg").connect(f"{server}/postgres", autocommit=True) as admin:
+            admin.execute(f"alter database {name} allow_connections false")
+            admin.execute("select pg_terminate_backend(pid) from pg_stat_activity where datname = %s", [name])
+        time.sleep(0.3)  # its worker looks for tasks more often than that
+        process.terminate()
+        assert process.wait(25) == 0
 
 
 def test_export_prints_what_the_page_downloads(tmp_path):

@@ -277,6 +277,7 @@ def worker(concurrency: int, address: tuple[str, int] | None) -> None:
                 await runtime.operator.me()
             log.info("Working on up to %d tasks at a time", concurrency)
             async with anyio.create_task_group() as group:
+                group.start_soon(runtime.claims.hurry_when_done, stop)
                 if listener:
                     group.start_soon(serve_endpoint, runtime.db, listener)
                 await work_queue(runtime, concurrency=concurrency, stop=stop)

@@ -31,7 +31,7 @@ from inbounds_client.tasks import outages, threads, waiting
 from inbounds_client.tasks.submit import Arrival, Message, submit
 from inbounds_client.tasks.waiting import REPEATED, SERVER, STORE
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
-from inbounds_common.database import Database, Transaction
+from inbounds_common.database import Database, Transaction, exiting
 from inbounds_common.errors import InboundsError, StoreError
 
 log = logging.getLogger(__name__)
@@ -103,6 +103,13 @@ class Claims:
             yield
         finally:
             self._kept.remove(task_id)
+
+    async def hurry_when_done(self, stop: anyio.Event) -> None:
+        """Once the process is stopping and its last task has ended, stop waiting for a store that is down."""
+        await stop.wait()
+        while self._kept:  # noqa: ASYNC110 (only while it stops)
+            await anyio.sleep(0.1)
+        exiting.set()
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ SQL uses `?` placeholders, and only what both databases understand.
 """
 
 import asyncio
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -20,6 +21,8 @@ from inbounds_common.errors import StoreError
 Row = dict[str, Any]
 Migrations = Sequence[Sequence[str | Callable[["Transaction"], None]]]
 LARGEST_GROUP = 32  # writes in one transaction. Other processes wait while it runs
+# Set by a process that is about to exit and has nothing left to save, so that it does not wait out an outage.
+exiting = threading.Event()
 
 
 class Transaction(ABC):

@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from inbounds_common.database import Row
+from inbounds_common.database import Row, exiting
 from inbounds_common.errors import StoreError
 
 T = TypeVar("T")
@@ -87,6 +87,8 @@ class Pool:
             try:
                 connection = self._pool.getconn(timeout=min(left, 0.25))
             except PoolTimeout:
+                if exiting.is_set() and not self._lent:
+                    break
                 continue
             connection.until = until
             self._lent.add(connection)
