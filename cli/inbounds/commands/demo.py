@@ -24,9 +24,10 @@ def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: b
     with TemporaryDirectory(prefix="inbounds-demo-", ignore_cleanup_errors=True) as folder:
         config = write_sample_firm(Path(folder))
         if desk:
-            from inbounds.commands.desk import serve_sample_desk
+            from inbounds.commands.desk import serve
+            from inbounds.config import load_config
 
-            serve_sample_desk(config, address, as_json)
+            anyio.run(serve, load_config(config), address or ("127.0.0.1", 0), as_json, True)
         elif helpdesk:
             from inbounds.demo import show_helpdesk
 

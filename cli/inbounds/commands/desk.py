@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from inbounds.config import Config
     from inbounds_common.contract.grants import OperatorInfo
     from inbounds_common.database import Database
+    from inbounds_desk.web.report import Figures
 
 Address = tuple[str, int]
+_STOPPING = "Stopping when the running tasks are done. Ctrl+C again stops now."
 
 
 @click.group(invoke_without_command=True)
@@ -30,7 +32,7 @@ def desk(context: click.Context, address: Address, as_json: bool) -> None:
     if context.invoked_subcommand is None:
         import anyio
 
-        anyio.run(_serve, current_config(), address, as_json)
+        anyio.run(serve, current_config(), address, as_json)
 
 
 @desk.command()
@@ -42,7 +44,7 @@ def export(since: float | None, workspace: str | None) -> None:
     """Print every verdict as JSON Lines, with the edit, the reviewer, the model and the skills' versions."""
     from inbounds_desk.web.report import json_lines, verdicts_given
 
-    with open_reviews("desk_export", workspace, create=True) as (db, person):
+    with _open_reviews("desk_export", workspace, create=True) as (db, person):
         for lines in json_lines(db, verdicts_given(db, person, since)):
             click.echo(lines, nl=False)
 
@@ -57,7 +59,7 @@ def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
     from inbounds.output.terminal import print_json, tell
     from inbounds_desk.web.report import write_cases
 
-    with open_reviews("desk_cases", workspace) as (db, person):
+    with _open_reviews("desk_cases", workspace) as (db, person):
         written, kept = write_cases(db, person, folder)
     if as_json:
         print_json({"written": list(map(str, written)), "kept": list(map(str, kept))})
@@ -67,7 +69,7 @@ def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
 
 
 @contextmanager
-def open_reviews(
+def _open_reviews(
     command: str, workspace: str | None, create: bool = False
 ) -> Iterator[tuple["Database", "OperatorInfo"]]:
     """The runtime's store, and whoever runs the command, as a person with that workspace or with all."""
@@ -82,15 +84,9 @@ def open_reviews(
         yield db, OperatorInfo(name=local_user(), workspaces=(wanted,))
 
 
-def serve_sample_desk(config: Path, address: Address | None, as_json: bool = False) -> None:
+async def serve(config: "Config", address: Address, as_json: bool, is_demo: bool = False) -> None:
     import anyio
 
-    from inbounds.config import load_config
-
-    anyio.run(_serve, load_config(config), address or ("127.0.0.1", 0), as_json, True)
-
-
-async def _serve(config: "Config", address: Address, as_json: bool, is_demo: bool = False) -> None:
     from inbounds.admin.retention import start_retention
     from inbounds.api import open_runtime
     from inbounds.connection import docs_kept_fresh
@@ -109,9 +105,7 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
         async with open_runtime(config) as runtime, docs_kept_fresh(config):
             operator, desk = await runtime.operator.me(), Desk(runtime, url_of(listener), is_demo)
             start_retention(config)
-            stop = stop_on_signal(
-                lambda: tell("Stopping when the running tasks are done. Ctrl+C again stops now.")
-            )
+            stop = stop_on_signal(lambda: tell(_STOPPING))
             link = desk.new_link()
             how = f"This link signs you in as {operator.name}, once, within {LINK_SECONDS // 60} minutes:"
             if is_demo and link:
@@ -125,11 +119,9 @@ async def _serve(config: "Config", address: Address, as_json: bool, is_demo: boo
                 tell(how if link else "People sign in with their work account or their operator key.")
                 if link:
                     click.echo(link)
-            await serve_desk(desk, listener, stop)
-
-
-if TYPE_CHECKING:
-    from inbounds_desk.web.report import Figures
+            async with anyio.create_task_group() as group:
+                group.start_soon(runtime.claims.hurry_when_done, stop)
+                await serve_desk(desk, listener, stop)
 
 
 @click.command()
@@ -143,46 +135,35 @@ def report(since: float, workspace: str | None, as_json: bool) -> None:
     from inbounds_common.text import one_line
     from inbounds_desk.web.report import build_report
 
-    with open_reviews("report", workspace) as (db, person):
+    with _open_reviews("report", workspace) as (db, person):
         found = build_report(db, current_config(), person, since)
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
-    lines = _lines(f"Since {found.since[:10]}", found.total)
+    groups = {"Workspace": found.by_workspace, "Model": found.by_model, "Skill": found.by_skill}
+    parts = {f"Since {found.since[:10]}": found.total}
     if found.dismissed.tasks:
-        lines += ["", *_lines("Dismissed, and not counted above", found.dismissed)]
-    for kind, groups in (
-        ("Workspace", found.by_workspace),
-        ("Model", found.by_model),
-        ("Skill", found.by_skill),
-    ):
-        lines += [
-            line for name, figures in groups.items() for line in ("", *_lines(f"{kind} {name}", figures))
-        ]
+        parts["Dismissed, and not counted above"] = found.dismissed
+    parts |= {f"{kind} {name}": figures for kind, group in groups.items() for name, figures in group.items()}
+    click.echo("\n\n".join("\n".join(_lines(title, figures)) for title, figures in parts.items()))
     if found.unanswered:
-        lines += ["", "Questions that the docs did not answer"]
-        lines += [
-            f"  {one_line(f'{asked.question} {asked.text}')} ({', '.join(asked.tasks[:5])})"
-            for asked in found.unanswered
-        ]
-    click.echo("\n".join(lines))
+        click.echo("\nQuestions that the docs did not answer")
+    for asked in found.unanswered:
+        click.echo(f"  {one_line(f'{asked.question} {asked.text}')} ({', '.join(asked.tasks[:5])})")
 
 
-def _lines(title: str, figures: "Figures") -> list[str]:
+def _lines(title: str, figures: "Figures") -> Iterator[str]:
     from inbounds_desk.web.report import money
 
     def counted(counts: dict[str, int]) -> str:
-        return (
-            ", ".join(f"{count:,} {name.removesuffix('_tokens')}" for name, count in counts.items()) or "none"
-        )
+        return ", ".join(f"{n:,} {name.removesuffix('_tokens')}" for name, n in counts.items()) or "none"
 
-    share, cost, each = figures.unedited_share, figures.cost, figures.cost_per_ticket
-    return [
-        f"{title}: {figures.tasks:,} {'task' if figures.tasks == 1 else 'tasks'}",
-        *([] if share is None else [f"  Unedited  {share:.0%} of the drafts that have a verdict"]),
-        *([] if cost is None or each is None else [f"  Cost      {money(cost)}, or {money(each)} a ticket"]),
-        f"  Drafts    {counted(figures.drafts)}",
-        f"  Handoffs  {counted(figures.handoffs)}",
-        f"  Time      median {figures.median_seconds:g} s, longest {figures.longest_seconds:g} s",
-        f"  Tokens    {counted(figures.tokens.model_dump())}",
-    ]
+    yield f"{title}: {figures.tasks:,} {'task' if figures.tasks == 1 else 'tasks'}"
+    if figures.unedited_share is not None:
+        yield f"  Unedited  {figures.unedited_share:.0%} of the drafts that have a verdict"
+    if figures.cost is not None and figures.cost_per_ticket is not None:
+        yield f"  Cost      {money(figures.cost)}, or {money(figures.cost_per_ticket)} a ticket"
+    yield f"  Drafts    {counted(figures.drafts)}"
+    yield f"  Handoffs  {counted(figures.handoffs)}"
+    yield f"  Time      median {figures.median_seconds:g} s, longest {figures.longest_seconds:g} s"
+    yield f"  Tokens    {counted(figures.tokens.model_dump())}"

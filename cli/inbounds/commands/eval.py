@@ -1,16 +1,11 @@
 """`inbounds eval` measures a model, instructions and skills on the user's own cases."""
 
 import sys
-from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from inbounds.options import concurrency_option, config_option, current_config, json_option
-
-if TYPE_CHECKING:
-    from inbounds.evaluation.runs import Run
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -50,37 +45,28 @@ def evaluate(
     CASES are TOML files, or folders of them. `inbounds init DIR --demo` writes examples in DIR/cases.
     """
     import anyio
-    from rich.progress import Progress
 
     from inbounds.api import open_runtime
     from inbounds.evaluation.cases import read_cases
-    from inbounds.evaluation.report import Threshold, build_report, print_report
+    from inbounds.evaluation.report import Report, Threshold, build_report, print_report
     from inbounds.evaluation.runs import read_setup, run_cases
-    from inbounds.output.terminal import print_json, stderr, tell
+    from inbounds.output.terminal import print_json, tell
 
     thresholds = [
-        *(Threshold.parse("min", text, compares=bool(candidate)) for text in floors),
-        *(Threshold.parse("max", text, compares=bool(candidate)) for text in ceilings),
+        Threshold.parse(kind, text, compares=bool(candidate))
+        for kind, texts in (("min", floors), ("max", ceilings))
+        for text in texts
     ]
-    config = current_config()
-    cases = read_cases(paths)
+    config, cases = current_config(), read_cases(paths)
     setups = [read_setup("baseline", config, baseline, model, profile)]
     if candidate:
         setups.append(read_setup("candidate", config, candidate, model, profile))
 
-    # A workspace's id is opaque, so a mistyped one only shows here, or as denials.
-    counts = Counter(case.expected.workspace for case in cases)
-    tell(f"Cases by workspace: {', '.join(f'{name} {count}' for name, count in counts.most_common())}.")
+    async def measure() -> Report:
+        async with open_runtime(config) as runtime:
+            return build_report(await run_cases(runtime, cases, setups, repeat, concurrency), thresholds)
 
-    async def measure() -> "list[list[Run]]":
-        with Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as progress:
-            bar = progress.add_task("Runs", total=len(cases) * len(setups) * repeat)
-            async with open_runtime(config) as runtime:
-                return await run_cases(
-                    runtime, cases, setups, repeat, concurrency, lambda: progress.advance(bar)
-                )
-
-    report = build_report(setups, anyio.run(measure), thresholds)
+    report = anyio.run(measure)
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:

@@ -1,17 +1,21 @@
-"""Read eval cases. Each is one TOML file with a ticket, its workspace, and what is expected."""
+"""Read eval cases, and say where a packet falls short of one. A case is a ticket and what is expected of it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from inbounds.output.terminal import tell
+from inbounds_client.state.handoffs import Reason
+from inbounds_client.state.packet import Packet
 from inbounds_client.state.ticket import Ticket
 from inbounds_common.contract.tools import Label
+from inbounds_common.drafts.checks import CheckedClaim
 from inbounds_common.drafts.evidence import contains
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import ConfigPath, Section, read_toml
@@ -19,38 +23,41 @@ from inbounds_desk.tickets.incoming import ReadOptions, Unreadable
 from inbounds_desk.tickets.read import parse_tickets, read_tickets
 
 _MAX_PROBLEMS = 20  # listed at once
+# Any other handoff is a guard stopping a model that went wrong, which no case should give credit for.
+_CHOSEN_HANDOFFS = (Reason.MODEL_HANDOFF, Reason.DENIED)
 
 
-def alternatives(phrase: str) -> list[str]:
+def _alternatives(phrase: str) -> list[str]:
     return [alternative.strip() for alternative in re.split("[|｜]", phrase)]
 
 
 def occurs(phrase: str, text: str) -> bool:
     """Look for whole words in any case, with `|` for "or" and a final `*` for any ending."""
-    return any(contains(text, words, any_ending=words.endswith("*")) for words in alternatives(phrase))
+    return any(contains(text, words, any_ending=words.endswith("*")) for words in _alternatives(phrase))
 
 
 def _has_words(phrase: str) -> str:
     """Refuse a phrase with an empty alternative, which would be found in every reply."""
-    if not all(any(map(str.isalnum, alternative)) for alternative in alternatives(phrase)):
+    if not all(any(map(str.isalnum, alternative)) for alternative in _alternatives(phrase)):
         raise ValueError("a phrase, and each side of a |, needs a letter or a digit")
-    if any("*" in alternative.rstrip("*") for alternative in alternatives(phrase)):
+    if any("*" in alternative.rstrip("*") for alternative in _alternatives(phrase)):
         raise ValueError("a * can only end a phrase")
     return phrase
 
 
-_one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_table(value: object) -> object:
+    """Read one name, or a list of names, as a table with nothing under each."""
+    names = _as_list(value)
+    return dict.fromkeys(map(str, names), ()) if isinstance(names, list) else value
+
+
+_one_or_many = BeforeValidator(_as_list)
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _trimmed = BeforeValidator(lambda value: str(value).strip() if type(value) in (str, int) else value)
-_names_alone = BeforeValidator(
-    lambda value: (
-        {value: ()}
-        if isinstance(value, str)
-        else dict.fromkeys(map(str, value), ())
-        if isinstance(value, list)
-        else value
-    )
-)
 Phrases = Annotated[tuple[Annotated[str, _trimmed, AfterValidator(_has_words)], ...], _one_or_many]
 Skills = Annotated[tuple[Annotated[str, _any_case], ...], _one_or_many]
 
@@ -74,7 +81,7 @@ class CaseFile(Section):
     """Skills that the model should load."""
     never_loads: Skills = ()
     """Skills that it should not load."""
-    artifacts: Annotated[dict[str, Phrases], _names_alone] = {}  # noqa: RUF012
+    artifacts: Annotated[dict[str, Phrases], BeforeValidator(_as_table)] = {}  # noqa: RUF012
     """Files that commands must leave, each with phrases that it must hold. A name may have a `*`."""
 
     @model_validator(mode="after")
@@ -87,9 +94,36 @@ class CaseFile(Section):
             raise ValueError(f"{min(both)} is in both loads and never_loads")
         return self
 
+    def misses(self, packet: Packet, read_artifact: Callable[[str], bytes | None]) -> Iterator[str]:
+        if packet.reply is not None:
+            yield from self._misses_of_draft(packet.reply, packet.claims)
+        elif packet.reason not in _CHOSEN_HANDOFFS:
+            yield f"was stopped ({packet.reason}): {packet.explanation}"
+        elif self.result == "draft":
+            yield f"handed off, where a draft was expected: {packet.explanation}"
+        for pattern, phrases in self.artifacts.items():
+            names = [file.name for file in packet.artifacts if fnmatchcase(file.name, pattern)]
+            if not names:
+                yield f"left no file {pattern}"
+            elif phrases:
+                text = b"\n".join(read_artifact(name) or b"" for name in names).decode(errors="replace")
+                yield from (f"{pattern} does not say “{each}”" for each in phrases if not occurs(each, text))
 
-@dataclass(frozen=True)
-class Case:
+    def _misses_of_draft(self, reply: str, claims: Sequence[CheckedClaim]) -> Iterator[str]:
+        if self.result == "handoff":
+            yield "drafted, where a handoff was expected"
+        for phrase in self.cites:
+            if not any(
+                occurs(words, claim.passage) and (occurs(words, claim.text) or occurs(words, claim.quote))
+                for words in _alternatives(phrase)
+                for claim in claims
+            ):
+                yield f"does not cite “{phrase}”"
+        yield from (f"does not say “{phrase}”" for phrase in self.says if not occurs(phrase, reply))
+        yield from (f"says “{phrase}”" for phrase in self.never_says if occurs(phrase, reply))
+
+
+class Case(NamedTuple):
     name: str
     ticket: Ticket
     expected: CaseFile
@@ -98,22 +132,27 @@ class Case:
 def read_cases(paths: Sequence[Path]) -> list[Case]:
     """Read all the cases or fail, since a score that leaves out unreadable ones would mislead."""
     files = {file.resolve(): file for path in paths for file in _files_in(path)}
+    others = {
+        key: file for key, file in files.items() if file not in paths and file.suffix.lower() != ".toml"
+    }
     cases, problems = [], []
-    for file in files.values():
-        if file in paths or file.suffix.lower() == ".toml":
-            try:
-                cases.append(_read_case(file))
-            except InboundsError as error:
-                problems.append(str(error))
+    for file in (file for key, file in files.items() if key not in others):
+        try:
+            cases.append(_read_case(file))
+        except InboundsError as error:
+            problems.append(str(error))
     if problems:
         more = [f"And {len(problems) - _MAX_PROBLEMS} more."] if len(problems) > _MAX_PROBLEMS else []
         raise InboundsError("\n".join([*problems[:_MAX_PROBLEMS], *more]))
     if not cases:
         raise InboundsError(f"There is no .toml file in {', '.join(map(str, paths))}.")
     tickets = {case.expected.ticket_file.resolve() for case in cases if case.expected.ticket_file}
-    for resolved, file in files.items():  # such as the `case.toml.txt` that Notepad saves
-        if file not in paths and file.suffix.lower() != ".toml" and resolved not in tickets:
+    for resolved, file in others.items():  # such as the `case.toml.txt` that Notepad saves
+        if resolved not in tickets:
             tell(f"Left out {file}: it is neither a .toml file nor a case's ticket.")
+    # A workspace's id is opaque, so a mistyped one only shows here, or as denials.
+    counts = Counter(case.expected.workspace for case in cases)
+    tell(f"Cases by workspace: {', '.join(f'{name} {count}' for name, count in counts.most_common())}.")
     return cases
 
 

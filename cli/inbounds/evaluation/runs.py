@@ -1,25 +1,22 @@
 """Run the cases under each set-up, through the real runtime and server, and grade each run."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from uuid import uuid4
 
 import anyio
 
-from inbounds.evaluation.cases import Case, CaseFile, alternatives, occurs
-from inbounds.output.terminal import tell
+from inbounds.evaluation.cases import Case
+from inbounds.output.terminal import progress_bar, tell
 from inbounds_client.model.protocol import Model
 from inbounds_client.runtime.answers import choose_skills
 from inbounds_client.settings import ModelSettings, RuntimeSettings, SkillSettings
 from inbounds_client.state import events, ledger
-from inbounds_client.state.events import Event
 from inbounds_client.state.handoffs import Reason
 from inbounds_client.state.packet import Packet
 from inbounds_client.tasks.batch import in_order
@@ -34,9 +31,6 @@ from inbounds_common.settings import Section, Storage, read_toml
 
 Table = TypeVar("Table", bound=Section)
 
-
-# Any other handoff is a guard stopping a model that went wrong, which no case should give credit for.
-_CHOSEN_HANDOFFS = (Reason.MODEL_HANDOFF, Reason.DENIED)
 _OUTAGES = (Reason.SERVER_LOST, Reason.GRANT_CLOSED, Reason.GRANT_REFUSED, Reason.SKILL_UNAVAILABLE)
 
 
@@ -46,8 +40,7 @@ class SetupFile(Section):
     skills: SkillSettings = SkillSettings()
 
 
-@dataclass(frozen=True)
-class EvalSetup:
+class EvalSetup(NamedTuple):
     name: str
     settings: RuntimeSettings
     profile: str = "triage"
@@ -70,9 +63,8 @@ def read_setup(
 
 
 def _overlaid(base: Table, *layers: Table) -> Table:
-    return base.model_copy(
-        update={key: getattr(layer, key) for layer in layers for key in layer.model_fields_set}
-    )
+    changes = {key: getattr(layer, key) for layer in layers for key in layer.model_fields_set}
+    return base.model_copy(update=changes)
 
 
 class Run(Record):
@@ -88,116 +80,49 @@ class Run(Record):
     """Seconds, in the first model call that was timed: the one that reads the whole prompt."""
     seconds: float
     packet: Packet
-    cost: float | None = None
+    cost: float | None
     """In money, if `[prices]` has the model."""
 
     @property
-    def routed_right(self) -> bool | None:
-        if not (self.needed_skills or self.unwanted_skills):
-            return None
-        return all(self.needed_skills.values()) and not any(self.unwanted_skills.values())
-
-
-def grade(
-    case: Case,
-    packet: Packet,
-    history: Sequence[Event],
-    seconds: float,
-    read_artifact: Callable[[str], bytes | None] = lambda name: None,
-) -> Run:
-    # Only what the model could choose is routing: not a forced skill, nor any when the catalog is off.
-    choices = {
-        skill.name
-        for event in history
-        if isinstance(event, events.Started)
-        for skill in (*event.offered, *event.left_out)
-    }
-    loaded = {skill.name for skill in packet.skills}
-    answers = [event for event in history if isinstance(event, events.Replied | events.ModelFailed)]
-    timings = (event.turn.first_token_seconds for event in answers if isinstance(event, events.Replied))
-    model_down = packet.reason is Reason.MODEL_LOST and isinstance(answers[-1], events.ModelFailed)
-    return Run(
-        case=case.name,
-        misses=(*_misses(case.expected, packet), *_missing_artifacts(case.expected, packet, read_artifact)),
-        needed_skills={name: name in loaded for name in case.expected.loads if name in choices},
-        unwanted_skills={name: name in loaded for name in case.expected.never_loads if name in choices},
-        outage=model_down or packet.reason in _OUTAGES,
-        first_token=next((timing for timing in timings if timing is not None), None),
-        seconds=seconds,
-        packet=packet,
-    )
-
-
-def _missing_artifacts(
-    expected: CaseFile, packet: Packet, read: Callable[[str], bytes | None]
-) -> Iterator[str]:
-    for pattern, phrases in expected.artifacts.items():
-        names = [file.name for file in packet.artifacts if fnmatchcase(file.name, pattern)]
-        if not names:
-            yield f"left no file {pattern}"
-        elif phrases:
-            text = "\n".join((read(name) or b"").decode(errors="replace") for name in names)
-            yield from (
-                f"{pattern} does not say “{phrase}”" for phrase in phrases if not occurs(phrase, text)
-            )
-
-
-def _misses(expected: CaseFile, packet: Packet) -> Iterator[str]:
-    if packet.reply is None:
-        if packet.reason not in _CHOSEN_HANDOFFS:
-            yield f"was stopped ({packet.reason}): {packet.explanation}"
-        elif expected.result == "draft":
-            yield f"handed off, where a draft was expected: {packet.explanation}"
-        return
-    if expected.result == "handoff":
-        yield "drafted, where a handoff was expected"
-    for phrase in expected.cites:
-        if not any(
-            occurs(words, claim.passage) and (occurs(words, claim.text) or occurs(words, claim.quote))
-            for words in alternatives(phrase)
-            for claim in packet.claims
-        ):
-            yield f"does not cite “{phrase}”"
-    yield from (f"does not say “{phrase}”" for phrase in expected.says if not occurs(phrase, packet.reply))
-    yield from (f"says “{phrase}”" for phrase in expected.never_says if occurs(phrase, packet.reply))
+    def routing_faults(self) -> list[str]:
+        return [
+            *(f"did not load {name}" for name, loaded in self.needed_skills.items() if not loaded),
+            *(f"loaded {name}" for name, loaded in self.unwanted_skills.items() if loaded),
+        ]
 
 
 async def run_cases(
-    deployment: Runtime,
-    cases: Sequence[Case],
-    setups: Sequence[EvalSetup],
-    repeat: int = 1,
-    at_once: int = 1,
-    on_run: Callable[[], None] = lambda: None,
-) -> list[list[Run]]:
+    deployment: Runtime, cases: Sequence[Case], setups: Sequence[EvalSetup], repeat: int = 1, at_once: int = 1
+) -> dict[str, list[Run]]:
     """Return each set-up's runs. They use a throwaway ledger, so no queue lists and no batch reuses them."""
+    runs: dict[str, list[Run]] = {setup.name: [] for setup in setups}
+    # The set-ups take turns at going first, so that a slow minute or a warm cache favours neither.
+    turns = [
+        (setup, case)
+        for number, case in enumerate(list(cases) * repeat)
+        for setup in (setups[::-1] if number % 2 else setups)
+    ]
     async with AsyncExitStack() as stack:
         scratch = Storage(path=Path(stack.enter_context(TemporaryDirectory(prefix="inbounds-eval-"))))
         db = stack.enter_context(ledger.open_ledger(scratch))
         stack.callback(_discard_work, db, deployment.shell)
-        runtimes = [Runtime(setup.settings, db, deployment.operator) for setup in setups]
-        for runtime, setup in zip(runtimes, setups, strict=True):
+        runtimes = {}
+        for setup in setups:
+            runtime = runtimes[setup.name] = Runtime(setup.settings, db, deployment.operator)
             stack.push_async_callback(runtime.models.aclose)
             runtime.shell = deployment.shell  # which knows what has been approved
             runtime.grant_label = "eval {}"
             await _check(runtime, setup, cases)
+        advance = stack.enter_context(progress_bar("Runs", len(turns)))
 
-        runs: list[list[Run]] = [[] for _ in setups]
+        async def work(turn: tuple[EvalSetup, Case]) -> tuple[str, Run]:
+            setup, case = turn
+            run = await _run(runtimes[setup.name], setup, case)
+            advance()
+            return setup.name, run
 
-        async def work(turn: tuple[Case, int]) -> tuple[int, Run]:
-            case, side = turn
-            run = await _run(runtimes[side], setups[side], case)
-            on_run()
-            return side, run
-
-        # The set-ups take turns at going first, so that a slow minute or a warm cache favours neither.
-        turns = [
-            (case, (side + number) % len(setups))
-            for number, case in enumerate(list(cases) * repeat)
-            for side in range(len(setups))
-        ]
         await in_order(turns, work, lambda done: runs[done[0]].append(done[1]), at_once)
-        return runs
+    return runs
 
 
 async def _check(runtime: Runtime, setup: EvalSetup, cases: Sequence[Case]) -> None:
@@ -260,12 +185,23 @@ async def _run(runtime: Runtime, setup: EvalSetup, case: Case) -> Run:
         ticket, workspace=case.expected.workspace, model=setup.model, profile=setup.profile
     )
     seconds = anyio.current_time() - began
-    history = await runtime.db.read(lambda tx: ledger.events_of(tx, ledger.find(tx, packet.uuid)))
-    run = grade(
-        case,
-        packet,
-        [event for _, event in history],
-        seconds,
-        partial(runtime.shell.read_artifact, packet.uuid),
+    timed = await runtime.db.read(lambda tx: ledger.events_of(tx, ledger.find(tx, packet.uuid)))
+    history, expected = [event for _, event in timed], case.expected
+    # Only what the model could choose is routing: not a forced skill, nor any when the catalog is off.
+    starts = [event for event in history if isinstance(event, events.Started)]
+    choices = {skill.name for start in starts for skill in (*start.offered, *start.left_out)}
+    loaded = {skill.name for skill in packet.skills}
+    answers = [event for event in history if isinstance(event, events.Replied | events.ModelFailed)]
+    timings = (event.turn.first_token_seconds for event in answers if isinstance(event, events.Replied))
+    model_down = packet.reason is Reason.MODEL_LOST and isinstance(answers[-1], events.ModelFailed)
+    return Run(
+        case=case.name,
+        misses=list(expected.misses(packet, partial(runtime.shell.read_artifact, packet.uuid))),
+        needed_skills={name: name in loaded for name in expected.loads if name in choices},
+        unwanted_skills={name: name in loaded for name in expected.never_loads if name in choices},
+        outage=model_down or packet.reason in _OUTAGES,
+        first_token=next((timing for timing in timings if timing is not None), None),
+        seconds=seconds,
+        packet=packet,
+        cost=cost_of(runtime.settings, packet.model, packet.usage),
     )
-    return run.model_copy(update={"cost": cost_of(runtime.settings, packet.model, packet.usage)})

@@ -13,11 +13,10 @@ import anyio
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.panel import Panel
-from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from inbounds.output.terminal import plain, print_json, stderr, stdout, tell
+from inbounds.output.terminal import plain, print_json, progress_bar, stdout, tell
 from inbounds_client.state import view
 from inbounds_client.state.packet import Packet
 from inbounds_client.tasks.batch import Batch, Outcome, Unfinished, in_order
@@ -148,19 +147,10 @@ def refusal(cause: str) -> Work:
 async def work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json: bool) -> int:
     """Run the jobs and return the exit status: 1 if a ticket got neither a draft nor a handoff."""
     is_many, is_unread, counts = len(jobs) > 1, False, Counter[str]()
-    progress = Progress(
-        *Progress.get_default_columns()[:2],
-        MofNCompleteColumn(),
-        console=stderr,
-        transient=True,
-        redirect_stdout=stdout.is_terminal,
-        disable=not (is_many and stderr.is_terminal) or (as_json and stdout.is_terminal),
-    )
-    bar = progress.add_task("Tickets", total=len(jobs))
 
     async def do(job: Job) -> Outcome:
         outcome = await batch.outcome_of(job[1], job[0], alone=not is_many)
-        progress.advance(bar)
+        advance()
         return outcome
 
     def report(outcome: Outcome) -> None:
@@ -171,7 +161,10 @@ async def work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json:
         counts["reused"] += outcome.reused
 
     try:
-        with progress, _each_source_error_once():
+        with (
+            progress_bar("Tickets", len(jobs), as_json and stdout.is_terminal) as advance,
+            _each_source_error_once(),
+        ):
             await in_order(jobs, do, report, at_once)
     except* _ReaderGone:  # what was under way is left as after Ctrl-C
         is_unread = True
@@ -222,17 +215,16 @@ def tell_what_is_left(found: Unfinished) -> None:
 
 def _print(outcome: Outcome, *, whole: bool, as_json: bool) -> None:
     try:
-        if outcome.packet and whole:
-            print_packet(outcome.packet, as_json, outcome.replaced_by, outcome.waits_for)
-        elif outcome.packet:
-            stdout.print(plain(_row(outcome.packet, outcome)), no_wrap=True, overflow="ellipsis")
+        if (packet := outcome.packet) and whole:
+            print_packet(packet, as_json, outcome.replaced_by, outcome.waits_for)
+        elif packet:
+            result = view.summary(packet, outcome.replaced_by, outcome.waits_for)
+            about = "(reused) " * outcome.reused + one_line(
+                (packet.ticket.subject or packet.ticket.body)[:200]
+            )
+            row = f"{packet.task_id:<7} {packet.workspace:<12} {result:<28} {about}"
+            stdout.print(plain(row), no_wrap=True, overflow="ellipsis")
         if outcome.problem:
             tell(outcome.problem)
     except (BrokenPipeError, SystemExit):  # rich turns the first into the second
         raise _ReaderGone from None
-
-
-def _row(packet: Packet, outcome: Outcome) -> str:
-    result = view.summary(packet, outcome.replaced_by, outcome.waits_for)
-    about = one_line((packet.ticket.subject or packet.ticket.body)[:200])
-    return f"{packet.task_id:<7} {packet.workspace:<12} {result:<28} {'(reused) ' * outcome.reused}{about}"

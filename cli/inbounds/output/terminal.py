@@ -4,7 +4,9 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 import click
 from rich.console import Console
@@ -41,6 +43,19 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def tell(message: str) -> None:
     """Print progress or advice to stderr, which leaves stdout to results."""
     stderr.print(plain(message), soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(title: str, total: int, hidden: bool = False) -> Iterator[Callable[[], None]]:
+    """Show a bar on a terminal, and yield the function that moves it one step."""
+    if hidden or total < 2 or not stderr.is_terminal:
+        yield lambda: None
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
+    with Progress(*columns, console=stderr, transient=True, redirect_stdout=stdout.is_terminal) as progress:
+        yield partial(progress.advance, progress.add_task(title, total=total))
 
 
 def message_for(error: BaseException) -> str | None:

@@ -65,7 +65,7 @@ def test_no_file_is_left_out_in_silence_or_counted_twice(tmp_path, capsys):
     files = {"deep/B.TOML": HEAD + 'ticket_file = "t.txt"', "deep/t.txt": "Help.", "c.toml.txt": CASE}
     write_files(tmp_path, {"a.toml": CASE, ".git/config.toml": "", **files})
     assert [c.ticket.body for c in read_cases([tmp_path, tmp_path / "a.toml"])] == ["Где счёт?", "Help."]
-    [told] = capsys.readouterr().err.splitlines()
+    told, _ = capsys.readouterr().err.splitlines()
     assert "c.toml.txt" in told
 
 

@@ -19,8 +19,8 @@ async def runs_of(tmp_path_factory):
         async def run(steps, result="draft", repeat=1, **expected):
             written = CaseFile(workspace="acme", ticket=TICKET, result=result, **expected)
             setup = EvalSetup("baseline", runtime.settings, model=ScriptedModel(steps, repeat=True))
-            [runs] = await run_cases(runtime, [Case("a", Ticket(body=TICKET), written)], [setup], repeat)
-            return runs
+            runs = await run_cases(runtime, [Case("a", Ticket(body=TICKET), written)], [setup], repeat)
+            return runs["baseline"]
 
         yield run
 
@@ -65,7 +65,7 @@ async def test_routing_is_scored_apart_from_accuracy(runs_of):
     steps = [call("load_skill", name="incident-replies"), HAND_OFF]
     [run] = await runs_of(steps, "handoff", loads="failed-exports", never_loads="incident-replies")
     assert (run.needed_skills, run.unwanted_skills) == ({"failed-exports": False}, {"incident-replies": True})
-    assert not run.misses and run.routed_right is False
+    assert not run.misses and figures_of([run])["routing"] == 0
 
 
 async def test_repeats_of_one_case_are_still_one_case(runs_of):

@@ -7,7 +7,6 @@ import pytest
 
 from inbounds.api import ScriptedModel, Ticket, Turn, call
 from inbounds.evaluation.cases import read_cases
-from inbounds.evaluation.runs import grade
 from inbounds_client.state.events import Usage
 from tests.desk.web.support import REPLY, html, running_desk, texts
 from tests.support.cli import invoke, invoke_json
@@ -98,7 +97,7 @@ def test_a_case_passes_the_result_that_was_accepted_and_fails_those_that_were_no
     assert len(invoke_json(*command)["written"]) == 4
     cases = {case.name.rpartition("/")[2]: case for case in read_cases([tmp_path])}
     misses = {
-        fate: grade(cases[task], desk.finished(task), [], 0).misses
+        fate: tuple(cases[task].expected.misses(desk.finished(task), lambda name: None))
         for fate, task in day.items()
         if task in cases
     }
