@@ -72,20 +72,23 @@ class Section:
         return list(dict.fromkeys(one_line(i) if isinstance(i, str) else str(i) for i in self.items))
 
 
+_EMPTY = Section()
+
+
 class View(NamedTuple):
     """Everything that an employee should read, with what needs their attention first."""
 
-    flags: Section
-    escalation: Section
-    warnings: Section
-    result: Section  # the draft, or why there is none
-    suggestion: Section
-    quotations: Section  # one for each claim
-    known: Section
-    unknown: Section
-    hypotheses: Section
-    reading: Section
-    staff: Section
+    flags: Section = _EMPTY
+    escalation: Section = _EMPTY
+    warnings: Section = _EMPTY
+    result: Section = _EMPTY  # the draft, or why there is none
+    suggestion: Section = _EMPTY
+    quotations: Section = _EMPTY  # one for each claim
+    known: Section = _EMPTY
+    unknown: Section = _EMPTY
+    hypotheses: Section = _EMPTY
+    reading: Section = _EMPTY
+    staff: Section = _EMPTY
 
 
 class Result(Record):
@@ -116,16 +119,12 @@ def view_of(result: Result, asked: Mapping[str, str] = {}, gaps: Sequence[Item] 
         ),
         warnings=Section("Warnings", items=[*warnings, *missed], tone="warn"),
         result=Section("Draft, not sent", result.reply or "", tone="bad" if flags else "good", is_reply=True),
-        suggestion=Section(),
         quotations=Section(
             f"Quotations, each found in its source{' (check that the reply says no more)' * is_unjudged}",
             items=[quotation(claim, asked) for claim in result.claims],
         ),
-        known=Section(),
         unknown=Section("What is not known", items=[*unknown, *result.open_questions]),
         hypotheses=Section("Hypotheses, not established", items=result.hypotheses),
-        reading=Section(),
-        staff=Section(),
     )
 
 

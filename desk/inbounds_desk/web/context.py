@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from inbounds_client.state import trail
+from inbounds_client.state import ledger, trail
 from inbounds_client.state.state import TaskRow
 from inbounds_client.tasks import waiting
 from inbounds_client.tasks.execute import Runtime
@@ -30,7 +30,7 @@ from inbounds_desk.web.listing import VIEWS, Place, whole_number, with_query
 from inbounds_desk.web.logins import Login, Logins, Provider
 from inbounds_desk.web.rendering import render
 from inbounds_desk.web.reviews import Review, review_of
-from inbounds_desk.web.store import may_see, migrate_desk, task_where
+from inbounds_desk.web.store import may_see, migrate_desk
 
 OUTAGES = (ServerLost, StoreError)  # any other InboundsError is a refusal, whose message is for the visitor
 LARGEST_UPLOAD = 25_000_000
@@ -92,7 +92,7 @@ class Visit:
         return [value for value in self.form.getlist(name) if isinstance(value, str)]
 
     def find(self, tx: Transaction, name: str | None) -> TaskRow | None:
-        task = task_where(tx, "number", whole_number(name and name.removeprefix("T-")) or 0)
+        task = ledger.first(tx, "number = ?", whole_number(name and name.removeprefix("T-")) or 0)
         return task if task and may_see(self.person, task.workspace, task.candidates) else None
 
     def task(self, tx: Transaction) -> TaskRow:

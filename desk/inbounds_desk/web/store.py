@@ -3,11 +3,8 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from inbounds_client.state import trail
-from inbounds_client.state.ledger import task_row
-from inbounds_client.state.state import TaskRow
 from inbounds_common.contract.grants import EVERY_WORKSPACE, Act, OperatorInfo
 from inbounds_common.database import Database, Migrations, Transaction
 
@@ -177,11 +174,6 @@ def narrowed(person: OperatorInfo, to: Sequence[str]) -> OperatorInfo:
     """Return the person with only those of their workspaces that are among these."""
     shared = person.workspaces if EVERY_WORKSPACE in to else tuple(filter(person.covers, to))
     return person.model_copy(update={"workspaces": shared})
-
-
-def task_where(tx: Transaction, column: Literal["number", "id"], value: int | str) -> TaskRow | None:
-    row = tx.one(f"select * from tasks where {column} = ?", value)
-    return task_row(row) if row else None
 
 
 def workspaces_of(tx: Transaction, person: OperatorInfo) -> list[str]:

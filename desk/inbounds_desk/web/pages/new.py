@@ -28,7 +28,7 @@ from inbounds_desk.tickets.read import parse_pasted, parse_tickets
 from inbounds_desk.web import reviews
 from inbounds_desk.web.context import LARGEST_UPLOAD, Visit, go_to
 from inbounds_desk.web.pages.task import choices, picked
-from inbounds_desk.web.store import may_see, task_where
+from inbounds_desk.web.store import may_see
 
 MOST_TICKETS = 1000
 MOST_FILES = 100
@@ -158,7 +158,7 @@ async def seat(visit: Visit) -> Response:
     await visit.desk.seat_work.collect(visit.api)
 
     def result(tx: Transaction) -> TaskRow | None:
-        first = task_where(tx, "id", grant.id)
+        first = ledger.first(tx, "id = ?", grant.id)
         return first and [task for task in ledger.thread_of(tx, first) if task.setup.model == SEAT][-1]
 
     return await visit.page("seat.html", grant=grant, to_paste=to_paste, result=await visit.db.read(result))
