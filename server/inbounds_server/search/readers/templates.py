@@ -204,7 +204,7 @@ def _parse(match: re.Match[str]) -> _Construct | None:
     return None
 
 
-_SIGNS_OF_INCLUDES = ("-8<-", "include", "{!", "<Snippet", "import")
+_SIGN_OF_INCLUDE = re.compile(r"""include(?:::|\}|(?:-markdown)?\s++["'])|-8<-|\{!|<Snippet|\.mdx?["']""")
 _IMPORT = r"""^import\s++(?P<as>\w++)?[\s,]*+(?P<named>\{[^{}]*+\})?\s*+from\s*+["'](?P<path>[^"'\n]+\.mdx?)["'];?"""
 _PROP = re.compile(r"\{(?:props\.)?(\w++)\}")
 _EXPORT = re.compile(r"(?m)^export const \w++ *+=.*(?:\n.++)*+")
@@ -238,7 +238,7 @@ class Includes:
 
     def expand(self, text: str, *trail: str) -> str:
         """Replace each include with its snippet. `trail` names the page and the snippets that led here."""
-        if not any(sign in text for sign in _SIGNS_OF_INCLUDES):
+        if not _SIGN_OF_INCLUDE.search(text):  # the patterns below are far slower
             return text
         is_rst = trail[0].lower().endswith(".rst")
         for pattern in _INCLUDES[:1] if is_rst else _INCLUDES[1:]:
