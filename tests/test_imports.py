@@ -38,6 +38,12 @@ def test_the_core_loads_no_web_or_number_library():
     assert {"mcp", "starlette", "httpx", "httpx2", "numpy"} & set(loaded) == set()
 
 
+def test_showing_a_packet_listing_notes_and_listing_skills_load_no_mcp():
+    modules = "inbounds.output.packets, inbounds.admin.skills, inbounds_desk.helpdesks.inbox"
+    program = f"import sys, {modules}; sys.exit('mcp' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_a_server_starts_without_numpy(tmp_path):
     program = """import sys
 sys.modules["numpy"] = None  # as if it were not installed

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 from pydantic import BaseModel
 
 from inbounds.admin.trail import deliver_waiting
-from inbounds.api import Runtime, open_runtime
 from inbounds.config import Config
 from inbounds.options import local_user
 from inbounds.output.packets import save_artifacts
@@ -37,6 +36,9 @@ from inbounds_server.skills import registry
 from inbounds_server.skills.authoring import upload_problems
 from inbounds_server.skills.files import to_zip
 from inbounds_server.skills.importing import Broken, import_skills
+
+if TYPE_CHECKING:  # it loads MCP, which listing does not need
+    from inbounds.api import Runtime
 
 LARGEST_ATTACHMENTS_MB = 200
 
@@ -130,6 +132,8 @@ async def approve(
     config: Config, name: str, workspaces: list[str], agrees: Callable[[str], bool]
 ) -> dict[str, SkillRef]:
     """Show what the skill would run, ask `agrees`, and approve it. Returns the version for each workspace."""
+    from inbounds.api import open_runtime
+
     async with open_runtime(config) as runtime:
         await runtime.shell.require_sandbox()
         await _warn_of_typos(config, runtime, workspaces)
@@ -175,6 +179,8 @@ async def run_command(
     config: Config, name: str, workspace: str, command: str, attach: Sequence[Path], out: Path | None
 ) -> CommandResult:
     """Run one command in the skill's sandbox, outside any task, and save its files in `out`."""
+    from inbounds.api import open_runtime
+
     if sum(path.stat().st_size for path in attach) > LARGEST_ATTACHMENTS_MB * 2**20:
         raise InboundsError(f"Attach at most {LARGEST_ATTACHMENTS_MB} MB in all.")
     attachments = [Attachment(name=path.name, content=path.read_bytes()) for path in attach]
@@ -238,7 +244,7 @@ def _approvals_here(config: Config) -> list[Row] | None:
         return None if config.server else []
 
 
-async def _warn_of_typos(config: Config, runtime: Runtime, workspaces: list[str]) -> None:
+async def _warn_of_typos(config: Config, runtime: "Runtime", workspaces: list[str]) -> None:
     """Warn of unknown workspaces. No list has every id, so this cannot refuse them."""
     tasks = await runtime.db.read(lambda tx: tx.all("select distinct workspace from tasks"))
     known = {
@@ -254,7 +260,7 @@ async def _warn_of_typos(config: Config, runtime: Runtime, workspaces: list[str]
             tell(f"Warning: no ticket, grant or lookup here names the workspace {workspace}.{guess}")
 
 
-def _show(runtime: Runtime, skill: SkillRef, files: dict[str, bytes]) -> None:
+def _show(runtime: "Runtime", skill: SkillRef, files: dict[str, bytes]) -> None:
     tell(f"{skill.name}@{skill.version} ({'private' if skill.private else 'shared'}), {skill.digest}")
     for path, content in sorted(files.items()):
         tell(f"  {path} ({len(content)} bytes)")

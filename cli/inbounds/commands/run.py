@@ -23,7 +23,7 @@ from inbounds_common.errors import InboundsError
 
 if TYPE_CHECKING:
     from inbounds.config import Config
-    from inbounds.output.packets import Job
+    from inbounds.output.batch import Job
     from inbounds_client.tasks.batch import Batch
     from inbounds_client.tasks.submit import Message
     from inbounds_desk.tickets.incoming import Incoming, Unreadable
@@ -70,7 +70,7 @@ def run(
 
     TICKET is a file (text, mail, JSON, CSV or a workbook), a folder of files, or - for stdin.
     """
-    from inbounds.output.packets import refusal
+    from inbounds.output.batch import refusal
     from inbounds.output.terminal import tell
     from inbounds_client.tasks.submit import together
     from inbounds_common.contract.grants import NO_CUSTOMER
@@ -209,7 +209,7 @@ def again(
 @config_option
 def resume(task: str | None, workspace: str | None, concurrency: int, as_json: bool) -> None:
     """Continue TASK, or every unfinished task that no live process holds, with the attempts and time left."""
-    from inbounds.output.packets import tell_what_is_left
+    from inbounds.output.batch import tell_what_is_left
     from inbounds_client.state import ledger
     from inbounds_client.tasks.batch import unfinished
 
@@ -236,7 +236,7 @@ def _run_batch(
     config: "Config", jobs: Callable[["Batch"], list["Job"]], at_once: int, as_json: bool, **options: bool
 ) -> NoReturn:
     from inbounds.api import open_runtime
-    from inbounds.output.packets import until_interrupted, work_through
+    from inbounds.output.batch import until_interrupted, work_through
     from inbounds.output.terminal import tell
     from inbounds_client.tasks.batch import Batch
 

@@ -85,14 +85,14 @@ def show(task: str, save: str | None, as_json: bool) -> None:
     """Print the packet of TASK, such as T-17."""
     from inbounds.output.packets import print_packet, save_artifacts
     from inbounds_client.runtime.task import packet_of
-    from inbounds_client.tasks.batch import outcome_now
+    from inbounds_client.tasks import waiting
     from inbounds_client.tools.sandbox.shell import Shell
 
     config = current_config()
     with _reading("show", task) as (db, row):
         with db.reading() as tx:
-            now = outcome_now(tx, row, packet := packet_of(tx, row))
-        print_packet(packet, as_json, now.replaced_by, now.waits_for)
+            packet, waits_for = packet_of(tx, row), waiting.retried_after(tx, row)
+        print_packet(packet, as_json, row.replaced_by, waits_for)
         if save:
             shell = Shell(config.sandbox, db, config.storage.path)
             save_artifacts(shell, packet.uuid, [file.name for file in packet.artifacts], Path(save))

@@ -78,12 +78,6 @@ async def in_order(
             group.start_soon(take_turns)
 
 
-def outcome_now(tx: Transaction, task: TaskRow, packet: Packet) -> Outcome:
-    """Add what a stored packet cannot say: that a later task replaced it, or that it will be retried."""
-    why = waiting.why(tx, task) if packet.reason else None
-    return Outcome(packet, replaced_by=task.replaced_by, waits_for=why.what if why else None)
-
-
 def unfinished(db: Database) -> Unfinished:
     with db.reading() as tx:
         rows = {row: waiting.why(tx, row) for row in ledger.unfinished(tx) if not row.dismissed}
@@ -163,8 +157,10 @@ class Batch:
             if not alone and outcome.packet and outcome.packet.reason is Reason.MODEL_LOST:
                 await self._stop_if_blocked(outcome.packet.model)
             if packet := outcome.packet:
-                now = await self._db.read(lambda tx: outcome_now(tx, ledger.find(tx, packet.uuid), packet))
-                outcome = replace(now, reused=outcome.reused)
+                task, waits_for = await self._db.read_briefly(
+                    lambda tx: (row := ledger.find(tx, packet.uuid), waiting.retried_after(tx, row))
+                )
+                outcome = replace(outcome, replaced_by=task.replaced_by, waits_for=waits_for)
         except _Blocked:
             return Outcome()
         except StoreError:

@@ -64,6 +64,11 @@ def why(tx: Transaction, task: TaskRow) -> Waiting | None:
     return None
 
 
+def retried_after(tx: Transaction, task: TaskRow) -> str | None:
+    """Return what must work again before a handoff is retried, which its stored packet cannot say."""
+    return found.what if task.reason and (found := why(tx, task)) else None
+
+
 def mark_queue_waiting(tx: Transaction, task: TaskRow, what: str | None) -> None:
     """Mark the rest of this task's queue as waiting too, since a worker sees only the first few."""
     sql = """update tasks set waits_for = ? where status = 'queued' and workspace = ? and model = ?

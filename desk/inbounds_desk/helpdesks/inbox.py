@@ -6,12 +6,12 @@ The tables hold ids and reasons, and none of a customer's words.
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.to_thread import run_sync
 
 from inbounds_client.state.ticket import digest
-from inbounds_client.tasks.execute import Runtime
 from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.submit import MOST_BYTES, Message, submit, task_of
 from inbounds_client.tasks.threads import LOCK as SUBMIT_LOCK
@@ -26,6 +26,9 @@ from inbounds_desk.tickets.conversation import Conversation, Post
 from inbounds_desk.tickets.exports import incoming_of
 from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver
 from inbounds_desk.tickets.workspaces import WorkspaceLookup
+
+if TYPE_CHECKING:  # it loads MCP, which `inbounds notes` does not need
+    from inbounds_client.tasks.execute import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +73,7 @@ def forget(tx: Transaction, ticket: str) -> bool:
 
 
 class Inbox:
-    def __init__(self, runtime: Runtime, vendor: Vendor) -> None:
+    def __init__(self, runtime: "Runtime", vendor: Vendor) -> None:
         self.db, self.setup, self.vendor, self.settings = runtime.db, runtime.setup(), vendor, vendor.settings
         self.large_webhooks: dict[anyio.CancelScope, int] = {}  # the bytes so far of each that is arriving
         self._column = runtime.settings.tickets.workspace_column

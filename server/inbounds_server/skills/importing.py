@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from mcp.extensions.skills.catalog import SkillCatalog, SkillDefinition
 
 from inbounds_common.contract.skills import (
     MAIN_FILE,
@@ -136,6 +135,8 @@ def _plain_text(path: str, content: bytes) -> bytes:
 
 
 def _as_hosts_read(name: str, content: bytes) -> Json | None:
+    from mcp.extensions.skills.catalog import SkillCatalog  # slow, and `skill list` does not need it
+
     try:
         return SkillCatalog({f"{name}/{MAIN_FILE}": content}).skills[Address(name).uri].frontmatter
     except ValueError:
@@ -144,6 +145,8 @@ def _as_hosts_read(name: str, content: bytes) -> Json | None:
 
 def _render(fields: Json) -> str:
     """Write the header with the SDK, which checks that it reads back."""
+    from mcp.extensions.skills.catalog import SkillCatalog, SkillDefinition
+
     name, rest = fields["name"], {k: v for k, v in fields.items() if k not in ("name", "description")}
     try:
         skill = SkillDefinition(
