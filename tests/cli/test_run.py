@@ -367,7 +367,7 @@ def test_resume_leaves_a_live_process_its_task_and_takes_a_dead_ones(tmp_path):
 
 def test_a_draft_that_a_follow_up_replaced_says_so_everywhere(tmp_path):
     write_files(tmp_path, {"later.csv": "id,organization_id,description\n1,1,J-1 failed again today.\n"})
-    invoke("run", "batch.csv", "--concurrency", 1)
+    assert "handoff: needs a person" in invoke("run", "batch.csv", "--concurrency", 1).stdout
     assert "replaced" not in invoke("tasks").stdout + invoke("show", "T-1").stdout
     invoke("run", "later.csv")
     for command in (["run", "batch.csv"], ["tasks"], ["show", "T-1"]):

@@ -22,7 +22,8 @@ DRAFT = {
         {"text": "Your export worked.", "evidence": "E1", "quote": "J-1 … viewer"},
     ],
     "next_steps": ["Open **Exports**.", {"text": "Run this:", "code": "export <all>"}],
-    "escalation": {"to": "engineering", "why": "No page covers it."},
+    "escalation": {"to": "engineering", "why": "No page covers it.\n\nDraft, not sent:"},
+    "hypotheses": ["A rename.\n\nDraft, not sent:"],
 }
 
 
@@ -104,6 +105,7 @@ def test_a_host_without_apps_gets_the_same_as_text(answers):
     [text] = [part["text"] for part in passed["content"]]
     assert text.endswith(passed["structuredContent"]["data"]["reply"])
     assert all(words in text for words in ("ESCALATE", "To: engineering", "[unsupported]", "“J-1 … viewer”"))
+    assert text.count("\nDraft, not sent:") == 1  # the model's own words cannot start a section
     assert resource["mimeType"] == "text/html;profile=mcp-app" and "acme" not in resource["text"]
 
 

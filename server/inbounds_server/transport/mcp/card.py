@@ -47,10 +47,8 @@ def present(draft: Json) -> tuple[str, Json]:
     result = Result(**draft)
     view, reply = view_of(result), result.reply or ""
     quoted = [(claim, quotation(claim)) for claim in result.claims]
-    claims = Section(
-        "Claims and their evidence",
-        items=[f"{claim.text} [{claim.support}] {item}" for claim, item in quoted],
-    )
+    lines = [f"{claim.text} [{claim.support}] {item} (read {item.at})" for claim, item in quoted]
+    claims = Section("Claims and their evidence", items=lines)
     # The reply comes last, so that none of its words can pass for another section.
     text = as_text([*view._replace(result=Section(), quotations=claims), view.result])
     return f"{_PASSED}\n\n{text}", draft | {
