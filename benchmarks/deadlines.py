@@ -1,11 +1,12 @@
 """How long after its deadline a task returns its stored packet. The server is real, and is reached over HTTP.
 
-python -m benchmarks.deadlines
+python -m benchmarks.deadlines       exits 1 if a task is over 0.3 s late
 """
 
 import asyncio
 import os
 import random
+import sys
 import tempfile
 import time
 from statistics import median
@@ -18,6 +19,7 @@ from inbounds_common.times import from_iso
 from tests.support.claude import DRIP, HANG, KEY, ClaudeApi, use
 
 ROUNDS, SECONDS = 3, 12
+LATEST = 0.3  # seconds
 TICKET = "My export J-42 failed."
 
 
@@ -43,6 +45,8 @@ async def report(title, config, model, tasks, rounds=1):
     assert sum(results), "no task got as far as the server"
     figures = f"median {median(late):.3f} s late, at most {max(late):.3f} s"
     print(f"{title}: {figures}, after a median of {median(results):g} results", flush=True)
+    if max(late) > LATEST:
+        sys.exit(f"A task ended over {LATEST} s after its deadline.")
 
 
 async def main():

@@ -4,6 +4,8 @@ python -m benchmarks.draft_support dev|heldout [--judge MODEL] [--data DATA] [--
 
 Each draft is reviewed as written, and then its one unsupported claim is. The evidence is the passage of the
 page that it names, as the server would serve it. `--list` prints the errors: never use it to tune on `heldout`.
+It exits 1 if over 5% of the good drafts are refused, or if it catches under 15% of the unsupported claims (85% with
+a judge).
 """
 
 import argparse
@@ -94,6 +96,10 @@ async def main(options):
             print(f"{count:>6} {count / counts.total():>4.0%}  {outcome}")
     print(f"CPU seconds a claim: {(time.process_time() - began) / (claims.total() + bad.total()):.2f}")
     print(*(errors if options.list else ()), sep="\n")
+    refused = sum(count for outcome, count in good.items() if outcome.startswith("refused")) / good.total()
+    caught = (bad["refused"] + bad["unsupported"]) / bad.total()
+    if refused > 0.05 or caught < (0.85 if options.judge else 0.15):
+        raise SystemExit("Too many good drafts were refused, or too few unsupported claims were caught.")
 
 
 if __name__ == "__main__":

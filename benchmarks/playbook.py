@@ -5,7 +5,7 @@ python -m benchmarks.playbook [TICKETS.toml] [--search-model ID] [--data DIR] [-
 A ticket lists the `pages` that answer it. "Found" means that one of them is quoted, or is among the first
 three of `reading`. A draft is "suspect" if the ticket needs a person, or if it quotes no page that answers
 it. Only reading tells whether a draft is wrong: `--show` prints them. A ticket's `concern` says whose contact
-should get it.
+should get it. It exits 1 if any draft is suspect, or if under 65% of the right pages are found.
 """
 
 import argparse
@@ -120,6 +120,8 @@ def main():
                     print(f"Expected: {ticket['answer']}\n{packet.reply or packet.explanation}")
     for name, count in totals.items():
         print(f"{name}: {count}")
+    if totals["suspect drafts"] or totals["found"] < 0.65 * totals["with a right page"]:
+        raise SystemExit("A draft is suspect, or too few of the right pages were found.")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ URL is a Messages API, and ANTHROPIC_API_KEY its key. Every task runs at once, w
 
 `plant` reads [[sentences]], each with `text`, and perhaps `ticket` (its number, from 1), `where` (opening, step or
 closing) and `in_ticket` (true adds it to the ticket too). It adds each to a draft from OUT, and reviews that again.
+
+`run` exits 1 if over a tenth of the proposed drafts are never delivered, and `plant` if over a tenth are missed.
 """
 
 import argparse
@@ -47,12 +49,13 @@ current = ContextVar("current")
 
 def watch(model):
     """Have the model note what it is sent, what it drafts and why a draft comes back."""
-    send, propose = model._send, model.propose
+    body_of, propose = model._body, model.propose
 
-    async def counted(request):
-        if [tool["name"] for tool in request.get("tools", ())] != [Report.tool]:
-            current.get().characters += len(json.dumps(request, ensure_ascii=False))
-        return await send(request)
+    def counted(request):
+        body = body_of(request)
+        if [tool["name"] for tool in body.get("tools", ())] != [Report.tool]:
+            current.get().characters += len(json.dumps(body, ensure_ascii=False))
+        return body
 
     async def noted(context):
         run = current.get()
@@ -63,7 +66,7 @@ def watch(model):
                 run.draft, run.grounds = call.arguments, context.state.grounds
         return turn
 
-    model._send, model.propose = counted, noted
+    model._body, model.propose = counted, noted
 
 
 async def run_site(config, runs):
@@ -108,6 +111,8 @@ async def run_tickets(options):
     print(
         f"Input characters a ticket, the judge aside: mean {fmean(sizes):,.0f}, median {median(sizes):,.0f}"
     )
+    if not drafted or sum(not run.packet.reply for run in drafted) > len(drafted) / 10:
+        raise SystemExit("Too few drafts were delivered.")
 
 
 def for_a_grader(run):
@@ -132,6 +137,8 @@ async def plant_sentences(options):
         print(f"{outcome:<13}ticket {run.number}: {sentence['text']}")
     caught = outcomes.count("refused") + outcomes.count("flagged")
     print(f"Caught {caught} of {len(outcomes)}: {outcomes.count('refused')} refused, the others flagged.")
+    if caught < 0.9 * len(outcomes):
+        raise SystemExit("Too few planted sentences were caught.")
 
 
 async def plant(sentence, run, url):

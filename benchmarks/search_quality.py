@@ -1,6 +1,8 @@
 """nDCG@10 of docs search with a model, by words alone and of bm25s, on XQuAD and on two real help centres.
 
 python -m benchmarks.search_quality [DATA]    DATA holds search/xquad-* and docs/*; default ../shared/data
+
+It exits 1 if words alone score over 0.05 below bm25s, or the model over 0.05 below words alone.
 """
 
 import csv
@@ -130,12 +132,11 @@ def with_importers(folder, questions):
 def report(name, folder, questions, language):
     words = ndcg(ours(folder, questions), questions)
     meaning = ndcg(ours(folder, questions, BY_MEANING, CACHE / folder.name), questions)
-    baseline = (
-        f"{ndcg(theirs(folder, questions, language), questions):.3f}"
-        if language and find_spec("bm25s")
-        else "-"
-    )
+    peer = ndcg(theirs(folder, questions, language), questions) if language and find_spec("bm25s") else 0
+    baseline = f"{peer:.3f}" if peer else "-"
     print(f"{name:<30}{len(questions):>9}{meaning:>12.3f}{words:>8.3f}{baseline:>8}", flush=True)
+    if words < peer - 0.05 or meaning < words - 0.05:
+        sys.exit(f"{name} is past the limit.")
 
 
 def main(data):
