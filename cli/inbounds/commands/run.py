@@ -235,8 +235,10 @@ def resume(task: str | None, workspace: str | None, concurrency: int, as_json: b
 def _run_batch(
     config: "Config", jobs: Callable[["Batch"], list["Job"]], at_once: int, as_json: bool, **options: bool
 ) -> NoReturn:
+    import anyio
+
     from inbounds.api import open_runtime
-    from inbounds.output.batch import until_interrupted, work_through
+    from inbounds.output.batch import work_through
     from inbounds.output.terminal import tell
     from inbounds_client.tasks.batch import Batch
 
@@ -245,7 +247,11 @@ def _run_batch(
             batch = Batch(runtime, tell, **options)
             return await work_through(batch, jobs(batch), at_once, as_json)
 
-    sys.exit(until_interrupted(work))
+    try:
+        sys.exit(anyio.run(work))
+    except KeyboardInterrupt:
+        tell("Interrupted. `inbounds resume` continues what was under way, within its original deadline.")
+        sys.exit(130)
 
 
 @click.command()

@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-import anyio
-
 from inbounds.output.packets import print_packet
 from inbounds.output.terminal import plain, progress_bar, stdout, tell
 from inbounds_client.state import view
@@ -23,14 +21,6 @@ Job = tuple[str, Work]  # with the name of its ticket or task
 
 class _ReaderGone(Exception):
     """Whatever reads our output has closed it, as `| head -1` does."""
-
-
-def until_interrupted(work: Callable[[], Awaitable[int]]) -> int:
-    try:
-        return anyio.run(work)
-    except KeyboardInterrupt:
-        tell("Interrupted. `inbounds resume` continues what was under way, within its original deadline.")
-        return 130
 
 
 def refusal(cause: str) -> Work:

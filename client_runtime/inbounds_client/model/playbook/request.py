@@ -23,7 +23,7 @@ _ERROR_LINE = re.compile(
 )
 _CUES = Wording(Path(__file__).with_name("cues.toml"))
 says = lru_cache(maxsize=256)(_CUES.says)  # each turn of a task asks the same of the same texts
-without = _CUES.without
+without = lru_cache(maxsize=256)(_CUES.without)
 
 
 def content(text: str) -> set[str]:
