@@ -214,3 +214,12 @@ async def test_an_expiry_that_a_draft_met_is_not_undone_by_setting_the_clock_bac
 async def test_a_gate_with_no_reviewer_takes_a_draft_for_an_unknown_tool(bench):
     holder = bench.open(drafts=True).holder
     assert outcome(await bench.gate.call(holder, "http", "submit_draft", {})) == "INVALID_ARGUMENT"
+
+
+@pytest.mark.guarantee("G2")
+async def test_evidence_and_submissions_are_numbered_within_their_own_grant(bench):
+    for workspace in ("acme", "globex"):
+        holder = bench.open(workspace, drafts=True).holder
+        assert [(await bench.call(holder)).evidence for _ in range(2)] == ["E1", "E2"]
+        await bench.gate.call(holder, "http", "submit_draft", {})
+    assert bench.events("reason", event="draft.admit") == [("submission 1 of 5",)] * 2

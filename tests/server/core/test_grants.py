@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from inbounds_common.contract.budget import Budget, Standing
+from inbounds_common.contract.grants import GrantRequest
 from inbounds_common.contract.tools import Audience
-from inbounds_server.core import grants
+from inbounds_server.core import grants, locks
 from inbounds_server.core.grants import Grant
 from tests.support.gate import ADMIN, START, TASK, bench
 
@@ -49,3 +50,11 @@ def test_revoking_an_operator_closes_every_grant_that_they_got_a_token_or_code_f
     bench.revoke(dana)
     standings = [bench.grant(info.id).budget.standing for info in (kims, kims_task, *danas)]
     assert standings == ["open", "closed", "closed", "closed"]
+
+
+def test_work_on_no_grant_takes_a_lock_of_its_own_and_never_the_default_one(bench):
+    dana, kim = (bench.key("operator", "*", name=name) for name in ("dana", "kim"))
+    by_hand = GrantRequest(workspace="acme", ticket="1")
+    names = [locks.of_opening(operator, by_hand, None) for operator in (dana, kim)]
+    names += [locks.of_caller(None), bench.change(locks.of_grant, "unknown")]
+    assert len(set(names)) == 4 and all(name.startswith("/") for name in names)

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from inbounds_common.contract.grants import Act
 from inbounds_common.contract.tools import Code
 from tests.support.gate import START, TASK, bench
 
@@ -122,3 +123,18 @@ async def test_the_list_has_the_operators_workspaces_newest_first_and_no_secret(
 
     assert listed("acme", "initech") == ["initech", "acme"]
     assert (listed("*", limit=2), listed()) == (["initech", "globex"], [])
+
+
+def test_a_desk_may_move_a_seat_once_its_foreign_grant_has_lapsed(bench):
+    acmes, everyones = bench.key("operator", "acme", name="desk"), bench.key("operator", "*", name="big-desk")
+    bench.ask("globex", by=everyones, seat="lee", requested_by="lee")
+    bench.now += 3600
+    assert bench.ask(by=acmes, seat="lee", requested_by="lee").seat == "lee"
+
+
+def test_an_act_of_no_one_workspace_keeps_no_words_that_a_purge_would_miss(bench):
+    acmes, words = bench.operating(bench.key("operator", "acme")), {"ticket": "4711", "arguments": "export"}
+    acts = [Act(event="desk.search", workspace=workspace, **words) for workspace in ("acme", "*", None)]
+    assert bench.change(acmes.record, *acts) is None
+    kept = bench.events("ticket", "arguments", event="desk.search")
+    assert kept == [("4711", '"export"'), (None, None), (None, None)]
