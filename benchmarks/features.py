@@ -163,9 +163,9 @@ GROWING = {
     "command run attached log": (10_000, lambda n: one("t.eml", inputs.mail("", log=inputs.log(n)))),
     "command run attached PDF": (100, lambda n: one("t.eml", inputs.mail("", pdf=inputs.pdf(n)))),
     "command run long thread": (500, lambda n: run("t.json", inputs.thread(n), "")),
-    "command run batch": (100, lambda n: run("t.csv", inputs.table(n), "")),
-    "command run with Claude": (50, lambda n: answered(n)[1]),
-    "command trace": (50, lambda n: answered(n)[0].command("trace T-1")),
+    "command run batch": (60, lambda n: run("t.csv", inputs.table(n), "")),
+    "command run with Claude": (30, lambda n: answered(n)[1]),
+    "command trace": (30, lambda n: answered(n)[0].command("trace T-1")),
     "command queue CSV": (1000, lambda n: run("t.csv", inputs.table(n))),
     "command queue workbook": (1000, lambda n: run("t.xlsx", ticket_files.workbook(tickets=inputs.rows(n)))),
     "command queue JSON": (1000, lambda n: run("t.jsonl", "\n".join(map(json.dumps, inputs.tickets(n))))),
@@ -205,10 +205,10 @@ GROWING = {
     "HTTP submit_draft": (20, drafted),
     "desk upload": (1000, lambda n: used(1).post(files={"files": ("t.csv", inputs.table(n))})),
     "desk paste": (2000, lambda n: used(1).post(text=prose(n), workspace="acme")),
-    "desk long task": (50, lambda n: answered(n)[0].visit("/tasks/T-1")),
-    "desk trace": (50, lambda n: answered(n)[0].visit("/tasks/T-1/trace")),
-    "desk webhooks": (50, lambda n: noted(n, poll=0)),
-    "desk polling": (50, lambda n: noted(n, poll=1)),
+    "desk long task": (30, lambda n: answered(n)[0].visit("/tasks/T-1")),
+    "desk trace": (30, lambda n: answered(n)[0].visit("/tasks/T-1/trace")),
+    "desk webhooks": (30, lambda n: noted(n, poll=0)),
+    "desk polling": (30, lambda n: noted(n, poll=1)),
 }
 # The same request, to a store of each size.
 STEADY = {
