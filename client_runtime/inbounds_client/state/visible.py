@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from itertools import accumulate
 from typing import IO, cast
-from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+from zipfile import ZipFile
 
 from inbounds_client.state.events import Started
 from inbounds_client.state.ticket import Ticket
+from inbounds_common.archives import is_plain
 from inbounds_common.contract.tools import Audience, Json
 from inbounds_common.drafts.evidence import Evidence, is_for_customer
 from inbounds_common.errors import InboundsError
@@ -120,8 +121,7 @@ def _in_zip(name: str, archive: ZipFile) -> Iterator[tuple[str, IO[bytes]]]:
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
         raise InboundsError("office documents cannot be read")
     for member in archive.infolist():
-        # Python unpacks the other methods without a limit on memory.
-        if member.flag_bits & 1 or member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        if not is_plain(member):
             raise InboundsError("it has a password, or is packed in an unusual way")
         if not member.is_dir() and not member.filename.startswith("__MACOSX/"):
             yield f"{name}/{member.filename}", archive.open(member)

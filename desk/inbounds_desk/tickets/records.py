@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import islice, pairwise, zip_longest
 from typing import Any
 
+from inbounds_common import archives
 from inbounds_common.text import one_line
 from inbounds_desk.tickets.incoming import MAX_CHARACTERS, BadInput, Unreadable, text_of, within_limit
 
@@ -372,9 +373,9 @@ def sheets_of(content: bytes) -> dict[str, str]:
     import openpyxl
 
     try:
-        _check_unpacked_size(zipfile.ZipFile(io.BytesIO(content)))
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            return dict(_as_csv(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)))
+            checked = archives.repack(_parts_within_limits(zipfile.ZipFile(io.BytesIO(content))))
+            return dict(_as_csv(openpyxl.load_workbook(checked, read_only=True, data_only=True)))
     except BadInput:
         raise
     except Exception:  # openpyxl raises all kinds of errors for a damaged file
@@ -383,15 +384,16 @@ def sheets_of(content: bytes) -> dict[str, str]:
         ) from None
 
 
-def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
+def _parts_within_limits(archive: zipfile.ZipFile) -> Iterator[archives.Part]:
     if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
         raise BadInput(f"It unpacks to over {MAX_UNPACKED // 1_000_000} MB. Split it into smaller files.")
-    for xml in map(archive.read, filter(_PARSED_PART.search, archive.namelist())):
+    for name, xml in archives.unpack(archive, archive.infolist()):
         starts = (tag.start() for tag in re.finditer(rb"\A|<(\w+:)?(row|si)\b|\Z", xml))
-        if any(xml.count(b"<", *span) > MAX_TAGS for span in pairwise(starts)):
+        if _PARSED_PART.search(name) and any(xml.count(b"<", *span) > MAX_TAGS for span in pairwise(starts)):
             raise BadInput(
                 "It has far more styles, or cells in one row, than an export needs. Save it as CSV."
             )
+        yield name, xml
 
 
 def _as_csv(book: Any) -> Iterator[tuple[str, str]]:

@@ -16,6 +16,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from inbounds_common.archives import is_plain
 from inbounds_common.contract.skills import MAIN_FILE, MAX_BYTES, MAX_FILES, SkillError
 from inbounds_common.text import normalize
 
@@ -221,8 +222,7 @@ def _members(archive: zipfile.ZipFile) -> Iterator[_Entry]:
 
 
 def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, size: int) -> bytes:
-    # Only with these methods does zipfile stop at `size`, whatever the member really holds.
-    if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    if not is_plain(member):
         raise SkillError("The zip has a password or an unusual compression. Unpack it, and add the folder.")
     with archive.open(member) as content:
         return content.read(size)

@@ -1,3 +1,8 @@
+import io
+import tracemalloc
+import zipfile
+import zlib
+
 from inbounds_desk.tickets import records
 from tests.support.ticket_files import only, outlook_message, parse, refusal, workbook
 
@@ -33,6 +38,20 @@ def test_a_workbook_that_is_larger_than_it_looks_is_refused(monkeypatch):
     assert "cells in one row" in refusal("a.xlsx", workbook(A=[["body"], ["Hi"] * 200]))
     monkeypatch.setattr(records, "MAX_UNPACKED", 1000)
     assert "unpacks to over" in refusal("a.xlsx", workbook(A=ROWS))
+
+
+def test_a_part_that_understates_its_size_is_not_unpacked_further():
+    for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2):
+        with zipfile.ZipFile(content := io.BytesIO(), "w", method) as archive:
+            archive.writestr("xl/workbook.xml", bytes(5_000_000))
+            [member] = archive.infolist()
+            member.file_size, member.CRC = 10, zlib.crc32(bytes(10))
+        parse("a.xlsx", workbook(A=ROWS))  # so that imports are not counted
+        tracemalloc.start()
+        cause = refusal("a.xlsx", content.getvalue())
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert "damaged workbook" in cause and peak < 1_000_000
 
 
 def test_an_outlook_message_reads_as_its_mail_would():

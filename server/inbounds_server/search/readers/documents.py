@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable
 from io import BytesIO
 
+from inbounds_common.archives import repack, unpack
 from inbounds_common.contract.tools import Audience
 from inbounds_common.text import one_line
 from inbounds_server.search.access import Fields
@@ -106,15 +107,14 @@ def _read_docx(content: bytes) -> tuple[list[Block], str]:
 
 def _without_hidden_text(content: bytes) -> tuple[BytesIO, str]:
     """Return a copy of a Word file without what Word hides, and the text of its headers and footers."""
-    copy, margins = BytesIO(), b""
-    with zipfile.ZipFile(BytesIO(content)) as original, zipfile.ZipFile(copy, "w") as visible:
-        parts = [part for part in original.infolist() if part.filename.endswith((".xml", ".rels"))]
-        if sum(part.file_size for part in parts) > MAX_MANUAL_BYTES:
-            raise Unreadable("it is too large once unpacked")
-        for part in parts:
-            with original.open(part) as file:
-                xml = file.read(part.file_size)
-            visible.writestr(part.filename, _HIDDEN_RUN.sub(b"", xml) if b"<w:vanish" in xml else xml)
-            if part.filename.startswith(("word/header", "word/footer")):
-                margins += re.sub(rb"<[^<>]*+>", b"", xml.replace(b"</w:p>", b"\n"))
-    return copy, margins.decode(errors="replace")
+    archive = zipfile.ZipFile(BytesIO(content))
+    members = [member for member in archive.infolist() if member.filename.endswith((".xml", ".rels"))]
+    if sum(member.file_size for member in members) > MAX_MANUAL_BYTES:
+        raise Unreadable("it is too large once unpacked")
+    parts = dict(unpack(archive, members))
+    margins = b"".join(xml for name, xml in parts.items() if name.startswith(("word/header", "word/footer")))
+    visible = (
+        (name, _HIDDEN_RUN.sub(b"", xml) if b"<w:vanish" in xml else xml) for name, xml in parts.items()
+    )
+    words = re.sub(rb"<[^<>]*+>", b"", margins.replace(b"</w:p>", b"\n"))
+    return repack(visible), words.decode(errors="replace")
