@@ -27,7 +27,7 @@ def test_the_rules_import_no_clock_and_no_io():
 
 def test_the_relay_imports_nothing_of_ours_because_the_desktop_bundle_holds_it_alone():
     imported = set(imported_by(ROOT / "cli/inbounds/relay.py"))
-    assert imported - sys.stdlib_module_names == {"httpx", "truststore"}
+    assert imported - sys.stdlib_module_names == {"httpx2", "truststore"}
 
 
 def test_the_core_loads_no_web_or_number_library():

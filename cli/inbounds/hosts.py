@@ -29,7 +29,7 @@ _PYPROJECT = """\
 name = "inbounds-bridge"
 version = "{version}"
 requires-python = ">=3.11"
-dependencies = ["httpx>=0.28,<1", "truststore>=0.10,<1"]
+dependencies = ["httpx2>=2.18,<3", "truststore>=0.10,<1"]
 """
 
 

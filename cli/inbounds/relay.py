@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
-import httpx
+import httpx2
 import truststore
 
 PARALLEL_REQUESTS = 32
@@ -23,12 +23,12 @@ _VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 _INTERNAL_ERROR = -32603
 
 
-def endpoint(address: str) -> httpx.URL:
+def endpoint(address: str) -> httpx2.URL:
     """The MCP URL of the server at `address`, written with or without /mcp. Raises ValueError."""
     try:
-        url = httpx.URL(address.strip().rstrip("/").removesuffix("/mcp") + "/mcp")
-    except httpx.InvalidURL:
-        url = httpx.URL()
+        url = httpx2.URL(address.strip().rstrip("/").removesuffix("/mcp") + "/mcp")
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
     if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
         raise ValueError("Write the server's address as a plain URL, such as https://inbounds.example.com.")
     if url.scheme == "http" and not _is_loopback(url):
@@ -36,7 +36,7 @@ def endpoint(address: str) -> httpx.URL:
     return url
 
 
-def _is_loopback(url: httpx.URL) -> bool:
+def _is_loopback(url: httpx2.URL) -> bool:
     return bool(re.fullmatch(r"localhost|::1|127(\.\d+){3}", url.host))
 
 
@@ -62,7 +62,7 @@ class Relay:
         verify = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # it holds a company's own authority
         use_proxy = not _is_loopback(self._url)
         headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json, text/event-stream"}
-        timeout = httpx.Timeout(120, connect=10)
+        timeout = httpx2.Timeout(120, connect=10)
 
         def answer(message: dict[str, Any]) -> None:
             reply = self._ask(http, message)
@@ -74,7 +74,7 @@ class Relay:
                     output.flush()
 
         with (
-            httpx.Client(headers=headers, timeout=timeout, verify=verify, trust_env=use_proxy) as http,
+            httpx2.Client(headers=headers, timeout=timeout, verify=verify, trust_env=use_proxy) as http,
             ThreadPoolExecutor(PARALLEL_REQUESTS) as threads,
         ):
             for line in filter(bytes.strip, lines):
@@ -87,11 +87,11 @@ class Relay:
                 else:
                     print("Skipped a line that is not a JSON-RPC request or notification.", file=sys.stderr)
 
-    def _ask(self, http: httpx.Client, message: dict[str, Any]) -> dict[str, Any]:
+    def _ask(self, http: httpx2.Client, message: dict[str, Any]) -> dict[str, Any]:
         try:
             response = http.post(self._url, content=json.dumps(message), headers=self._headers(message))
-        except httpx.HTTPError as error:
-            cause = error if isinstance(error, httpx.ConnectError) else type(error).__name__
+        except httpx2.HTTPError as error:
+            cause = error if isinstance(error, httpx2.ConnectError) else type(error).__name__
             return _failure(f"No answer came from {self._url} ({cause}). Check the address and the network.")
         if response.status_code == 202:
             return {}
