@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inbounds_common.html import BadHtml, visible_text
+from inbounds_common.html import visible_text
+from inbounds_common.html_tags import BadHtml
 
 HEAD = "<table><tr><th>Plan<th>Format<th>Rows"
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from email import errors
 from itertools import islice
 
-from inbounds_common.html import declared_charset
+from inbounds_common.html_tags import declared_charset
 from inbounds_desk.tickets import incoming, mime, quotes
 from inbounds_desk.tickets.incoming import BadInput, Incoming, PassedOver, ReadOptions, paragraphs, sender_of
 from inbounds_desk.tickets.mime import Part

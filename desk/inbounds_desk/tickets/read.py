@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from inbounds_common.html import declared_charset
+from inbounds_common.html_tags import declared_charset
 from inbounds_common.text import decode, one_line
 from inbounds_desk.tickets import incoming, mime
 from inbounds_desk.tickets.incoming import BadInput, Incoming, ReadOptions, Unreadable, read_one, text_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.html import declared_charset
+from inbounds_common.html_tags import declared_charset
 from inbounds_common.text import decode
 from inbounds_server.search import access
 from inbounds_server.search.access import Files, suffix_of

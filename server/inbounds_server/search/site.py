@@ -18,7 +18,7 @@ from anyio.from_thread import start_blocking_portal
 from protego import Protego
 
 from inbounds_common.errors import InboundsError
-from inbounds_common.html import declared_charset
+from inbounds_common.html_tags import declared_charset
 from inbounds_common.http import retry_after
 from inbounds_common.text import decode
 from inbounds_common.upstream import OAuth, Reply, SourceError, Tokens, Web, within

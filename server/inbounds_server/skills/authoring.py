@@ -16,7 +16,7 @@ import pyromark
 from inbounds_common.contract.skills import MAIN_FILE, requirements_of
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import InboundsError
-from inbounds_common.html import Element, read_tags
+from inbounds_common.html_tags import Element, read_tags
 from inbounds_server.skills.importing import Bundle, split_header
 
 OPENAI_MAX_FILES = 500

@@ -8,7 +8,7 @@ from functools import partial
 from urllib.parse import quote
 
 from inbounds_common import html
-from inbounds_common.html import HEADINGS, BadHtml, Element, read_tags
+from inbounds_common.html_tags import HEADINGS, BadHtml, Element, read_tags
 from inbounds_common.text import one_line
 from inbounds_server.search.access import Fields, field_name
 from inbounds_server.search.passages import MAX_TITLE, Block, Code, Document, Heading, Unreadable
