@@ -21,8 +21,7 @@ class Config(ServerSettings, RuntimeSettings):
 
     @property
     def listed_workspaces(self) -> list[str]:
-        lists = ([one] if isinstance(one, str) else one for one in self.tickets.organizations.values())
-        return [*(workspace for listed in lists for workspace in listed), *super().listed_workspaces]
+        return [*(workspace for _, workspace in self.tickets.pairs), *super().listed_workspaces]
 
     def require_local(self, command: str) -> None:
         """Stop a command that would otherwise make an empty store beside a config for a remote server."""

@@ -39,3 +39,8 @@ class Finding:
     level: Literal["ok", "warning", "fault"]
     detail: str
     remedy: str = ""
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """Return the first error inside a task group's, or else the error itself."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

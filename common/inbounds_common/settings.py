@@ -5,6 +5,7 @@ import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
@@ -123,3 +124,15 @@ class SharedSettings(Section):
 def is_loopback(host: str | None) -> bool:
     """Whether `host` is this machine. It may have a port, as in a Host header."""
     return re.fullmatch(r"::1|(localhost|\[::1\]|127(\.\d+){3})(:\d+)?", host or "") is not None
+
+
+def is_in_the_clear(url: str) -> bool:
+    """Whether a request to this address would cross a network unencrypted."""
+    parts = urlsplit(url)
+    return parts.scheme == "http" and not is_loopback(parts.hostname)
+
+
+def origin_of(url: str) -> str:
+    """Return a URL's origin as a browser writes it: in lower case, without the default port."""
+    parts = urlsplit(url.lower())
+    return f"{parts.scheme}://{parts.netloc.removesuffix(':443' if parts.scheme == 'https' else ':80')}"

@@ -43,6 +43,11 @@ def shorten(text: str, length: int) -> str:
     return f"{line[: space if space > 0 else length - 1]}…"
 
 
+def count_of(count: int, noun: str) -> str:
+    """Write a number with its noun, as in `1 task` or `1,200 tasks`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a sentence to append that suggests the nearest known name, or "" if none is near."""
     by_spelling = {each.casefold(): each for each in known}

@@ -11,6 +11,10 @@ def to_iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def iso_or_none(seconds: float | None) -> str | None:
+    return None if seconds is None else to_iso(seconds)
+
+
 def from_iso(text: str) -> float:
     """Parse an ISO time, as UTC if it has no offset. Raises ValueError."""
     moment = datetime.fromisoformat(text)

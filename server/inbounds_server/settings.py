@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from inbounds_common.drafts.settings import DraftSettings
-from inbounds_common.settings import Section, is_loopback
+from inbounds_common.settings import Section, is_in_the_clear, origin_of
 from inbounds_server.core.settings import CoreSettings
 from inbounds_server.search.settings import DocsSource, SearchSettings
 from inbounds_server.sources.settings import JobsSettings, Lookups, StatusSettings
@@ -24,15 +24,9 @@ def check_url(url: str) -> str:
         raise ValueError("write a whole URL, such as https://inbounds.example.com")
     if parts.username is not None or not re.fullmatch(_QUOTABLE, url):
         raise ValueError("a URL here holds no password, space, quotation mark or letter outside ASCII")
-    if parts.scheme == "http" and not is_loopback(parts.hostname):
+    if is_in_the_clear(url):
         raise ValueError("use https, or a loopback address")
     return url
-
-
-def origin_of(url: str) -> str:
-    """Return a URL's origin as a browser writes it: in lower case, without the default port."""
-    parts = urlsplit(url.lower())
-    return f"{parts.scheme}://{parts.netloc.removesuffix(':443' if parts.scheme == 'https' else ':80')}"
 
 
 def short_name(scope: str) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from inbounds.options import address_option, config_option, current_config, json_option, local_user
+from inbounds_common.text import count_of
 from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ def _lines(title: str, figures: "Figures") -> Iterator[str]:
     def counted(counts: dict[str, int]) -> str:
         return ", ".join(f"{n:,} {name.removesuffix('_tokens')}" for name, n in counts.items()) or "none"
 
-    yield f"{title}: {figures.tasks:,} {'task' if figures.tasks == 1 else 'tasks'}"
+    yield f"{title}: {count_of(figures.tasks, 'task')}"
     if figures.unedited_share is not None:
         yield f"  Unedited  {figures.unedited_share:.0%} of the drafts that have a verdict"
     if figures.cost is not None and figures.cost_per_ticket is not None:

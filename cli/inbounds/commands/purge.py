@@ -8,7 +8,7 @@ import click
 
 from inbounds.options import config_option, current_config, json_option, local_user
 from inbounds.output.terminal import plain, print_json, tell
-from inbounds_common.text import did_you_mean
+from inbounds_common.text import count_of, did_you_mean
 from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
@@ -99,18 +99,14 @@ def _confirm(removed: "Removed") -> None:
 
 
 def _in_words(removed: "Removed") -> str:
-    parts = [f"{_some(removed.runtime.tasks, 'task')} ({removed.runtime.unfinished:,} unfinished)"]
+    parts = [f"{count_of(removed.runtime.tasks, 'task')} ({removed.runtime.unfinished:,} unfinished)"]
     if server := removed.server:
         others = {
             "kept result": server.kept_calls,
             "private skill": server.skills,
             "private page": server.pages,
         }
-        parts += [_some(count, noun) for noun, count in others.items() if count]
-        rows = f"{_some(server.audit_rows, 'audit row')} and {_some(server.grants, 'grant')}"
+        parts += [count_of(count, noun) for noun, count in others.items() if count]
+        rows = f"{count_of(server.audit_rows, 'audit row')} and {count_of(server.grants, 'grant')}"
         parts.append(f"and the tickets and arguments of {rows}")
     return ", ".join(parts)
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -11,6 +11,7 @@ from inbounds.output.packets import print_packet
 from inbounds.output.terminal import plain, print_table, stdout
 from inbounds_common.contract.tools import Record
 from inbounds_common.errors import InboundsError
+from inbounds_common.text import count_of
 
 Figures = dict[str, float | None]  # None where nothing was measured
 
@@ -193,7 +194,7 @@ def print_report(report: Report) -> None:
         for title, cases in (("better", after - before), ("worse", before - after)):
             if cases:
                 stdout.print(plain(f"The candidate is {title} on: {', '.join(cases)}\n"), soft_wrap=True)
-    columns = [f"{report.cases} case{'s' * (report.cases > 1)}", *(result.name for result in report.setups)]
+    columns = [count_of(report.cases, "case"), *(result.name for result in report.setups)]
     print_table([*columns, "change"] if report.change else columns, _rows(report))
     stdout.print("In brackets: 95% intervals.", style="dim")
     if notes := [result.runs[0].packet.model_note for result in report.setups if result.model == "playbook"]:

@@ -14,7 +14,7 @@ from inbounds.output.terminal import message_for, tell
 from inbounds.selftest import gate, sources
 from inbounds.selftest.deployment import Deployment, Job, Local, NotPassed, NotRun
 from inbounds_client.tools.operator_api import OperatorApi
-from inbounds_common.errors import InboundsError
+from inbounds_common.errors import InboundsError, first_cause
 from inbounds_server.core.store import open_store
 from inbounds_server.transport.serve import local_server
 
@@ -131,16 +131,12 @@ async def _run(check: Check, it: Deployment, *, jobs_work: bool) -> Result:
         with anyio.fail_after(SECONDS_FOR_A_CHECK):
             status, detail = "pass", await check.run(it)
     except Exception as error:  # a server that answers nonsense fails this check, and the rest still run
-        cause = _first_cause(error)
+        cause = first_cause(error)
         if isinstance(cause, NotPassed):
             status, detail = cause.status, str(cause)
         else:
             status, detail = "fail", f"It could not finish: {message_for(cause) or type(cause).__name__}"
     return Result(check.guarantee, check.id or check.run.__name__, check.claim, status, detail)
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _close_grants(it: Deployment) -> None:

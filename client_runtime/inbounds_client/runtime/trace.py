@@ -1,7 +1,7 @@
 """A task's events as a timeline, with nothing left out."""
 
 import json
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pydantic_core import to_jsonable_python
@@ -14,6 +14,7 @@ from inbounds_client.state.state import State, TaskRow
 from inbounds_common.contract.skills import SkillRef
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Transaction
+from inbounds_common.text import count_of
 from inbounds_common.times import to_iso
 
 _FRESH = {
@@ -54,19 +55,19 @@ def trace(tx: Transaction, row: TaskRow) -> Iterator[Entry]:
 def _headline(event: Event, state: State) -> str:
     match event:
         case events.Started():
-            offered = _count(event.offered, "skill")
+            offered = count_of(len(event.offered), "skill")
             return f"Started, with {offered} offered and {len(event.left_out)} left out"
         case events.Resumed():
             return "Resumed"
         case events.Asked():
-            sent = f"{_count(state.conversation.messages, 'message')}, about {event.estimated_tokens} tokens"
+            sent = f"{count_of(len(state.conversation.messages), 'message')}, about {event.estimated_tokens} tokens"
             return f"Model call {state.turns}: {sent}{_FRESH[event.fresh] if event.fresh else ''}"
         case events.Replied(turn=turn):
             used = turn.usage
             tokens = f"{used.input_tokens} in, {used.cache_read_tokens} cached, {used.output_tokens} out"
             if turn.cut_short:
                 return f"The model was cut short by {turn.cut_short} (tokens: {tokens})"
-            return f"The model proposed {_count(turn.calls, 'call')} (tokens: {tokens})"
+            return f"The model proposed {count_of(len(turn.calls), 'call')} (tokens: {tokens})"
         case events.ModelFailed(fault=fault):
             return f"The model call failed ({fault.kind}): {fault.message}"
         case events.Attempted(call=call):
@@ -112,10 +113,6 @@ def _texts(event: Event) -> Iterator[tuple[str, str]]:
             yield from ((f"proposal {call.id}", _written(call)) for call in turn.calls)
         case events.Settled(data=data) if data and data.get("network"):
             yield "network", "\n".join(json.dumps(decision) for decision in data["network"])
-
-
-def _count(things: Sized, noun: str) -> str:
-    return f"{len(things)} {noun}{'' if len(things) == 1 else 's'}"
 
 
 def _named(skill: SkillRef) -> str:

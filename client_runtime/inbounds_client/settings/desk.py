@@ -2,11 +2,10 @@
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from inbounds_common.settings import ConfigPath, Section, is_loopback
+from inbounds_common.settings import ConfigPath, Section, is_in_the_clear, origin_of
 from inbounds_common.sources.api import ApiSettings, listing
 from inbounds_common.sources.function import PythonSettings
 from inbounds_common.sources.queries import check_query
@@ -16,14 +15,9 @@ from inbounds_common.upstream import Url
 
 
 def _not_in_the_clear(url: str) -> str:
-    if url.startswith("http:") and not is_loopback(urlsplit(url).netloc):
+    if is_in_the_clear(url):
         raise ValueError("keys and customers' words would travel in the clear. Use https")
     return url
-
-
-def _as_origin(url: str) -> str:
-    """Write an address as browsers do."""
-    return url.rstrip("/").lower().removesuffix(":443" if url.startswith("https:") else ":80")
 
 
 _PRIVATE = AfterValidator(_not_in_the_clear)
@@ -46,7 +40,7 @@ class SignInSettings(Section):
 
 
 class DeskSettings(Section):
-    url: Annotated[str, _ORIGIN, AfterValidator(_as_origin), _PRIVATE] | None = None
+    url: Annotated[str, _ORIGIN, AfterValidator(origin_of), _PRIVATE] | None = None
     """The address that people and webhooks use, such as `https://desk.example.com`. Needed beyond loopback."""
     concurrency: int = Field(default=4, ge=0)
     """How many queued tasks the desk works on at once. With 0 it leaves them all to `inbounds worker`."""
@@ -201,3 +195,12 @@ class TicketSettings(Section):
     """The same pairs from a CSV file, or from your own database, API or function."""
     no_customer: bool = False
     """Run a ticket that names no organisation on the public docs and the status page, instead of holding it."""
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each of `organizations` with each of its workspaces."""
+        return [
+            (organization, workspace)
+            for organization, listed in self.organizations.items()
+            for workspace in ([listed] if isinstance(listed, str) else listed)
+        ]

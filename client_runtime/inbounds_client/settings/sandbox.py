@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from inbounds_common.settings import Section, is_loopback
+from inbounds_common.settings import Section, is_in_the_clear
 
 WORKSPACE = "{workspace}"
 SECRET = re.compile(r"\$\{(\w+)\}")
@@ -60,10 +60,9 @@ class NetworkRule(Section):
 
     @model_validator(mode="after")
     def _keeps_the_boundary(self) -> Self:
-        parts = urlsplit(self.url)
         if self.headers and not (self.per_workspace or self.no_customer_data):
             raise ValueError("a rule with headers needs {workspace} in its url, or no_customer_data = true")
-        if self.secret_names and parts.scheme == "http" and not is_loopback(parts.hostname):
+        if self.secret_names and is_in_the_clear(self.url):
             raise ValueError("a rule with a secret needs an https:// url")
         for name, value in self.headers.items():
             if re.search("authorization|cookie|key|token|secret", name, re.I) and not SECRET.search(value):

@@ -11,7 +11,7 @@ from inbounds_common.contract.tools import Audience, Json, Record
 from inbounds_common.drafts.checks import CheckedClaim, CheckedDraft
 from inbounds_common.drafts.draft import Escalation, Flag
 from inbounds_common.drafts.evidence import Evidence
-from inbounds_common.times import to_iso
+from inbounds_common.times import iso_or_none
 
 MAX_READING = 5
 
@@ -83,6 +83,7 @@ class SkillUsed(Record):
 
 class Artifact(Record):
     name: str
+    """Its path within the work folder."""
     size: int
     digest: str
 
@@ -168,9 +169,9 @@ def build_packet(
         profile=row.setup.profile_name,
         max_attempts=state.budget.attempts,
         max_seconds=state.budget.seconds,
-        started_at=_iso(row.started_at),
-        deadline=_iso(row.deadline),
-        finished_at=_iso(finished_at),
+        started_at=iso_or_none(row.started_at),
+        deadline=iso_or_none(row.deadline),
+        finished_at=iso_or_none(finished_at),
     )
 
 
@@ -234,7 +235,3 @@ def _unseen(state: State, is_language_model: bool) -> dict[str, str]:
         shut = (name for name in visible.texts if name not in opened and name not in visible.short_texts)
         unseen |= dict.fromkeys(shut, "it did not open the file")
     return unseen
-
-
-def _iso(seconds: float | None) -> str | None:
-    return None if seconds is None else to_iso(seconds)

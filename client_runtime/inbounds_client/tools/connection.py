@@ -33,6 +33,7 @@ from inbounds_common.contract.tools import (
     ToolResult,
     arguments_for,
 )
+from inbounds_common.errors import first_cause
 from inbounds_common.http import new_client
 
 _SILENCE_SECONDS = 60  # far longer than a server gives its sources
@@ -150,9 +151,7 @@ async def connect(operator: OperatorApi, grant: GrantInfo) -> AsyncIterator[Conn
         ):
             yield Connection(client, (await client.list_tools()).tools)
     except Exception as error:
-        cause = error
-        while isinstance(cause, ExceptionGroup):
-            cause = cause.exceptions[0]
+        cause = first_cause(error)
         if isinstance(cause, MCPError | httpx2.HTTPError):
             raise ServerLost(f"The connection to {operator.url} failed ({type(cause).__name__}).") from None
         raise cause from cause.__cause__

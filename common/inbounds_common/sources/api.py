@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from inbounds_common.contract.tools import Json
 from inbounds_common.errors import Finding
 from inbounds_common.masking import names_a_secret
-from inbounds_common.settings import is_loopback
+from inbounds_common.settings import is_in_the_clear
 from inbounds_common.sources import MAX_FETCHED, BadArgument, Fetched, NotFound, Source, SourceSettings, Use
 from inbounds_common.upstream import (
     Login,
@@ -115,8 +115,7 @@ class ApiSettings(SourceSettings):
     def leak(self) -> str | None:
         for url in (self.url, *(way.token_url for way in (self.oauth, self.login) if way)):
             with suppress(SourceError, ValueError):  # the first read reports an unset variable or a bad URL
-                parts = urlsplit(revealed(url))
-                if parts.scheme == "http" and not (is_loopback(parts.hostname) or self.accept_plain_http):
+                if is_in_the_clear(revealed(url)) and not self.accept_plain_http:
                     return (
                         "Records and credentials would cross the network unencrypted. Use https://, or set"
                         " accept_plain_http = true if you encrypt that network in some other way."

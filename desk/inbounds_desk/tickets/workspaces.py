@@ -26,11 +26,6 @@ _REMEDY = "Check [tickets.lookup] in the config."
 class WorkspaceLookup:
     def __init__(self, settings: TicketSettings) -> None:
         self._settings = settings
-        self._inline = [
-            (organization, workspace)
-            for organization, listed in settings.organizations.items()
-            for workspace in ([listed] if isinstance(listed, str) else listed)
-        ]
         self._loaded: tuple[object, dict[str, set[str]]] | None = None
         self._answers: TTLCache[str | None, Pairs] = TTLCache(10_000, FRESH_SECONDS)
         self._asking = threading.Lock()
@@ -106,12 +101,15 @@ class WorkspaceLookup:
                     with ThreadPoolExecutor(1) as thread:  # the caller's thread may already run an event loop
                         pairs = thread.submit(anyio.run, _source_pairs, lookup, organization).result()
                     self._answers[organization] = pairs
-                return _index(self._inline + pairs)
+                return _index(self._settings.pairs + pairs)
             try:  # a desk runs for days, so the file is read again whenever it changes
                 status = lookup and lookup.path.stat()
                 version = status and (status.st_mtime_ns, status.st_size)
                 if not self._loaded or self._loaded[0] != version:
-                    self._loaded = version, _index(self._inline + (_file_pairs(lookup) if lookup else []))
+                    self._loaded = (
+                        version,
+                        _index(self._settings.pairs + (_file_pairs(lookup) if lookup else [])),
+                    )
             except OSError as error:
                 raise InboundsError(
                     f"The lookup {error.filename} cannot be read: {error.strerror}."

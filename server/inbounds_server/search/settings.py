@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from inbounds_common.contract.tools import Audience, Label
 from inbounds_common.hub import ModelName
-from inbounds_common.settings import ConfigPath, Section, is_loopback
+from inbounds_common.settings import ConfigPath, Section, is_in_the_clear
 
 MARKDOWN = (".md", ".markdown", ".mdx")
 HTML = (".html", ".htm")
@@ -163,8 +163,7 @@ class ZendeskSource(_Source):
     def _has_a_whole_credential_or_none(self) -> Self:
         if (self.client_id is None) != (self.client_secret is None):
             raise ValueError("give both client_id and client_secret, or neither")
-        parts = urlsplit(self.url)
-        if self.client_id and parts.scheme == "http" and not is_loopback(parts.hostname):
+        if self.client_id and is_in_the_clear(self.url):
             raise ValueError("url must be https://, since the client's secret is sent to it")
         self._require_audience(self.url)
         return self

@@ -26,7 +26,7 @@ from inbounds_common.contract.tools import NOT_CONFIGURED_META, Arguments, Failu
 from inbounds_common.errors import Finding, explain
 from inbounds_common.sources import open_source
 from inbounds_common.sources.function import PythonSettings
-from inbounds_common.times import from_iso, to_iso
+from inbounds_common.times import from_iso, iso_or_none, to_iso
 from inbounds_common.upstream import SourceError, Web, log, revealed, within
 from inbounds_server.core import refusals
 from inbounds_server.core.gate import Tool
@@ -181,7 +181,7 @@ def report(summary: Document) -> Json:
             components=len(affected) - MAX_COMPONENTS,
         ),
         "page_url": _link(summary.page.url),
-        "page_updated_at": _iso(summary.page.updated_at),
+        "page_updated_at": iso_or_none(summary.page.updated_at),
     }
 
 
@@ -197,7 +197,7 @@ def report_around(time: float, summary: Document, history: Document | None) -> J
         "incidents": [_event(e, summary) for e in overlapping[:MAX_EVENTS]],
         **_omitted(incidents=len(overlapping) - MAX_EVENTS),
         "history_reaches": reaches,
-        "history_since": _iso(oldest),
+        "history_since": iso_or_none(oldest),
     }
     if not reaches:
         gap = "The page's history does not go back this far" if history else "No history could be read"
@@ -214,10 +214,10 @@ def _event(event: Event, summary: Document, times: Sequence[str] = ("started_at"
         "name": event.name,
         "status": event.status,
         "impact": event.impact,
-        **{name: _iso(getattr(event, name)) for name in times},
+        **{name: iso_or_none(getattr(event, name)) for name in times},
         "url": _link(url),
         "latest_update": latest.body,
-        "latest_update_at": _iso(latest.time),
+        "latest_update_at": iso_or_none(latest.time),
         "components": [_full_name(c, summary) for c in event.components[:MAX_EVENT_COMPONENTS]],
         **_omitted(components=len(event.components) - MAX_EVENT_COMPONENTS),
     }
@@ -244,10 +244,6 @@ def _omitted(**excess: int) -> Json:
 
 def _link(url: str | None) -> str | None:
     return url if url and url.startswith(("https://", "http://")) else None
-
-
-def _iso(seconds: float | None) -> str | None:
-    return None if seconds is None else to_iso(seconds)
 
 
 class ReadServiceStatus(Arguments):

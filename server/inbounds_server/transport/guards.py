@@ -13,11 +13,12 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inbounds_common.errors import InboundsError
+from inbounds_common.settings import origin_of
 from inbounds_server.core.authentication import Authenticator, Refused
 from inbounds_server.core.callers import Caller
 from inbounds_server.core.throttle import Throttle
 from inbounds_server.service import Service
-from inbounds_server.settings import ServerSettings, origin_of
+from inbounds_server.settings import ServerSettings
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from anyio.to_thread import run_sync
 from pydantic import Field
 
 from inbounds_client.settings.sandbox import WORKSPACE, NetworkRule, SandboxSettings
+from inbounds_client.state.packet import Artifact
 from inbounds_client.state.ticket import Attachment
 from inbounds_client.tools.sandbox.approvals import Approvals
 from inbounds_client.tools.sandbox.process import (
@@ -20,7 +21,7 @@ from inbounds_client.tools.sandbox.process import (
     open_sandbox,
 )
 from inbounds_client.tools.sandbox.proxy import NetworkDecision, Proxy, placeholder
-from inbounds_client.tools.sandbox.work import Artifact, WorkFolders
+from inbounds_client.tools.sandbox.work import WorkFolders
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import SkillRef, file_digest
 from inbounds_common.contract.tools import Json, Record

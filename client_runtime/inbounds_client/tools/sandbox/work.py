@@ -9,9 +9,9 @@ from mmap import PAGESIZE
 from pathlib import Path
 
 from inbounds_client.state import trail
+from inbounds_client.state.packet import Artifact
 from inbounds_common.contract.grants import Act
 from inbounds_common.contract.skills import file_digest
-from inbounds_common.contract.tools import Record
 from inbounds_common.database import Database, Row
 
 MOST_ENTRIES = 1000
@@ -27,13 +27,6 @@ MIGRATIONS = [
     ],
     ["create table sandbox_denials (task_id text primary key)"],
 ]
-
-
-class Artifact(Record):
-    name: str
-    """Its path within the work folder."""
-    size: int
-    digest: str
 
 
 class WorkFolders:

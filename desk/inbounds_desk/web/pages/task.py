@@ -209,9 +209,7 @@ class UnknownWorkspace(InboundsError):
 def choices(tx: Transaction, visit: Visit) -> list[str]:
     names = set(workspaces_of(tx, visit.person))
     if visit.person.covers(EVERY_WORKSPACE):
-        for listed in visit.settings.tickets.organizations.values():
-            names.update([listed] if isinstance(listed, str) else listed)
-        names.add(NO_CUSTOMER)
+        names |= {NO_CUSTOMER, *(workspace for _, workspace in visit.settings.tickets.pairs)}
     return sorted(names, key=lambda name: (name == NO_CUSTOMER, name))
 
 
