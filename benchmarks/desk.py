@@ -25,6 +25,7 @@ from tests.support.firm import make_firm
 SMALL, LARGE = 1000, int(os.environ.get("TASKS", 100_000))
 WORKSPACES = 200
 ROUNDS = 9
+MOST_SLOWDOWN = 4
 WORDS = ("export", "import", "invoice", "report", "failed", "since", "please", "workspace", "экспорт", "导出")
 # Who asks for what. `all` has every workspace, and `few` has three. Only `large` fills a page at both sizes.
 PAGES = {
@@ -72,7 +73,9 @@ def fill(desk: RunningDesk, size: int) -> None:
         tx.execute(copy, size - 200)
 
 
-def measure(desks: dict[int, RunningDesk], people: dict, pages: dict = PAGES) -> None:
+def measure(desks: dict[int, RunningDesk], people: dict, pages: dict = PAGES) -> float:
+    """Print each page's times, and return the worst ratio."""
+    worst = 0.0
     for desk in desks.values():
         if desk.firm.config.storage.url:  # as autovacuum would have by now
             with desk.desk.db.writing() as tx:
@@ -86,6 +89,8 @@ def measure(desks: dict[int, RunningDesk], people: dict, pages: dict = PAGES) ->
                 times[size].append(1000 * (time.perf_counter() - began))
         small, large = (statistics.median(times[size]) for size in desks)
         print(f"  {name:<30}{small:6.0f} ms{large:6.0f} ms{large / small:6.1f}x")
+        worst = max(worst, large / small)
+    return worst
 
 
 @contextmanager
@@ -121,19 +126,20 @@ def main(admin_url: str | None = None) -> None:
             people[size, "all"] = stack.enter_context(desk.person("all", "*"))
             people[size, "few"] = stack.enter_context(desk.person("few", "w1", "w2", "w3"))
         print(f"{'None reviewed':<32}{SMALL:9,}{LARGE:9,}  ratio")
-        measure(desks, people)
+        worst = measure(desks, people)
         for size, desk in desks.items():
             with desk.desk.db.writing() as tx:
                 tx.execute("update desk_cards set standing = 'accepted' where number <= ?", size - 200)
         print("All but the newest 200 reviewed")
-        measure(desks, people)
+        worst = max(worst, measure(desks, people))
         for size, desk in desks.items():
             with desk.desk.db.writing() as tx:
                 given = "select id, 'accepted', 'ann', created_at from tasks where number > 1"
                 tx.execute(f"insert into desk_verdicts (task_id, verdict, reviewer, at) {given}")
             assert people[size, "all"].get("/verdicts.jsonl?days=30").text.count("\n") == 200
         print("All reviewed")
-        measure(desks, people, EXPORT)
+        worst = max(worst, measure(desks, people, EXPORT))
+    sys.exit(0 if worst <= MOST_SLOWDOWN else f"A page took over {MOST_SLOWDOWN} times as long.")
 
 
 if __name__ == "__main__":

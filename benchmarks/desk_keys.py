@@ -5,6 +5,7 @@ python -m benchmarks.desk_keys [CHECKOUT]       By default the older one is the 
 
 import json
 import subprocess
+import sys
 from contextlib import ExitStack
 from statistics import median
 
@@ -13,6 +14,7 @@ from tests.support.browser import chromium, new_page
 from tests.support.needs import ROOT
 
 OLDER, ROUNDS = "5934d4d", 9
+MOST = 0.15  # of the older time. It is about a tenth, and a few milliseconds move it
 # It notes when A is pressed, then presses E until another task opens its editor. It works across a reload.
 STOPWATCH = """
 const task = () => document.querySelector("#review")?.action;
@@ -65,6 +67,7 @@ def main():
     older, ours = map(median, zip(*rounds, strict=True))
     print("Each round, in ms:", *(f"{old}/{new}" for old, new in rounds))
     print(f"Medians of {ROUNDS}: older {older} ms, ours {ours} ms, or {ours / older:.2f} of the time")
+    sys.exit(0 if ours <= MOST * older else f"That is over {MOST}.")
 
 
 if __name__ == "__main__":

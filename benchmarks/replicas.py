@@ -29,6 +29,7 @@ from tests.support.needs import ROOT
 
 FIRST_RELEASE = "db47e56"
 WORKSPACES, DELAY, ROUNDS, SECONDS = 32, 0.003, 3, 3.0
+LEAST_RATIOS = {"near": 1.25, "far": 10}
 CONFIG = """
 [storage]
 url = "{url}"
@@ -119,9 +120,14 @@ def main():
         print(
             f"{', '.join(name)}: {rate:.0f} calls/s, {cpu:.1f} ms of processor a call, machine {busy:.0f}% busy"
         )
-    for other in (("older", "far"), ("ours", "near")):
-        ratio = median(figures["ours", "far"][0] / figures[other][0] for figures in rounds)
-        print(f"Ours, {1000 * DELAY:g} ms away, has {ratio:.2f} times the rate of {', '.join(other)}")
+    held = True
+    for where, least in LEAST_RATIOS.items():
+        ratio = median(figures["ours", where][0] / figures["older", where][0] for figures in rounds)
+        print(
+            f"With PostgreSQL {where}, ours has {ratio:.2f} times the older rate. The least allowed is {least}."
+        )
+        held &= ratio >= least
+    sys.exit(0 if held else "A rate is too low.")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import random
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
@@ -158,6 +159,7 @@ def compare_embedding(folder):
         TextEmbedding.add_custom_model(
             weights, PoolingType.MEAN, True, ModelSource(hf=name), 384, model_file=weights
         )
+    leads = []
     for how, weights, tokens, options in (
         (f"with 32-bit weights and {MAX_TOKENS} tokens, as it ships this model", full, MAX_TOKENS, {}),
         ("with our weights", quantized, None, {}),
@@ -170,6 +172,8 @@ def compare_embedding(folder):
         assert len(list(model.embed(texts, **options))) == len(texts)
         theirs = time.perf_counter() - started
         print(f"fastembed {how}: {len(texts) / theirs:.0f} a second; ours / theirs = {theirs / ours:.2f}")
+        leads.append(theirs / ours)
+    return leads[0] >= 2
 
 
 def main(folder, pages):
@@ -204,9 +208,10 @@ def main(folder, pages):
     print(f"Longest pause of the event loop during searches with the model: {pause:.1f} ms")
     for table, holds in (("everyone", "all passages, filtered"), ("alone", "only the visible passages")):
         print(f"FTS5 over {holds}: {p95[table]:.1f} ms; words / FTS5 = {p95['words'] / p95[table]:.2f}")
+    return new < old and p95["words"] < p95["alone"]
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        compare_embedding(Path(scratch))
-        main(Path(scratch), PAGES)
+        held = [compare_embedding(Path(scratch)), main(Path(scratch), PAGES)]
+    sys.exit(0 if all(held) else "We lost our lead over fastembed as it ships, the first release or FTS5.")

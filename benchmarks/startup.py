@@ -18,7 +18,8 @@ import psutil
 from benchmarks.peers import servers, wire
 from inbounds_common.times import from_iso
 
-ROUNDS = 5
+ROUNDS = 11
+MOST_OF_A_BARE_CALL, MOST_PAST_DEADLINE = 1.3, 0.3  # a ratio, and seconds
 BARE_CALL = """
 import anyio, mcp
 from mcp.server.mcpserver import MCPServer
@@ -80,6 +81,7 @@ def compare_a_run(folder):
     print(
         f"inbounds run: {mine:.2f} s, a bare import of mcp and one call {other:.2f}: {mine / other:.2f} times"
     )
+    return mine / other
 
 
 def seconds_past_deadline(folder):
@@ -100,10 +102,9 @@ def main():
         [token] = servers.make_keys(config, ["acme"])
         compare("stdio", over_stdio, [*servers.INBOUNDS, "serve"], servers.FASTMCP, config, token)
         compare("HTTP", over_http, servers.inbounds, servers.fastmcp, config, token)
-        compare_a_run(folder)
-        print(
-            f"From the deadline to the exit: {median(seconds_past_deadline(folder) for _ in range(ROUNDS)):.2f} s"
-        )
+        run, late = compare_a_run(folder), median(seconds_past_deadline(folder) for _ in range(ROUNDS))
+    print(f"From the deadline to the exit: {late:.2f} s")
+    sys.exit(0 if run <= MOST_OF_A_BARE_CALL and late <= MOST_PAST_DEADLINE else "`run` is too slow.")
 
 
 if __name__ == "__main__":

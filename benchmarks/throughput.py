@@ -1,9 +1,10 @@
 """Guarded `read_job_status` over HTTP from 32 clients, beside a bare SDK tool, FastMCP and MCP Toolbox.
 
-python -m benchmarks.throughput
+python -m benchmarks.throughput       It exits 1 if our lead over FastMCP is lost.
 """
 
 import asyncio
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from statistics import median
 from benchmarks.peers import servers, wire
 
 CLIENTS, ROUNDS, SECONDS = 32, 7, 1.0
+LEAST_LEAD = 1.25
 SERVERS = {
     "inbounds": servers.inbounds,
     "bare SDK": servers.echo,
@@ -47,6 +49,7 @@ async def compare(running, tokens, protocol):
         ratio = median(figures["inbounds"][0] / figures[name][0] for figures in rounds)
         beside = f"; inbounds has {ratio:.2f} times its rate" if name != "inbounds" else ""
         print(f"  {name}: {rate:.0f} calls/s, {cpu:.2f} ms of processor a call{beside}")
+    return median(figures["inbounds"][0] / figures["FastMCP"][0] for figures in rounds)
 
 
 def main():
@@ -54,8 +57,8 @@ def main():
         config = servers.make_firm(folder)
         tokens = servers.make_keys(config, ["acme"] * CLIENTS)
         running = {name: stack.enter_context(servers.serving(how, config)) for name, how in SERVERS.items()}
-        for protocol in (wire.NEWEST, wire.WITH_HANDSHAKE):
-            asyncio.run(compare(running, tokens, protocol))
+        leads = [asyncio.run(compare(running, tokens, each)) for each in (wire.NEWEST, wire.WITH_HANDSHAKE)]
+    sys.exit(0 if min(leads) >= LEAST_LEAD else f"The rate is under {LEAST_LEAD} times FastMCP's.")
 
 
 if __name__ == "__main__":
