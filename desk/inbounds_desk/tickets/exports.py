@@ -59,14 +59,18 @@ _KINDS = {
     "(message|msg|comment|reply|post|part|note|entry|event|row|ticket|conversation|source(?=id)|id|uuid|seq"
     "|sequence|index|position|number|no|unnamed|type|role|priority|agent(name)?|assignee(name)?|assignedto|html"
     "|plain|body|text|content|word|count|length|attachments?|attributes|metadata|via|sentiment|language|public"
-    r"|created|updated|modified|edited|sent|at|on|date|time|timestamp|utc|\d)*": None,
+    r"|created|updated|modified|edited|sent|received|delivered|at|on|date|time|timestamp|utc|\d)*": None,
+    ".*(minutes|(?<!ad)mins?|seconds|secs?|hours|hrs|time|duration|spent|logged|score|rating|csat|bytes|kb"
+    "|(?<!ac)count|(message|msg|comment)(id|uuid|guid|url|link)(header)?)": None,
+    "permalink|ip(address)?|useragent|assigned(group|team)": None,
     "(message|comment|author|sender|actor|creator|poster|user|contact|requester|reporter|created|sent|written"
     "|posted|by|from|to|cc|full|first|last|name|email|address|phone|id|автор|отправитель|作者|发件人)+": Clue.AUTHOR,
 }
 _NOT_CLUES = (*BODY, *SUBJECT, *records.NOTES, *records.ORGANIZATION, *_STATUSES)
 _TIME_OR_CHANNEL = re.compile(
-    r".{0,20}(?<![a-su-z\d])\d\d?:\d\d(?!\d).{0,20}|\d{1,4}([./-])\d\d?\1\d{2,4}"
-    r"|e?-?mail|web.?(form|widget)?|chat|phone|voice|api|sms|portal|whatsapp"
+    r".{0,20}(?<![a-su-z\d])\d\d?:\d\d(?!\d).{0,20}|\d{1,4}([./-])([0-2]?\d|3[01])\1\d{2,4}"
+    r"|((e-?mail|mail|web|form|widget|live|chat|phone|voice|call|api|sms|portal|help|cent(er|re)|agent|console"
+    r"|mobile|in|app|native|messaging|whatsapp|facebook|messenger|twitter|dm|instagram|telegram|slack)[ _-]?){1,3}"
 )
 _FREE_MAIL = re.compile(
     r"(g(oogle)?mail|outlook|hotmail|live|yahoo|icloud|aol|proton(mail)?|gmx|web|yandex|mail|qq|163)\.[a-z.]{2,6}"
@@ -184,7 +188,7 @@ def _telling_columns(rows: list[Fields], options: ReadOptions) -> list[Column]:
     for row in rows:
         clues = _clues(row, options)
         for column, value in clues.items():
-            if first.setdefault(column, value) != value and not _are_alike(first[column], value):
+            if first.setdefault(column, value) != value and not _are_alike(column, first[column], value):
                 differing.add(column)
         if _is_customers(row):
             customers_columns.update(clues)
@@ -197,9 +201,11 @@ def _telling_columns(rows: list[Fields], options: ReadOptions) -> list[Column]:
     return [column for column in telling if column[0] == telling[0][0]]
 
 
-def _are_alike(*values: str) -> bool:
-    """Whether they are all times, channels, or yes and no, none of which is a customer."""
-    return all(_TIME_OR_CHANNEL.fullmatch(v) or (v.isalpha() and truth(v) is not None) for v in values)
+def _are_alike(column: Column, *values: str) -> bool:
+    """Whether they are yes and no, or else times or channels in a column that does not name a customer."""
+    if column[0] >= Clue.UNKNOWN and all(map(_TIME_OR_CHANNEL.fullmatch, values)):
+        return True
+    return all(value.isalpha() and truth(value) is not None for value in values)
 
 
 def _clues(row: Fields, options: ReadOptions) -> Clues:

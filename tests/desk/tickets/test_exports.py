@@ -113,6 +113,10 @@ def test_an_agents_message_is_a_note_unless_it_is_marked_public(column, value):
         *((name, "Acme", "Globex") for name in ("Site", "Mandant", "Sender company", "Channel", "Name")),
         ("Store no", "101", "102"),
         ("Country", "NO", "SE"),
+        ("Store no", "12-34-5678", "98-76-5432"),
+        ("Account no", "10.1.22", "10.2.22"),
+        ("workspace", "api", "web"),
+        *((name, "1", "2") for name in ("Sub-account", "Time tracking project", "Site admin")),
     ],
 )
 def test_tickets_numbered_for_each_customer_stay_apart(column, one, other):
@@ -145,6 +149,10 @@ def test_rows_stay_apart_if_any_one_column_shows_another_customer():
         ("Site,Tier", "Acme,", ",Second line", "Acme,"),
         ("Company,Email", "Acme,ann@one.example", ",sam@firm.example", "Acme,bob@two.example"),
         ("org_id,Mood", "5,calm", "5,", "5,cross"),
+        ("Minutes spent,handlingTime,Length (sec),Sentiment score", "5,1,9,0.2", "12,2,8,0.9", "7,3,7,0.4"),
+        ("gmail_message_id,Comment URL,Character count", "a1,/c/1,40", "b2,/c/2,41", "c3,/c/3,42"),
+        ("Channel,Source", "Live chat,Help Center", "Email,Agent console", "twitter_dm,Mobile app"),
+        ("Received,IP address,Assigned group", "1770000000,a,Tier 1", "1770000100,b,Tier 2", "1770000200,c,"),
     ],
 )
 def test_what_differs_from_message_to_message_does_not_split_a_ticket(columns, first, reply, second):
