@@ -19,10 +19,10 @@ from inbounds_common.settings import reveal
 from inbounds_common.text import UNPRINTABLE
 from inbounds_common.times import from_iso
 from inbounds_common.upstream import Reply, Web, within
-from inbounds_desk.tickets.conversation import Conversation, comments_of, marks_of
+from inbounds_desk.tickets.conversation import WORDS, Conversation, Post, comments_of, marks_of
 from inbounds_desk.tickets.exports import check_is_ticket, conversation_in, reference_of
-from inbounds_desk.tickets.incoming import ReadOptions
-from inbounds_desk.tickets.records import Fields, unwrapped
+from inbounds_desk.tickets.incoming import BadInput, ReadOptions
+from inbounds_desk.tickets.records import BODY, Fields, fold, unwrapped
 
 HEADING = "Private note from inbounds"
 FRESH_SECONDS = 300
@@ -123,7 +123,14 @@ class Vendor:
 
     def carried_by(self, event: Fields) -> Conversation:
         """Read the message that a webhook carries, for a help desk that cannot be asked. It is the last post."""
-        found = conversation_in(record := unwrapped(event))
+        record = unwrapped(event)
+        try:
+            found = conversation_in(record)
+        except BadInput:  # whatever else it says, what staff wrote is safe to keep as a note
+            newest = [record, *comments_of(record)][-1]
+            if not (is_by_staff(record) or is_by_staff(newest)):
+                raise
+            return Conversation("", [Post("Note", newest.text("value", *BODY))])
         if (last := found.posts[-1]).role != "Customer":
             return found
         if "Support" in marks_of(record):  # the event says that staff wrote it, and its comment does not
@@ -208,6 +215,14 @@ def seconds_of(stamp: str) -> float | None:
         return float(stamp) if stamp.replace(".", "", 1).isdecimal() else from_iso(stamp)
     except (ValueError, OverflowError):
         return None
+
+
+def is_by_staff(record: Fields) -> bool:
+    """Whether a webhook says that staff wrote it. Unlike `marks_of`, this refuses no unknown word."""
+    author = record.child("author")
+    role = author.text("role", "type") or record.text("author_role", "author_type", "message_type")
+    flags = (author.flag("is_staff"), *map(record.flag, ("staff", "is_staff", "by_staff")))
+    return WORDS.get(fold(role)) == "Support" or any(flags)
 
 
 def is_ours(text: str) -> bool:

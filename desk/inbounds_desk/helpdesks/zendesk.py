@@ -9,8 +9,16 @@ from typing import Any
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_common.settings import reveal
 from inbounds_common.upstream import OAuth, Reply, Tokens
-from inbounds_desk.helpdesks.vendor import MOST_POSTS, Change, Note, Vendor, check_signature, seconds_of
-from inbounds_desk.tickets.conversation import WORDS, Conversation, comments_of, marks_of
+from inbounds_desk.helpdesks.vendor import (
+    MOST_POSTS,
+    Change,
+    Note,
+    Vendor,
+    check_signature,
+    is_by_staff,
+    seconds_of,
+)
+from inbounds_desk.tickets.conversation import Conversation, comments_of
 from inbounds_desk.tickets.exports import conversation_in
 from inbounds_desk.tickets.records import BODY, Fields, fold, truth, unwrapped
 
@@ -97,11 +105,8 @@ class Zendesk(Vendor):
                 record if newest is record else _without(record, "description", body="")
             )
         text = newest.text("body", "value", "comment", *BODY)
-        marks = marks_of(_without(newest, "author", *_PRIVACY_FLAGS))
-        marks.add(WORDS.get(fold(newest.child("author").text("role", "type")), "Customer"))
-        is_staff = "Support" in marks or bool(newest.child("author").flag("is_staff"))
         dropped = ("description", "comment", "comments", *_PRIVACY_FLAGS)
-        rest = _without(record, *dropped, body=text, by_staff=is_staff)
+        rest = _without(record, *dropped, body=text, by_staff=is_by_staff(newest))
         found = super().carried_by(rest)
         return replace(found, hold=_NO_FLAG, warnings=[_NO_FLAG, *found.warnings])
 

@@ -40,6 +40,9 @@ def test_only_a_signed_new_message_from_a_customer_makes_a_task(connect):
         {"automatic": True},
         {"staff": True, "data": {"plan": "pro"}},
         {"author": {"role": "agent"}},
+        {"staff": True, "author": {"role": "Team lead"}},
+        {"author": {"role": "agent"}, "visibility": "billing team"},
+        {"staff": True, "comment": {"body": "On it.", "public": "n/a"}},
         {"staff": True, "comment": {"body": "On it.", "public": True}},
         {"comments": [{"author_id": 1, "body": "J-1 failed."}, {"author_id": 2, "body": "On it."}]},
     ):
@@ -181,12 +184,15 @@ def test_zendesks_trigger_keeps_an_internal_note_from_becoming_the_customers_tex
     for public, role in (("false", "Agent"), ("false", "End-user"), ("true", "Administrator")):
         comment = {"body": "They never pay.", "public": public, "author": {"role": role}}
         assert trigger(comment=comment)["status"] == "ignored"
-    assert trigger(comment={"body": "They never pay.", "author_role": "agent"})["status"] == "ignored"
+    for more in ({}, {"visibility": "billing team"}):
+        comment = {"body": "They never pay.", "author_role": "agent", **more}
+        assert trigger(comment=comment)["status"] == "ignored"
     trigger(comment={"body": "J-1 failed.", "public": "true", "author": {"role": "End-user"}})
     assert (ticket_of(desk, "T-1").body, ticket_of(desk, "T-1").warnings) == ("J-1 failed.", ())
     unclear = [
         {"comment": {"body": "They owe us.", **flag}} for flag in ({}, {"public": ""}, {"public": "maybe"})
     ]
+    unclear[0]["comment"]["direction"] = "sideways"
     for number, fields in enumerate([{"description": "They owe us."}, *unclear], 2):
         answer = trigger(id=str(number), **fields)
         assert (answer["status"], desk.task(answer["task_id"]).candidates) == ("unassigned", ("acme",))
