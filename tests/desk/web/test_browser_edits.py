@@ -13,6 +13,7 @@ from tests.desk.web.support import (
     task_of,
     write,
 )
+from tests.support.processes import wait_for
 
 
 def edits_of(person, task):
@@ -120,6 +121,25 @@ def test_a_failed_save_is_tried_again_and_a_failed_verdict_returns_to_its_task(p
         page.context.set_offline(False)
     page.get_by_text("Saved", exact=True).wait_for()
     assert ("Typed offline." in ann.get(f"/tasks/{task}").text, ann.verdicts(task)) == (True, [])
+
+
+@pytest.mark.parametrize("edit", [None, "Last words."])
+def test_a_verdict_is_stored_though_the_tab_is_left_at_once(page, desk, ann, edit):
+    _, task = desk.run(), desk.run()
+    with page.expect_response(
+        lambda response: "x-background" in response.request.headers and "/presence" not in response.url
+    ):
+        page.goto(f"/tasks/{task}")
+    if edit:
+        page.keyboard.press("e")
+        page.fill("#reply", edit)
+    with page.expect_navigation(url="about:blank"):
+        page.evaluate("""setTimeout(() => {  // once the next task is laid out
+            window.setTimeout = () => {};  // so that the page is left before any pause ends
+            document.querySelector("button[value=accepted]").click();
+            location.assign("about:blank");
+        }, 100)""")
+    wait_for(lambda: edits_of(ann, task) == [("ann", edit)], 20)
 
 
 def test_text_typed_as_the_login_ends_is_kept_for_its_author_alone(browser, desk):

@@ -1,6 +1,6 @@
 // Sends forms without leaving the page, so that what was typed stays there until the desk has it.
 import { forget } from "./kept.js";
-import { ask, byId, isAtWork, on, painted, rehearse, request, show, toast, whenShown } from "./page.js";
+import { ask, byId, isAtWork, isSmall, on, painted, rehearse, request, show, toast, whenShown } from "./page.js";
 import { forgetEdit, save } from "./reply.js";
 import { showTimes } from "./times.js";
 
@@ -27,14 +27,14 @@ async function send(form, button) {
   const isVerdict = form === review && fields.has("verdict");
   const ahead = isVerdict && !byId("conflict").textContent && nextPage;
   if (isVerdict) judgedAt = performance.now();
-  if (ahead) {
-    show(ahead);
-    await painted();
-  }
+  if (ahead) show(ahead);
 
-  await save(review);
+  // A verdict looks given already, so it must go out even if the tab is closed now.
+  const left = new Promise((wake) => addEventListener("pagehide", wake, { once: true }));
+  await Promise.race([left, Promise.resolve(ahead && painted()).then(() => save(review))]);
   const address = button?.getAttribute("formaction") ?? form.action;
-  const answer = await request(address, form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields));
+  const body = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
+  const answer = await request(address, body, { keepalive: isVerdict && isSmall(body) });
   const isStored = answer.status === 200;
   const hasTypedOn = form === review && form.reply.value !== fields.get("reply");
   if (form === review && !hasTypedOn && (isStored || answer.status === 422)) forgetEdit(form);

@@ -47,9 +47,12 @@ export async function request(address, body, options) {
   return { status, text, page: () => new DOMParser().parseFromString(text, "text/html") };
 }
 
+// A browser lets only 64 kB of requests outlive their page.
+export const isSmall = (body) => body?.toString().length < 30_000;
+
 // A request that the page makes by itself. It fails if it hangs, and a small one outlives the page.
 export const ask = (address, body) =>
-  request(address, body, { signal: AbortSignal.timeout(PATIENCE_MS), keepalive: body?.toString().length < 30_000 });
+  request(address, body, { signal: AbortSignal.timeout(PATIENCE_MS), keepalive: isSmall(body) });
 
 let toastTimer;
 
