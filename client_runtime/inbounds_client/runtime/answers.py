@@ -25,6 +25,7 @@ from inbounds_client.state.events import (
     ToolSpec,
     UserMessage,
     doubts,
+    judged,
 )
 from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Handoff, Reason
 from inbounds_client.state.state import State
@@ -51,7 +52,7 @@ async def review_draft(
     checked = await reviewer.review(draft, task.state.grounds, task.time_left())
     if isinstance(checked, list):
         return reject_draft(task, call, checked)
-    task.stage(*doubts(vars(draft)))
+    task.stage(*doubts(vars(draft)), *judged(checked.judge_tokens))
     return checked
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import anyio
 
 from inbounds_client.state import events, ledger
-from inbounds_client.state.events import Event, Usage
+from inbounds_client.state.events import Event
 from inbounds_client.state.handoffs import Handoff
 from inbounds_client.state.ledger import Timed
 from inbounds_client.state.packet import Packet, build_packet
@@ -39,7 +39,8 @@ def end_without_running(tx: Transaction, row: TaskRow, ending: Ending, done: Seq
     """End an unfinished task with no server and no model. `done` is work that happened elsewhere."""
     stored, at = ledger.events_of(tx, row), done[-1][0] if done else tx.now()
     state = replay(row, ledger.ticket_of(tx, row), [*stored, *done])
-    last = [(at, event) for event in _last_events(state, ending)]
+    judged = [] if isinstance(ending, Handoff) else events.judged(ending.judge_tokens)
+    last = [(at, event) for event in (*judged, *_last_events(state, ending))]
     for timed in last:
         state.apply(*timed)
     ledger.append(tx, row, len(stored), [*done, *last], state)
@@ -47,10 +48,7 @@ def end_without_running(tx: Transaction, row: TaskRow, ending: Ending, done: Seq
 
 
 def _last_events(state: State, ending: Ending) -> list[Event]:
-    if isinstance(ending, Handoff):
-        return [*_giving_up(state), events.Finished(handoff=ending)]
-    judged = [events.Judged(usage=Usage(**ending.judge_tokens))] if ending.judge_tokens else []
-    return [*judged, events.Finished(handoff=None)]
+    return [*_giving_up(state), events.Finished(handoff=ending if isinstance(ending, Handoff) else None)]
 
 
 def _giving_up(state: State) -> list[Event]:

@@ -5,7 +5,7 @@ what the model reads.
 """
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, field_validator
@@ -273,6 +273,10 @@ class Judged(Record):
 class Finished(Record):
     kind: Literal["finished"] = "finished"
     handoff: Handoff | None
+
+
+def judged(tokens: Mapping[str, int]) -> list[Judged]:
+    return [Judged(usage=Usage(**tokens))] if tokens else []
 
 
 def doubts(ending: Json) -> list[Noted]:

@@ -3,7 +3,9 @@
 import pytest
 
 from inbounds.api import Attachment, Ticket, open_runtime
+from inbounds_client.runtime.investigator import Investigator
 from inbounds_client.runtime.turn import check_model
+from inbounds_client.state.handoffs import Handoff, Reason
 from tests.support.firm import make_firm
 from tests.support.openai import KEY, ChatApi, completion, refusal
 from tests.support.runtime import JOB_CLAIM, TICKET
@@ -114,6 +116,18 @@ async def test_doctor_goes_on_to_a_second_turn(tmp_path, monkeypatch, model, sec
         [finding] = await check_model(firm.config, f"openai:{model}", [])
     assert finding.level == level and said in finding.detail
     assert api.requests[-1].json["messages"][-1]["role"] == "tool"
+
+
+async def test_the_judges_tokens_count_though_the_deadline_then_takes_the_draft(investigate, monkeypatch):
+    pursue = Investigator.pursue
+
+    async def too_slow_to_hang_up(*arguments):
+        await pursue(*arguments)
+        return Handoff(reason=Reason.DEADLINE)
+
+    monkeypatch.setattr(Investigator, "pursue", too_slow_to_hang_up)
+    packet, _ = await investigate([READ, DRAFT, ("report", {"faults": []})], drafts="")
+    assert (packet.reason, packet.usage.output_tokens) == ("deadline", 3 * 7)
 
 
 async def test_the_same_model_judges_the_draft_by_default_and_its_tokens_count(investigate):
