@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from inbounds.output import terminal
 from inbounds_common.times import from_iso
 from tests.support.cli import invoke, invoke_json
 from tests.support.firm import make_firm
@@ -28,6 +29,12 @@ def test_a_key_is_shown_once_and_can_be_revoked():
     assert [bool(listed[key["id"]]["revoked_at"]) for key in made] == [True, False, False]
     shown = invoke("key", "list").stdout + str(listed)
     assert not any(key["token"] in shown for key in made)
+
+
+def test_a_narrow_terminal_shows_the_id_to_revoke_in_one_piece(monkeypatch):
+    monkeypatch.setattr(terminal.stdout, "_width", 80)
+    made = invoke_json("key", "create", "--operator", "dana", "--workspaces", "acme,globex")
+    assert made["id"] in invoke("key", "list").stdout
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from inbounds.options import address_option, json_option
 
 @click.command()
 @click.option("--desk", is_flag=True, help="Open the review page on the sample firm instead.")
-@click.option("--helpdesk", is_flag=True, help="Show the trip from a help desk's ticket to its private note.")
+@click.option("--helpdesk", is_flag=True, help="Show how a help desk's ticket gets its private note.")
 @address_option("With --desk: where to serve it. Default: a free port on loopback.")
 @json_option
 def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: bool) -> None:

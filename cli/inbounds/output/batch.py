@@ -62,13 +62,17 @@ async def work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json:
         left = f"{counts['not run']} of {len(jobs)} tickets were not investigated"
         raise InboundsError(f"{batch.blocked} The batch stopped, and {left}. Fix that, and run it again.")
     if is_many:
-        parts = ", ".join(f"{count} {what}" for what, count in counts.items() if count and what != "reused")
+        parts = ", ".join(_counted(n, what) for what, n in counts.items() if n and what != "reused")
         results, them = ("result", "it") if counts["reused"] == 1 else ("results", "them")
         reused = f" Reused {counts['reused']} {results}; --again redoes {them}." if counts["reused"] else ""
         tell(f"{len(jobs)} tickets: {parts}.{reused} `inbounds show TASK` prints one.")
         if counts["waiting"]:
             tell("A running `inbounds desk` or `inbounds worker` will retry those that are waiting.")
     return 1 if counts["not run"] else 0
+
+
+def _counted(count: int, what: str) -> str:
+    return f"{count} {what}s" if count > 1 and what in ("draft", "handoff") else f"{count} {what}"
 
 
 @contextmanager

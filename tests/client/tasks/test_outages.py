@@ -153,7 +153,7 @@ def test_a_batch_waits_for_a_source_that_comes_back(tmp_path, monkeypatch):
     with firm_with_backend(tmp_path) as (_, backend):
         answer = backend.answer
         backend.answer = lambda request: Response(503) if len(backend.requests) < 8 else answer(request)
-        assert "2 tickets: 2 draft" in invoke("run", "batch.csv", "--workspace", "acme").stderr
+        assert "2 tickets: 2 drafts." in invoke("run", "batch.csv", "--workspace", "acme").stderr
 
 
 @pytest.mark.anyio
