@@ -25,14 +25,3 @@ async def reach_server(config: Config) -> AsyncIterator[OperatorApi]:
             raise InboundsError("A remote server needs an operator key in INBOUNDS_OPERATOR_KEY.")
         async with OperatorApi(url, key) as operator:
             yield operator
-
-
-@asynccontextmanager
-async def docs_kept_fresh(config: Config) -> AsyncIterator[None]:
-    """Keep the docs in sync during a long-running command, if it has no `[server]` to do that."""
-    from inbounds_server.search.sync import kept_fresh
-    from inbounds_server.service import workspaces_of
-
-    sources = () if config.server else config.docs
-    with kept_fresh(config.storage, sources, config.search, lambda: workspaces_of(config)):
-        yield

@@ -12,7 +12,7 @@ from inbounds.options import config_option
 COMMANDS = {
     "Start": {
         "demo": ("demo", "Run the story on a sample firm, with no account or network."),
-        "init": ("init", "Write a commented config."),
+        "init": ("demo", "Write a commented config."),
         "doctor": ("doctor", "Check the config against the live sources."),
         "docs": ("docs", "Index and search the documentation."),
     },
@@ -38,7 +38,7 @@ COMMANDS = {
         "worker": ("run", "Run queued tasks."),
         "backup": ("backup", "Save a verified copy of the SQLite stores, while they are in use."),
         "restore": ("backup", "Put a backup in place of the SQLite stores."),
-        "storage": ("storage", "Copy a SQLite deployment to PostgreSQL."),
+        "storage": ("backup", "Copy a SQLite deployment to PostgreSQL."),
     },
     "Security": {
         "audit": ("audit", "Read, export and verify the audit log."),

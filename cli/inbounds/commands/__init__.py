@@ -1,1 +1,1 @@
-"""One module for each command. Each imports what it needs when it runs, so `--help` stays quick."""
+"""The commands, which parse and print. What is slow to load, such as MCP, is imported when a command runs."""

@@ -7,18 +7,27 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TypeVar
 
 import click
 
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
+from inbounds_common.contract.tools import Code, Json
+from inbounds_common.database import Database
 from inbounds_common.text import did_you_mean, one_line
-
-if TYPE_CHECKING:
-    from inbounds_common.contract.tools import Json
-    from inbounds_common.database import Database
-    from inbounds_server.audit.verify import Verdict
+from inbounds_common.times import from_iso, seconds_in, to_iso
+from inbounds_server.audit.log import (
+    Filter,
+    all_rows,
+    export_line,
+    newest,
+    read_checkpoints,
+    read_export,
+    take_checkpoint,
+)
+from inbounds_server.audit.verify import Verdict, verify
+from inbounds_server.core.store import open_store
 
 T = TypeVar("T")
 MOST_SHOWN = 100_000
@@ -33,17 +42,13 @@ _CHECKS = {
 _json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
 
-def _store() -> "Database":
-    from inbounds_server.core.store import open_store
-
+def _store() -> Database:
     config = current_config()
     config.require_local("audit")
     return open_store(config.storage, create=False)
 
 
 def _time(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    from inbounds_common.times import from_iso, seconds_in, to_iso
-
     if text is None:
         return None
     text = text.strip()
@@ -57,8 +62,6 @@ def _time(ctx: click.Context, option: click.Parameter, text: str | None) -> str 
 
 
 def _outcome(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    from inbounds_common.contract.tools import Code
-
     known = ["ok", *_DECISIONS, *Code]
     if text is not None and text.lower() not in map(str.lower, known):
         raise click.BadParameter(f"choose from {', '.join(known)}")
@@ -83,8 +86,6 @@ def audit() -> None:
 @config_option
 def log(limit: int, as_json: bool, **wanted: str | None) -> None:
     """Show the newest rows that match, in order."""
-    from inbounds_server.audit.log import Filter, newest
-
     with _store() as db:
         rows = newest(db, Filter(**wanted), limit + 1)
     if as_json:
@@ -114,7 +115,6 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
     Each result that is still held is checked against its digest in the log. Exits 1 if one differs.
     """
     from inbounds.admin.trail import deliver_waiting, who_read
-    from inbounds_server.audit.log import Filter
     from inbounds_server.purge import known_workspaces
 
     workspace = wanted["data_of"] or ""
@@ -137,7 +137,7 @@ def reads(limit: int, as_json: bool, **wanted: str | None) -> None:
         )
 
 
-def _cells(row: "Json") -> list[object]:
+def _cells(row: Json) -> list[object]:
     ticket = "(purged)" if row["purged"] else row["ticket"]
     about = row["arguments"] or (not row["event"].startswith(("call.", "draft.")) and row["detail"])
     reason = row["reason"] and f"({row['reason']})"
@@ -147,7 +147,7 @@ def _cells(row: "Json") -> list[object]:
     return [row["seq"], row["at"], row["who"], row["workspace"], ticket, what]
 
 
-def _read_in_words(read: "Json") -> str:
+def _read_in_words(read: Json) -> str:
     about = read["arguments"] or (read["event"] != "call.settle" and read["detail"])
     is_an_error = read["decision"] == "released" and read["outcome"] not in (None, "ok")
     decision = "got no data, only" if is_an_error else read["decision"]
@@ -168,8 +168,6 @@ def _words(*parts: object, between: str = " ") -> str:
 @config_option
 def export(after: int | None) -> None:
     """Write the log to stdout as JSON Lines."""
-    from inbounds_server.audit.log import all_rows, export_line
-
     with _store() as db:
         sys.stdout.writelines(map(export_line, all_rows(db, after)))
     sys.stdout.flush()  # so that a full disk is this command's failure
@@ -181,32 +179,29 @@ def export(after: int | None) -> None:
 def checkpoint() -> None:
     """Print the head of the chain. Keep it where the server's operators cannot write."""
     from inbounds.admin.trail import deliver_waiting
-    from inbounds_server.audit.log import take_checkpoint
 
     with _store() as db:
         deliver_waiting(current_config())
         print_json(take_checkpoint(db))
 
 
-@audit.command()
+@audit.command("verify")
 @click.option("--file", "export_file", type=_TEXT_FILE, help="An export, or - for stdin. It needs no config.")
 @click.option(
     "--checkpoint", "kept", type=_TEXT_FILE, multiple=True, help="A file of checkpoints. May be repeated."
 )
 @json_option
 @config_option
-def verify(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool) -> None:
+def verify_log(export_file: IO[str] | None, kept: tuple[IO[str], ...], as_json: bool) -> None:
     """Check the chain, the budget rules, and the stored packets and verdicts. Exits 1 and names what fails."""
     from inbounds.admin.trail import StoredDigests
-    from inbounds_server.audit.log import all_rows, read_checkpoints, read_export
-    from inbounds_server.audit.verify import verify as verify_rows
 
     checkpoints = [checkpoint for file in kept for checkpoint in read_checkpoints(file)]
     with ExitStack() as stack:
         rows = read_export(export_file) if export_file else all_rows(stack.enter_context(_store()))
         has_config = export_file is None or "config" in click.get_current_context().meta
         stored = StoredDigests(current_config().storage if has_config else None)
-        verdict = verify_rows(stored.compared_with(_with_progress(rows)), checkpoints)
+        verdict = verify(stored.compared_with(_with_progress(rows)), checkpoints)
     changed = stored.changed(log_is_whole=export_file is None)
     is_ok = not (verdict.problems or changed)
     if as_json:
@@ -225,7 +220,7 @@ def _with_progress(rows: Iterable[T]) -> Iterator[T]:
         yield row
 
 
-def _in_words(verdict: "Verdict", changed: list[str]) -> Iterator[str]:
+def _in_words(verdict: Verdict, changed: list[str]) -> Iterator[str]:
     if verdict.problems:
         yield f"FAILED. The first bad row is {verdict.problems[0].row}."
         yield from (f"Row {problem.row}: {problem.message}" for problem in verdict.problems)

@@ -1,11 +1,12 @@
-"""`inbounds backup` and `inbounds restore` save the SQLite stores and put them back."""
+"""`inbounds backup`, `restore` and `storage copy`: the commands that copy the SQLite stores."""
 
 from pathlib import Path
 
 import click
 
+from inbounds.admin.backup import back_up, copy_to_postgres, restore_from
 from inbounds.options import config_option, current_config, json_option, local_user
-from inbounds.output.terminal import plain, print_json, tell
+from inbounds.output.terminal import plain, print_json, print_table, tell
 
 
 @click.command()
@@ -17,8 +18,6 @@ def backup(target: Path, as_json: bool) -> None:
 
     The copy is verified, and holds an audit checkpoint. It also holds customers' data, out of reach of `purge`.
     """
-    from inbounds.admin.backup import back_up
-
     path, manifest = back_up(current_config(), target)
     if as_json:
         print_json({"file": str(path), **manifest.model_dump(mode="json")})
@@ -44,8 +43,6 @@ def restore(source: Path, keep_keys: bool, as_json: bool) -> None:
     Later revocations and purges are applied again. If the replaced store cannot tell of them, all keys are revoked.
     The files that it replaces are moved aside, not deleted.
     """
-    from inbounds.admin.backup import restore_from
-
     done = restore_from(current_config(), source, local_user(), keep_keys=keep_keys)
     if as_json:
         print_json(done.model_dump(mode="json"))
@@ -65,3 +62,26 @@ def restore(source: Path, keep_keys: bool, as_json: bool) -> None:
         )
     if done.replaced:
         tell(f"The files that it replaced are in {done.replaced}. Delete them when you no longer need them.")
+
+
+@click.group()
+def storage() -> None:
+    """Move a deployment's data."""
+
+
+@storage.command()
+@json_option
+@config_option
+def copy(as_json: bool) -> None:
+    """Copy the SQLite files in the data folder to the empty PostgreSQL that [storage] names.
+
+    Stop every process that uses the files first. They are left as they are.
+    """
+    copied = copy_to_postgres(current_config().storage, tell)
+    if as_json:
+        print_json(copied)
+        return
+    rows = [(store, name, f"{count:,}") for store, tables in copied.items() for name, count in tables.items()]
+    print_table(["store", "table", "rows"], rows)
+    tell("Copied. The SQLite files still hold customers' data, so `purge` fails until they are gone.")
+    tell("Delete them once `inbounds audit verify` and `inbounds doctor` pass.")

@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from inbounds.relay import Relay
 from inbounds_common.settings import secret
 
 
@@ -11,8 +12,6 @@ from inbounds_common.settings import secret
 @click.argument("url")
 def bridge(url: str) -> None:
     """Relay stdio to the server at URL, with the key in INBOUNDS_TOKEN. It needs no config and no data."""
-    from inbounds.relay import Relay
-
     try:
         relay = Relay(url, secret("INBOUNDS_TOKEN") or "")
     except ValueError as problem:

@@ -8,17 +8,14 @@ from typing import TYPE_CHECKING
 import click
 
 from inbounds.options import address_option, config_option, current_config, json_option, local_user
-from inbounds_common.text import count_of
+from inbounds.output.terminal import print_json, tell
+from inbounds_common.text import count_of, one_line
 from inbounds_common.times import seconds_in
 
 if TYPE_CHECKING:
-    from inbounds.config import Config
     from inbounds_common.contract.grants import OperatorInfo
     from inbounds_common.database import Database
     from inbounds_desk.web.report import Figures
-
-Address = tuple[str, int]
-_STOPPING = "Stopping when the running tasks are done. Ctrl+C again stops now."
 
 
 @click.group(invoke_without_command=True)
@@ -28,12 +25,12 @@ _STOPPING = "Stopping when the running tasks are done. Ctrl+C again stops now."
 @json_option
 @config_option
 @click.pass_context
-def desk(context: click.Context, address: Address, as_json: bool) -> None:
+def desk(context: click.Context, address: tuple[str, int], as_json: bool) -> None:
     """Serve the review page, work on queued tasks, and on loopback print a link that signs you in once."""
     if context.invoked_subcommand is None:
-        import anyio
+        from inbounds.services import run_desk
 
-        anyio.run(serve, current_config(), address, as_json)
+        run_desk(current_config(), address, as_json)
 
 
 @desk.command()
@@ -57,7 +54,6 @@ def export(since: float | None, workspace: str | None) -> None:
 @config_option
 def cases(folder: Path, workspace: str | None, as_json: bool) -> None:
     """Write each standing verdict into FOLDER as a case for `inbounds eval`. Cases already there are kept."""
-    from inbounds.output.terminal import print_json, tell
     from inbounds_desk.web.report import write_cases
 
     with _open_reviews("desk_cases", workspace) as (db, person):
@@ -85,46 +81,6 @@ def _open_reviews(
         yield db, OperatorInfo(name=local_user(), workspaces=(wanted,))
 
 
-async def serve(config: "Config", address: Address, as_json: bool, is_demo: bool = False) -> None:
-    import anyio
-
-    from inbounds.admin.retention import start_retention
-    from inbounds.api import open_runtime
-    from inbounds.connection import docs_kept_fresh
-    from inbounds.demo import add_sample_tickets, open_in_browser
-    from inbounds.output.terminal import print_json, tell
-    from inbounds_common import metrics
-    from inbounds_common.serving import stop_on_signal, url_of
-    from inbounds_desk.web.app import listen_for_desk, serve_desk
-    from inbounds_desk.web.context import Desk
-    from inbounds_desk.web.logins import LINK_SECONDS
-    from inbounds_server.telemetry import log_as_json
-
-    log_as_json([] if is_demo else ["inbounds_client", "inbounds_desk"])
-    metrics.start()
-    with listen_for_desk(*address, config.desk.url) as listener:
-        async with open_runtime(config) as runtime, docs_kept_fresh(config):
-            operator, desk = await runtime.operator.me(), Desk(runtime, url_of(listener), is_demo)
-            start_retention(config)
-            stop = stop_on_signal(lambda: tell(_STOPPING))
-            link = desk.new_link()
-            how = f"This link signs you in as {operator.name}, once, within {LINK_SECONDS // 60} minutes:"
-            if is_demo and link:
-                await add_sample_tickets(desk)
-                open_in_browser(link)
-                how = "Its data is temporary, and goes when it stops. This link signs you in until then:"
-            if as_json:
-                print_json({"url": desk.url, "link": link})
-            else:
-                tell(f"The desk is at {desk.url}. Ctrl+C stops it.")
-                tell(how if link else "People sign in with their work account or their operator key.")
-                if link:
-                    click.echo(link)
-            async with anyio.create_task_group() as group:
-                group.start_soon(runtime.claims.hurry_when_done, stop)
-                await serve_desk(desk, listener, stop)
-
-
 @click.command()
 @click.option("--since", type=seconds_in, default="30d", metavar="TIME", help="How far back. Default: 30d.")
 @click.option("--workspace", help="Only this workspace's tasks.")
@@ -132,8 +88,6 @@ async def serve(config: "Config", address: Address, as_json: bool, is_demo: bool
 @config_option
 def report(since: float, workspace: str | None, as_json: bool) -> None:
     """Show the share of drafts accepted unedited, what they cost, and what the docs did not answer."""
-    from inbounds.output.terminal import print_json
-    from inbounds_common.text import one_line
     from inbounds_desk.web.report import build_report
 
     with _open_reviews("report", workspace) as (db, person):

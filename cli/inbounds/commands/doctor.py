@@ -1,10 +1,15 @@
 """`inbounds doctor` checks the config and everything that it names."""
 
 import sys
+from dataclasses import asdict
 
+import anyio
 import click
+from rich.table import Column, Table
+from rich.text import Text
 
 from inbounds.options import config_option, config_path, json_option
+from inbounds.output.terminal import plain, print_json, stdout
 
 _MARKS = {"ok": ("ok", "green"), "warning": ("warning", "yellow"), "fault": ("FAULT", "bold red")}
 
@@ -15,14 +20,7 @@ _MARKS = {"ok": ("ok", "green"), "warning": ("warning", "yellow"), "fault": ("FA
 @config_option
 def doctor(model: str | None, as_json: bool) -> None:
     """Check the config, each live source and who sees it, the model and the sandbox. A fault exits 1."""
-    from dataclasses import asdict
-
-    import anyio
-    from rich.table import Column, Table
-    from rich.text import Text
-
     from inbounds.admin.doctor import examine
-    from inbounds.output.terminal import plain, print_json, stdout
 
     findings = anyio.run(examine, config_path(), model)
     healthy = all(finding.level != "fault" for finding in findings)

@@ -3,9 +3,11 @@
 import sys
 from pathlib import Path
 
+import anyio
 import click
 
 from inbounds.options import concurrency_option, config_option, current_config, json_option
+from inbounds.output.terminal import print_json, tell
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -44,13 +46,10 @@ def evaluate(
 
     CASES are TOML files, or folders of them. `inbounds init DIR --demo` writes examples in DIR/cases.
     """
-    import anyio
-
     from inbounds.api import open_runtime
     from inbounds.evaluation.cases import read_cases
     from inbounds.evaluation.report import Report, Threshold, build_report, print_report
     from inbounds.evaluation.runs import read_setup, run_cases
-    from inbounds.output.terminal import print_json, tell
 
     thresholds = [
         Threshold.parse(kind, text, compares=bool(candidate))

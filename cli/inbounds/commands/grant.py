@@ -1,35 +1,15 @@
 """`inbounds grant` opens, lists and closes grants."""
 
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from inbounds.admin.operator import operate
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
-
-
-def _ticket_terms(path: Path, workspace: str) -> dict[str, object]:
-    from inbounds_common.contract.grants import MAX_TICKET_TEXT, ticket_fields
-    from inbounds_desk.tickets.incoming import ReadOptions, Unreadable
-    from inbounds_desk.tickets.read import MAX_BYTES, parse_tickets, read_tickets
-    from inbounds_desk.tickets.workspaces import WorkspaceLookup
-
-    tickets = current_config().tickets
-    options = ReadOptions(tickets.workspace_column, has_workspace=True, solved=True)
-    if path == Path("-"):
-        read = list(parse_tickets("stdin", sys.stdin.buffer.read(MAX_BYTES + 1), options))
-    else:
-        read = list(read_tickets(path, options))
-    if len(read) != 1:
-        raise click.ClickException(plain(f"{path} holds {len(read)} tickets, and a grant is for one."))
-    if isinstance(read[0], Unreadable):
-        raise click.ClickException(plain(f"{path}: {read[0].cause}"))
-    WorkspaceLookup(tickets).refuse_others(read[0], workspace)
-    if len((ticket := read[0].ticket).customer_text) > MAX_TICKET_TEXT:
-        tell(f"Only the first {MAX_TICKET_TEXT:,} characters of the ticket count as the customer's.")
-    return ticket_fields(ticket.customer_text, ticket.sender_address)
+from inbounds_common.contract.grants import GrantRequest, paste_line
+from inbounds_common.database import NoStore
 
 
 @click.group()
@@ -66,12 +46,12 @@ def grant() -> None:
 @config_option
 def open_grant(as_json: bool, ticket_file: Path | None, **terms: object) -> None:
     """Open a grant for one ticket, and print its token, or with --seat the line to paste into a chat."""
-    from inbounds.admin.operator import operate
-    from inbounds_common.contract.grants import GrantRequest, paste_line
-
     if ticket_file and not (terms["seat"] or terms["drafts"]):
         raise click.UsageError("--ticket-file is for checking drafts. Add --drafts, or --seat.")
-    terms |= _ticket_terms(ticket_file, str(terms["workspace"])) if ticket_file else {}
+    if ticket_file:
+        from inbounds.tickets import grant_terms
+
+        terms |= grant_terms(ticket_file, str(terms["workspace"]), current_config().tickets)
     request = GrantRequest.model_validate({name: term for name, term in terms.items() if term is not None})
     if request.seat and terms["audience"] == "customer":
         raise click.UsageError("A seat's audience is always staff. Leave out --audience, or --seat.")
@@ -92,9 +72,6 @@ def open_grant(as_json: bool, ticket_file: Path | None, **terms: object) -> None
 @config_option
 def list_grants(as_json: bool) -> None:
     """List the latest 1,000 grants of your workspaces, newest first."""
-    from inbounds.admin.operator import operate
-    from inbounds_common.database import NoStore
-
     found = []
     with suppress(NoStore):
         found = operate(current_config(), lambda operator: operator.list_grants())
@@ -116,8 +93,6 @@ def list_grants(as_json: bool) -> None:
 @config_option
 def close(grant_id: object, as_json: bool) -> None:
     """Close a grant. Calls that are under way get no result."""
-    from inbounds.admin.operator import operate
-
     closed = operate(current_config(), lambda operator: operator.close_grant(str(grant_id)))
     if as_json:
         print_json(closed.model_dump(mode="json", exclude={"token", "ticket_code"}))

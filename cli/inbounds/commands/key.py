@@ -6,9 +6,14 @@ from typing import cast
 
 import click
 
+from inbounds.admin.operator import changing_keys, workspaces_in
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import print_json, print_table, tell
+from inbounds_common.contract.tools import check_label
+from inbounds_common.database import NoStore
 from inbounds_common.times import seconds_in
+from inbounds_server.core import grants, keys
+from inbounds_server.core.operator import past_maxima
 
 _time_option = partial(click.option, type=seconds_in, metavar="TIME")
 
@@ -55,11 +60,6 @@ def create(
     **holders: str | None,
 ) -> None:
     """Create a key, and print it once."""
-    from inbounds.admin.operator import changing_keys, workspaces_in
-    from inbounds_common.contract.tools import check_label
-    from inbounds_server.core import keys
-    from inbounds_server.core.operator import past_maxima
-
     given = [(cast(keys.Kind, kind), check_label(name)) for kind, name in holders.items() if name is not None]
     if len(given) != 1:
         raise click.UsageError("Give one of --workspace, --operator, --seat and --publisher.")
@@ -97,9 +97,6 @@ def create(
 @config_option
 def rotate(key_id: str, overlap: float, expires: float | None, as_json: bool) -> None:
     """Create a key with the same name and rights, and let the old one expire after an overlap."""
-    from inbounds.admin.operator import changing_keys
-    from inbounds_server.core import keys
-
     with changing_keys(current_config()) as (tx, actor):
         new = keys.rotate(tx, actor, key_id, overlap, None if expires is None else tx.now() + expires)
     _print_new(*new, as_json)
@@ -110,10 +107,6 @@ def rotate(key_id: str, overlap: float, expires: float | None, as_json: bool) ->
 @config_option
 def list_keys(as_json: bool) -> None:
     """List keys. Their tokens are not stored."""
-    from inbounds.admin.operator import changing_keys
-    from inbounds_common.database import NoStore
-    from inbounds_server.core import keys
-
     found = []
     with suppress(NoStore), changing_keys(current_config()) as (tx, _):
         found = keys.list_all(tx)
@@ -140,10 +133,6 @@ def revoke(key_id: str | None, person: str | None, as_json: bool) -> None:
 
     ID is the key's id from `key list` or, for one that has leaked, the key itself.
     """
-    from inbounds.admin.operator import changing_keys
-    from inbounds_common.contract.tools import check_label
-    from inbounds_server.core import grants, keys
-
     if (key_id is None) == (person is None):
         raise click.UsageError("Give a key's ID, or --person NAME.")
     with changing_keys(config := current_config()) as (tx, actor):

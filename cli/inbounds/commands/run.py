@@ -1,11 +1,8 @@
 """`inbounds run`, `again`, `resume` and `worker`: the commands that run tasks."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,15 +16,10 @@ from inbounds.options import (
     local_user,
     queue_option,
 )
-from inbounds_common.errors import InboundsError
 
 if TYPE_CHECKING:
-    from inbounds.config import Config
-    from inbounds.output.batch import Job
+    from inbounds.batch import Job
     from inbounds_client.tasks.batch import Batch
-    from inbounds_client.tasks.submit import Message
-    from inbounds_desk.tickets.incoming import Incoming, Unreadable
-    from inbounds_desk.tickets.workspaces import WorkspaceLookup
 
 
 @click.command()
@@ -70,13 +62,11 @@ def run(
 
     TICKET is a file (text, mail, JSON, CSV or a workbook), a folder of files, or - for stdin.
     """
-    from inbounds.output.batch import refusal
-    from inbounds.output.terminal import tell
+    from inbounds.batch import refusal, run_batch
+    from inbounds.tickets import messages_of, read_to_run
     from inbounds_client.tasks.submit import together
     from inbounds_common.contract.grants import NO_CUSTOMER
-    from inbounds_desk.tickets.incoming import Incoming, ReadOptions, Unreadable
-    from inbounds_desk.tickets.read import MAX_BYTES, parse_tickets, read_tickets
-    from inbounds_desk.tickets.workspaces import WorkspaceLookup
+    from inbounds_desk.tickets.incoming import Incoming, ReadOptions
 
     if workspace is not None and workspace_column:
         raise click.UsageError("Give --workspace or --workspace-column, not both.")
@@ -88,18 +78,9 @@ def run(
     options = ReadOptions(
         column, body_column, encoding, has_workspace=workspace is not None, solved=everything
     )
-    read: list[Incoming | Unreadable] = []
-    for name in tickets:
-        if name == "-":
-            read += parse_tickets("stdin", sys.stdin.buffer.read(MAX_BYTES + 1), options)
-        else:
-            read += read_tickets(Path(name), options)
-    for item in read:
-        if isinstance(item, Unreadable) and item.passed_over:
-            tell(f"{item.origin}: {item.cause} To run it all the same, pass --all.")
-    if not (read := [item for item in read if isinstance(item, Incoming) or not item.passed_over]):
+    if not (read := read_to_run(tickets, options)):
         return
-    messages = iter(together(_messages(read, workspace, WorkspaceLookup(config.tickets))))
+    messages = iter(together(messages_of(read, workspace, config.tickets)))
 
     def jobs(batch: "Batch") -> list["Job"]:
         work = partial(
@@ -113,43 +94,7 @@ def run(
             for item in read
         ]
 
-    _run_batch(config, jobs, concurrency, as_json, queue=queue, waits=len(read) > 1)
-
-
-def _messages(
-    read: Sequence["Incoming | Unreadable"], workspace: str | None, lookup: "WorkspaceLookup"
-) -> list["Message"]:
-    """Find each readable ticket's possible workspaces. A single ticket needs exactly one."""
-    from inbounds_common.contract.tools import check_label
-    from inbounds_desk.tickets.incoming import Incoming, Unreadable
-
-    items = [item for item in read if isinstance(item, Incoming)]
-    if len(read) == 1 and isinstance(read[0], Unreadable):
-        raise InboundsError(f"{read[0].origin}: {read[0].cause}")
-    if workspace is not None:
-        if len(read) == 1:
-            lookup.refuse_others(items[0], workspace)
-        return [item.as_message(lookup.candidates(item, check_label(workspace))) for item in items]
-    if len(read) == 1:
-        return [items[0].as_message([_pick(items[0].origin, lookup.candidates(items[0]))])]
-    if items and not (lookup.is_configured or any(item.workspace for item in items)):
-        raise InboundsError(
-            "Whose tickets are these? Pass --workspace or --workspace-column, or set [tickets]."
-        )
-    return [item.as_message(lookup.candidates(item)) for item in items]
-
-
-def _pick(origin: str, candidates: Sequence[str]) -> str:
-    from inbounds.output.terminal import tell
-    from inbounds_client.tasks.batch import no_single_workspace
-
-    if len(candidates) == 1:
-        return candidates[0]
-    problem = f"{origin}: {no_single_workspace(candidates)}"
-    if not (candidates and sys.stdin.isatty()):
-        raise InboundsError(f"{problem} Pass --workspace, or --no-customer if it has none.")
-    tell(problem)
-    return str(click.prompt("Workspace", type=click.Choice(candidates), show_choices=False, err=True))
+    run_batch(config, jobs, concurrency, as_json, queue=queue, waits=len(read) > 1)
 
 
 @click.command()
@@ -176,6 +121,7 @@ def again(
 
     Name the tasks, or choose them as `inbounds tasks` does: inbounds again --reason model_lost --newer-than 2h
     """
+    from inbounds.batch import run_batch
     from inbounds.output.terminal import tell
     from inbounds_client.state import ledger
 
@@ -198,7 +144,7 @@ def again(
         )
         return [(row.name, partial(work, row)) for row in rows]
 
-    _run_batch(config, jobs, concurrency, as_json, queue=queue)
+    run_batch(config, jobs, concurrency, as_json, queue=queue)
 
 
 @click.command()
@@ -209,7 +155,7 @@ def again(
 @config_option
 def resume(task: str | None, workspace: str | None, concurrency: int, as_json: bool) -> None:
     """Continue TASK, or every unfinished task that no live process holds, with the attempts and time left."""
-    from inbounds.output.batch import tell_what_is_left
+    from inbounds.batch import run_batch, tell_what_is_left
     from inbounds_client.state import ledger
     from inbounds_client.tasks.batch import unfinished
 
@@ -229,29 +175,7 @@ def resume(task: str | None, workspace: str | None, concurrency: int, as_json: b
         return [(row.name, partial(work, row)) for row in rows]
 
     if rows:
-        _run_batch(config, jobs, concurrency, as_json)
-
-
-def _run_batch(
-    config: "Config", jobs: Callable[["Batch"], list["Job"]], at_once: int, as_json: bool, **options: bool
-) -> NoReturn:
-    import anyio
-
-    from inbounds.api import open_runtime
-    from inbounds.output.batch import work_through
-    from inbounds.output.terminal import tell
-    from inbounds_client.tasks.batch import Batch
-
-    async def work() -> int:
-        async with open_runtime(config) as runtime:
-            batch = Batch(runtime, tell, **options)
-            return await work_through(batch, jobs(batch), at_once, as_json)
-
-    try:
-        sys.exit(anyio.run(work))
-    except KeyboardInterrupt:
-        tell("Interrupted. `inbounds resume` continues what was under way, within its original deadline.")
-        sys.exit(130)
+        run_batch(config, jobs, concurrency, as_json)
 
 
 @click.command()
@@ -263,33 +187,6 @@ def worker(concurrency: int, address: tuple[str, int] | None) -> None:
 
     SIGTERM or Ctrl-C lets the tasks under way finish. A second one leaves them to another worker.
     """
-    import anyio
+    from inbounds.services import run_worker
 
-    from inbounds.admin.retention import start_retention
-    from inbounds.api import open_runtime
-    from inbounds.connection import docs_kept_fresh
-    from inbounds_client.tasks.worker import log, serve_endpoint, work_queue
-    from inbounds_client.tools.operator_api import ServerLost
-    from inbounds_common.serving import listen, stop_on_signal
-    from inbounds_server.telemetry import log_as_json
-
-    async def work() -> None:
-        stop = stop_on_signal(lambda: log.info("Finishing the tasks under way"))
-        async with open_runtime(config) as runtime, docs_kept_fresh(config):
-            # A wrong model or key stops it now, before it costs a task. A server that is down may come back.
-            runtime.setup()
-            start_retention(config)
-            with suppress(ServerLost):
-                await runtime.operator.me()
-            log.info("Working on up to %d tasks at a time", concurrency)
-            async with anyio.create_task_group() as group:
-                group.start_soon(runtime.claims.hurry_when_done, stop)
-                if listener:
-                    group.start_soon(serve_endpoint, runtime.db, listener)
-                await work_queue(runtime, concurrency=concurrency, stop=stop)
-
-    config = current_config()
-    log_as_json(["inbounds_client"])
-    with listen(*address) if address else nullcontext() as listener:
-        anyio.run(work)
-    log.info("Stopped")
+    run_worker(current_config(), address, concurrency)

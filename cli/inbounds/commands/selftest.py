@@ -3,10 +3,14 @@
 from collections import Counter
 from dataclasses import asdict
 
+import anyio
 import click
 
+from inbounds.config import Config
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import print_json, print_table
+from inbounds_client.settings import RemoteServer
+from inbounds_common.contract.tools import check_label
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -44,13 +48,8 @@ def _pair(text: str) -> tuple[str, str]:
 @config_option
 def selftest(pairs: Pairs, arguments: Pairs, shared: tuple[str, ...], url: str | None, as_json: bool) -> None:
     """Test the boundary on this deployment, over real HTTP. Exits 1 if a check fails."""
-    import anyio
-
-    from inbounds.config import Config
     from inbounds.selftest import run_checks
     from inbounds.selftest.deployment import Job
-    from inbounds_client.settings import RemoteServer
-    from inbounds_common.contract.tools import check_label
 
     samples: dict[str, list[str]] = {}
     for name, value in arguments:

@@ -3,30 +3,27 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import anyio
 import click
 
+from inbounds.admin import skills
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
-
-if TYPE_CHECKING:
-    from inbounds_common.contract.skills import Choice
+from inbounds_common.contract.skills import Choice, split_version
+from inbounds_common.contract.tools import check_label
+from inbounds_server.core.visibility import SHARED
 
 TIMED_OUT, STOPPED = 124, 125  # as timeout(1) exits
 
 
 def _owner(ctx: click.Context, _: click.Parameter, workspace: str | None) -> str:
-    from inbounds_common.contract.tools import check_label
-    from inbounds_server.core.visibility import SHARED
-
     # An empty $WORKSPACE in a script is refused: it must not share a private skill.
     return SHARED if workspace is None else check_label(workspace)
 
 
-def _name_and_version(ctx: click.Context, _: click.Parameter, text: str) -> tuple[str, "Choice"]:
-    from inbounds_common.contract.skills import split_version
-
+def _name_and_version(ctx: click.Context, _: click.Parameter, text: str) -> tuple[str, Choice]:
     if (wanted := split_version(text)) is None:
         raise click.BadParameter("write a name, name@3 or name@latest")
     return wanted
@@ -60,8 +57,6 @@ def skill() -> None:
 @config_option
 def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) -> None:
     """Add a skill's folder, a zip, or a tree of many. Exits 1 if any was broken; the others are added."""
-    from inbounds.admin import skills
-
     report: list[dict[str, Any]] = []
     for added in skills.add(current_config(), paths, owner, keep_default):
         report.append(added)
@@ -87,8 +82,6 @@ def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) 
 @config_option
 def list_skills(workspace: str | None, as_json: bool) -> None:
     """List skills with their versions and approvals. The JSON has descriptions and history."""
-    from inbounds.admin import skills
-
     found = skills.list_skills(current_config(), workspace)
     if as_json:
         print_json(found)
@@ -109,10 +102,8 @@ def _row(listed: dict[str, Any]) -> list[object]:
 @_workspace_option
 @json_option
 @config_option
-def default(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
+def default(wanted: tuple[str, Choice], owner: str, as_json: bool) -> None:
     """Roll out or back, on running servers too. A number holds; `latest` follows what is added."""
-    from inbounds.admin import skills
-
     name, choice = wanted
     if choice is None:
         raise click.UsageError(f"Say which version, as in {name}@2 or {name}@latest.")
@@ -131,10 +122,8 @@ def default(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
 @_workspace_option
 @json_option
 @config_option
-def withdraw(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
+def withdraw(wanted: tuple[str, Choice], owner: str, as_json: bool) -> None:
     """Stop serving every version of a skill. They stay stored, and `skill default` brings it back."""
-    from inbounds.admin import skills
-
     name, choice = wanted
     if choice is not None:
         raise click.UsageError("Give the name alone. To leave one version, `skill default` another.")
@@ -153,10 +142,8 @@ def withdraw(wanted: tuple[str, "Choice"], owner: str, as_json: bool) -> None:
 )
 @json_option
 @config_option
-def export(wanted: tuple[str, "Choice"], owner: str, output: Path | None, as_json: bool) -> None:
+def export(wanted: tuple[str, Choice], owner: str, output: Path | None, as_json: bool) -> None:
     """Write the zip that OpenAI's and Anthropic's Skills APIs take."""
-    from inbounds.admin import skills
-
     exported = skills.export(current_config(), owner, *wanted, output)
     for warning in exported["warnings"]:
         tell(f"Warning: {warning}")
@@ -220,10 +207,6 @@ def check(paths: tuple[Path, ...], as_json: bool) -> None:
 @config_option
 def approve(name: str, workspaces: tuple[str, ...], yes: bool, revoke: bool, as_json: bool) -> None:
     """Let this exact version of a skill run commands, and install its requirements."""
-    import anyio
-
-    from inbounds.admin import skills
-    from inbounds_common.contract.tools import check_label
 
     def report(workspace: str, facts: dict[str, Any], words: str) -> None:
         whom = "every workspace" if workspace == "*" else workspace
@@ -275,12 +258,8 @@ def run(
 
     A single argument is a line for bash. Several are a program and its arguments.
     """
-    import anyio
-
-    from inbounds.admin.skills import run_command
-
     line = command[0] if len(command) == 1 else shlex.join(command)
-    result = anyio.run(run_command, current_config(), name, workspace, line, attach, out)
+    result = anyio.run(skills.run_command, current_config(), name, workspace, line, attach, out)
     if as_json:
         print_json(result.model_dump())
     else:

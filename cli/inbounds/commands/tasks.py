@@ -5,16 +5,18 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from inbounds.admin.trail import reading_tasks
 from inbounds.options import config_option, current_config, filter_options, json_option
+from inbounds.output.terminal import plain, print_json, print_table, stdout, tell
+from inbounds_client.state import ledger
+from inbounds_client.state.state import TaskRow
+from inbounds_client.tasks import waiting
+from inbounds_common.database import Database, NoStore
 from inbounds_common.times import to_iso
-
-if TYPE_CHECKING:
-    from inbounds_client.state.state import TaskRow
-    from inbounds_common.database import Database
 
 _LISTED = ("workspace", "status", "result", "reason", "subject", "reference", "attempts_used")
 _LINKS = ("parent", "replaced_by", "requested_by")
@@ -29,12 +31,6 @@ _LINKS = ("parent", "replaced_by", "requested_by")
 @config_option
 def tasks(limit: int, as_json: bool, **filters: Any) -> None:
     """List tasks, the newest first."""
-    from inbounds.admin.trail import reading_tasks
-    from inbounds.output.terminal import print_json, print_table, tell
-    from inbounds_client.state import ledger
-    from inbounds_client.tasks import waiting
-    from inbounds_common.database import NoStore
-
     newest = partial(ledger.newest, limit=limit, **filters)
     try:
         with reading_tasks(current_config(), "tasks", newest) as (db, rows), db.reading() as tx:
@@ -54,12 +50,12 @@ def tasks(limit: int, as_json: bool, **filters: Any) -> None:
         tell("There are no tasks yet. `inbounds run TICKET --workspace W` starts one.")
 
 
-def _as_json(row: "TaskRow", waits_for: str | None) -> dict[str, object]:
+def _as_json(row: TaskRow, waits_for: str | None) -> dict[str, object]:
     listed = {name: getattr(row, name) for name in (*_LISTED, *_LINKS)}
     return {"task_id": row.name, **listed, "waiting_for": waits_for, "created_at": to_iso(row.created_at)}
 
 
-def _as_cells(row: "TaskRow", waits_for: str | None) -> tuple[str | None, ...]:
+def _as_cells(row: TaskRow, waits_for: str | None) -> tuple[str | None, ...]:
     result = f"handoff: {row.reason}" if row.reason else row.result or row.status
     if waits_for:
         result = f"waiting for {waits_for}"
@@ -85,7 +81,6 @@ def show(task: str, save: str | None, as_json: bool) -> None:
     """Print the packet of TASK, such as T-17."""
     from inbounds.output.packets import print_packet, save_artifacts
     from inbounds_client.runtime.task import packet_of
-    from inbounds_client.tasks import waiting
     from inbounds_client.tools.sandbox.shell import Shell
 
     config = current_config()
@@ -108,7 +103,6 @@ def print_trace(task: str, brief: bool, as_json: bool) -> None:
 
     A model call shows what it added to the conversation. With --json, it holds the whole request.
     """
-    from inbounds.output.terminal import plain, print_json, stdout
     from inbounds_client.runtime.trace import trace
 
     with _reading("trace", task) as (db, row), db.reading() as tx:
@@ -125,11 +119,7 @@ def print_trace(task: str, brief: bool, as_json: bool) -> None:
 
 
 @contextmanager
-def _reading(command: str, task: str) -> Iterator[tuple["Database", "TaskRow"]]:
-    from inbounds.admin.trail import reading_tasks
-    from inbounds_client.state import ledger
-    from inbounds_common.database import NoStore
-
+def _reading(command: str, task: str) -> Iterator[tuple[Database, TaskRow]]:
     try:
         with reading_tasks(current_config(), command, lambda tx: [ledger.find(tx, task)]) as (db, [row]):
             yield db, row

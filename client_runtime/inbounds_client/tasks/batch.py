@@ -21,7 +21,7 @@ from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.tasks import outages, threads, waiting
 from inbounds_client.tasks.execute import PAUSE_SECONDS, Runtime, still_held
 from inbounds_client.tasks.outages import ProviderWatch
-from inbounds_client.tasks.submit import Message
+from inbounds_client.tasks.submit import Message, no_single_workspace
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
 from inbounds_common.contract.skills import SkillError, SkillRef
 from inbounds_common.database import Database, Transaction
@@ -246,7 +246,3 @@ def _met_trouble(packet: Packet) -> bool:
     if packet.reason and (packet.reason is Reason.DENIED or WORDING[packet.reason].passing):
         return True
     return not all(packet.attempts[number - 1].not_configured for number in packet.failed_checks)
-
-
-def no_single_workspace(candidates: Sequence[str]) -> str:
-    return f"It could belong to {' or '.join(candidates)}." if candidates else "Its workspace is not known."

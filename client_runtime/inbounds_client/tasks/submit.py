@@ -281,3 +281,7 @@ def _joined_files(old: Sequence[Attachment], new: Sequence[Attachment]) -> list[
             name = f"{copy}-{file.name}"
         files.setdefault(name.casefold(), Attachment(name=name, content=file.content))
     return list(files.values())
+
+
+def no_single_workspace(candidates: Sequence[str]) -> str:
+    return f"It could belong to {' or '.join(candidates)}." if candidates else "Its workspace is not known."

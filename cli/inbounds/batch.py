@@ -1,4 +1,4 @@
-"""Show a batch at a terminal as it runs: its progress, a line for each ticket, and a summary."""
+"""Run a command's batch, and show its progress, a line for each ticket, and a summary."""
 
 import logging
 import os
@@ -6,7 +6,12 @@ import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
+import anyio
+
+from inbounds.api import open_runtime
+from inbounds.config import Config
 from inbounds.output.packets import print_packet
 from inbounds.output.terminal import plain, progress_bar, stdout, tell
 from inbounds_client.state import view
@@ -30,7 +35,22 @@ def refusal(cause: str) -> Work:
     return refuse
 
 
-async def work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json: bool) -> int:
+def run_batch(
+    config: Config, jobs: Callable[[Batch], list[Job]], at_once: int, as_json: bool, **options: bool
+) -> NoReturn:
+    async def work() -> int:
+        async with open_runtime(config) as runtime:
+            batch = Batch(runtime, tell, **options)
+            return await _work_through(batch, jobs(batch), at_once, as_json)
+
+    try:
+        sys.exit(anyio.run(work))
+    except KeyboardInterrupt:
+        tell("Interrupted. `inbounds resume` continues what was under way, within its original deadline.")
+        sys.exit(130)
+
+
+async def _work_through(batch: Batch, jobs: Sequence[Job], at_once: int, as_json: bool) -> int:
     """Run the jobs and return the exit status: 1 if a ticket got neither a draft nor a handoff."""
     is_many, is_unread, counts = len(jobs) > 1, False, Counter[str]()
 
