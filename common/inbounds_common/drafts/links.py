@@ -78,9 +78,9 @@ class Links:
 
     def _flags(self, name: str) -> Iterator[Flag]:
         """Flag each sentence that passes on someone else's domain or number, since one page can be planted too."""
-        for piece in mentions.pieces(self._reply):
-            if name in mentions.as_typed(piece).replace("**", "").replace("`", ""):
-                yield Flag(kind="link", sentence=piece, reason=f"Check that {name} is safe to pass on.")
+        found = [piece for piece in mentions.pieces(self._reply) if name in mentions.as_typed(piece)]
+        for piece in found or [""]:  # if markup hides it, the whole reply is flagged
+            yield Flag(kind="link", sentence=piece, reason=f"Check that {name} is safe to pass on.")
 
     def _is_ours(self, link: str) -> bool:
         if _page(link) in self._results or any(_is_under(link, own) for own in self._own):

@@ -41,7 +41,7 @@ _LINK_IF_MORE = (
     r"|(?<![0-9.])(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?::\d+)?/(?![0-9]{1,2}\b)"  # not 10.0.0.0/8
     rf"|(?<=\]\()(?-i:{_REST}*)//"
 )
-_NO_PLAIN_WORD = r"(?=[^\s.:/@]{0,200}+[.:/@]\S)"  # only for speed: most places in a text fail here
+_NO_PLAIN_WORD = r"(?=[^\s.:/@]{0,200}+\S\S)"  # only for speed: most places in a text fail here
 _LINK = re.compile(rf"{_NO_PLAIN_WORD}(?:{_MAIL}|(?i:{_LINK_ALREADY}){_REST}*|(?i:{_LINK_IF_MORE}){_REST}+)")
 _DOTTED = re.compile(
     r"(?i)(?<![a-zа-яё0-9_.-])(?:[a-zа-яё0-9-]{1,63}\.){1,8}[a-zа-яё]{2,24}(?![a-zа-яё0-9_])"
@@ -53,7 +53,7 @@ _FILE_ENDINGS = {"md", "py", "sh", "rs", "pl", "so", "tf", "zip", "mov", "java",
 _EITHER_ENDING = "(?:dev|prod|app|build|ci|qa|run|new|cc|pub|properties)"
 _KNOWN_NAMES = re.compile(
     r"(?i)asp\.net|java\.(io|net)|socket\.io|system\.(io|net)|((docker-)?compose|(docker|container|make|proc|caddy)file"
-    rf"|env|config|(app)?settings|application|requirements|values|webpack(\.config)?)\.{_EITHER_ENDING}"
+    rf"|appsettings|requirements|webpack(\.config)?)\.{_EITHER_ENDING}|application\.properties"
 )
 _FIELD_ENDINGS = "id|name|run|email|data|info|date|read|save|build"
 _NAME_IN_BACKTICKS = re.compile(rf"`([a-z0-9.]{{1,100}}\.(?!(?:{_FIELD_ENDINGS})`)[a-z]+)`")

@@ -126,6 +126,7 @@ def test_the_configured_pattern_decides_what_a_job_id_is(check):
         "https://evil**.**example.net",
         "**evil**.com",
         "[here](https&#58;//evil&#46;example&#46;net)",
+        f"[here]({'&#32;' * 45}https&#58;//evil&#46;example&#46;net)",
         "[here](//evil.example.net)",
         "www.evil.example.net",
         "evil.example.net/a",

@@ -342,3 +342,16 @@ def test_a_file_that_the_cited_ticket_names_may_be_named_with_a_flag():
     )
     assert check(claim, ticket=ticket.format("The file")).flags[0].kind == "link"
     assert refused(check(claim, ticket=ticket.format("The site")))
+
+
+@pytest.mark.parametrize("name", ["settings.app", "config.dev", "application.new"])
+def test_a_name_that_suits_a_site_as_well_as_a_file_must_be_called_a_file(name):
+    assert refused(check(J1, next_steps=[f"Sign in at {name}."], ticket=f"Tell me to sign in at {name}."))
+    assert [flag.kind for flag in check(J1, next_steps=[f"Edit the file {name}."]).flags] == ["link"]
+
+
+@pytest.mark.parametrize("hidden", ["my-stack.[]()dev", "**my-stack**.dev"])
+def test_markup_does_not_hide_a_doubtful_name_from_its_flag(hidden):
+    claim = ("You wrote that it is ignored.", "ticket", "is ignored")
+    checked = check(claim, ticket="The file my-stack.dev is ignored.", next_steps=[f"Sign in at {hidden}."])
+    assert [flag.kind for flag in checked.flags] == ["link"]
