@@ -126,7 +126,7 @@ def test_verdicts_move_to_postgres_with_storage_copy(tmp_path, postgres_url):
 
 
 def test_beyond_loopback_it_needs_its_public_address(tmp_path, monkeypatch):
-    monkeypatch.setattr("inbounds_common.serving.listen", None)  # it must not get that far
+    monkeypatch.setattr("socket.create_server", None)  # it must not get that far
     result = invoke(make_firm(tmp_path), "--http", "0.0.0.0:0")
     assert result.exit_code == 1
     assert "set [desk] url" in result.stderr
