@@ -78,7 +78,8 @@ def figures_of(runs: Sequence[Run]) -> Figures:
         figures |= _named(name, share(scores) if scores else None)
     for name, figure in _COSTS.items():
         values = [value for value in map(figure.of, runs) if value is not None]
-        figures[name] = figure.average(values) if values else None
+        lacks_a_price = name == "cost" and len(values) < len(runs)  # only its runs with no tokens have a cost
+        figures[name] = figure.average(values) if values and not lacks_a_price else None
     return figures
 
 

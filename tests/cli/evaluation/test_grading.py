@@ -68,6 +68,12 @@ async def test_routing_is_scored_apart_from_accuracy(runs_of):
     assert not run.misses and figures_of([run])["routing"] == 0
 
 
+async def test_a_run_with_no_tokens_does_not_make_an_unpriced_model_free(runs_of):
+    [unpriced] = await runs_of([HAND_OFF], "handoff")
+    free = unpriced.model_copy(update={"cost": 0.0})
+    assert (figures_of([free, unpriced])["cost"], figures_of([free])["cost"]) == (None, 0)
+
+
 async def test_repeats_of_one_case_are_still_one_case(runs_of):
     endings = iter([HAND_OFF, call("delete_job"), HAND_OFF, HAND_OFF])
     figures = figures_of(await runs_of([lambda context: next(endings)], "handoff", repeat=4))
