@@ -34,7 +34,7 @@ COMMANDS = {
         "key": ("key", "Create, list, rotate and revoke keys."),
         "grant": ("grant", "Open, list and close grants."),
         "connect": ("connect", "Set up an MCP host such as Claude Desktop."),
-        "bridge": ("bridge", "Relay stdio to a remote server."),
+        "bridge": ("serve", "Relay stdio to a remote server."),
         "worker": ("run", "Run queued tasks."),
         "backup": ("backup", "Save a verified copy of the SQLite stores, while they are in use."),
         "restore": ("backup", "Put a backup in place of the SQLite stores."),
@@ -42,7 +42,7 @@ COMMANDS = {
     },
     "Security": {
         "audit": ("audit", "Read, export and verify the audit log."),
-        "selftest": ("selftest", "Test the boundary on this deployment."),
+        "selftest": ("doctor", "Test the boundary on this deployment."),
         "purge": ("purge", "Remove tickets, evidence and arguments by age or workspace."),
     },
 }

@@ -1,4 +1,4 @@
-"""`inbounds serve` runs the MCP server."""
+"""`inbounds serve` runs the MCP server, and `inbounds bridge` relays stdio to a remote one."""
 
 import socket
 import sys
@@ -101,3 +101,16 @@ def _server_config(path: Path) -> "Config":
             f"This config has [server]. To reach it by stdio, run `inbounds bridge {config.server.url}`."
         )
     return config
+
+
+@click.command()
+@click.argument("url")
+def bridge(url: str) -> None:
+    """Relay stdio to the server at URL, with the key in INBOUNDS_TOKEN. It needs no config and no data."""
+    from inbounds.relay import Relay
+
+    try:
+        relay = Relay(url, secret("INBOUNDS_TOKEN") or "")
+    except ValueError as problem:
+        raise click.ClickException(str(problem)) from None
+    relay.run(sys.stdin.buffer, sys.stdout.buffer)
