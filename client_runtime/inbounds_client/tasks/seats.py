@@ -5,7 +5,6 @@ thread. So a draft never changes under a verdict. It never replaces a message th
 undoes a move, or reopens a ticket that has been answered.
 """
 
-import logging
 import re
 import time
 import uuid
@@ -25,6 +24,7 @@ from inbounds_client.state.state import Setup, TaskRow
 from inbounds_client.state.ticket import Ticket
 from inbounds_client.tasks.retention import was_purged
 from inbounds_client.tasks.threads import LOCK, SEAT, join_as_stale, take_over
+from inbounds_client.tasks.worker import repeat
 from inbounds_client.tools.operator_api import OperatorApi
 from inbounds_common.contract.budget import Standing
 from inbounds_common.contract.grants import MAX_SEAT_WORK, GrantInfo, KeptCall, SeatWork
@@ -32,10 +32,7 @@ from inbounds_common.contract.tools import Code
 from inbounds_common.database import Database, Transaction
 from inbounds_common.drafts.checks import CheckedDraft
 from inbounds_common.drafts.draft import Draft
-from inbounds_common.errors import InboundsError
 from inbounds_common.times import from_iso
-
-log = logging.getLogger(__name__)
 
 LOOK_BACK = 7 * 86_400  # seconds, at a process's first look
 _OVERLAP = 30  # seconds, since the server's commits can come out of order
@@ -50,15 +47,11 @@ class SeatInbox:
         self._after: dict[tuple[str, ...], float] = {}  # by an operator's workspaces
 
     async def watch(self, operator: OperatorApi, stop: anyio.Event) -> None:
-        while not stop.is_set():
-            pause = _PAUSE
-            try:
-                await self.collect(operator)
-            except InboundsError as error:
-                log.warning("Seats' work was not fetched. %s", error)
-                pause *= 15
-            with anyio.move_on_after(pause):
-                await stop.wait()
+        async def step() -> float:
+            await self.collect(operator)
+            return _PAUSE
+
+        await repeat(step, stop, "Fetching seats' work", 15 * _PAUSE)
 
     async def collect(self, operator: OperatorApi) -> None:
         """Store what is new in this operator's workspaces. Any number of desks may do so at once."""

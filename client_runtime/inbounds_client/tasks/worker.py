@@ -4,6 +4,7 @@ import logging
 import math
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
@@ -40,6 +41,22 @@ async def work_queue(runtime: Runtime, *, concurrency: int, stop: anyio.Event) -
         group.start_soon(_follow_outages, runtime)
         await _Worker(runtime, concurrency, stop).run()
         group.cancel_scope.cancel()
+
+
+async def repeat(
+    step: Callable[[], Awaitable[float]], stop: anyio.Event, what: str, retry_seconds: float
+) -> None:
+    """Repeat `step`, which returns the seconds until its next run, until `stop`. A fault is only logged."""
+    while not stop.is_set():
+        pause = retry_seconds
+        try:
+            pause = await step()
+        except InboundsError as error:
+            log.warning("%s failed. %s", what, error)
+        except Exception:  # a bug, which must not end the process
+            log.exception("%s failed", what)
+        with anyio.move_on_after(pause):
+            await stop.wait()
 
 
 async def _follow_outages(runtime: Runtime) -> None:

@@ -1,6 +1,5 @@
 """The configured help desk, as the desk runs it and `doctor` checks it. Its credentials go no further than this."""
 
-import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -12,8 +11,9 @@ from inbounds_client.settings import RuntimeSettings
 from inbounds_client.settings.desk import HelpdeskSettings
 from inbounds_client.tasks import waiting
 from inbounds_client.tasks.execute import Runtime
+from inbounds_client.tasks.worker import repeat
 from inbounds_common.database import Transaction
-from inbounds_common.errors import Finding, InboundsError, StoreError
+from inbounds_common.errors import Finding, InboundsError
 from inbounds_common.times import DAY
 from inbounds_common.upstream import within
 from inbounds_desk.helpdesks import inbox, outbox
@@ -25,8 +25,6 @@ from inbounds_desk.helpdesks.jira import Jira
 from inbounds_desk.helpdesks.vendor import FETCH_SECONDS, Vendor
 from inbounds_desk.helpdesks.webhooks import PATHS
 from inbounds_desk.helpdesks.zendesk import Zendesk
-
-log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.25
 VENDORS: dict[str, type[Vendor]] = {
@@ -76,18 +74,12 @@ class Helpdesk:
 
     async def _repeat(self, step: Callable[[], Awaitable[float | None]], stop: anyio.Event) -> None:
         """Repeat `step`, which returns the seconds until its next run, or None if it was idle."""
-        while not stop.is_set():
-            try:
-                pause = await step()
-            except StoreError as error:
-                log.warning("The help desk waits for the store. %s", error)
-                pause = 5
-            except Exception:  # a bug, which must not end the desk. The lease brings the work back
-                log.exception("The help desk's work failed")
-                pause = 5
-            quiet = self._vendor.quiet_until - time.monotonic()
-            with anyio.move_on_after(max(IDLE_SECONDS if pause is None else pause, min(quiet, 60))):
-                await stop.wait()
+
+        async def politely() -> float:
+            pause, quiet = await step(), self._vendor.quiet_until - time.monotonic()
+            return max(IDLE_SECONDS if pause is None else pause, min(quiet, 60))
+
+        await repeat(politely, stop, "The help desk's work", 5)
 
 
 async def check_login(config: RuntimeSettings) -> list[Finding]:
