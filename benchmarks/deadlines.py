@@ -24,8 +24,8 @@ TICKET = "My export J-42 failed."
 
 
 async def think_slowly(context):
-    """Make two slow calls and then hang, so that every task reaches its deadline."""
-    await asyncio.sleep(random.uniform(2, 3) if len(context.state.attempts) < 2 else 10 * SECONDS)
+    """Make one slow call and then hang. A second could come after the last turn, and end the task early."""
+    await asyncio.sleep(random.uniform(2, 3) if not context.state.attempts else 10 * SECONDS)
     return call("read_job_status", job_id="J-42")
 
 
