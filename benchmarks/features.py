@@ -257,7 +257,8 @@ def passes(name, size, cost_of):
     else:  # The least input shows the fixed cost, which would hide the growth. A third of that is noise.
         command = " ".join(name.split()[:2])
         fixed = min(fixed_costs.get(command) or fixed_costs.setdefault(command, cost_of(1)), small)
-        growth, limit = (large - fixed) / max(small - fixed, fixed / 3), 2 * STEP
+        growth = (large - fixed) / max(small - fixed, fixed / 3)
+        limit = 2 * (sizes[1] - 1) // (sizes[0] - 1)
     unit, verdict = floor(name.split()[0]), "  TOO STEEP" * (growth > limit)
     costs = f"{small / unit:7.1f}{large / unit:7.1f}{1000 * large:8.0f}"
     print(f"{name[:34]:<34}{sizes[1]:7}{costs}{growth:7.1f}{limit:6}{verdict}", flush=True)
