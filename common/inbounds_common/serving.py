@@ -58,9 +58,11 @@ class _Http(HttpToolsProtocol):
     _bytes_since_body = 0
 
     def data_received(self, data: bytes) -> None:
-        if self.scope is None and b"\nupgrade:" in data[:MAX_HEADER_BYTES].lower():
+        if b"\nupgrade:" in data[:MAX_HEADER_BYTES].lower() and self._is_between_requests():
             # Java's client offers HTTP/2 in this way, and the fast parser would drop the request's body.
             plain = H11Protocol(self.config, self.server_state, self.app_state)
+            if self.timeout_keep_alive_task:
+                self.timeout_keep_alive_task.cancel()
             self.connections.discard(self)
             self.transport.set_protocol(plain)
             plain.connection_made(self.transport)
@@ -72,7 +74,10 @@ class _Http(HttpToolsProtocol):
             self.send_400_response("The request's headers are too long.")
 
     def on_headers_complete(self) -> None:
-        if self.parser.should_upgrade():  # later in a connection, or its body could pass for the next request
+        hosts = sum(name == b"host" for name, _ in self.headers)
+        if hosts > 1 or (hosts == 0 and self.parser.get_http_version() == "1.1"):
+            raise httptools.HttpParserError("A request needs one Host.")
+        if self.parser.should_upgrade():  # it came in pieces, and its body could pass for the next request
             raise httptools.HttpParserError("An upgrade is refused.")
         super().on_headers_complete()
 
@@ -83,6 +88,12 @@ class _Http(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._bytes_since_body = 0
         super().on_message_complete()
+
+    def _is_between_requests(self) -> bool:
+        last = self.cycle
+        return self.scope is None or (
+            last is not None and last.scope is self.scope and last.response_complete and not last.more_body
+        )
 
 
 def _config(app: ASGIApp, grace_seconds: int) -> uvicorn.Config:

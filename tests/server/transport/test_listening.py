@@ -1,3 +1,4 @@
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -82,15 +83,35 @@ def test_a_client_that_offers_http2_is_served_with_its_body(tmp_path):
     assert grant.json()["workspace"] == "acme"
 
 
-def test_the_body_of_a_late_upgrade_is_never_taken_for_a_request(tmp_path):
-    get = b"GET /health HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+def statuses(tmp_path, *pieces):
+    """The status of each answer on one connection. The server reads each piece before the next is sent."""
     with make_firm(tmp_path).serving() as server, socket.socket() as connection:
         connection.connect(("127.0.0.1", httpx.URL(server.url).port))
         connection.settimeout(10)
-        connection.sendall(get + b"\r\n")
-        assert connection.recv(1000).startswith(b"HTTP/1.1 200")
-        connection.sendall(get + b"Connection: upgrade\r\nUpgrade: h2c\r\nContent-Length: 41\r\n\r\n")
-        assert b"HTTP/1.1 400" in connection.makefile("rb").read()  # which reads until it hangs up
+        for piece in pieces:
+            connection.sendall(piece)
+            assert web.get(f"{server.url}/health").is_success
+        return list(map(int, re.findall(rb"HTTP/1.1 (\d+)", connection.makefile("rb").read())))
+
+
+GET = b"GET /health HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+WHOLE, LAST = GET + b"\r\n", GET + b"Connection: close\r\n\r\n"
+OFFER = b"Connection: upgrade\r\nUpgrade: h2c\r\nContent-Length: %d\r\n\r\n" % len(WHOLE)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        ([WHOLE, GET + OFFER, WHOLE, LAST], [200, 200, 200]),  # the third piece is the offer's body
+        ([GET, OFFER], [400]),
+        ([GET + b"Host: other.example\r\n\r\n"], [400]),
+        ([b"GET /health HTTP/1.1\r\n\r\n"], [400]),
+        ([b"GET /health HTTP/1.0\r\n\r\n"], [200]),
+    ],
+    ids=["later upgrade", "upgrade in pieces", "two hosts", "no host", "a balancer's check"],
+)
+def test_a_request_that_two_programs_could_read_differently_is_read_strictly(tmp_path, pieces, expected):
+    assert statuses(tmp_path, *pieces) == expected
 
 
 def test_long_headers_under_the_limit_are_read_though_they_come_in_pieces(tmp_path):
