@@ -21,6 +21,7 @@ from inbounds_common.errors import StoreError
 Row = dict[str, Any]
 Migrations = Sequence[Sequence[str | Callable[["Transaction"], None]]]
 LARGEST_GROUP = 32  # writes in one transaction. Other processes wait while it runs
+_STALLED_SECONDS = 0.25  # then the next group starts anyway, so that one dead connection stops no others
 # Set by a process that is about to exit and has nothing left to save, so that it does not wait out an outage.
 exiting = threading.Event()
 
@@ -108,13 +109,17 @@ class Write:
     error: BaseException | None = None
 
 
+_Waiting = list[tuple[Write, asyncio.Future[None]]]
+
+
 class GroupCommit:
     """Hands writes that wait together to `commit`, so that they share a transaction and its sync to disk."""
 
     def __init__(self, commit: Callable[[list[Write]], Awaitable[None]]) -> None:
         self._commit = commit
         # Each event loop has a queue for as long as one of its tasks is serving it.
-        self._queues: dict[object, tuple[list[tuple[Write, asyncio.Future[None]]], asyncio.Task[None]]] = {}
+        self._queues: dict[object, tuple[_Waiting, asyncio.Task[None]]] = {}
+        self._running: set[asyncio.Task[None]] = set()
 
     async def run(self, write: Write) -> Any:
         loop = asyncio.get_running_loop()
@@ -131,17 +136,21 @@ class GroupCommit:
         try:
             while queue:
                 group, queue[:] = queue[:LARGEST_GROUP], queue[LARGEST_GROUP:]
-                writes = [write for write, _ in group]
-                try:
-                    await self._commit(writes)
-                except Exception as error:
-                    for write in writes:
-                        write.error = write.error or error
-                for _, done in group:
-                    if not done.cancelled():
-                        done.set_result(None)
+                self._running.add(running := asyncio.create_task(self._finish(group)))
+                running.add_done_callback(self._running.discard)
+                await asyncio.wait([running], timeout=_STALLED_SECONDS)
         finally:
             del self._queues[loop]
+
+    async def _finish(self, group: _Waiting) -> None:
+        try:
+            await self._commit([write for write, _ in group])
+        except Exception as error:
+            for write, _ in group:
+                write.error = write.error or error
+        for _, done in group:
+            if not done.cancelled():
+                done.set_result(None)
 
 
 class Database(ABC):

@@ -124,6 +124,19 @@ async def test_a_busy_lock_holds_up_no_other_write_of_its_group(db, open_notes):
     assert await waiting == [{"text": "a"}]
 
 
+@only_postgres
+async def test_a_group_that_hangs_holds_up_no_later_one_for_long(db):
+    for lock in ("/hung", "/later"):
+        await db.write(look, lock, brief=True)
+    begun, go_on = threading.Event(), threading.Event()
+    hung = asyncio.ensure_future(db.write(lambda tx: (begun.set(), go_on.wait(10)), "/hung", brief=True))
+    await anyio.to_thread.run_sync(begun.wait)
+    await db.write(add("a"), "/later", brief=True)
+    assert not hung.done()
+    go_on.set()
+    await asyncio.wait([hung])
+
+
 @pytest.mark.guarantee("G4")
 @only_postgres
 async def test_a_group_that_loses_its_connection_is_not_run_again(db, open_notes):
