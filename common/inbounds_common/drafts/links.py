@@ -144,9 +144,10 @@ class Links:
         )
 
     def _may_be_a_file(self, domain: str) -> bool:
-        """Whether the reply or a cited text calls it a file, and the ticket does not link to it."""
-        texts = "\n".join([self._reply, *(passage.text for passage in self._cited)])
-        return mentions.is_called_a_file(domain, texts) and domain.lower() not in map(_host, self._reported)
+        """Whether the reply calls it a file, and the ticket does not link to it."""
+        return mentions.is_called_a_file(domain, self._reply) and domain.lower() not in map(
+            _host, self._reported
+        )
 
 
 def _is_placeholder(host: str) -> bool:

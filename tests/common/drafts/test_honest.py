@@ -335,13 +335,13 @@ def test_a_file_that_the_cited_page_names_passes_as_a_file_and_not_as_a_place_to
     assert refused(check(DOCS, next_steps=["Sign in at other-stack.dev."]))
 
 
-def test_a_file_that_the_cited_ticket_names_may_be_named_with_a_flag():
+def test_a_ticket_cannot_pass_a_site_off_as_a_file():
     claim, ticket = (
-        ("You wrote that my-stack.dev is ignored.", "ticket", "is ignored"),
-        "{} my-stack.dev is ignored.",
+        ("You wrote that it is ignored.", "ticket", "is ignored"),
+        "The file my-stack.dev is ignored.",
     )
-    assert check(claim, ticket=ticket.format("The file")).flags[0].kind == "link"
-    assert refused(check(claim, ticket=ticket.format("The site")))
+    assert refused(check(claim, ticket=ticket, next_steps=["Sign in at my-stack.dev."]))
+    assert check(claim, ticket=ticket, next_steps=["Rename the file my-stack.dev."]).flags[0].kind == "link"
 
 
 @pytest.mark.parametrize("name", ["settings.app", "config.dev", "application.new"])
@@ -353,5 +353,9 @@ def test_a_name_that_suits_a_site_as_well_as_a_file_must_be_called_a_file(name):
 @pytest.mark.parametrize("hidden", ["my-stack.[]()dev", "**my-stack**.dev"])
 def test_markup_does_not_hide_a_doubtful_name_from_its_flag(hidden):
     claim = ("You wrote that it is ignored.", "ticket", "is ignored")
-    checked = check(claim, ticket="The file my-stack.dev is ignored.", next_steps=[f"Sign in at {hidden}."])
+    checked = check(
+        claim,
+        ticket="The file my-stack.dev is ignored.",
+        next_steps=[f"Rename the file my-stack.dev. Sign in at {hidden}."],
+    )
     assert [flag.kind for flag in checked.flags] == ["link"]
