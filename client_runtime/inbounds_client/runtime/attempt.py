@@ -60,10 +60,7 @@ async def attempt(task: Task, tools: Tools, call: Call, proposal: Arguments | Fa
     if isinstance(proposal, Failure):
         task.stage(events.Attempted(call=call, sent=False))
         task.stage(Settled(outcome=proposal.code, message=proposal.message))
-        # The rest of the message is advice for the model.
-        return Handoff(
-            reason=Reason.BAD_CALL, detail=f"{call.name[:80]}: {proposal.message.split('. Use ')[0]}"
-        )
+        return Handoff(reason=Reason.BAD_CALL, detail=f"{call.name[:80]}: {proposal.message}")
 
     return await _make(
         task, tools, events.Attempted(call=call), proposal if isinstance(proposal, RunCommand) else None
