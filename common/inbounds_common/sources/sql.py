@@ -58,7 +58,7 @@ class SqlSource(Source):
         share = max(1, (os.cpu_count() or 1) // 2) if is_a_file else CONNECTIONS
         self._threads = Threads(CONNECTIONS, share, at_end=self._close_driver)
         if is_a_file:  # which answers quickly, and hinders its owner while we have it open
-            self._threads.quick_seconds, self._threads.idle_seconds = 0.001, 0.05
+            self._threads.quick_seconds, self._threads.idle_seconds = 0.002, 0.05
 
     async def fetch(self, workspace: str | None, values: Json) -> Fetched:
         bound = {**values, "workspace": workspace}

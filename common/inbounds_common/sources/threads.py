@@ -8,8 +8,7 @@ import asyncio
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from inbounds_common.upstream import within
@@ -29,20 +28,38 @@ class Threads:
         self._waiting: dict[str, deque[_Item]] = {}
         self._running = Counter[str]()
         self._started = self._busy = 0
+        self._batch: list[Future[Any]] = []
 
     async def run(self, workspace: str, work: Callable[[], T], seconds: float) -> T:
         """Run `work` in a thread. A timeout or a cancellation is immediate, and work that has not begun never runs."""
         outcome: Future[T] = Future()
         with self._changed:
-            is_alone = not (self._busy or self._waiting)
+            # Slow work keeps a thread busy, so the loop does not wait again until it ends.
+            if self.quick_seconds and not (self._busy or self._waiting or self._batch):
+                asyncio.get_running_loop().call_soon(self._run_batch)
+                self._batch = [outcome]
+            elif self._batch:
+                self._batch.append(outcome)
             self._waiting.setdefault(workspace, deque()).append((work, outcome))
             self._wake_one()
-        # Quick work costs less if the loop waits than if the two compete for the interpreter's lock.
-        # Slow work keeps a thread busy, so the loop does not wait again until it ends.
-        with suppress(TimeoutError):
-            return outcome.result(self.quick_seconds if is_alone else 0)
-        with within(seconds):
-            return await asyncio.wrap_future(outcome)
+        try:
+            await asyncio.sleep(0)
+            if outcome.done():
+                return outcome.result()
+            with within(seconds):
+                return await asyncio.wrap_future(outcome)
+        finally:
+            outcome.cancel()
+
+    def _run_batch(self) -> None:
+        """Give the work that came together to one thread, and make the loop wait a moment for it. Quick work
+        costs less that way than if several threads and the loop compete for the interpreter's lock."""
+        with self._changed:
+            self._wake_one(for_batch=True)
+        wait(self._batch, self.quick_seconds)
+        with self._changed:
+            self._batch = []
+            self._wake_one()
 
     def close(self) -> None:
         with self._changed:
@@ -55,8 +72,8 @@ class Threads:
         share = min(self._most - self._busy, self._most_for_one)
         return workspace if workspace is not None and self._running[workspace] < share else None
 
-    def _wake_one(self) -> None:
-        if self._whose_turn() is None:
+    def _wake_one(self, *, for_batch: bool = False) -> None:
+        if (self._batch and not for_batch) or self._whose_turn() is None:
             return
         if self._started > self._busy:
             self._changed.notify()

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from collections import Counter
 
@@ -61,3 +62,17 @@ async def test_no_work_is_left_waiting():
                 )
     threads.close()
     assert sorted(done) == list(range(500))
+
+
+async def test_quick_work_that_comes_together_shares_a_thread_unless_some_of_it_hangs():
+    threads, release = Threads(8, 8), threading.Event()
+    threads.quick_seconds = 20
+    used = await asyncio.gather(*(threads.run(str(n), threading.get_ident, 60) for n in range(5)))
+    assert len(set(used)) == 1
+    threads.quick_seconds = 0.001
+    hung = asyncio.ensure_future(threads.run("acme", lambda: release.wait(20), 60))
+    neighbour = asyncio.ensure_future(threads.run("globex", lambda: "answered", 60))
+    assert await neighbour == "answered" and not hung.done()
+    release.set()
+    await hung
+    threads.close()
