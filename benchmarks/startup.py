@@ -78,10 +78,9 @@ def compare_a_run(folder):
     bare = [sys.executable, "-c", BARE_CALL]
     rounds = [(seconds_for(ours, folder), seconds_for(bare, folder)) for _ in range(1 + ROUNDS)][1:]
     mine, other = map(median, zip(*rounds, strict=True))
-    print(
-        f"inbounds run: {mine:.2f} s, a bare import of mcp and one call {other:.2f}: {mine / other:.2f} times"
-    )
-    return mine / other
+    ratio = median(first / second for first, second in rounds)  # in pairs, since a machine's speed drifts
+    print(f"inbounds run: {mine:.2f} s, a bare import of mcp and one call {other:.2f}: {ratio:.2f} times")
+    return ratio
 
 
 def seconds_past_deadline(folder):

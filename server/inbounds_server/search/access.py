@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from inbounds_common.contract.tools import Audience
@@ -45,11 +46,14 @@ class Files:
     def __init__(self, source: FolderSource, sources: Sequence[DocsSource]) -> None:
         if not source.path.is_dir():
             raise InboundsError(f"The docs folder {source.path} is not there. Fix its `path` under [[docs]].")
-        self._root = source.path.resolve()
-        others = [other.path for other in sources if isinstance(other, FolderSource) and other.path.is_dir()]
-        # A folder that is another source is left to it, or a public folder would publish a private one.
-        self._foreign = set(map(identity, others)) - {identity(self._root)}
+        self._root, self._sources = source.path.resolve(), sources
         self.paths = dict(self._walk())
+
+    @cached_property
+    def _foreign(self) -> set[object]:
+        """The other sources' folders. Each is left to its source, or a public folder would publish a private one."""
+        others = [one.path for one in self._sources if isinstance(one, FolderSource) and one.path.is_dir()]
+        return {*map(identity, others)} - {identity(self._root)}
 
     def fault(self, name: str) -> str | None:
         """Return why a file may not be read."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -29,9 +29,11 @@ def _site_address(url: str) -> str:
     return url.removesuffix("/index.html").rstrip("/")
 
 
-def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     """Return a test of whether a path matches these .gitignore patterns, in any letter case."""
-    from pathspec import GitIgnoreSpec  # slow to import, and most searches need none
+    if not patterns:
+        return lambda name: False
+    from pathspec import GitIgnoreSpec  # slow to import
 
     lines = (pattern.replace("\\", "/").lower() for pattern in patterns)
     spec = GitIgnoreSpec.from_lines(re.sub(r"^(!?)\./", r"\1/", line) for line in lines)
