@@ -50,7 +50,7 @@ class Files:
         self.paths = dict(self._walk())
 
     @cached_property
-    def _foreign(self) -> set[object]:
+    def _foreign(self) -> set[tuple[int, int]]:
         """The other sources' folders. Each is left to its source, or a public folder would publish a private one."""
         others = [one.path for one in self._sources if isinstance(one, FolderSource) and one.path.is_dir()]
         return {*map(identity, others)} - {identity(self._root)}
