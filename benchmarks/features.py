@@ -251,12 +251,15 @@ def floor(way):
 
 def passes(name, size, cost_of):
     sizes = [max(2, round(size * SCALE / STEP)) * times for times in (1, STEP)]
+    command = " ".join(name.split()[:2])
+    if name not in STEADY and command not in fixed_costs:
+        # Before the large input, whose work may go on afterwards. A server's first request also warms it up.
+        fixed_costs[command] = min(cost_of(1) for _ in range(1 if name.startswith("command") else 2))
     small, large = map(cost_of, sizes)
     if name in STEADY:
         growth, limit = large / small, 2
     else:  # The least input shows the fixed cost, which would hide the growth. A third of that is noise.
-        command = " ".join(name.split()[:2])
-        fixed = min(fixed_costs.get(command) or fixed_costs.setdefault(command, cost_of(1)), small)
+        fixed = min(fixed_costs[command], small)
         growth = (large - fixed) / max(small - fixed, fixed / 3)
         limit = 2 * (sizes[1] - 1) // (sizes[0] - 1)
     unit, verdict = floor(name.split()[0]), "  TOO STEEP" * (growth > limit)
