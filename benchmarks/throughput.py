@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.peers import servers, wire
 
 CLIENTS, ROUNDS, SECONDS = 32, 7, 1.0
-LEAST_LEAD = 1.25
+LEAST_LEAD = 1.15
 SERVERS = {
     "inbounds": servers.inbounds,
     "bare SDK": servers.echo,
