@@ -190,8 +190,8 @@ class Database(ABC):
 
     async def write(self, work: Callable[[Transaction], T], lock: str = "", *, brief: bool = False) -> T:
         """Run `work` in a write transaction, off the event loop. Once begun it runs to its end, even if
-        cancelled. `brief` promises that `work` touches only a few rows, by their keys. That saves round
-        trips to PostgreSQL."""
+        cancelled. `brief` promises that `work` touches only a few rows, by their keys, and can be run again
+        after a rollback. That saves round trips to PostgreSQL."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
             result = await self._write(work, lock, brief)

@@ -309,9 +309,8 @@ class Postgres(Database):
                         continue
                     tx.prefetched, tx.lookups = answers.pop(write.lock), []
                     write.result = write.work(tx)
-                    reads[write.lock] = [*dict.fromkeys([*tx.lookups, *reads[write.lock]])][
-                        :_READS_REMEMBERED
-                    ]
+                    recent = dict.fromkeys([*tx.lookups, *reads[write.lock]])
+                    reads[write.lock] = list(recent)[:_READS_REMEMBERED]
                 tx.commit()
             except Exception:
                 if waits or tx.connection.closed:  # if it is lost, nobody knows whether it committed
