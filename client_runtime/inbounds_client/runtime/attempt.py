@@ -60,7 +60,8 @@ async def attempt(task: Task, tools: Tools, call: Call, proposal: Arguments | Fa
     if isinstance(proposal, Failure):
         task.stage(events.Attempted(call=call, sent=False))
         task.stage(Settled(outcome=proposal.code, message=proposal.message))
-        return Handoff(reason=Reason.BAD_CALL, detail=f"{call.name[:80]}: {proposal.message}")
+        problem = proposal.message.partition("\n")[0]  # a second line is advice for the model
+        return Handoff(reason=Reason.BAD_CALL, detail=f"{call.name[:80]}: {problem}")
 
     return await _make(
         task, tools, events.Attempted(call=call), proposal if isinstance(proposal, RunCommand) else None

@@ -121,7 +121,7 @@ class Arguments(BaseModel):
 
 def parse_call(tool: str, arguments: object, offered: Mapping[str, type[Arguments]]) -> Arguments | Failure:
     if tool not in offered:
-        return Failure(Code.INVALID_ARGUMENT, f"There is no such tool. Use one of: {', '.join(offered)}.")
+        return Failure(Code.INVALID_ARGUMENT, f"There is no such tool.\nUse one of: {', '.join(offered)}.")
     with suppress(ValidationError):
         return offered[tool].model_validate(arguments)
     try:  # models often write "3" for 3
