@@ -31,10 +31,10 @@ async function send(form, button) {
 
   // A verdict looks given already, so it must go out even if the tab is closed now.
   const left = new Promise((wake) => addEventListener("pagehide", wake, { once: true }));
-  await Promise.race([left, Promise.resolve(ahead && painted()).then(() => save(review))]);
+  const first = await Promise.race([left, Promise.resolve(ahead && painted()).then(() => save(review))]);
   const address = button?.getAttribute("formaction") ?? form.action;
   const body = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
-  const answer = await request(address, body, { keepalive: isVerdict && isSmall(body) });
+  const answer = await request(address, body, { keepalive: isVerdict && first?.type === "pagehide" && isSmall(body) });
   const isStored = answer.status === 200;
   const hasTypedOn = form === review && form.reply.value !== fields.get("reply");
   if (form === review && !hasTypedOn && (isStored || answer.status === 422)) forgetEdit(form);
