@@ -6,7 +6,10 @@ Masking takes linear time: each pattern has a bounded length, or cannot fail aft
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal
+
+from inbounds_common.languages import Wording
 
 Contact = Literal["mail", "phone"]
 Span = tuple[int, int, str]
@@ -21,28 +24,20 @@ _ISSUED = (  # how the keys of well-known services begin
     r"(?:sk-|hf_|pn[ub]_)[A-Za-z0-9]{32}|(?:SK|dapi)[0-9a-f]{32}|[0-9a-f]{32}-us\d|(?:xox[abeoprs]|xapp)-\d{1,20}-\w",
     r"\d{8,10}:AA[\w-]{33}|[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27}",  # Telegram's and Discord's bots
 )
-# A password of letters alone is told from prose by the words that people say about a password.
-_SAID_OF_A_PASSWORD = (
-    "[a-z]+ed|(?:work|miss|fail|expir|chang|show|resett|load|match|pend|leak|break|disappear|be|gett)ing"
-    "|(?:in|un)?(?:correct|valid|safe|secure|known|set|sure|clear|active|visible|sensitive)"
-    "|(?:un)?(?:accept|avail|read|us)able|useless|vulnerable|stuck|numeric|alphanumeric|only|also|really"
-    "|wrong|right|fine|okay|good|bad|weak|strong|long|short|simple|complex|easy|hard|blank|empty|same|different"
-    "|identical|similar|old|new|stale|current|fresh|gone|lost|forgot|forgotten|stolen|broken|hidden|shown|given"
-    "|taken|(?:over)?written|chosen|sent|kept|reset|optional|mandatory|necessary|obligatory|temporary|permanent"
-    "|private|public|secret|unique|random|common|case|present|absent|ready|due|about|above|below|here|there"
-    "|[a-z]+(?:ent|ect|ite|al|ab|ed|ant)ly|fully|hardly|partly|truly"
-    "|still|again|always|never|just|very|too|not|now|the|this|that|what|which|mine|yours|none|null|true"
-    "|false|string|please|something|falsch|richtig|korrekt|abgelaufen|weg|incorrect[ao]|correcta|faux|perdu"
+_WORDING = Wording(Path(__file__).with_name("masking.toml"))
+_PASSWORD_IS = re.compile(
+    r"(?i)(?:(?:pass ?(?:wor[dt]|phrase|code)|passwd|\bpwd?|(?:secret|seed|recovery) phrase|contrase[ñn]a|mot de passe"
+    r"|пароль|密码)(?:(?: (?:for|on|of|I) [\w@.' -]{1,40}?)? (?:is|was|ist|lautet|est?)(?: now| still| just)?:?\s"
+    r"|[* ]{0,2}[:：是为=](?:\*\*)? {0,9}(?:\r?\n {0,9})?| [—-] |'s )"
+    r"""|(?:changed|set) (?:my |our |the |their |his |her )?pass(?:word|phrase) to |мой пароль )["'“‘«„`*]{0,2}"""
 )
-_PLAIN_PASSWORD = (
-    r"(?i)(?:(?:pass(?:wor[dt]|wd|phrase|code)|\bpwd?|contrase[ñn]a|mot de passe|[Пп]ароль|密码)"
-    r"(?:(?: (?:for|on|of|I) [\w@.' -]{1,40}?)? (?:is|was|ist|lautet|est?)(?: now| still| just)?:? "
-    r"| ?[:：是为] ?| [—=-] |'s )"
-    r"|(?:changed|set) (?:my |our |the |their |his |her )?password to |[Мм]ой пароль )"
-    rf"(?!(?:{_SAID_OF_A_PASSWORD})\b)([a-z]{{4,200}})"
-    r"(?=[.,;!?)]?(?:\r?\n|$)|[.,;!?)] |[，。]| [(—-]"  # it ends a clause, unlike `eight` in `eight letters`
-    r"| (?:and|but|or|so|if|because|since|though|why|how|which|please|thanks|i|it|my|can|for|on|now|und)\b)"
+_TOKEN = (
+    r"""[^\s,;.:=()\[\]{}<>|"“”»`*，。—–-](?:[^\s,;=()\[\]{}<>"“”»`，。]{0,200}(?<![.:*?'’]))?+(?![=(\[:])"""
 )
+_CLAUSE = re.compile(  # a list of single words, or else words up to a stop. A long line may have been wrapped
+    rf"\w++(?:, \w++){{2,40}}(?! \w)|{_TOKEN}(?:(?:[ \t\xa0]{{1,3}}|(?<=.{{60}}) ?\r?\n(?=[a-z])){_TOKEN}){{0,40}}"
+)
+_WORD = re.compile(r"(?:[^\s,!-]|-(?![^\W\d]))+")  # a hyphen before a letter parts two words
 # In each of these, the first group is what is masked.
 _SHAPES = [
     (kind, re.compile(pattern, re.ASCII))
@@ -57,7 +52,6 @@ _SHAPES = [
         ("password or key", r"""://[^\s/:@\[]{0,100}:([^\s/"']{1,200}|(?!\d{1,5}/)[^\s"'@]{1,200})@"""),
         ("password or key", r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ["']?[^\s:]{1,100}:([^\s"'\[]+)"""),
         ("password or key", r"""\b(?:mysql\w{0,5} [^\n]{0,200}?(?<= )-p|sshpass -p ?)["']?([^\s"'\[]+)"""),
-        ("password or key", _PLAIN_PASSWORD),
         ("access token", r"(?i)(?<![a-z])(?:session|sid)=([\w%.+/=-]{20,})"),
         (
             "PIN",
@@ -97,9 +91,8 @@ _ASSIGNED = re.compile(  # as in `password=…`, `"name": "password", "value": �
 )
 _VALUE = re.compile(
     r"""\\?(?P<quote>["'`])(?P<quoted>(?:(?!\\?(?P=quote))[^\n]){4,200})\\?(?P=quote)"""
-    r"""|["'`(]?(?P<bare>(?:(?!&\w{1,40}=)(?!</)[^\s"'`\u4e00-\u9fff，。]){1,500})"""
+    r"""|["'`(“«]?(?P<bare>(?:(?!&\w{1,40}=)(?!</)[^\s"'`”»\u4e00-\u9fff，。]){1,500})"""
 )
-_ONE_WORD_LINE = re.compile(r"(?im)(?<=password): [a-z]{6,200}(?=\r?$)")
 _LONGEST = 500  # characters of a value that are examined
 _UNBROKEN = re.compile(r"""[^\s"'`&]*""")
 _A_FEW_WORDS = re.compile(r"(?:[ ,:]{1,3}[^\s,]{1,40}){0,4}? (?:is|was|to|ist|lautet|es):? ")
@@ -212,6 +205,11 @@ def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
             group = match.lastindex or 1
             if not match[group].startswith("placeholder-for-"):  # what the sandbox shows for a secret
                 yield *match.span(group), kind
+    end = len(text)
+    for opening in reversed(list(_PASSWORD_IS.finditer(text))):
+        clause, end = _CLAUSE.match(text, opening.end(), end), opening.start()
+        if clause and (length := _length_of_password(clause[0])):
+            yield clause.start(), clause.start() + length, "password or key"
     position = 0
     while name := _NAMED.search(text, position):
         span = None if _ABOUT_A_SECRET.search(name["suffix"]) else _secret_after(text, name.end())
@@ -231,6 +229,30 @@ def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
             yield *match.span(1), "IBAN"
 
 
+def _length_of_password(clause: str) -> int:
+    """Return how much of a clause is a password made of words, or 0 if it says something about one."""
+    words = list(_WORD.finditer(clause))
+    kinds = "".join(_kind_of(word[0]) for word in words)
+    phrase = re.split("c|[lg][lgon]+$|lg[lgon]", kinds)[0]  # without what follows, such as "and it fails"
+    if _is_unusual(phrase) and not re.match("l|g*[on]+[lg]", phrase):  # as in "not …" and "rejected by …"
+        return words[len(phrase) - 1].end()
+    if kinds.startswith(("x", "n")) and re.fullmatch("[A-Za-z]{4,}", words[0][0]):
+        is_alone = kinds[1:2] in ("", "c") or _WORDING.pattern("after_a_password").fullmatch(words[1][0])
+        return words[0].end() if is_alone else 0
+    return 0
+
+
+def _kind_of(word: str) -> str:
+    """Return the first letter of the word's list in masking.toml, or x if it is in none."""
+    lists = ("clause", "link", "grammar", "ordinary", "noun")
+    listed = (name[0] for name in lists if _WORDING.pattern(name).fullmatch(word))
+    return next(listed, "g" if _PLAIN.fullmatch(word) else "x")
+
+
+def _is_unusual(kinds: str) -> bool:
+    return kinds.count("x") > max(1, kinds.count("o") + kinds.count("n") - kinds.startswith("x"))
+
+
 def _secret_after(text: str, at: int) -> tuple[int, int] | None:
     """Find the secret after a word such as "password". The further off, the less it may look like prose."""
     if assigned := _ASSIGNED.match(text, at):
@@ -238,7 +260,7 @@ def _secret_after(text: str, at: int) -> tuple[int, int] | None:
         value = text[start:end]
         if _is_candidate(value) and not _is_a_state(value):
             is_code = _NAMED.search(value) and not re.search(r"\d", value)  # a traceback's `token=self.token`
-            is_literal = quoted or assigned["literal"] or _ONE_WORD_LINE.match(text, at)
+            is_literal = quoted or assigned["literal"]
             if not is_code and (is_literal or (len(value) >= 6 and not _is_word(value))):
                 return start, end
     linked = _A_FEW_WORDS.match(text, at)
@@ -274,7 +296,8 @@ def _is_candidate(value: str) -> bool:
 
 
 def _is_a_state(value: str) -> bool:
-    return bool(_STATE.search(value)) and not re.search(r"\d", value)
+    kinds = map(_kind_of, _WORD.findall(value, 0, _LONGEST))
+    return bool(_STATE.search(value)) and not re.search(r"\d", value) and not _is_unusual("".join(kinds))
 
 
 def _is_word(value: str) -> bool:

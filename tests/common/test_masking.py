@@ -76,10 +76,61 @@ def test_the_whole_secret_goes_and_the_sentence_stays(secret, sentence):
     ],
 )
 def test_a_password_of_letters_goes_and_what_is_said_of_one_stays(sentence):
-    for secret in ("swordfish", "Marzipan", "letmein", "dragonfly", "lightning"):
+    for secret in ("swordfish", "Marzipan", "letmein", "dragonfly", "lightning", "admin"):
         assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
     for word in ("wrong", "Incorrect", "rejected", "too short", "not working", "eight letters", "falsch"):
         assert mask(sentence.format(word))[1] == ()
+
+
+PASSPHRASES = (
+    *("correct horse battery staple", "blue river stone 42", "Tr0ub4dor Horse Battery", "old fishing boat"),
+    *("salt and pepper shaker", "I love my dog Rex", "correct-horse-battery-staple", "oak, tulip, anvil"),
+    *("qwhd lxpe zmra tkcu", "синяя река камень", "fish & chips 4ever"),
+)
+
+
+@pytest.mark.guarantee("G8")
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "my passphrase is {}",
+        "user: ann\npassword: {}\nhost: db",
+        "My password is {} and it fails. The PIN is lost.",
+        "The pass phrase for my key was “{}”, thanks",
+        "I changed my password to {} but cannot sign in",
+        "**Recovery phrase:**\n{}\n\nAnn",
+        "password={} dbname=app",
+    ],
+)
+def test_all_of_a_passphrase_goes(sentence):
+    for secret in PASSPHRASES:
+        if not ("," in secret and "{} " in sentence):  # a list must end its clause
+            assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
+
+
+def test_a_passphrase_goes_though_it_is_wrapped_or_has_a_word_like_not():
+    opening = "Since you asked for it in your last message, my passphrase is "
+    assert mask(f"{opening}maple anvil\ntulip orbit.")[0] == f"{opening}[masked password or key]."
+    assert mask_json({"passphrase": "do not feed the ducks"}) == {"passphrase": "[masked password or key]"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "my password is not working since Monday",
+        "password: I forgot it",
+        "My password is being rejected by Okta Verify",
+        "The password is stored in Azure Key Vault",
+        "My password is 12 characters long",
+        "Forgot password - email never arrives",
+        "The password is timing out",
+        "Enter password: Permission denied (publickey)",
+        "Mein Passwort ist leider nicht mehr gültig",
+        "Пароль: не подходит к аккаунту",
+    ],
+)
+def test_a_sentence_about_a_password_stays(text):
+    assert mask(text) == (text, ())
 
 
 @given(st.from_regex(masking._HARMLESS, fullmatch=True))
@@ -112,7 +163,8 @@ def test_what_an_investigation_needs_is_left_alone(text):
 
 
 @pytest.mark.parametrize(
-    "piece", ["eyJ=", "sk-", "xoxb-1-", "//", "password", "4111 ", "-----BEGIN ", "eyJ-", "pwd=", "a@"]
+    "piece",
+    ["eyJ=", "sk-", "xoxb-1-", "//", "password", "4111 ", "-----BEGIN ", "eyJ-", "pwd=", "a@", "pw: "],
 )
 def test_a_long_run_of_openings_does_not_hide_a_secret_after_it(piece):
     masked, kinds = mask(piece * 20_000 + "\n\n4111111111111111", ["mail", "phone"])
