@@ -384,5 +384,5 @@ def time_in(item: Fields) -> str:
 
 
 def oldest_first(items: list[Fields]) -> list[Fields]:
-    is_dated = all(map(time_in, items))
-    return sorted(items, key=lambda item: from_iso(time_in(item))) if is_dated else items
+    times = {item: time_in(item) for item in items}
+    return sorted(items, key=lambda item: from_iso(times[item])) if all(times.values()) else items

@@ -164,23 +164,23 @@ def _by_customer(
     if not (telling := len(rows) > 1 and _telling_columns([row for _, row in rows], options)):
         yield rows, whose
         return
-    groups: dict[str, list[Row]] = {}
-    for row in rows:
-        clues = _clues(row[1], options)
-        groups.setdefault("\n".join(clues.get(name, "") for name in telling), []).append(row)
+    groups: dict[tuple[tuple[Column, str], ...], list[Row]] = {}
+    for row in rows:  # only its own cells count, since in JSON each row can bring new columns
+        own_clues = sorted(clue for clue in _clues(row[1], options).items() if clue[0] in telling)
+        groups.setdefault(tuple((c, f"{telling[c]} {text}") for c, text in own_clues), []).append(row)
     has_questions = any(_is_customers(row) for _, row in rows)
     owned = {
         values: own
         for values, own in groups.items()
-        if values.strip() and (not has_questions or any(_is_customers(row) for _, row in own))
+        if values and (not has_questions or any(_is_customers(row) for _, row in own))
     }
     yield from ((own, None) for values, own in groups.items() if values not in owned)
     for values, own in owned.items():
-        yield from _by_customer(own, options, whose | dict(zip(telling, values.split("\n"), strict=True)))
+        yield from _by_customer(own, options, whose | dict(values))
 
 
-def _telling_columns(rows: list[Fields], options: ReadOptions) -> list[Column]:
-    """Return the columns of the surest kind in which the rows differ."""
+def _telling_columns(rows: list[Fields], options: ReadOptions) -> dict[Column, int]:
+    """Number the columns of the surest kind in which the rows differ."""
     first: Clues = {}
     differing: set[Column] = set()
     customers_columns: set[Column] = set()
@@ -198,7 +198,7 @@ def _telling_columns(rows: list[Fields], options: ReadOptions) -> list[Column]:
     telling = sorted(
         c for c in differing if c[0] not in is_needed or (is_needed[c[0]] and c in customers_columns)
     )
-    return [column for column in telling if column[0] == telling[0][0]]
+    return {column: number for number, column in enumerate(telling) if column[0] == telling[0][0]}
 
 
 def _are_alike(column: Column, *values: str) -> bool:
@@ -215,13 +215,13 @@ def _clues(row: Fields, options: ReadOptions) -> Clues:
     is_customers = _is_customers(row)
     domain = incoming.sender_of(_sender(row))[1].rpartition("@")[2].lower()
     for name, value in row.raw.items():
-        kind = _kind_of(name, options.body_column)
-        if value in (None, "") or not kind or (kind == Clue.AUTHOR and not is_customers):
+        if value in (None, "") or not (kind := _kind_of(name, options.body_column)):
             continue
-        if kind == Clue.AUTHOR and domain and not _FREE_MAIL.fullmatch(domain):
-            clues[kind, name] = domain  # colleagues share a ticket
-        else:
-            clues[kind, name] = str(value.get("id", value) if isinstance(value, dict) else value).casefold()
+        text = str(value.get("id", value) if isinstance(value, dict) else value).casefold()
+        if kind < Clue.AUTHOR:
+            clues[kind, name] = text
+        elif is_customers:  # colleagues share a ticket
+            clues[kind, name] = domain if domain and not _FREE_MAIL.fullmatch(domain) else text
     return {column: one_line(text) for column, text in clues.items() if text}
 
 
@@ -368,16 +368,20 @@ def _sender(record: Fields) -> str:
     return name if address in name else f"{name} <{address}>"
 
 
+@lru_cache(maxsize=4096)
+def _holds_text(name: str) -> bool:
+    return any(pattern.fullmatch(fold(name)) for pattern in (_BODIES, _COMMENTS, _NOTES))
+
+
 def _notes(record: Fields, body_column: str | None, warnings: list[str]) -> Iterator[str]:
     """Notes, and any other text that cannot be given to the customer or to staff with certainty."""
     body = record.at(body_column) if body_column else record.text(*BODY)
-    for name, value in record.raw.items():
-        key = fold(name)
-        if _BODIES.fullmatch(key) and not (key.startswith("description") and record.has("description_text")):
+    for name in filter(_holds_text, record.raw):
+        key, value = fold(name), record.raw[name]
+        doubt = [UNATTRIBUTED] if _COMMENTS.fullmatch(key) else []
+        if _BODIES.fullmatch(key):
             doubt = [f"Its text under {listing([name])} is not the body, and is kept as an internal note."]
-        elif _COMMENTS.fullmatch(key) or _NOTES.fullmatch(key):
-            doubt = [] if _NOTES.fullmatch(key) else [UNATTRIBUTED]
-        else:
+        if key.startswith("description") and record.has("description_text"):
             continue
         if isinstance(value, str) and (truth(value) is not None if key.endswith("note") else value.isdigit()):
             continue  # a flag, or a count

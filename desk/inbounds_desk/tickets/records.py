@@ -86,7 +86,8 @@ class Fields:
 
     def text(self, *names: str) -> str:
         """The first of these that holds text or a number."""
-        return next(filter(None, (_as_text(self.get(name)) for name in names)), "")
+        present = (name for name in names if fold(name) in self._names)
+        return next(filter(None, map(_as_text, map(self.get, present))), "")
 
     def flag(self, *names: str) -> bool | None:
         value = next((self.get(name) for name in names if self.get(name) not in (None, "")), None)
@@ -307,8 +308,11 @@ class Table:
 
     def _unpack(self, packed: str) -> dict[str, str]:
         """Name a row's cells, numbering repeated names such as those of Jira's comment columns."""
-        row: dict[str, str] = {}
-        for number, (name, cell) in enumerate(zip_longest(self.header, json.loads(packed), fillvalue="")):
+        row = dict(cells := list(zip_longest(self.header, json.loads(packed), fillvalue="")))
+        if len(row) == len(cells):
+            return row
+        row = {}
+        for number, (name, cell) in enumerate(cells):
             row[f"{name} {number}" if row.get(name) else name] = cell
         return row
 

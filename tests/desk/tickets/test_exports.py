@@ -1,3 +1,6 @@
+import cProfile
+import json
+
 import pytest
 
 from tests.support.ticket_files import only, parse, refusal
@@ -124,6 +127,21 @@ def test_tickets_numbered_for_each_customer_stay_apart(column, one, other):
     nobodys, first, second = parse("a.csv", "\n".join([f"ticket_id,body,sender_type,{column}", *rows]))
     assert (first.ticket.customer_text, second.ticket.customer_text) == ("Mine\n\nMore", "Theirs")
     assert "whose it is" in nobodys.cause and first.ticket.notes == second.ticket.notes == ()
+
+
+def test_rows_with_one_id_and_ever_new_fields_cost_no_more_than_their_number():
+    def calls(count):
+        rows = [
+            {"ticket_id": 7, "author_type": "customer", "body": "Help", f"extra{n // 2}": f"v{n % 2}"}
+            for n in range(count)
+        ]
+        with cProfile.Profile() as profile:
+            tickets = parse("a.json", json.dumps(rows))
+        assert len({ticket.customer for ticket in tickets}) == count
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(2)  # the imports
+    assert calls(400) < 4.2 * calls(100)
 
 
 def test_rows_stay_apart_if_any_one_column_shows_another_customer():
