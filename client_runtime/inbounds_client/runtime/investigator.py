@@ -1,7 +1,7 @@
 """Run a claimed task from end to end: open its grant, run the loop, and store its packet."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 
 import anyio
 
@@ -48,10 +48,19 @@ class Investigator:
     async def pursue(self, task: Task, model: Model | None) -> Ending:
         if task.state.ticket.automatic:
             return Handoff(reason=Reason.AUTOMATIC)
+        ending: Ending | None = None  # once there is one, no fault or deadline while hanging up undoes it
         if model is not None and task.time_left() > 0:
-            with anyio.move_on_after(task.time_left() + GRACE_SECONDS):
-                return await self._investigate(task, model)
-        return Handoff(reason=Reason.DEADLINE)
+            try:
+                with anyio.move_on_after(task.time_left() + GRACE_SECONDS):
+                    async with AsyncExitStack() as connection:
+                        ending = await self._investigate(task, model, connection)
+            except OperatorRefused as error:
+                return Handoff(reason=Reason.GRANT_REFUSED, detail=str(error))
+            except ServerLost as error:
+                return ending or Handoff(reason=Reason.SERVER_LOST, detail=str(error))
+            except SkillError as error:
+                return Handoff(reason=Reason.SKILL_UNAVAILABLE, detail=str(error))
+        return ending or Handoff(reason=Reason.DEADLINE)
 
     async def conclude(self, task: Task, ending: Ending, outage: str | None) -> Packet:
         if isinstance(ending, Handoff):
@@ -63,7 +72,7 @@ class Investigator:
                 await self.operator.close_grant(task.row.id)
         return packet
 
-    async def _investigate(self, task: Task, model: Model) -> Ending:
+    async def _investigate(self, task: Task, model: Model, connection: AsyncExitStack) -> Ending:
         profile = task.row.setup.profile
         if profile.shell and await self.shell.was_denied(task.row.id):  # a crash kept it from the ledger
             return denied("what was asked for")
@@ -76,25 +85,16 @@ class Investigator:
             audience=Audience.STAFF,
             requested_by=task.row.requested_by,
         )
-        ending = None
-        try:
-            grant = await self.operator.open_grant(request, task.row.id)
-            if grant.standing is not Standing.OPEN:
-                return _stopped(task, grant.standing)
-            async with self._connect(self.operator, grant) as server:
-                tools = Tools(server, self.shell)
-                if task.state.started is None:
-                    catalog, forced = await choose_skills(server.skills, task.row.setup.skills, self.settings)
-                    task.stage(instruct(task.state.ticket, catalog, forced, self.guidance, self.settings))
-                await load_forced_skills(task, tools)
-                ending = await investigate(task, model, tools, self.settings)
-        except OperatorRefused as error:
-            return Handoff(reason=Reason.GRANT_REFUSED, detail=str(error))
-        except ServerLost as error:  # a fault while hanging up does not undo the work
-            return ending or Handoff(reason=Reason.SERVER_LOST, detail=str(error))
-        except SkillError as error:
-            return Handoff(reason=Reason.SKILL_UNAVAILABLE, detail=str(error))
-        return ending
+        grant = await self.operator.open_grant(request, task.row.id)
+        if grant.standing is not Standing.OPEN:
+            return _stopped(task, grant.standing)
+        server = await connection.enter_async_context(self._connect(self.operator, grant))
+        tools = Tools(server, self.shell)
+        if task.state.started is None:
+            catalog, forced = await choose_skills(server.skills, task.row.setup.skills, self.settings)
+            task.stage(instruct(task.state.ticket, catalog, forced, self.guidance, self.settings))
+        await load_forced_skills(task, tools)
+        return await investigate(task, model, tools, self.settings)
 
     @asynccontextmanager
     async def outside_a_task(self, workspace: str, purpose: str) -> AsyncIterator[Connection]:

@@ -1,9 +1,12 @@
+from contextlib import asynccontextmanager
+
 import anyio
 import pytest
 
 from inbounds.api import Fault, Turn, call
 from inbounds_client.runtime.task import Task
 from inbounds_client.state.handoffs import WORDING, Reason
+from inbounds_client.tools.connection import connect
 from tests.support.runtime import (
     DRAFT,
     HAND_OFF,
@@ -40,6 +43,29 @@ async def runtime(world):
 
 async def never_answer(context):
     await anyio.sleep_forever()
+
+
+@pytest.mark.parametrize(
+    ("last", "ending"),
+    [(DRAFT, ("draft", None)), (call("read_job_status", job_id="J-77"), ("handoff", "denied"))],
+)
+async def test_a_deadline_that_passes_while_hanging_up_does_not_undo_the_ending(
+    runtime, monkeypatch, last, ending
+):
+    scopes, move_on_after = [], anyio.move_on_after
+    monkeypatch.setattr(anyio, "move_on_after", lambda s: scopes.append(move_on_after(s)) or scopes[-1])
+
+    @asynccontextmanager
+    async def slow_to_hang_up(operator, grant):
+        deadline = scopes[0]
+        async with connect(operator, grant) as server:
+            yield server
+            deadline.deadline = anyio.current_time()
+            await anyio.sleep_forever()
+
+    monkeypatch.setattr(runtime, "_connect", slow_to_hang_up)
+    packet = await runtime.play(READ_JOB, SEARCH, last)
+    assert (packet.result, packet.reason) == ending
 
 
 async def test_a_draft_comes_with_its_evidence_and_its_doubts_apart(runtime):
