@@ -11,7 +11,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -31,6 +31,7 @@ from inbounds_client.tasks import outages, threads, waiting
 from inbounds_client.tasks.submit import Arrival, Message, submit
 from inbounds_client.tasks.waiting import REPEATED, SERVER, STORE
 from inbounds_client.tools.operator_api import OperatorRefused, ServerLost
+from inbounds_common.background import in_background
 from inbounds_common.database import Database, Transaction, exiting
 from inbounds_common.errors import InboundsError, StoreError
 
@@ -111,24 +112,16 @@ class Claims:
             await anyio.sleep(0.1)
         exiting.set()
 
-    @contextmanager
-    def heartbeat(self) -> Iterator[None]:
+    def heartbeat(self) -> AbstractContextManager[None]:
         """Renew the leases from a thread, so that a program whose event loop is busy still counts as alive."""
-        stop = threading.Event()
 
-        def beat() -> None:
+        def beat(stop: threading.Event) -> None:
             while not stop.wait(HEARTBEAT_SECONDS):
                 if kept := sorted(self._kept):
                     with suppress(StoreError):  # the tasks meet it too, and report it
                         self._renew(kept)
 
-        thread = threading.Thread(target=beat, name="inbounds-heartbeat", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join(LEASE_SECONDS)
+        return in_background("inbounds-heartbeat", beat, patience=LEASE_SECONDS)
 
     def _renew(self, task_ids: list[str]) -> None:
         sql = "update tasks set free_at = ? where id = ? and holder = ? and coalesce(deadline, ?) > ?"

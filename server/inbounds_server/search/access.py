@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 
 from inbounds_common.contract.tools import Audience
@@ -40,20 +39,37 @@ def _is_wanted(name: str) -> bool:
     return not name.startswith((".", "~$")) and name not in ("node_modules", "__MACOSX")
 
 
+class SourceFolders:
+    """Where the folder sources are. A sync looks once, since every workspace may have one."""
+
+    def __init__(self, sources: Sequence[DocsSource]) -> None:
+        paths = [source.path for source in sources if isinstance(source, FolderSource)]
+        below: dict[Identity, list[Path]] = {}
+        for path in paths:
+            for parent in filter(os.path.isdir, Path(os.path.realpath(path)).parents):
+                below.setdefault(identity(parent), []).append(path)
+        found = {path: identity(path) for path in filter(os.path.isdir, paths)}
+        self.identities = set(found.values())
+        # A folder that is not there yet may turn out to hold any of the others.
+        self.inside = {path: below.get(found[path], []) if path in found else paths for path in paths}
+
+
 class Files:
     """The files of a folder source, by name in `paths`. Raises `OSError` for a folder that cannot be read."""
 
-    def __init__(self, source: FolderSource, sources: Sequence[DocsSource]) -> None:
+    def __init__(self, source: FolderSource, folders: SourceFolders) -> None:
         if not source.path.is_dir():
             raise InboundsError(f"The docs folder {source.path} is not there. Fix its `path` under [[docs]].")
-        self._root, self._sources = source.path.resolve(), sources
+        self._root = source.path.resolve()
+        # A deploy may have replaced an inner source's folder since the sync began, so look at those again.
+        inner = {identity(path) for path in folders.inside[source.path] if path.is_dir()}
+        self._others = inner, folders.identities
         self.paths = dict(self._walk())
 
-    @cached_property
-    def _foreign(self) -> set[tuple[int, int]]:
-        """The other sources' folders. Each is left to its source, or a public folder would publish a private one."""
-        others = [one.path for one in self._sources if isinstance(one, FolderSource) and one.path.is_dir()]
-        return {*map(identity, others)} - {identity(self._root)}
+    def _is_foreign(self, folder: Path) -> bool:
+        """Whether it is another source's. It is left to that one, or a public folder would publish a private one."""
+        own = identity(folder)
+        return any(own in others for others in self._others) and own != identity(self._root)
 
     def fault(self, name: str) -> str | None:
         """Return why a file may not be read."""
@@ -75,7 +91,7 @@ class Files:
 
         for walked, inner, files in os.walk(self._root, onerror=fail):
             folder = Path(walked)
-            inner[:] = sorted(n for n in inner if _is_wanted(n) and identity(folder / n) not in self._foreign)
+            inner[:] = sorted(n for n in inner if _is_wanted(n) and not self._is_foreign(folder / n))
             links = [name for name in inner if (folder / name).is_symlink()]
             prefix = folder.relative_to(self._root).parts
             yield from (
@@ -86,7 +102,7 @@ class Files:
     def _leads_to_own_file(self, link: Path) -> bool:
         if not link.is_file() or not (target := link.resolve()).is_relative_to(self._root):
             return False
-        return self._foreign.isdisjoint(identity(f) for f in target.parents if f.is_relative_to(self._root))
+        return not any(self._is_foreign(f) for f in target.parents if f.is_relative_to(self._root))
 
 
 def readers_of(source: DocsSource) -> str:
@@ -106,7 +122,7 @@ def check_readers(sources: Sequence[DocsSource], workspaces: Iterable[str] = ())
             places.setdefault(source.name, []).append(source)
         elif source.path.is_dir():
             places.setdefault(identity(source.path), []).append(source)
-    findings = []
+    findings, folders = [], SourceFolders(sources)
     for same in places.values():
         first, subject = same[0], f"docs: {same[0].name}"
         if twice := next(
@@ -114,7 +130,7 @@ def check_readers(sources: Sequence[DocsSource], workspaces: Iterable[str] = ())
         ):
             detail = f"{first.name} is listed twice: for {'; and for '.join(map(readers_of, twice))}."
             findings.append(Finding(subject, "fault", detail, "Remove one of the two [[docs]] tables."))
-        elif isinstance(first, FolderSource) and (named := _named_workspace(first, known, sources)):
+        elif isinstance(first, FolderSource) and (named := _named_workspace(first, known, folders)):
             path, workspace = named
             detail = f"Every workspace's tickets can draw on {path}, which is named like the workspace {workspace}."
             remedy = (
@@ -132,19 +148,20 @@ def _exposes(wide: DocsSource, narrow: DocsSource) -> bool:
 
 
 def _named_workspace(
-    source: FolderSource, known: dict[str, str], sources: Sequence[DocsSource]
+    source: FolderSource, known: dict[str, str], folders: SourceFolders
 ) -> tuple[str, str] | None:
     """Return a path of a shared source, and the workspace that it is named after."""
     public = {name.casefold() for name in source.public_names}
     known = (
         {} if source.workspace else {folded: name for folded, name in known.items() if folded not in public}
     )
+    place = source.place.casefold()
     for folded, workspace in known.items():
-        if re.search(rf"(?<![^\W_]){re.escape(folded)}(?![^\W_])", source.place.casefold()):
+        if folded in place and re.search(rf"(?<![^\W_]){re.escape(folded)}(?![^\W_])", place):
             return source.name, workspace
     excluded = matcher(source.exclude)
     with suppress(OSError):  # a sync reports a folder that it cannot read
-        for name in Files(source, sources).paths if known else ():
+        for name in Files(source, folders).paths if known else ():
             parts = posixpath.splitext(name)[0].split("/")
             named = next((n for n, part in enumerate(parts) if part.casefold() in known), None)
             if named is not None and suffix_of(name) in SUFFIXES and not excluded(name):

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,7 +30,6 @@ from inbounds_server.search.settings import (
     MANUALS,
     MARKDOWN,
     SUFFIXES,
-    DocsSource,
     FolderSource,
     matcher,
 )
@@ -48,9 +47,9 @@ class _Page:
     restricted: str  # why only staff may read it
 
 
-def list_folder(source: FolderSource, sources: Sequence[DocsSource]) -> Iterator[Listed]:
+def list_folder(source: FolderSource, folders: access.SourceFolders) -> Iterator[Listed]:
     try:
-        yield from _Folder(source, Files(source, sources)).listed()
+        yield from _Folder(source, Files(source, folders)).listed()
     except OSError as error:
         raise InboundsError(f"Cannot read {error.filename}: {error.strerror}.") from None
 

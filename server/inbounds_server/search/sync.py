@@ -1,24 +1,26 @@
 """Bring the index in line with the sources, once or on a schedule. Each source is updated whole, or not at all."""
 
 import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from inbounds_common import metrics
+from inbounds_common.background import in_background
 from inbounds_common.contract.tools import Audience
 from inbounds_common.database import Database
 from inbounds_common.database.stores import open_database, sqlite_path, url_of
 from inbounds_common.errors import Finding, InboundsError, StoreError
 from inbounds_common.settings import Storage
-from inbounds_server.search.access import check_readers, readers_of
+from inbounds_server.search.access import SourceFolders, check_readers, readers_of
 from inbounds_server.search.index import load_encoder
 from inbounds_server.search.passages import LeftOut, Listed, Listing, Progress, Skipped, Unreadable
 from inbounds_server.search.settings import WORDS_ONLY, DocsSource, FolderSource, SearchSettings, SiteSource
@@ -37,6 +39,7 @@ LOOK_EVERY_SECONDS = 60
 # Corrupt data, a corrupt index or a missing table, on SQLite and on PostgreSQL.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002", "42P01")
 _IF_MEANT = "If that is right, run `inbounds docs sync --allow-empty`."
+Lister = Callable[[dict[str, str], Progress], Iterator[Listed]]
 
 
 @dataclass
@@ -112,7 +115,7 @@ def sync_docs(
     if faults := check_readers(sources, workspaces):
         raise InboundsError(f"{faults[0].detail} {faults[0].remedy}")
     db.migrate("docs", MIGRATIONS)
-    report, encoder, shelves = SyncReport(), None, shelves_of(sources)
+    report, encoder, shelves, folders = SyncReport(), None, shelves_of(sources), SourceFolders(sources)
     if search.model and sources:
         progress(f"Loading the model {search.model}", 0, None)
         encoder = load_encoder(search.model)
@@ -122,7 +125,7 @@ def sync_docs(
         for _ in range(3):
             with db.reading() as tx:
                 revisions = {shelf.audience: Revision(tx, shelf.id, source.workspace) for shelf in own}
-            outcome = _read_source(source, sources, revisions, progress)
+            outcome = _read_source(source, partial(_list, source, sources, folders), revisions, progress)
             if not allow_empty:
                 _refuse_to_empty(source, outcome)
             with db.writing("sync") as tx:
@@ -163,7 +166,7 @@ def sync_docs(
 
 
 def _read_source(
-    source: DocsSource, sources: Sequence[DocsSource], revisions: dict[Audience, Revision], progress: Progress
+    source: DocsSource, pages: Lister, revisions: dict[Audience, Revision], progress: Progress
 ) -> SourceReport:
     report = SourceReport(source.name, source.workspace, source.audience)
     if source.workspace in revisions[source.audience].purged:
@@ -172,7 +175,7 @@ def _read_source(
     after: dict[str, str] = {}
     progress(f"Reading {source.name}", 0, None)
     memos = {name: memo for revision in revisions.values() for name, memo in revision.memos.items()}
-    for page in _list(source, sources, memos, progress):
+    for page in pages(memos, progress):
         if isinstance(page, Skipped):
             report.skipped += (page,)
         elif isinstance(page, LeftOut):
@@ -206,6 +209,7 @@ def _refuse_to_empty(source: DocsSource, report: SourceReport) -> None:
 def _list(
     source: DocsSource,
     sources: Sequence[DocsSource],
+    folders: SourceFolders,
     memos: dict[str, str],
     progress: Progress,
     tries: int = 5,
@@ -213,7 +217,7 @@ def _list(
     if isinstance(source, FolderSource):
         from inbounds_server.search.folder import list_folder  # its parsers would slow the server's start
 
-        return list_folder(source, sources)
+        return list_folder(source, folders)
     from inbounds_server.search import site, zendesk  # only these need an HTTP client
 
     if isinstance(source, SiteSource):
@@ -225,7 +229,7 @@ def check_sources(sources: Sequence[DocsSource], workspaces: Sequence[str] = ())
     """Say who can see each source, and whether it can be read now."""
     from inbounds_server.search.site import check_site
 
-    findings = []
+    findings, folders = [], SourceFolders(sources)
     for source in sources:
         who = readers_of(source)
         subject, readers = f"docs: {source.name}", f"{who[0].upper()}{who[1:]} can read it."
@@ -234,7 +238,7 @@ def check_sources(sources: Sequence[DocsSource], workspaces: Sequence[str] = ())
             if isinstance(source, SiteSource):
                 check_site(source)
             elif not any(
-                isinstance(p, Listing) for p in _list(source, sources, {}, lambda *_: None, tries=1)
+                isinstance(p, Listing) for p in _list(source, sources, folders, {}, lambda *_: None, tries=1)
             ):
                 setting = "path" if isinstance(source, FolderSource) else "locale"
                 finding = Finding(
@@ -246,18 +250,16 @@ def check_sources(sources: Sequence[DocsSource], workspaces: Sequence[str] = ())
     return findings + check_readers(sources, workspaces)
 
 
-@contextmanager
 def kept_fresh(
     storage: Storage,
     sources: Sequence[DocsSource],
     search: SearchSettings,
     workspaces: Callable[[], Sequence[str]],
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """While the block runs, sync every `sync_minutes` if that is set, and report the index's age as a metric."""
-    stopped, interval = threading.Event(), 60 * (search.sync_minutes or 0)
-    renewed = time.monotonic()
+    interval, renewed = 60 * (search.sync_minutes or 0), time.monotonic()
 
-    def keep_turn(doing: str, done: int, total: int | None) -> None:
+    def keep_turn(stopped: Event, doing: str, done: int, total: int | None) -> None:
         nonlocal renewed
         if stopped.is_set():
             raise CancelledError
@@ -266,7 +268,7 @@ def kept_fresh(
             _take_turn(storage, 0)
             _report_age(storage)
 
-    def keep() -> None:
+    def keep(stopped: Event) -> None:
         while sources and not stopped.is_set():
             _report_age(storage)
             # A replica without the files leaves the turn to one that has them.
@@ -274,7 +276,8 @@ def kept_fresh(
             has_files = all(present) if url_of(storage, "docs") else any(present)
             if interval and has_files and _take_turn(storage, interval):
                 try:
-                    _log(sync_index(storage, sources, search, keep_turn, workspaces=workspaces()))
+                    progress = partial(keep_turn, stopped)
+                    _log(sync_index(storage, sources, search, progress, workspaces=workspaces()))
                 except CancelledError:
                     return
                 except Exception as error:  # searches go on with the index as it was
@@ -283,13 +286,7 @@ def kept_fresh(
                 _report_age(storage)
             stopped.wait(min(interval / 4 or LOOK_EVERY_SECONDS, LOOK_EVERY_SECONDS))
 
-    keeper = threading.Thread(target=keep, name="docs sync", daemon=True)
-    keeper.start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        keeper.join(timeout=1)  # a source whose sync is cut short stays as it was
+    return in_background("docs sync", keep, patience=1)  # a source whose sync is cut short stays as it was
 
 
 def _report_age(storage: Storage) -> None:

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from inbounds_server.search.access import SourceFolders
 from inbounds_server.search.folder import list_folder
 from inbounds_server.search.passages import MAX_PASSAGE, Listing, Unreadable
 from inbounds_server.search.settings import FolderSource
@@ -14,7 +15,7 @@ def read(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         source = FolderSource(kind="folder", path=tmp_path, **settings)
-        pages = [page for page in list_folder(source, [source]) if isinstance(page, Listing)]
+        pages = [page for page in list_folder(source, SourceFolders([source])) if isinstance(page, Listing)]
         return [passage for page in pages if page.name == name for passage in page.read()]
 
     return read
@@ -155,7 +156,7 @@ def test_code_is_never_cut_nor_parted_from_the_sentence_that_introduces_it(read)
 @pytest.mark.parametrize("site", ["plausible", "triggerdev"])
 def test_real_help_centres_leave_no_markup_in_their_prose(site):
     source = FolderSource(kind="folder", path=shared_data(f"docs/{site}"))
-    pages = [page for page in list_folder(source, [source]) if isinstance(page, Listing)]
+    pages = [page for page in list_folder(source, SourceFolders([source])) if isinstance(page, Listing)]
     texts = [passage.text for page in pages for passage in page.read()]
     prose = "\n".join(re.sub(r"(?s)```.*?```", "", text) for text in texts)
     assert len(prose) > 50_000

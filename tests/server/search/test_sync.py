@@ -129,6 +129,31 @@ def test_a_source_listed_twice_is_not_answered_twice(library):
     assert library.found("export") == ["a.md"]
 
 
+def test_the_work_on_folders_grows_only_as_fast_as_their_number(library, monkeypatch):
+    looks, identity, costs = [], access.identity, []
+    monkeypatch.setattr(access, "identity", lambda folder: looks.append(folder) or identity(folder))
+    for numbers in (range(10), range(10, 40)):
+        for n in numbers:
+            library.add(f"own/{n}", {"guides/a.md": "alpha"}, workspace=f"w{n}")
+        looks.clear()
+        assert library.sync().pages == len(library.tables)
+        costs.append(len(looks))
+    assert costs[1] <= 4 * costs[0]
+
+
+def test_an_inner_folder_that_is_replaced_during_a_sync_stays_private(library):
+    library.add("help", {"a.md": "alpha"})
+    library.add("help/g", {"b.md": "beta"}, workspace="globex")
+
+    def deploy(doing, done, total):
+        if not (library.root / "old").exists():
+            (library.root / "help/g").rename(library.root / "old")
+            library.write({"help/g/b.md": "gamma"})
+
+    library.sync(deploy)
+    assert (library.found("gamma"), library.found("gamma", workspace="globex")) == ([], ["b.md"])
+
+
 def test_a_folder_with_no_pages_is_a_warning(library):
     library.add("help", {"guide.png": "export"})
     assert [finding.level for finding in check_sources(library.sources)] == ["warning"]
