@@ -263,7 +263,7 @@ def lists_all(tx, owner, defaults=registry.defaults_for):
 
 def pools_evidence(tx, grant, grounds_of=gate.grants.grounds_of):
     first = tx.one("select grant_id from kept_calls order by number limit 1")
-    return grounds_of(tx, replace(grant, id=first["grant_id"]))
+    return grounds_of(tx, grant._replace(id=first["grant_id"]))
 
 
 def never_stops(budget, now, denied):

@@ -274,7 +274,10 @@ class Postgres(Database):
         async with self._patiently() as until:
             return await self._in_thread(partial(read_now, until))
 
-    async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T:
+    def write_briefly(self, work: Callable[[Transaction], T], lock: str = "") -> Awaitable[T]:
+        return self._write(work, lock, brief=True)
+
+    async def _write(self, work: Callable[[Transaction], T], lock: str, *, brief: bool = False) -> T:
         def write_alone(write: Write) -> None:
             if brief:
                 self._write_together([write], waits=True)

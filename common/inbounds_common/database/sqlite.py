@@ -5,9 +5,10 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import ClassVar
 
@@ -41,8 +42,8 @@ class SqliteTransaction(Transaction):
 
     def all(self, sql: str, *values: object) -> list[Row]:
         cursor = self.connection.execute(sql, values)
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+        names = tuple(map(itemgetter(0), cursor.description))
+        return [dict(zip(names, row, strict=False)) for row in cursor.fetchall()]
 
     def now(self) -> float:
         return round(self._clock(), 3)
@@ -109,9 +110,11 @@ class Sqlite(Database):
                 yield tx
             self._require_same_files()  # or the commit went where nobody will find it
 
-    async def _write(self, work: Callable[[Transaction], T], lock: str, brief: bool) -> T:
-        result: T = await self._groups.run(Write(work))
-        return result
+    def write_briefly(self, work: Callable[[Transaction], T], lock: str = "") -> Awaitable[T]:
+        return self._groups.run(Write(work))
+
+    async def _write(self, work: Callable[[Transaction], T], lock: str) -> T:
+        return await self.write_briefly(work)
 
     async def _commit(self, group: list[Write]) -> None:
         worked = threading.Event()

@@ -96,7 +96,7 @@ class Threads:
         """Give up the turn of the workspace `finished`, and wait for the next piece of work."""
         with self._changed:
             if finished is not None:
-                self._running -= Counter([finished])
+                self._running[finished] -= 1
                 self._busy -= 1
             is_wanted = True
             while (workspace := self._whose_turn()) is None:

@@ -80,7 +80,7 @@ async def _keep_sealing(db: Database) -> None:
 async def _seal_all(db: Database) -> None:
     more = await db.read_briefly(_any_waiting)
     while more:
-        more = await db.write(seal, locks.SEALING, brief=True) == SEALED_AT_ONCE
+        more = await db.write_briefly(seal, locks.SEALING) == SEALED_AT_ONCE
 
 
 def _any_waiting(tx: Transaction) -> bool:

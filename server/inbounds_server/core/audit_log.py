@@ -13,6 +13,7 @@ import hashlib
 import json
 import secrets
 from dataclasses import dataclass
+from operator import itemgetter
 
 from inbounds_common.contract.tools import Json
 from inbounds_common.database import Row, Transaction
@@ -39,6 +40,7 @@ HASHED = (
 )
 ERASABLE = ("ticket", "arguments", "salt")
 COLUMNS = (*HASHED, *ERASABLE, "hash")
+_hashed, _erasable, _columns = itemgetter(*HASHED), itemgetter(*ERASABLE), itemgetter(*COLUMNS)
 SETTLES = ("call.settle", "draft.settle")
 _APPEND = f"insert into audit ({', '.join(COLUMNS)}) values ({', '.join('?' * len(COLUMNS))})"
 
@@ -62,11 +64,11 @@ def digest(value: object) -> str:
 
 
 def content_digest(row: Row) -> str:
-    return digest([row[column] for column in ERASABLE])
+    return digest(_erasable(row))
 
 
 def row_hash(previous_hash: str, row: Row) -> str:
-    return digest([previous_hash, *(row[column] for column in HASHED)])
+    return digest([previous_hash, *_hashed(row)])
 
 
 def head(tx: Transaction) -> Row:
@@ -138,7 +140,7 @@ def _append(tx: Transaction, last: Row, rows: list[Row]) -> None:
         row["seq"] = last["seq"] + 1
         row["hash"] = row_hash(last["hash"], row)
         last = row
-    tx.execute_many(_APPEND, [[row[column] for column in COLUMNS] for row in rows])
+    tx.execute_many(_APPEND, map(_columns, rows))
 
 
 def _number_admits(tx: Transaction, last_seq: int, rows: list[Row]) -> None:

@@ -72,8 +72,8 @@ class Authenticator:
         if caller is not None:
             if key and key["kind"] != "grant" and time.time() - (key["used_at"] or 0) > USE_NOTED_EVERY:
                 sql = "update keys set used_at = ? where id = ?"
-                await self._db.write(
-                    lambda tx: tx.send(sql, tx.now(), key["id"]), locks.of_caller(caller), brief=True
+                await self._db.write_briefly(
+                    lambda tx: tx.send(sql, tx.now(), key["id"]), locks.of_caller(caller)
                 )
             return caller
         if key is None:

@@ -96,12 +96,12 @@ class Gate:
         # Shielded, or a caller could hang up just before a denial and keep the grant open.
         with anyio.CancelScope(shield=True):
             try:
-                admitted = await self._db.write(partial(self._admit, call), lock, brief=True)
+                admitted = await self._db.write_briefly(partial(self._admit, call), lock)
                 if isinstance(admitted, ToolResult):
                     return admitted
                 outcome = await self._run(call, admitted)
                 settle = partial(self._settle, call, admitted, outcome)
-                result = await self._db.write(settle, lock, brief=True)
+                result = await self._db.write_briefly(settle, lock)
                 if isinstance(outcome, Failure) and outcome.code is Code.PERMISSION_DENIED:
                     _log_denial(call, admitted.grant)
                 return result

@@ -1,8 +1,8 @@
 """Store grants and their kept results. `operator.py` opens a grant, and `gate.py` spends it."""
 
 import hmac
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Budget, Standing
@@ -18,8 +18,7 @@ Kind = Literal["task", "hand", "seat", "workspace"]
 VIA = " via "  # in `dana via desk`, the operator `desk` vouches that it acts for Dana
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(NamedTuple):
     id: str
     kind: Kind
     workspace: str
@@ -51,7 +50,7 @@ def holder_of(host: WorkspaceHost) -> str:
 
 
 def add(tx: Transaction, actor: Actor, grant: Grant) -> None:
-    row = {**vars(grant), **vars(grant.budget), "drafts": int(grant.drafts)}
+    row = {**grant._asdict(), **vars(grant.budget), "drafts": int(grant.drafts)}
     del row["budget"]
     tx.insert("grants", row)
     terms = {"kind": grant.kind, "audience": grant.audience, "drafts": grant.drafts, **vars(grant.budget)}
@@ -75,12 +74,12 @@ def save(tx: Transaction, grant: Grant, budget: Budget) -> Grant:
         return grant
     sql = "update grants set used = ?, deadline = ?, standing = ? where id = ?"
     tx.send(sql, budget.used, budget.deadline, budget.standing, grant.id)
-    return replace(grant, budget=budget)
+    return grant._replace(budget=budget)
 
 
 def count_submission(tx: Transaction, grant: Grant) -> Grant:
     tx.send("update grants set submissions = submissions + 1 where id = ?", grant.id)
-    return replace(grant, submissions=grant.submissions + 1)
+    return grant._replace(submissions=grant.submissions + 1)
 
 
 def as_of(tx: Transaction, grant: Grant, now: float) -> Grant:
@@ -133,9 +132,8 @@ def from_row(row: Row) -> Grant:
         row["lapses_at"],
         Standing(row["standing"]),
     )
-    stored: Row = {field.name: row[field.name] for field in fields(Grant) if field.name in row}
-    stored |= {"budget": budget, "audience": Audience(row["audience"]), "drafts": bool(row["drafts"])}
-    return Grant(**stored)
+    typed = row | {"budget": budget, "audience": Audience(row["audience"]), "drafts": bool(row["drafts"])}
+    return Grant(*itemgetter(*Grant._fields)(typed))
 
 
 def next_evidence_id(tx: Transaction, grant: Grant) -> str:

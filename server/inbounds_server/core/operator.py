@@ -2,7 +2,7 @@
 
 import secrets
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from inbounds_common.contract import budget as rules
 from inbounds_common.contract.budget import Budget, Standing
@@ -196,7 +196,7 @@ class OperatorActions:
         if previous := grants.latest(tx, "seat", seat):
             grants.close(tx, actor, previous, "the seat moved to another ticket")
         code = "-".join("".join(secrets.choice(_CODE_LETTERS) for _ in range(4)) for _ in range(3))
-        grants.add(tx, actor, replace(grant, code_digest=code_digest(code)))
+        grants.add(tx, actor, grant._replace(code_digest=code_digest(code)))
         return describe(grant, grant.opened_at, ticket_code=code)
 
 

@@ -1,16 +1,14 @@
-"""Find out who is calling. Check and log each HTTP request before it reaches MCP or the operator API."""
+"""Find out who is calling, and check each HTTP request before it reaches MCP or the operator API."""
 
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcp.server.context import ServerRequestContext
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
-from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import origin_of
@@ -19,8 +17,6 @@ from inbounds_server.core.callers import Caller
 from inbounds_server.core.throttle import Throttle
 from inbounds_server.service import Service
 from inbounds_server.settings import ServerSettings
-
-log = logging.getLogger(__name__)
 
 Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], Awaitable[Caller | None]]
@@ -40,7 +36,9 @@ class Guards:
             origins.append(origin := origin_of(http.public_url))
             host = origin.partition("://")[2]
             hosts += [host, f"{host}:*"]  # some proxies add the port
-        self.sites = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
+        self._sites = TransportSecurityMiddleware(
+            TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
+        )
         self._authenticator = authenticator
         self._requests = Throttle(http.requests_per_minute)
         self._challenge = ['realm="inbounds"']
@@ -51,7 +49,7 @@ class Guards:
 
     async def check_site(self, request: Request) -> None:
         """Refuse requests from web pages, even by DNS rebinding. Forwarded headers are not trusted."""
-        refusal = await TransportSecurityMiddleware(self.sites).validate_request(request)
+        refusal = await self._sites.validate_request(request)
         if refusal is not None and refusal.status_code == 421:
             raise HTTPException(421, "This Host is not served. Set [http] public_url or hosts on the server.")
         if refusal is not None:
@@ -86,32 +84,6 @@ def after(app: ASGIApp, check: Callable[[Request], Awaitable[None]]) -> ASGIApp:
         await app(scope, receive, send)
 
     return checked
-
-
-def logged_and_uncached(app: ASGIApp) -> ASGIApp:
-    """Forbid caching, and log each request without its headers, query or body, which hold secrets."""
-
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        began = time.perf_counter()
-
-        async def send_and_log(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["Cache-Control"] = "no-store"
-                if scope["path"] != "/health":
-                    caller = scope.get("state", {}).get("caller")
-                    fields = {
-                        "method": scope["method"][:10],
-                        "path": scope["path"][:100],
-                        "status": message["status"],
-                        "ms": round((time.perf_counter() - began) * 1000, 1),
-                        "who": caller and caller.name,
-                    }
-                    log.info("request", extra={"fields": fields})
-            await send(message)
-
-        await app(scope, receive, send_and_log)
-
-    return serve
 
 
 def authenticator_for(service: Service) -> Authenticator:

@@ -1,16 +1,17 @@
 """Serve MCP at /mcp and the operator API at /operator, without sessions, so that any replica can answer."""
 
 import logging
+import time
 from functools import partial
 
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from mcp.server.transport_security import RequestBodyLimitMiddleware
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inbounds_common import metrics
 from inbounds_common.contract.grants import EVERY_WORKSPACE
@@ -18,7 +19,7 @@ from inbounds_common.errors import InboundsError
 from inbounds_server.core.authentication import Authenticator
 from inbounds_server.core.callers import Caller, Operator
 from inbounds_server.service import Service
-from inbounds_server.transport.guards import METADATA_PATH, Context, Guards, after, logged_and_uncached
+from inbounds_server.transport.guards import METADATA_PATH, Context, Guards, after
 from inbounds_server.transport.mcp.server import build_mcp_server
 from inbounds_server.transport.operator_api import operator_routes
 from inbounds_server.transport.skills_api import skills_mount
@@ -26,14 +27,13 @@ from inbounds_server.transport.skills_api import skills_mount
 log = logging.getLogger(__name__)
 
 
-def build_app(service: Service, authenticator: Authenticator) -> Starlette:
+def build_app(service: Service, authenticator: Authenticator) -> ASGIApp:
     http, oidc = service.settings.http, service.settings.oidc
     guards = Guards(service.settings, authenticator)
     sessions = StreamableHTTPSessionManager(
         app=build_mcp_server(service, "http", _caller_of),
         json_response=True,
         stateless=True,
-        security_settings=guards.sites,
         max_request_body_size=http.max_request_bytes,
     )
 
@@ -65,7 +65,7 @@ def build_app(service: Service, authenticator: Authenticator) -> Starlette:
             }
         )
 
-    app = Starlette(
+    router = Router(
         routes=[
             Route(
                 "/mcp", StreamableHTTPASGIApp(sessions), middleware=[Middleware(after, guards.check_caller)]
@@ -83,12 +83,37 @@ def build_app(service: Service, authenticator: Authenticator) -> Starlette:
             metrics.route(admit=check_operator),
             Route(METADATA_PATH + "{resource:path}", resource_metadata),
         ],
-        middleware=[Middleware(logged_and_uncached)],
-        exception_handlers=dict.fromkeys((HTTPException, InboundsError, ClientDisconnect), _as_json),
+        redirect_slashes=False,  # behind a TLS proxy, the redirect would send a key to http://
         lifespan=lambda app: sessions.run(),
     )
-    app.router.redirect_slashes = False  # behind a TLS proxy, the redirect would send a key to http://
-    return app
+    return partial(_answer, router)
+
+
+async def _answer(router: Router, scope: Scope, receive: Receive, send: Send) -> None:
+    """Answer a request, with any refusal as JSON. Forbid caching, and log it without its headers, query or body,
+    which hold secrets."""
+    began = time.perf_counter()
+
+    async def send_and_log(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] = [*message["headers"], (b"cache-control", b"no-store")]
+            if scope["path"] != "/health":
+                caller = scope.get("state", {}).get("caller")
+                fields = {
+                    "method": scope["method"][:10],
+                    "path": scope["path"][:100],
+                    "status": message["status"],
+                    "ms": round((time.perf_counter() - began) * 1000, 1),
+                    "who": caller and caller.name,
+                }
+                log.info("request", extra={"fields": fields})
+        await send(message)
+
+    scope["app"] = router  # which makes it raise a 404 or a 405, and not answer in plain text
+    try:
+        await router.app(scope, receive, send_and_log)
+    except (HTTPException, InboundsError, ClientDisconnect) as error:
+        await _as_json(error)(scope, receive, send_and_log)
 
 
 async def _caller_of(ctx: Context) -> Caller | None:
@@ -96,7 +121,7 @@ async def _caller_of(ctx: Context) -> Caller | None:
     return caller
 
 
-async def _as_json(request: Request, error: Exception) -> JSONResponse:
+def _as_json(error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, ClientDisconnect):

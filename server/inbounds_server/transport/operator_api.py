@@ -97,13 +97,13 @@ def operator_routes(service: Service) -> list[Route]:
             return answer
 
         return _answer(
-            await service.db.write(open_in, locks.of_opening(operator.operator, wanted, task_id), brief=True)
+            await service.db.write_briefly(open_in, locks.of_opening(operator.operator, wanted, task_id))
         )
 
     async def close_grant(request: Request) -> JSONResponse:
         operator, grant_id = operating(request), str(request.path_params["id"])
         lock = await service.db.read_briefly(lambda tx: locks.of_grant(tx, grant_id))
-        return _answer(await service.db.write(lambda tx: operator.close(tx, grant_id), lock, brief=True))
+        return _answer(await service.db.write_briefly(lambda tx: operator.close(tx, grant_id), lock))
 
     async def list_grants(request: Request) -> JSONResponse:
         operator = operating(request)

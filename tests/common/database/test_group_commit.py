@@ -32,7 +32,7 @@ async def as_one_group(db, other, works):
 
     async def write(number):
         try:
-            outcomes[number] = await db.write(works[number], brief=True)
+            outcomes[number] = await db.write_briefly(works[number])
         except Exception as error:
             outcomes[number] = error
 
@@ -80,8 +80,8 @@ async def together(db, works):
     """What each returned or raised, when all are sent at once under locks that have been used before."""
     locks = [f"/{number}" for number in range(len(works))]
     for lock in locks:
-        await db.write(look, lock, brief=True)
-    writes = (db.write(work, lock, brief=True) for work, lock in zip(works, locks, strict=True))
+        await db.write_briefly(look, lock)
+    writes = (db.write_briefly(work, lock) for work, lock in zip(works, locks, strict=True))
     return await asyncio.gather(*writes, return_exceptions=True)
 
 
@@ -115,11 +115,11 @@ async def test_a_brief_write_that_fails_takes_no_other_with_it(db, failure):
 @only_postgres
 async def test_a_busy_lock_holds_up_no_other_write_of_its_group(db, open_notes):
     for lock in ("/busy", "/free"):
-        await db.write(look, lock, brief=True)
+        await db.write_briefly(look, lock)
     with open_notes().writing("/busy", silence=0) as holder:
         add("a")(holder)
-        waiting = asyncio.ensure_future(db.write(look, "/busy", brief=True))
-        assert await db.write(look, "/free", brief=True) == []
+        waiting = asyncio.ensure_future(db.write_briefly(look, "/busy"))
+        assert await db.write_briefly(look, "/free") == []
         assert not waiting.done()
     assert await waiting == [{"text": "a"}]
 
@@ -127,11 +127,11 @@ async def test_a_busy_lock_holds_up_no_other_write_of_its_group(db, open_notes):
 @only_postgres
 async def test_a_group_that_hangs_holds_up_no_later_one_for_long(db):
     for lock in ("/hung", "/later"):
-        await db.write(look, lock, brief=True)
+        await db.write_briefly(look, lock)
     begun, go_on = threading.Event(), threading.Event()
-    hung = asyncio.ensure_future(db.write(lambda tx: (begun.set(), go_on.wait(10)), "/hung", brief=True))
+    hung = asyncio.ensure_future(db.write_briefly(lambda tx: (begun.set(), go_on.wait(10)), "/hung"))
     await anyio.to_thread.run_sync(begun.wait)
-    await db.write(add("a"), "/later", brief=True)
+    await db.write_briefly(add("a"), "/later")
     assert not hung.done()
     go_on.set()
     await asyncio.wait([hung])
@@ -177,7 +177,7 @@ async def test_brief_writes_are_committed_before_they_return(db, open_notes):
     )
 
     async def write_and_look(text):
-        await db.write(add(text), brief=True)
+        await db.write_briefly(add(text))
         with other.reading() as tx:
             assert tx.one("select 1 from notes where text = ?", text)
 
@@ -186,7 +186,7 @@ async def test_brief_writes_are_committed_before_they_return(db, open_notes):
             group.start_soon(write_and_look, str(number))
     for failing in (add("1"), lambda tx: tx.insert("links", {"note": 99})):  # at once, and at the commit
         with pytest.raises(StoreError):
-            await db.write(failing, brief=True)
+            await db.write_briefly(failing)
     await write_and_look("after")
 
 
@@ -195,7 +195,7 @@ async def test_a_write_waits_for_another_program_off_the_event_loop(tmp_path):
         db.migrate("notes", [["create table notes (text text)"]])
         other.execute("begin immediate")
         async with anyio.create_task_group() as group:
-            group.start_soon(lambda: db.write(add("a"), brief=True))
+            group.start_soon(lambda: db.write_briefly(add("a")))
             await anyio.wait_all_tasks_blocked()
             other.execute("commit")
         assert await texts(db) == {"a"}
@@ -205,6 +205,6 @@ async def test_a_write_waits_for_another_program_off_the_event_loop(tmp_path):
 async def test_a_closed_database_says_so(db, brief):
     db.close()
     with pytest.raises(StoreError, match="closed"):
-        await db.write(add("a"), brief=brief)
+        await (db.write_briefly if brief else db.write)(add("a"))
     with pytest.raises(StoreError, match="closed"), db.writing():
         pass

@@ -114,10 +114,14 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
         """Whether the caller is over the limit on reads, which could otherwise fill the audit log."""
         return bool(reads.excess(caller and (caller.key_id, caller.name), time.time()))
 
-    async def limit_reads(ctx: Context, call_next: CallNext) -> HandlerResult:
-        if ctx.method.startswith(_READS) and reads_too_much(await identify(ctx)):
-            raise MCPError(_TOO_MANY_READS, _SLOW_DOWN)
-        return await call_next(ctx)
+    async def around_every_request(ctx: Context, call_next: CallNext) -> HandlerResult:
+        try:
+            if ctx.method.startswith(_READS) and reads_too_much(await identify(ctx)):
+                raise MCPError(_TOO_MANY_READS, _SLOW_DOWN)
+            return await call_next(_well_formed(ctx) if ctx.method == "tools/call" else ctx)
+        except InboundsError as error:  # its text names the server's files and hosts
+            log.error("A request failed: %s", error)
+            raise MCPError(types.INTERNAL_ERROR, "The server cannot answer now. Its log says why.") from None
 
     server = Server(
         "inbounds",
@@ -127,32 +131,23 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
         on_call_tool=call_tool,
         get_tool_input_schema=lambda name: None,  # no argument is mirrored in a header
     )
-    server.middleware += [_keep_faults_private, limit_reads, _pass_malformed_calls_on]
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        server.middleware.clear()  # the SDK's own makes a span of each request, and nobody collects them
+    server.middleware.append(around_every_request)
     serve_skills(server, service, transport, identify)
     card.serve_card(server, service, identify)
     serve_prompts(server, service, transport, identify)
     return server
 
 
-async def _keep_faults_private(ctx: Context, call_next: CallNext) -> HandlerResult:
-    """Hide an error's text from the caller, since it names the server's files and hosts."""
-    try:
-        return await call_next(ctx)
-    except InboundsError as error:
-        log.error("A request failed: %s", error)
-        raise MCPError(types.INTERNAL_ERROR, "The server cannot answer now. Its log says why.") from None
-
-
-async def _pass_malformed_calls_on(ctx: Context, call_next: CallNext) -> HandlerResult:
-    """Reshape malformed calls so that the gate counts and refuses them. The SDK would drop them first."""
-    if ctx.method != "tools/call":
-        return await call_next(ctx)
+def _well_formed(ctx: Context) -> Context:
+    """Reshape a malformed call so that the gate counts and refuses it. The SDK would drop it first."""
     params = dict(ctx.params or {})
     if not isinstance(params.get("name"), str):
         params["name"] = ""
     if not isinstance(params.get("arguments"), dict | None):
         params["arguments"] = {"(not an object)": params["arguments"]}
-    return await call_next(ctx if params == ctx.params else replace(ctx, params=params))
+    return ctx if params == ctx.params else replace(ctx, params=params)
 
 
 def listed_tools(registered: Mapping[str, Tool], offer: Offer, skills: str = "") -> list[types.Tool]:
