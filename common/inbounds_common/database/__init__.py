@@ -135,6 +135,10 @@ class GroupCommit:
         queue, _ = self._queues[loop]
         try:
             while queue:
+                seen = 0
+                while seen < len(queue) < LARGEST_GROUP:  # more are still coming
+                    seen = len(queue)
+                    await asyncio.sleep(0)
                 group, queue[:] = queue[:LARGEST_GROUP], queue[LARGEST_GROUP:]
                 self._running.add(running := asyncio.create_task(self._finish(group)))
                 running.add_done_callback(self._running.discard)
