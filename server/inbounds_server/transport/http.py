@@ -1,5 +1,6 @@
 """Serve MCP at /mcp and the operator API at /operator, without sessions, so that any replica can answer."""
 
+import asyncio
 import logging
 import time
 from functools import partial
@@ -106,7 +107,8 @@ async def _answer(router: Router, scope: Scope, receive: Receive, send: Send) ->
                     "ms": round((time.perf_counter() - began) * 1000, 1),
                     "who": caller and caller.name,
                 }
-                log.info("request", extra={"fields": fields})
+                # Once this answer and any others that are ready have been sent.
+                asyncio.get_running_loop().call_soon(partial(log.info, "request", extra={"fields": fields}))
         await send(message)
 
     scope["app"] = router  # which makes it raise a 404 or a 405, and not answer in plain text
