@@ -17,18 +17,18 @@ GRANT = Grant("g1", "seat", "Ёж's", Audience.STAFF, BUDGET, "dana", START, "47
 
 
 def test_a_grant_comes_back_as_it_was_stored_and_saving_changes_no_other(bench):
-    for grant in (GRANT, replace(GRANT, id="g2")):
+    for grant in (GRANT, GRANT._replace(id="g2")):
         bench.change(grants.add, ADMIN, grant)
     spent = replace(BUDGET, used=2, deadline=START + 9, standing=Standing.DENIED)
-    assert bench.change(grants.save, GRANT, spent) == bench.grant("g1") == replace(GRANT, budget=spent)
-    assert (bench.grant("g2"), bench.grant("g3")) == (replace(GRANT, id="g2"), None)
+    assert bench.change(grants.save, GRANT, spent) == bench.grant("g1") == GRANT._replace(budget=spent)
+    assert (bench.grant("g2"), bench.grant("g3")) == (GRANT._replace(id="g2"), None)
 
 
 @pytest.mark.guarantee("G2")
 def test_the_latest_grant_is_by_order_of_opening_and_of_that_kind_and_holder(bench):
     changes = [{}, {"opened_at": START - 99}, {"kind": "workspace"}, {"holder": "kim"}]
     for number, change in enumerate(changes):
-        bench.change(grants.add, ADMIN, replace(GRANT, id=f"g{number}", **change))
+        bench.change(grants.add, ADMIN, GRANT._replace(id=f"g{number}", **change))
     assert bench.change(grants.latest, "seat", "dana").id == "g1"
     assert bench.change(grants.latest, "seat", "sam") is None
 
