@@ -52,7 +52,7 @@ def test_a_ticket_gives_a_packet_that_show_and_tasks_give_again():
 
 def test_a_handoff_exits_0_and_says_who_should_act():
     shown = invoke("run", "-", "--workspace", "acme", input="What about J-9?").stdout
-    assert "Handoff: denied" in shown and "right access" in shown and "GLOBEX_ONLY_CODE" not in shown
+    assert "Handoff (denied)" in shown and "right access" in shown and "GLOBEX_ONLY_CODE" not in shown
 
 
 def test_a_customers_text_cannot_drive_the_terminal(tmp_path):
@@ -368,6 +368,7 @@ def test_resume_leaves_a_live_process_its_task_and_takes_a_dead_ones(tmp_path):
 def test_a_draft_that_a_follow_up_replaced_says_so_everywhere(tmp_path):
     write_files(tmp_path, {"later.csv": "id,organization_id,description\n1,1,J-1 failed again today.\n"})
     assert "handoff: needs a person" in invoke("run", "batch.csv", "--concurrency", 1).stdout
+    assert "handoff: needs a person" in invoke("tasks").stdout
     assert "replaced" not in invoke("tasks").stdout + invoke("show", "T-1").stdout
     invoke("run", "later.csv")
     for command in (["run", "batch.csv"], ["tasks"], ["show", "T-1"]):

@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from textwrap import indent
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from inbounds.admin.trail import reading_tasks
 from inbounds.options import config_option, current_config, filter_options, json_option
 from inbounds.output.terminal import plain, print_json, print_table, stdout, tell
-from inbounds_client.state import ledger
-from inbounds_client.state.state import TaskRow
-from inbounds_client.tasks import waiting
 from inbounds_common.database import Database, NoStore
+from inbounds_common.text import shorten
 from inbounds_common.times import to_iso
+
+if TYPE_CHECKING:
+    from inbounds_client.state.state import TaskRow
 
 _LISTED = ("workspace", "status", "result", "reason", "subject", "reference", "attempts_used")
 _LINKS = ("parent", "replaced_by", "requested_by")
@@ -31,6 +31,10 @@ _LINKS = ("parent", "replaced_by", "requested_by")
 @config_option
 def tasks(limit: int, as_json: bool, **filters: Any) -> None:
     """List tasks, the newest first."""
+    from inbounds.admin.trail import reading_tasks
+    from inbounds_client.state import ledger, view
+    from inbounds_client.tasks import waiting
+
     newest = partial(ledger.newest, limit=limit, **filters)
     try:
         with reading_tasks(current_config(), "tasks", newest) as (db, rows), db.reading() as tx:
@@ -43,31 +47,21 @@ def tasks(limit: int, as_json: bool, **filters: Any) -> None:
         print_json([_as_json(row, waits.get(row)) for row in rows])
     elif rows:
         headings = ["Task", "Workspace", "Result", "Attempts", "Ticket"]
-        print_table(headings, (_as_cells(row, waits.get(row)) for row in rows))
+        print_table(headings, (_as_cells(r, view.summary(r, r.replaced_by, waits.get(r))) for r in rows))
     elif any(value is not None for value in filters.values()):
         tell("No task matches.")
     else:
         tell("There are no tasks yet. `inbounds run TICKET --workspace W` starts one.")
 
 
-def _as_json(row: TaskRow, waits_for: str | None) -> dict[str, object]:
+def _as_json(row: "TaskRow", waits_for: str | None) -> dict[str, object]:
     listed = {name: getattr(row, name) for name in (*_LISTED, *_LINKS)}
     return {"task_id": row.name, **listed, "waiting_for": waits_for, "created_at": to_iso(row.created_at)}
 
 
-def _as_cells(row: TaskRow, waits_for: str | None) -> tuple[str | None, ...]:
-    result = f"handoff: {row.reason}" if row.reason else row.result or row.status
-    if waits_for:
-        result = f"waiting for {waits_for}"
-    elif row.replaced_by:
-        result = f"replaced by {row.replaced_by}"
-    return (
-        row.name,
-        row.workspace,
-        result,
-        f"{row.attempts_used} of {row.setup.profile.attempts}",
-        row.subject[:60],
-    )
+def _as_cells(row: "TaskRow", result: str) -> tuple[str | None, ...]:
+    attempts = f"{row.attempts_used} of {row.setup.profile.attempts}"
+    return row.name, row.workspace, result, attempts, shorten(row.subject, 60)
 
 
 @click.command()
@@ -81,7 +75,7 @@ def show(task: str, save: str | None, as_json: bool) -> None:
     """Print the packet of TASK, such as T-17."""
     from inbounds.output.packets import print_packet, save_artifacts
     from inbounds_client.runtime.task import packet_of
-    from inbounds_client.tools.sandbox.shell import Shell
+    from inbounds_client.tasks import waiting
 
     config = current_config()
     with _reading("show", task) as (db, row):
@@ -89,6 +83,8 @@ def show(task: str, save: str | None, as_json: bool) -> None:
             packet, waits_for = packet_of(tx, row), waiting.retried_after(tx, row)
         print_packet(packet, as_json, row.replaced_by, waits_for)
         if save:
+            from inbounds_client.tools.sandbox.shell import Shell
+
             shell = Shell(config.sandbox, db, config.storage.path)
             save_artifacts(shell, packet.uuid, [file.name for file in packet.artifacts], Path(save))
 
@@ -119,7 +115,10 @@ def print_trace(task: str, brief: bool, as_json: bool) -> None:
 
 
 @contextmanager
-def _reading(command: str, task: str) -> Iterator[tuple[Database, TaskRow]]:
+def _reading(command: str, task: str) -> Iterator[tuple[Database, "TaskRow"]]:
+    from inbounds.admin.trail import reading_tasks
+    from inbounds_client.state import ledger
+
     try:
         with reading_tasks(current_config(), command, lambda tx: [ledger.find(tx, task)]) as (db, [row]):
             yield db, row

@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from functools import partial
 
 import click
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
+_LONGEST_WORD = 40  # that a table keeps whole, such as an id
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 if isinstance(sys.stdout, io.TextIOWrapper):  # it may be a Windows code page, which lacks most letters
@@ -32,12 +34,27 @@ def print_json(value: object) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, header_style="bold", pad_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold", no_wrap=column == "Id")  # an id must be easy to copy
-    for row in rows:
-        table.add_row(*map(plain, row))
-    stdout.print(table)
+    """Wrap cells between words. On a terminal too narrow for that, print each cell on a line of its own."""
+    cells = [[*map(plain, row), *[""] * (len(columns) - len(row))] for row in rows]
+    texts = list(zip(columns, *cells, strict=True))
+    widths = [min(max(map(cell_len, " ".join(own).split()), default=0), _LONGEST_WORD) for own in texts]
+    spare = stdout.width - sum(widths) - 2 * (len(widths) - 1)
+    if spare < 0 and stdout.is_terminal:
+        for row in cells:
+            stdout.print(
+                "".join(f"{name}: {cell}\n" for name, cell in zip(columns, row, strict=True) if cell)
+            )
+        return
+    wanted = [max(map(cell_len, own)) for own in texts]
+    for _ in range(spare):  # each goes to the narrowest column that would still wrap
+        if wrapping := [at for at, width in enumerate(widths) if width < wanted[at]]:
+            widths[min(wrapping, key=widths.__getitem__)] += 1
+    table = Table(box=None, header_style="bold", pad_edge=False, width=sum(widths) + 2 * (len(widths) - 1))
+    for column, width in zip(columns, widths, strict=True):
+        table.add_column(column, overflow="fold", width=width)
+    for row in cells:
+        table.add_row(*row)
+    stdout.print(table, crop=False)
 
 
 def tell(message: str) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from inbounds_client.state.events import LATE, OK, UNKNOWN
 from inbounds_client.state.handoffs import NEEDS_NO_ANSWER, Reason
 from inbounds_client.state.packet import Packet, TicketText
+from inbounds_client.state.state import TaskRow
 from inbounds_common.contract.tools import Code, Json
 from inbounds_common.drafts.evidence import COMMAND_TOOL, REREAD_TOOL, Evidence, passages
 from inbounds_common.drafts.view import Item, Result, Section, Tone, View, as_text, view_of
@@ -82,13 +83,13 @@ def sections(packet: Packet, waits_for: str | None = None) -> View:
     )
 
 
-def summary(packet: Packet, replaced_by: str | None = None, waits_for: str | None = None) -> str:
+def summary(task: Packet | TaskRow, replaced_by: str | None = None, waits_for: str | None = None) -> str:
     """Say in a few words what became of a task."""
     if replaced_by:
         return f"replaced by {replaced_by}"
     if waits_for:
         return f"waiting for {waits_for}"
-    return f"handoff: {words_for(packet.reason).brief}" if packet.reason else packet.result or packet.status
+    return f"handoff: {words_for(task.reason).brief}" if task.reason else task.result or task.status
 
 
 def as_json(packet: Packet, replaced_by: str | None = None, waits_for: str | None = None) -> Json:
@@ -134,7 +135,8 @@ def _handoff(packet: Packet, waits_for: str | None) -> Section | None:
         return None
     if waits_for:
         return Section(f"Waiting for {waits_for}", f"{packet.explanation}\n\n{_WILL_RETRY}", tone="warn")
-    title = "No reply is needed" if packet.reason in NEEDS_NO_ANSWER else summary(packet).capitalize()
+    why = words_for(packet.reason).brief
+    title = "No reply is needed" if packet.reason in NEEDS_NO_ANSWER else f"Handoff ({why})"
     return Section(title, f"{packet.explanation}\n\n{packet.next_step}", tone="warn")
 
 
