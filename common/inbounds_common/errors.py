@@ -1,9 +1,10 @@
 """What a person can fix: errors, how they are worded, and the findings of `inbounds doctor`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import ValidationError
+if TYPE_CHECKING:  # a command's --help does not wait for it
+    from pydantic import ValidationError
 
 
 class InboundsError(Exception):
@@ -22,7 +23,7 @@ def needs_extra(extra: str, what: str) -> InboundsError:
     )
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Name each wrong key and why. Values are left out, since they may be secrets."""
     causes = {"extra_forbidden": "unknown key", "missing": "required"}
     problems = []

@@ -43,6 +43,16 @@ def test_help_imports_nothing_heavy():
     )
 
 
+def test_no_commands_help_loads_the_runtime_or_the_search():
+    helps = (
+        f"[m.main([name, '--help'], standalone_mode=False) for name in {sorted(MODULES.keys() - {'key'})}]"
+    )
+    code = f"import sys, inbounds.main as m; {helps}; print(*sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "inbounds.commands.skill" in printed.split()
+    assert not {"inbounds_client", "inbounds_server.search", "mcp", "httpx2"} & set(printed.split())
+
+
 @pytest.mark.parametrize("command", MODULES)
 def test_every_command_has_help(command):
     assert f"inbounds {command}" in invoke(command, "--help").stdout

@@ -14,7 +14,6 @@ from pydantic import BaseModel
 from inbounds.admin.trail import deliver_waiting
 from inbounds.config import Config
 from inbounds.options import local_user
-from inbounds.output.packets import save_artifacts
 from inbounds.output.terminal import tell
 from inbounds_client.state.ledger import open_ledger
 from inbounds_client.state.ticket import Attachment
@@ -29,7 +28,6 @@ from inbounds_common.database.stores import open_database
 from inbounds_common.errors import InboundsError
 from inbounds_common.settings import Storage, secret
 from inbounds_common.text import did_you_mean
-from inbounds_desk.tickets.workspaces import WorkspaceLookup
 from inbounds_server.core.audit_log import Actor
 from inbounds_server.core.store import open_store
 from inbounds_server.skills import registry
@@ -180,6 +178,7 @@ async def run_command(
 ) -> CommandResult:
     """Run one command in the skill's sandbox, outside any task, and save its files in `out`."""
     from inbounds.api import open_runtime
+    from inbounds.output.packets import save_artifacts
 
     if sum(path.stat().st_size for path in attach) > LARGEST_ATTACHMENTS_MB * 2**20:
         raise InboundsError(f"Attach at most {LARGEST_ATTACHMENTS_MB} MB in all.")
@@ -246,6 +245,8 @@ def _approvals_here(config: Config) -> list[Row] | None:
 
 async def _warn_of_typos(config: Config, runtime: "Runtime", workspaces: list[str]) -> None:
     """Warn of unknown workspaces. No list has every id, so this cannot refuse them."""
+    from inbounds_desk.tickets.workspaces import WorkspaceLookup  # it loads the runtime's tasks
+
     tasks = await runtime.db.read(lambda tx: tx.all("select distinct workspace from tasks"))
     known = {
         *(row["workspace"] or EVERY_WORKSPACE for row in tasks),

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from inbounds.admin.backup import back_up, copy_to_postgres, restore_from
 from inbounds.options import config_option, current_config, json_option, local_user
 from inbounds.output.terminal import plain, print_json, print_table, tell
 
@@ -18,6 +17,8 @@ def backup(target: Path, as_json: bool) -> None:
 
     The copy is verified, and holds an audit checkpoint. It also holds customers' data, out of reach of `purge`.
     """
+    from inbounds.admin.backup import back_up
+
     path, manifest = back_up(current_config(), target)
     if as_json:
         print_json({"file": str(path), **manifest.model_dump(mode="json")})
@@ -43,6 +44,8 @@ def restore(source: Path, keep_keys: bool, as_json: bool) -> None:
     Later revocations and purges are applied again. If the replaced store cannot tell of them, all keys are revoked.
     The files that it replaces are moved aside, not deleted.
     """
+    from inbounds.admin.backup import restore_from
+
     done = restore_from(current_config(), source, local_user(), keep_keys=keep_keys)
     if as_json:
         print_json(done.model_dump(mode="json"))
@@ -77,6 +80,8 @@ def copy(as_json: bool) -> None:
 
     Stop every process that uses the files first. They are left as they are.
     """
+    from inbounds.admin.backup import copy_to_postgres
+
     copied = copy_to_postgres(current_config().storage, tell)
     if as_json:
         print_json(copied)

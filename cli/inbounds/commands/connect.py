@@ -7,12 +7,9 @@ from pathlib import Path
 
 import click
 
-from inbounds.admin.operator import key_for_host
 from inbounds.hosts import ENTRY_NAME, HOSTS, ConfigFile, secrets_needed, write_bundle
 from inbounds.options import config_option, config_path, current_config, json_option, local_user
 from inbounds.output.terminal import print_json, tell
-from inbounds.relay import endpoint, host_key
-from inbounds_common.settings import secret
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -43,6 +40,10 @@ def connect(
 
     It makes the key, unless one is in INBOUNDS_TOKEN. For a remote server and no key, the host logs you in.
     """
+    from inbounds.admin.operator import key_for_host
+    from inbounds.relay import endpoint, host_key
+    from inbounds_common.settings import secret
+
     host = HOSTS[host_name]
     key_is_asked_for = (seat, workspaces, workspace) != (None, None, None)
     if workspace is not None and (seat, workspaces) != (None, None):

@@ -7,10 +7,8 @@ from tempfile import TemporaryDirectory
 import anyio
 import click
 
-from inbounds.config import load_config
 from inbounds.options import address_option, json_option
 from inbounds.output.terminal import print_json, tell
-from inbounds.scaffold import write_config, write_sample_firm
 
 
 @click.command()
@@ -20,7 +18,9 @@ from inbounds.scaffold import write_config, write_sample_firm
 @json_option
 def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: bool) -> None:
     """Run the story on a sample firm, in a temporary folder, with no account or network."""
+    from inbounds.config import load_config
     from inbounds.demo import show_helpdesk, tell_story
+    from inbounds.scaffold import write_sample_firm
     from inbounds.services import run_desk
 
     if desk and helpdesk:
@@ -39,6 +39,8 @@ def demo(desk: bool, helpdesk: bool, address: tuple[str, int] | None, as_json: b
 @json_option
 def init(folder: Path, demo: bool, as_json: bool) -> None:
     """Write a commented inbounds.toml in DIR. Nothing is overwritten."""
+    from inbounds.scaffold import write_config, write_sample_firm
+
     path = write_sample_firm(folder) if demo else write_config(folder)
     if as_json:
         print_json({"config": str(path.absolute())})

@@ -9,18 +9,13 @@ import click
 from rich.padding import Padding
 from rich.text import Text
 
-from inbounds.config import Config
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, stderr, stdout, tell
-from inbounds_common.contract.tools import Audience, Failure
 from inbounds_common.database import NoStore
-from inbounds_common.database.stores import open_database
 from inbounds_common.errors import InboundsError
-from inbounds_server.core.visibility import Scope
-from inbounds_server.search.index import DocsIndex, SearchDocs
-from inbounds_server.search.settings import SUFFIXES
 
 if TYPE_CHECKING:
+    from inbounds.config import Config
     from inbounds_server.search.sync import SyncReport
 
 
@@ -40,6 +35,8 @@ def docs() -> None:
 @json_option
 def sync(allow_empty: bool, as_json: bool) -> None:
     """Index what has changed in the [[docs]] sources. A source that fails keeps its old pages."""
+    from inbounds_server.search.settings import SUFFIXES
+
     config = current_config()
     config.require_local("docs sync")
     report = _sync(config, allow_empty)
@@ -77,7 +74,7 @@ def sync(allow_empty: bool, as_json: bool) -> None:
         raise InboundsError(" ".join([*report.failures, rest]))
 
 
-def _sync(config: Config, allow_empty: bool) -> "SyncReport":
+def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
     from inbounds_server.search.sync import sync_index
     from inbounds_server.service import workspaces_of
 
@@ -122,6 +119,10 @@ def search(
 ) -> None:
     """Show what search_docs answers for a workspace."""
     from inbounds.admin.trail import reading_tasks
+    from inbounds_common.contract.tools import Audience, Failure
+    from inbounds_common.database.stores import open_database
+    from inbounds_server.core.visibility import Scope
+    from inbounds_server.search.index import DocsIndex, SearchDocs
 
     call = SearchDocs(query=" ".join(query), limit=limit, source=source)
     config = current_config()

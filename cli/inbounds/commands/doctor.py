@@ -9,11 +9,8 @@ import click
 from rich.table import Column, Table
 from rich.text import Text
 
-from inbounds.config import Config
 from inbounds.options import config_option, config_path, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, stdout
-from inbounds_client.settings import RemoteServer
-from inbounds_common.contract.tools import check_label
 
 Pairs = tuple[tuple[str, str], ...]
 _MARKS = {"ok": ("ok", "green"), "warning": ("warning", "yellow"), "fault": ("FAULT", "bold red")}
@@ -73,8 +70,11 @@ def _pair(text: str) -> tuple[str, str]:
 @config_option
 def selftest(pairs: Pairs, arguments: Pairs, shared: tuple[str, ...], url: str | None, as_json: bool) -> None:
     """Test the boundary on this deployment, over real HTTP. Exits 1 if a check fails."""
+    from inbounds.config import Config
     from inbounds.selftest import run_checks
     from inbounds.selftest.deployment import Job
+    from inbounds_client.settings import RemoteServer
+    from inbounds_common.contract.tools import check_label
 
     samples: dict[str, list[str]] = {}
     for name, value in arguments:

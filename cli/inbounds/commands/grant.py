@@ -5,10 +5,8 @@ from pathlib import Path
 
 import click
 
-from inbounds.admin.operator import operate
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
-from inbounds_common.contract.grants import GrantRequest, paste_line
 from inbounds_common.database import NoStore
 
 
@@ -46,6 +44,9 @@ def grant() -> None:
 @config_option
 def open_grant(as_json: bool, ticket_file: Path | None, **terms: object) -> None:
     """Open a grant for one ticket, and print its token, or with --seat the line to paste into a chat."""
+    from inbounds.admin.operator import operate
+    from inbounds_common.contract.grants import GrantRequest, paste_line
+
     if ticket_file and not (terms["seat"] or terms["drafts"]):
         raise click.UsageError("--ticket-file is for checking drafts. Add --drafts, or --seat.")
     if ticket_file:
@@ -72,6 +73,8 @@ def open_grant(as_json: bool, ticket_file: Path | None, **terms: object) -> None
 @config_option
 def list_grants(as_json: bool) -> None:
     """List the latest 1,000 grants of your workspaces, newest first."""
+    from inbounds.admin.operator import operate
+
     found = []
     with suppress(NoStore):
         found = operate(current_config(), lambda operator: operator.list_grants())
@@ -93,6 +96,8 @@ def list_grants(as_json: bool) -> None:
 @config_option
 def close(grant_id: object, as_json: bool) -> None:
     """Close a grant. Calls that are under way get no result."""
+    from inbounds.admin.operator import operate
+
     closed = operate(current_config(), lambda operator: operator.close_grant(str(grant_id)))
     if as_json:
         print_json(closed.model_dump(mode="json", exclude={"token", "ticket_code"}))

@@ -4,9 +4,6 @@ import click
 
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import print_json, print_table, tell
-from inbounds_client.state import ledger
-from inbounds_client.tasks import waiting
-from inbounds_desk.helpdesks import inbox, outbox
 
 
 @click.command()
@@ -18,6 +15,10 @@ from inbounds_desk.helpdesks import inbox, outbox
 @config_option
 def notes(retry: bool, forget: tuple[str, ...], as_json: bool) -> None:
     """List the undelivered notes, and the help desk's tickets that were not fetched or started no task."""
+    from inbounds_client.state import ledger
+    from inbounds_client.tasks import waiting
+    from inbounds_desk.helpdesks import inbox, outbox
+
     with ledger.open_ledger(current_config().storage, create=False) as db:
         if retry or forget:
             with db.writing("outbox") as tx:

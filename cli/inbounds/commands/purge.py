@@ -2,18 +2,17 @@
 
 import sys
 import time
+from typing import TYPE_CHECKING
 
 import click
 
-from inbounds.admin import purge as both_sides
-from inbounds.admin.purge import Removed
-from inbounds.admin.trail import deliver_waiting
 from inbounds.options import config_option, current_config, json_option, local_user
 from inbounds.output.terminal import plain, print_json, tell
-from inbounds_common.contract.grants import PurgeRequest
-from inbounds_common.contract.tools import check_label
 from inbounds_common.text import count_of, did_you_mean
 from inbounds_common.times import seconds_in
+
+if TYPE_CHECKING:
+    from inbounds.admin.purge import Removed
 
 
 def _cutoff(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -45,6 +44,11 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
     The audit log keeps who did what and when, and still verifies.
     It exits 1 and names what is left, if anything is. With [server], it needs an operator key for '*'.
     """
+    from inbounds.admin import purge as both_sides
+    from inbounds.admin.trail import deliver_waiting
+    from inbounds_common.contract.grants import PurgeRequest
+    from inbounds_common.contract.tools import check_label
+
     if before is None and workspace is None:
         raise click.UsageError("Give --older-than, --workspace or both.")
     if workspace is not None:
@@ -77,7 +81,7 @@ def purge(before: float | None, workspace: str | None, vacuum: bool, yes: bool, 
         raise click.ClickException(plain("\n".join(removed.left)))
 
 
-def _as_json(removed: Removed) -> dict[str, object]:
+def _as_json(removed: "Removed") -> dict[str, object]:
     server = removed.server
     return {
         "runtime": vars(removed.runtime),
@@ -87,14 +91,14 @@ def _as_json(removed: Removed) -> dict[str, object]:
     }
 
 
-def _confirm(removed: Removed) -> None:
+def _confirm(removed: "Removed") -> None:
     tell(f"This would remove {_in_words(removed)}. It cannot be undone.")
     if not sys.stdin.isatty():
         raise click.ClickException("Nothing was removed. Add --yes to go ahead.")
     click.confirm("Go ahead?", abort=True, err=True)
 
 
-def _in_words(removed: Removed) -> str:
+def _in_words(removed: "Removed") -> str:
     parts = [f"{count_of(removed.runtime.tasks, 'task')} ({removed.runtime.unfinished:,} unfinished)"]
     if server := removed.server:
         others = {

@@ -8,7 +8,6 @@ from typing import Any
 import anyio
 import click
 
-from inbounds.admin import skills
 from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, tell
 from inbounds_common.contract.skills import Choice, split_version
@@ -57,6 +56,8 @@ def skill() -> None:
 @config_option
 def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) -> None:
     """Add a skill's folder, a zip, or a tree of many. Exits 1 if any was broken; the others are added."""
+    from inbounds.admin import skills
+
     report: list[dict[str, Any]] = []
     for added in skills.add(current_config(), paths, owner, keep_default):
         report.append(added)
@@ -82,6 +83,8 @@ def add(paths: tuple[Path, ...], owner: str, keep_default: bool, as_json: bool) 
 @config_option
 def list_skills(workspace: str | None, as_json: bool) -> None:
     """List skills with their versions and approvals. The JSON has descriptions and history."""
+    from inbounds.admin import skills
+
     found = skills.list_skills(current_config(), workspace)
     if as_json:
         print_json(found)
@@ -104,6 +107,8 @@ def _row(listed: dict[str, Any]) -> list[object]:
 @config_option
 def default(wanted: tuple[str, Choice], owner: str, as_json: bool) -> None:
     """Roll out or back, on running servers too. A number holds; `latest` follows what is added."""
+    from inbounds.admin import skills
+
     name, choice = wanted
     if choice is None:
         raise click.UsageError(f"Say which version, as in {name}@2 or {name}@latest.")
@@ -124,6 +129,8 @@ def default(wanted: tuple[str, Choice], owner: str, as_json: bool) -> None:
 @config_option
 def withdraw(wanted: tuple[str, Choice], owner: str, as_json: bool) -> None:
     """Stop serving every version of a skill. They stay stored, and `skill default` brings it back."""
+    from inbounds.admin import skills
+
     name, choice = wanted
     if choice is not None:
         raise click.UsageError("Give the name alone. To leave one version, `skill default` another.")
@@ -144,6 +151,8 @@ def withdraw(wanted: tuple[str, Choice], owner: str, as_json: bool) -> None:
 @config_option
 def export(wanted: tuple[str, Choice], owner: str, output: Path | None, as_json: bool) -> None:
     """Write the zip that OpenAI's and Anthropic's Skills APIs take."""
+    from inbounds.admin import skills
+
     exported = skills.export(current_config(), owner, *wanted, output)
     for warning in exported["warnings"]:
         tell(f"Warning: {warning}")
@@ -207,6 +216,7 @@ def check(paths: tuple[Path, ...], as_json: bool) -> None:
 @config_option
 def approve(name: str, workspaces: tuple[str, ...], yes: bool, revoke: bool, as_json: bool) -> None:
     """Let this exact version of a skill run commands, and install its requirements."""
+    from inbounds.admin import skills
 
     def report(workspace: str, facts: dict[str, Any], words: str) -> None:
         whom = "every workspace" if workspace == "*" else workspace
@@ -258,6 +268,8 @@ def run(
 
     A single argument is a line for bash. Several are a program and its arguments.
     """
+    from inbounds.admin import skills
+
     line = command[0] if len(command) == 1 else shlex.join(command)
     result = anyio.run(skills.run_command, current_config(), name, workspace, line, attach, out)
     if as_json:

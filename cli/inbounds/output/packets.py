@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -13,10 +14,12 @@ from rich.text import Text
 from inbounds.output.terminal import plain, print_json, stdout, tell
 from inbounds_client.state import view
 from inbounds_client.state.packet import Packet
-from inbounds_client.tools.sandbox.shell import Shell
 from inbounds_common.drafts.reply import as_plain
 from inbounds_common.drafts.view import Section
 from inbounds_common.text import shorten
+
+if TYPE_CHECKING:
+    from inbounds_client.tools.sandbox.shell import Shell
 
 WIDTH = 100
 _STYLES = {"good": "green", "warn": "yellow", "bad": "red"}  # by tone
@@ -99,7 +102,7 @@ def _text(value: object, style: str = "") -> Text:
     return Text(plain(value), style)
 
 
-def save_artifacts(shell: Shell, task_id: str, names: Iterable[str], folder: Path) -> None:
+def save_artifacts(shell: "Shell", task_id: str, names: Iterable[str], folder: Path) -> None:
     """Save a task's files. A command chose the names, so none may leave the folder or replace a file."""
     for name in names:
         path = folder / name
