@@ -2,6 +2,7 @@ import json
 import os
 import zipfile
 
+import anyio
 import pytest
 from click.testing import CliRunner
 
@@ -154,3 +155,15 @@ def test_ci_publishes_with_a_key_made_for_that_and_no_other(skill, tmp_path, mon
         "acme-ci skill.add",
     ]
     assert not (tmp_path / ".inbounds").exists()
+
+
+def test_many_skills_are_published_over_one_connection(skill, tmp_path, monkeypatch):
+    firm = make_firm(write_files(tmp_path / "server", {"a": ""}))
+    monkeypatch.setenv("INBOUNDS_OPERATOR_KEY", firm.key("publisher", "*", name="ci")[1])
+    skill("new", "payouts")
+    with firm.serving() as server:
+        write_files(tmp_path, {"inbounds.toml": f'[server]\nurl = "{server.url}"'})
+        opened, connect = [], anyio.connect_tcp
+        monkeypatch.setattr(anyio, "connect_tcp", lambda **to: opened.append(to) or connect(**to))
+        assert [added["new"] for added in skill("add", "refunds", "payouts", "--json")] == [True, True]
+    assert len(opened) == 1

@@ -3,12 +3,13 @@
 import shlex
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal
 
-import anyio
+from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel
 
 from inbounds.admin.trail import deliver_waiting
@@ -43,26 +44,25 @@ LARGEST_ATTACHMENTS_MB = 200
 
 def add(config: Config, paths: Sequence[Path], owner: str, keep_default: bool) -> Iterator[Json]:
     """Add the skills in these folders and zips, and yield what became of each."""
-    with nullcontext() if config.server else _open_registry(config) as db:
+    with _server(config) if config.server else _open_registry(config) as store:
         for bundle in import_skills(*paths):
             if isinstance(bundle, Broken):
                 yield {"origin": bundle.origin, "error": bundle.cause}
                 continue
-            if db is None:
+            if callable(store):
                 archive = to_zip(bundle.name, bundle.files)
                 upload = Upload(zip=archive, workspace=owner or None, keep_default=keep_default)
-                added = _ask_server(config, "POST", "versions", upload)
+                added = store("POST", "versions", upload)
             else:
-                with db.writing() as tx:
+                with store.writing() as tx:
                     added = registry.add(tx, _actor(), owner, bundle, keep_default)
             yield {**added, "origin": bundle.origin, "warnings": bundle.warnings}
 
 
 def choose_default(config: Config, owner: str, name: str, choice: int | Literal["latest"]) -> Json:
     if config.server:
-        return dict(
-            _ask_server(config, "PUT", "default", Rollout(name=name, version=choice, workspace=owner or None))
-        )
+        with _server(config) as send:
+            return dict(send("PUT", "default", Rollout(name=name, version=choice, workspace=owner or None)))
     with _open_registry(config) as db, db.writing() as tx:
         return registry.choose_default(tx, _actor(), owner, name, choice)
 
@@ -87,7 +87,8 @@ def export(config: Config, owner: str, name: str, choice: Choice, output: Path |
 def list_skills(config: Config, workspace: str | None) -> list[Json]:
     """The skills with their history and approvals. With `workspace`, only those that it can use."""
     if config.server:
-        stored = _ask_server(config, "GET", "versions")
+        with _server(config) as send:
+            stored = send("GET", "versions", None)
     else:
         with _open_registry(config, create=False) as db, db.reading() as tx:
             stored = registry.overview(tx)
@@ -218,20 +219,23 @@ def _actor() -> Actor:
     return Actor(local_user(), "local")
 
 
-def _ask_server(config: Config, method: str, path: str, message: BaseModel | None = None) -> Any:
+@contextmanager
+def _server(config: Config) -> Iterator[Callable[[str, str, BaseModel | None], Any]]:
+    """Yield a function that sends requests to the remote server, all over one connection."""
     if not (config.server and (key := secret("INBOUNDS_OPERATOR_KEY"))):
         raise InboundsError(
             "[server] needs a publisher's key in INBOUNDS_OPERATOR_KEY. "
             "Make one where the server's data is, with `inbounds key create --publisher ci`."
         )
-    return anyio.run(_PublisherApi(config.server.url, key).send, method, path, message)
+    api = _PublisherApi(config.server.url, key)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(api):
+        yield partial(portal.call, api.send)
 
 
 class _PublisherApi(OperatorApi):
     async def send(self, method: str, path: str, message: BaseModel | None) -> Any:
         body = message and message.model_dump(mode="json")
-        async with self:
-            return await self._ask(method, f"/skills/{path}", body, timeout=120)  # a skill may be 16 MiB
+        return await self._ask(method, f"/skills/{path}", body, timeout=120)  # a skill may be 16 MiB
 
 
 def _approvals_here(config: Config) -> list[Row] | None:
