@@ -10,7 +10,9 @@ TEST_POSTGRES_URL adds `storage copy`.
 
 import json
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from functools import cache, partial
 
 from benchmarks.desk import new_storage
@@ -25,6 +27,7 @@ from tests.support.upstream import Response, Upstream
 
 SCALE = float(os.environ.get("SCALE", 1))
 STEP = 10  # the large input over the small one
+OVER_MCP = ("stdio", "HTTP", "bridge")  # of the bridge, only the relay's own cost is counted
 FOLDER = '[[docs]]\nkind = "folder"\npath = "pages"'
 HTML, SKILL = {"Content-Type": "text/html"}, "skill://skill-0/SKILL.md"
 RST, DOCX = "{1}\n" + "=" * 130 + "\n\n{0}\n\n", documents.paragraph("{}")
@@ -62,16 +65,59 @@ def one(name, content):
     return run(name, content, "--workspace acme")
 
 
+def with_claude(*steps):
+    api = stack.enter_context(ClaudeApi([*steps, use("hand_off", reason="No.")]))
+    return Firm(config=f'[model]\nname = "claude"\nbase_url = "{api.url}"')
+
+
 @cache
 def answered(n):
     """A firm whose first task is a conversation with Claude of n searches, and what that cost."""
-    steps = [
-        *(use("search_docs", query=f"export {sentence()}") for _ in range(n)),
-        use("hand_off", reason="No."),
-    ]
-    api = stack.enter_context(ClaudeApi(steps))
-    firm = Firm(config=f'[model]\nname = "claude"\nbase_url = "{api.url}"').write("t.txt", prose(10 * n))
-    return firm, firm.command("run t.txt --workspace acme --profile deep")
+    firm = with_claude(*(use("search_docs", query=f"export {sentence()}") for _ in range(n)))
+    return firm, firm.write("t.txt", prose(10 * n)).command("run t.txt --workspace acme --profile deep")
+
+
+def loaded(files, of):
+    """Claude loads a skill that has `of` files, and then some of them."""
+    paths = ["SKILL.md", *(f"notes/{i}.md" for i in range(files))]
+    firm = with_claude(*(use("load_skill", name="big", path=path) for path in paths))
+    firm.write("s", inputs.skill("big", of)).write("t.txt", prose(1))
+    cost = firm.command("skill add s", "run t.txt --workspace acme --profile deep")
+    firm.command("trace T-1")
+    assert (firm.folder / "s/big" / paths[-1]).read_text()[-40:].strip() in firm.printed
+    return cost
+
+
+def queued(n):
+    (firm := Firm()).write("t.csv", inputs.table(n)).command("run t.csv --queue")
+    return firm
+
+
+def finished(firm):
+    with closing(sqlite3.connect(firm.folder / ".inbounds/runtime.db")) as db:
+        return db.execute("select count(*) from tasks where result is not null").fetchone()[0]
+
+
+def resumed(n):
+    cost = (firm := queued(n)).command("resume")
+    assert finished(firm) == n
+    return cost
+
+
+def worked(n):
+    worker = (firm := queued(n)).start("worker")
+    cost = spent(worker, lambda: wait_for(lambda: finished(firm) == n))
+    worker.kill()  # or its polling would go on beside the later cases
+    return cost
+
+
+def published(skills):
+    """Publishing to a remote server, with what it costs both sides."""
+    processes, client = Firm().servers
+    firm = Firm().write("inbounds.toml", f'server.url = "{client.base_url}"').write("s", skills)
+    firm.env["INBOUNDS_OPERATOR_KEY"] = (sample() / "publisher.key").read_text()
+    costs = []
+    return spent(processes["HTTP"], lambda: costs.append(firm.command("skill add s"))) + costs[0]
 
 
 @cache
@@ -162,14 +208,23 @@ GROWING = {
     ),
     "command run attached log": (10_000, lambda n: one("t.eml", inputs.mail("", log=inputs.log(n)))),
     "command run attached PDF": (100, lambda n: one("t.eml", inputs.mail("", pdf=inputs.pdf(n)))),
+    "command run Outlook message": (2000, lambda n: one("t.msg", inputs.outlook(n))),
     "command run long thread": (500, lambda n: run("t.json", inputs.thread(n), "")),
     "command run batch": (60, lambda n: run("t.csv", inputs.table(n), "")),
     "command run with Claude": (30, lambda n: answered(n)[1]),
+    "command load_skill many files": (30, lambda n: loaded(n, of=n)),
+    "command load_skill large": (500, lambda n: loaded(1, of=n)),
+    "command resume many": (60, resumed),
+    "command worker": (60, worked),
     "command trace": (30, lambda n: answered(n)[0].command("trace T-1")),
     "command queue CSV": (1000, lambda n: run("t.csv", inputs.table(n))),
     "command queue workbook": (1000, lambda n: run("t.xlsx", ticket_files.workbook(tickets=inputs.rows(n)))),
     "command queue JSON": (1000, lambda n: run("t.jsonl", "\n".join(map(json.dumps, inputs.tickets(n))))),
     "command queue mailbox": (1000, lambda n: run("t.mbox", inputs.mailbox(n), "--queue --workspace acme")),
+    "command queue Outlook folder": (
+        500,
+        lambda n: run("t", inputs.each(n, "msg", inputs.outlook), "--queue --workspace acme"),
+    ),
     "command sync Markdown": (500, lambda n: synced(n, "md", inputs.markdown)[1]),
     "command sync Markdown again": (500, lambda n: synced(n, "md", inputs.markdown)[0].command("docs sync")),
     "command sync one long page": (2000, lambda n: synced(1, "md", lambda: inputs.markdown(n))[1]),
@@ -183,6 +238,8 @@ GROWING = {
         500,
         lambda n: Firm().write("s", inputs.skill("big", n)).command("skill add s"),
     ),
+    "command publish many skills": (200, lambda n: published(inputs.skills(n))),
+    "command publish large skill": (500, lambda n: published(inputs.skill("big", n))),
     "command eval": (
         50,
         lambda n: Firm().write("c", inputs.each(n, "toml", inputs.eval_case)).command("eval c"),
@@ -218,8 +275,11 @@ STEADY = {
         *("run tickets/export-failed.eml --workspace acme", "selftest --job acme=J-42 --job globex=J-77"),
         *("grant open --workspace acme --ticket 1", "audit log --limit 20", "skill export skill-0"),
     )
-} | {"desk task": (STORE, lambda n: used(n).visit("/tasks/T-1"))}
-for way in ("stdio", "HTTP"):
+} | {
+    "command resume one": (STORE, lambda n: Firm(used(n)).command(f"resume T-{n + 1}")),
+    "desk task": (STORE, lambda n: used(n).visit("/tasks/T-1")),
+}
+for way in OVER_MCP:
     GROWING |= {
         f"{way} search_docs": (STORE, lambda n, w=way: used(n).tool(w, "search_docs", query=sentence())),
         f"{way} lookup": (100, lambda n, w=way: used(1).tool(w, "list_jobs", rows=n)),
@@ -240,7 +300,7 @@ fixed_costs = {}
 
 @cache
 def floor(way):
-    if way in ("stdio", "HTTP"):
+    if way in OVER_MCP:
         return used(1).mcp(way, "tools/list")
     return (
         used(1).visit("/health")

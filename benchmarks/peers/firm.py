@@ -49,6 +49,7 @@ class Firm:
     """A copy of a firm's folder. Each method that calls a feature returns what that cost."""
 
     def __init__(self, like=None, config=""):
+        self.env = {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.copytree(like.folder if like else sample(), self.folder, dirs_exist_ok=True)
         with (self.folder / "inbounds.toml").open("a") as file:
@@ -66,7 +67,11 @@ class Firm:
     def python(self, *arguments):
         def run():
             done = subprocess.run(
-                [sys.executable, *arguments], cwd=self.folder, capture_output=True, text=True
+                [sys.executable, *arguments],
+                cwd=self.folder,
+                env=os.environ | self.env,
+                capture_output=True,
+                text=True,
             )
             assert done.returncode == 0, (arguments, done.stdout[-1000:], done.stderr[-1000:])
             self.printed = done.stdout.strip()
@@ -85,15 +90,17 @@ class Firm:
 
     @cached_property
     def servers(self):
-        piped = self.start("serve", INBOUNDS_TOKEN=(sample() / "workspace.key").read_text())
+        key = (sample() / "workspace.key").read_text()
+        piped = self.start("serve", INBOUNDS_TOKEN=key)
         server = stack.enter_context(server_process(self.folder))
         client = stack.enter_context(httpx2.Client(base_url=server.url, trust_env=False, timeout=60))
-        return {"stdio": piped, "HTTP": psutil.Process(server.process.pid)}, client
+        bridge = self.start(f"bridge {server.url}", INBOUNDS_TOKEN=key)
+        return {"stdio": piped, "bridge": bridge, "HTTP": psutil.Process(server.process.pid)}, client
 
     def ask(self, way, method, token=None, **params):
         processes, client = self.servers
         body = wire.message(method, **params)
-        if way == "stdio":
+        if way != "HTTP":
             processes[way].stdin.write(f"{body}\n".encode())
             processes[way].stdin.flush()
             answer = json.loads(processes[way].stdout.readline())
@@ -137,6 +144,7 @@ def sample():
     for kind, terms in (
         ("workspace", "acme --attempts 1000000 --seconds 3600"),
         ("operator", "ada --workspaces *"),
+        ("publisher", "ci"),
     ):
         key = inbounds_json("key", "create", f"--{kind}", *terms.split(), cwd=folder)
         (folder / f"{kind}.key").write_text(key["token"])

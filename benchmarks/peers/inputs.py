@@ -7,7 +7,7 @@ import random
 from email.message import EmailMessage
 from itertools import accumulate
 
-from tests.support import documents
+from tests.support import documents, ticket_files
 
 chance = random.Random(37)
 WORDS = [
@@ -69,6 +69,12 @@ def mail(body, kind="plain", **attached):
     for suffix, data in attached.items():
         message.add_attachment(data, "application", "octet-stream", filename=f"attached.{suffix}")
     return message.as_string()
+
+
+def outlook(paragraphs=2):
+    subject, body, sender = 0x37, 0x1000, 0xC1F
+    texts = {subject: sentence(), body: f"J-42 failed. {prose(paragraphs)}", sender: "ada@acme.example"}
+    return ticket_files.outlook_message(texts)
 
 
 def log(n):

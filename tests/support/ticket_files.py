@@ -42,7 +42,7 @@ def workbook(**sheets):
 
 
 def outlook_message(properties):
-    """A small `.msg` by [MS-CFB] and [MS-OXMSG], from each text property's id and value."""
+    """A `.msg` by [MS-CFB] and [MS-OXMSG], from each text property's id and value."""
     end, free = 0xFFFFFFFE, 0xFFFFFFFF
     streams = {f"__substg1.0_{key:04X}001F": text.encode("utf-16le") for key, text in properties.items()}
     streams["__properties_version1.0"] = bytes(32) + b"".join(
@@ -59,16 +59,24 @@ def outlook_message(properties):
             starts.append(len(table))
             table += [*range(len(table) + 1, len(table) + -(-len(piece) // unit)), end]
         padded = b"".join(piece + bytes(-len(piece) % unit) for piece in pieces)
-        return struct.pack("<128I", *table, *[free] * (128 - len(table))), starts, padded
+        return listed(table, len(table) + -len(table) % 128), starts, padded
 
-    small_table, starts, small = chains(list(streams.values()), 64)
-    directory = entry("Root Entry", 5, free, 1, 2, len(small))
+    def listed(numbers, length):
+        return struct.pack(f"<{length}I", *numbers, *[free] * (length - len(numbers)))
+
+    large = {name: data for name, data in streams.items() if len(data) >= 4096}  # in sectors of their own
+    small_table, starts, small = chains([b" " if name in large else streams[name] for name in streams], 64)
+    _, places, stored = chains([small_table, small, *large.values()], 512)
+    starts = dict(zip(streams, starts, strict=True)) | dict(zip(large, places[2:], strict=True))
+    directory = entry("Root Entry", 5, free, 1, places[1], len(small))
     for number, (name, data) in enumerate(streams.items(), 1):
         directory += entry(
-            name, 2, number + 1 if number < len(streams) else free, free, starts[number - 1], len(data)
+            name, 2, number + 1 if number < len(streams) else free, free, starts[name], len(data)
         )
-    table, starts, sectors = chains([bytes(512), small_table, small, directory], 512)
+    count = (len(stored) + len(directory)) // (127 * 512) + 1  # of sectors for the table, which comes last
+    table, places, sectors = chains([small_table, small, *large.values(), directory, bytes(512 * count)], 512)
     header = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + struct.pack(
-        "<16x5H10x9I", 0x3E, 3, 0xFFFE, 9, 6, 1, starts[3], 0, 4096, 1, 1, end, 0, 0
+        "<16x5H10x8I", 0x3E, 3, 0xFFFE, 9, 6, count, places[-2], 0, 4096, 0, len(small_table) // 512, end, 0
     )
-    return header.ljust(512, b"\xff") + table + sectors[512:]
+    header += listed(range(places[-1], places[-1] + count), 109)
+    return header + sectors[: -512 * count] + table.ljust(512 * count, b"\xff")
