@@ -1,9 +1,12 @@
 """From Accept until the next task takes a key, in Chromium on the demo's desk, beside an older checkout.
 
 python -m benchmarks.desk_keys [CHECKOUT]       By default the older one is the release before.
+
+It is timed on an idle machine, and then on one with two other processes spinning for each core.
 """
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,7 +17,7 @@ from tests.support.browser import chromium, new_page
 from tests.support.needs import ROOT
 
 OLDER, ROUNDS = "5934d4d", 9
-MOST = 0.15  # of the older time. It is about a tenth, and a few milliseconds move it
+MOST = 0.15  # of the older time, when busy. It is about a tenth, and a few milliseconds move it
 # It notes when A is pressed, then presses E until another task opens its editor. It works across a reload.
 STOPWATCH = """
 const task = () => document.querySelector("#review")?.action;
@@ -59,15 +62,24 @@ def accept_and_undo(page):
     return took
 
 
+def compare(machine, pages):
+    rounds = [list(map(accept_and_undo, pages)) for _ in range(ROUNDS)]
+    older, ours = map(median, zip(*rounds, strict=True))
+    print(f"{machine}, each round in ms:", *(f"{old}/{new}" for old, new in rounds))
+    print(f"  Medians of {ROUNDS}: older {older} ms, ours {ours} ms, or {ours / older:.2f} of the time")
+    return ours / older
+
+
 def main():
     with ExitStack() as stack:
         browser = stack.enter_context(chromium())
         pages = [open_desk(stack, browser, checkout) for checkout in (older_checkout(stack, OLDER), ROOT)]
-        rounds = [list(map(accept_and_undo, pages)) for _ in range(ROUNDS)]
-    older, ours = map(median, zip(*rounds, strict=True))
-    print("Each round, in ms:", *(f"{old}/{new}" for old, new in rounds))
-    print(f"Medians of {ROUNDS}: older {older} ms, ours {ours} ms, or {ours / older:.2f} of the time")
-    sys.exit(0 if ours <= MOST * older else f"That is over {MOST}.")
+        compare("Idle", pages)
+        for _ in range(2 * os.cpu_count()):
+            spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(spinner.kill)
+        share = compare("Busy", pages)
+    sys.exit(0 if share <= MOST else f"That is over {MOST}.")
 
 
 if __name__ == "__main__":
