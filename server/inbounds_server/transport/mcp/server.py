@@ -1,6 +1,5 @@
 """The MCP methods. The low-level server is used because the gate must see calls as they were sent."""
 
-import json
 import logging
 import time
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 from opentelemetry import trace
+from pydantic_core import to_json
 
 from inbounds_common import metrics
 from inbounds_common.contract.budget import MAX_SUBMISSIONS
@@ -85,7 +85,7 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
         skills = await service.db.read(shared_catalog) if offer.drafts else ""
         return types.ListToolsResult(tools=listed_tools(service.tools, offer, skills))
 
-    async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> Json:
         began, name = time.perf_counter(), params.name
         result = await answer(await identify(ctx), name, params.arguments or {})
         outcome = result.error.code.value if result.error else "ok"
@@ -97,8 +97,14 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
         wire, text = result.to_wire(), ""
         if name == Draft.tool and result.data:
             text, wire["data"] = card.present(wire["data"])
-        content = types.TextContent(text=text or json.dumps(wire, ensure_ascii=False))
-        return types.CallToolResult(content=[content], structured_content=wire, is_error=not result.ok)
+        # Not a model, which the SDK would only take apart again before it checks the result.
+        content = [{"type": "text", "text": text or to_json(wire).decode()}]
+        return {
+            "resultType": "complete",
+            "content": content,
+            "structuredContent": wire,
+            "isError": not result.ok,
+        }
 
     async def answer(caller: Caller | None, name: str, arguments: Json) -> ToolResult:
         # For a credential that is not offered load_skill, it is an unknown tool, which the gate counts.
@@ -128,9 +134,9 @@ def build_mcp_server(service: Service, transport: str, identify: Identify) -> Se
         version=version("inbounds"),
         instructions=INSTRUCTIONS,
         on_list_tools=list_tools,
-        on_call_tool=call_tool,
         get_tool_input_schema=lambda name: None,  # no argument is mirrored in a header
     )
+    server.add_request_handler("tools/call", types.CallToolRequestParams, call_tool)
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         server.middleware.clear()  # the SDK's own makes a span of each request, and nobody collects them
     server.middleware.append(around_every_request)
