@@ -102,8 +102,8 @@ def xquad(data, folder):
     return [(query["text"], right[query["id"]]) for query in lines("queries.jsonl")]
 
 
-def support_questions(site):
-    rows = read_table(HERE / "search_questions.tsv")
+def support_questions(site, file="search_questions.tsv"):
+    rows = read_table(HERE / file)
     return [(row["question"], set(row["pages"].split())) for row in rows if row["site"] == site]
 
 
@@ -148,6 +148,8 @@ def main(data):
         report(
             f"{site}, support questions", folder, with_importers(folder, support_questions(site)), "english"
         )
+        held_out = support_questions(site, "search_questions_heldout.tsv")
+        report(f"{site}, held out", folder, with_importers(folder, held_out), "english")
         report(f"{site}, link texts", folder, link_texts(folder), "english")
     # bm25s does not split Chinese into words, so it is no baseline there.
     for code, language in (("en", "english"), ("ru", "russian"), ("zh", None)):
