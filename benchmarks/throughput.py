@@ -12,8 +12,8 @@ from statistics import median
 
 from benchmarks.peers import servers, wire
 
-CLIENTS, ROUNDS, SECONDS = 32, 7, 1.0
-LEAST_LEAD = 1.15
+CLIENTS, ROUNDS, SECONDS = 32, 25, 0.4
+LEAST_LEAD = 1.8  # it is about 2, and varies by a tenth between runs
 SERVERS = {
     "inbounds": servers.inbounds,
     "bare SDK": servers.echo,

@@ -15,4 +15,4 @@ async def read_job_status(job_id: str) -> dict[str, str]:
 
 if __name__ == "__main__":
     app = server.streamable_http_app(json_response=True, stateless_http=True)
-    uvicorn.run(app, port=int(sys.argv[1]), log_level="warning", loop="asyncio", http="httptools")
+    uvicorn.run(app, port=int(sys.argv[1]), log_level="warning", loop="uvloop", http="httptools")

@@ -1,6 +1,6 @@
 """FastMCP with the same token check, the same query and two durable writes. It runs in the firm's folder.
 
-SQLite is called on the event loop, with connections that stay open.
+It has our HTTP parser and event loop. SQLite is called on the event loop, with connections that stay open.
 """
 
 import hashlib
@@ -52,8 +52,13 @@ async def read_job_status(job_id: str) -> dict:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        web = {"access_log": False, "loop": "asyncio", "http": "httptools"}
+        web = {"access_log": False, "http": "httptools"}
         options = {"json_response": True, "stateless_http": True, "uvicorn_config": web}
-        server.run("http", show_banner=False, log_level="WARNING", port=int(sys.argv[1]), **options)
+        serve = server.run_async(
+            "http", show_banner=False, log_level="WARNING", port=int(sys.argv[1]), **options
+        )
+        import uvloop
+
+        uvloop.run(serve)
     else:
         server.run("stdio", show_banner=False, log_level="WARNING")

@@ -19,7 +19,7 @@ def put_off_collecting() -> None:
 
     def collect_from_now_on() -> None:
         gc.freeze()
-        gc.set_threshold(10_000)  # at the default, a server's calls in flight are scanned again and again
+        gc.set_threshold(50_000)  # at the default, a server's calls in flight are scanned again and again
         gc.enable()
 
     gc.disable()

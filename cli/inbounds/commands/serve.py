@@ -69,7 +69,7 @@ def _serve(path: Path, listener: socket.socket | None, *, is_worker: bool = Fals
             from inbounds_server.transport.serve import serve_http
 
             metrics.start()
-            anyio.run(serve_http, config, listener)
+            anyio.run(serve_http, config, listener, backend_options={"use_uvloop": sys.platform != "win32"})
 
 
 def _serve_with_workers(path: Path, listener: socket.socket, count: int) -> int:
