@@ -150,7 +150,8 @@ def main(data):
         )
         held_out = support_questions(site, "search_questions_heldout.tsv")
         report(f"{site}, held out", folder, with_importers(folder, held_out), "english")
-        report(f"{site}, link texts", folder, link_texts(folder), "english")
+        if len(links := link_texts(folder)) >= 20:  # among fewer, one question could decide the limit
+            report(f"{site}, link texts", folder, links, "english")
     # bm25s does not split Chinese into words, so it is no baseline there.
     for code, language in (("en", "english"), ("ru", "russian"), ("zh", None)):
         with tempfile.TemporaryDirectory() as scratch:
