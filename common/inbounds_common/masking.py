@@ -93,6 +93,7 @@ _VALUE = re.compile(
     r"""\\?(?P<quote>["'`])(?P<quoted>(?:(?!\\?(?P=quote))[^\n]){4,200})\\?(?P=quote)"""
     r"""|["'`(“«]?(?P<bare>(?:(?!&\w{1,40}=)(?!</)[^\s"'`”»\u4e00-\u9fff，。]){1,500})"""
 )
+_ONE_WORD_LINE = re.compile(r"(?im)(?<=password): [a-z]{6,200}(?=\r?$)")
 _LONGEST = 500  # characters of a value that are examined
 _UNBROKEN = re.compile(r"""[^\s"'`&]*""")
 _A_FEW_WORDS = re.compile(r"(?:[ ,:]{1,3}[^\s,]{1,40}){0,4}? (?:is|was|to|ist|lautet|es):? ")
@@ -230,7 +231,9 @@ def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
 
 
 def _length_of_password(clause: str) -> int:
-    """Return how much of a clause is a password made of words, or 0 if it says something about one."""
+    """Return how much of a clause is a password made of words, or 0 if it says something about one.
+
+    Each word becomes a letter, by `_kind_of`: "blue river and it fails" is "xxlgo"."""
     words = list(_WORD.finditer(clause))
     kinds = "".join(_kind_of(word[0]) for word in words)
     phrase = re.split("c|[lg][lgon]+$|lg[lgon]", kinds)[0]  # without what follows, such as "and it fails"
@@ -250,6 +253,7 @@ def _kind_of(word: str) -> str:
 
 
 def _is_unusual(kinds: str) -> bool:
+    """Whether several words are in no list, and outnumber those that people use about a password."""
     return kinds.count("x") > max(1, kinds.count("o") + kinds.count("n") - kinds.startswith("x"))
 
 
@@ -260,7 +264,7 @@ def _secret_after(text: str, at: int) -> tuple[int, int] | None:
         value = text[start:end]
         if _is_candidate(value) and not _is_a_state(value):
             is_code = _NAMED.search(value) and not re.search(r"\d", value)  # a traceback's `token=self.token`
-            is_literal = quoted or assigned["literal"]
+            is_literal = quoted or assigned["literal"] or _ONE_WORD_LINE.match(text, at)
             if not is_code and (is_literal or (len(value) >= 6 and not _is_word(value))):
                 return start, end
     linked = _A_FEW_WORDS.match(text, at)

@@ -76,7 +76,7 @@ def test_the_whole_secret_goes_and_the_sentence_stays(secret, sentence):
     ],
 )
 def test_a_password_of_letters_goes_and_what_is_said_of_one_stays(sentence):
-    for secret in ("swordfish", "Marzipan", "letmein", "dragonfly", "lightning", "admin"):
+    for secret in ("swordfish", "Marzipan", "letmein", "dragonfly", "lightning", "admin", "whatever"):
         assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
     for word in ("wrong", "Incorrect", "rejected", "too short", "not working", "eight letters", "falsch"):
         assert mask(sentence.format(word))[1] == ()
@@ -106,6 +106,11 @@ def test_all_of_a_passphrase_goes(sentence):
     for secret in PASSPHRASES:
         if not ("," in secret and "{} " in sentence):  # a list must end its clause
             assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
+
+
+@pytest.mark.parametrize("word", ["secret", "armored", "update"])
+def test_an_ordinary_word_goes_if_it_is_all_of_a_password_line(word):
+    assert mask(f"user: ann\nPassword: {word}\n")[0] == "user: ann\nPassword: [masked password or key]\n"
 
 
 def test_a_passphrase_goes_though_it_is_wrapped_or_has_a_word_like_not():
