@@ -263,7 +263,8 @@ def _secret_after(text: str, at: int) -> tuple[int, int] | None:
         start, end, quoted = _value_at(text, assigned.end())
         value = text[start:end]
         if _is_candidate(value) and not _is_a_state(value):
-            is_code = _NAMED.search(value) and not re.search(r"\d", value)  # a traceback's `token=self.token`
+            # As in a traceback's `token=self.token`.
+            is_code = not quoted and _NAMED.search(value) and not re.search(r"\d", value)
             is_literal = quoted or assigned["literal"] or _ONE_WORD_LINE.match(text, at)
             if not is_code and (is_literal or (len(value) >= 6 and not _is_word(value))):
                 return start, end

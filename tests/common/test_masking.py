@@ -111,6 +111,7 @@ def test_all_of_a_passphrase_goes(sentence):
 @pytest.mark.parametrize("word", ["secret", "armored", "update"])
 def test_an_ordinary_word_goes_if_it_is_all_of_a_password_line(word):
     assert mask(f"user: ann\nPassword: {word}\n")[0] == "user: ann\nPassword: [masked password or key]\n"
+    assert mask(f'{{"password": "{word}"}}')[0] == '{"password": "[masked password or key]"}'
 
 
 def test_a_passphrase_goes_though_it_is_wrapped_or_has_a_word_like_not():
