@@ -51,13 +51,14 @@ class Tool:
     meta: Json = field(default_factory=dict)  # published in `tools/list`
 
 
-@dataclass(frozen=True)
+@dataclass
 class Call:
     caller: Caller | None
     transport: str
     tool: str
     arguments: object
     ticket_code: object = None
+    excess: int | None = None  # over the limit on refusals. Counted once, though its admit may be run again
 
     @property
     def actor(self) -> Actor:
@@ -168,10 +169,11 @@ class Gate:
     def _refuse(
         self, call: Call, tx: Transaction, now: float, grant: Grant | None, why: Failure
     ) -> ToolResult:
-        excess = self._refusals.excess((call.actor.name, grant and grant.id), now)
-        if excess:
+        if call.excess is None:
+            call.excess = self._refusals.excess((call.actor.name, grant and grant.id), now)
+        if call.excess:
             why = refusals.TOO_MANY_REFUSALS
-        if excess <= 1:
+        if call.excess <= 1:
             about = {"tool": call.logged_tool, "arguments": call.arguments, "outcome": why.code}
             grants.note(
                 tx, "call.admit", call.actor, now, grant, decision="refused", reason=why.message, **about

@@ -1,5 +1,6 @@
 """On PostgreSQL: who waits for whom, and how often a call crosses the network."""
 
+import asyncio
 import threading
 from functools import partial
 
@@ -111,3 +112,19 @@ async def test_a_revocation_waits_for_a_call_that_has_begun(bench, replica):
             await until_somebody_waits(replica)
             assert not revoked.is_set()
     assert revoked.is_set()
+
+
+async def test_a_refusal_whose_group_is_run_again_is_counted_once(bench):
+    bench.configure(grants={"refusals_per_minute": 1})
+    flooder, runs = bench.open(attempts=1).holder, []
+    assert [await bench.outcome(flooder) for _ in range(2)] == ["ok", "BUDGET_EXHAUSTED"]
+
+    def fail_the_group(tx):
+        runs.append(tx.all("select id from grants where id = ?", "none"))
+        if len(runs) == 2:
+            raise KeyError
+
+    await bench.db.write_briefly(fail_the_group, "/other")  # a lock's first holder joins no group
+    await asyncio.gather(bench.call(flooder), bench.db.write_briefly(fail_the_group, "/other"))
+    assert len(runs) == 3
+    assert bench.events("outcome", event="call.admit")[1:] == [("BUDGET_EXHAUSTED",), ("RATE_LIMITED",)]
