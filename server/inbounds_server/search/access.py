@@ -46,7 +46,7 @@ class SourceFolders:
         paths = [source.path for source in sources if isinstance(source, FolderSource)]
         below: dict[Identity, list[Path]] = {}
         for path in paths:
-            for parent in filter(os.path.isdir, Path(os.path.realpath(path)).parents):
+            for parent in filter(os.path.isdir, {*path.parents, *Path(os.path.realpath(path)).parents}):
                 below.setdefault(identity(parent), []).append(path)
         found = {path: identity(path) for path in filter(os.path.isdir, paths)}
         self.identities = set(found.values())

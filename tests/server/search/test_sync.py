@@ -154,6 +154,21 @@ def test_an_inner_folder_that_is_replaced_during_a_sync_stays_private(library):
     assert (library.found("gamma"), library.found("gamma", workspace="globex")) == ([], ["b.md"])
 
 
+def test_an_inner_link_that_becomes_a_folder_during_a_sync_stays_private(library):
+    library.add("help", {"a.md": "alpha"})
+    (library.root / "elsewhere").mkdir()
+    (link := library.root / "help/g").symlink_to(library.root / "elsewhere")
+    library.add("help/g", {"b.md": "beta"}, workspace="globex")
+
+    def deploy(doing, done, total):
+        if link.is_symlink():
+            link.unlink()
+            library.write({"help/g/b.md": "gamma"})
+
+    library.sync(deploy)
+    assert (library.found("gamma"), library.found("gamma", workspace="globex")) == ([], ["b.md"])
+
+
 def test_a_folder_with_no_pages_is_a_warning(library):
     library.add("help", {"guide.png": "export"})
     assert [finding.level for finding in check_sources(library.sources)] == ["warning"]
