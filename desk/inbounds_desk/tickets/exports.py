@@ -167,7 +167,7 @@ def _by_customer(
     groups: dict[tuple[tuple[Column, str], ...], list[Row]] = {}
     for row in rows:  # only its own cells count, since in JSON each row can bring new columns
         own_clues = sorted(clue for clue in _clues(row[1], options).items() if clue[0] in telling)
-        groups.setdefault(tuple((c, f"{telling[c]} {text}") for c, text in own_clues), []).append(row)
+        groups.setdefault(tuple(own_clues), []).append(row)
     has_questions = any(_is_customers(row) for _, row in rows)
     owned = {
         values: own
@@ -179,8 +179,8 @@ def _by_customer(
         yield from _by_customer(own, options, whose | dict(values))
 
 
-def _telling_columns(rows: list[Fields], options: ReadOptions) -> dict[Column, int]:
-    """Number the columns of the surest kind in which the rows differ."""
+def _telling_columns(rows: list[Fields], options: ReadOptions) -> set[Column]:
+    """Return the columns of the surest kind in which the rows differ."""
     first: Clues = {}
     differing: set[Column] = set()
     customers_columns: set[Column] = set()
@@ -198,7 +198,7 @@ def _telling_columns(rows: list[Fields], options: ReadOptions) -> dict[Column, i
     telling = sorted(
         c for c in differing if c[0] not in is_needed or (is_needed[c[0]] and c in customers_columns)
     )
-    return {column: number for number, column in enumerate(telling) if column[0] == telling[0][0]}
+    return {column for column in telling if column[0] == telling[0][0]}
 
 
 def _are_alike(column: Column, *values: str) -> bool:
@@ -262,7 +262,7 @@ def _read_rows(
         )
     read = incoming_of(found, found.request(), reference_of(found.fields), origin, options.workspace_column)
     # A workspace or an organisation keeps its tickets apart from now on. The other columns are not stored.
-    customer = "".join(f"\n{text}" for (kind, _), text in whose.items() if kind >= Clue.FIRM)
+    customer = "".join(f"\n{fold(name)} {text}" for (kind, name), text in whose.items() if kind >= Clue.FIRM)
     return replace(read, customer=customer)
 
 

@@ -144,6 +144,13 @@ def test_rows_with_one_id_and_ever_new_fields_cost_no_more_than_their_number():
     assert calls(400) < 4.2 * calls(100)
 
 
+def test_one_value_in_two_columns_does_not_make_one_customer():
+    header = "ticket_id,body,author_type,Account,Client,customer_id,requester_id"
+    rows = ["1,A,user,1,,,5", "1,B,user,1,,7,6", "1,C,user,1,,8,", "1,D,user,1,5,,", "1,E,user,2,6,,"]
+    tickets = parse("a.csv", "\n".join([header, *rows]))
+    assert len({ticket.customer for ticket in tickets}) == 5
+
+
 def test_rows_stay_apart_if_any_one_column_shows_another_customer():
     rows = ["1,A,user,EU,Acme", "1,B,user,EU,Globex", "1,C,user,US,Initech", "1,Theirs,agent,EU,Hooli"]
     stray, *items = parse("a.csv", "\n".join(["ticket_id,body,author_type,Region,Site", *rows]))
