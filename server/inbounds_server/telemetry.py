@@ -54,7 +54,6 @@ def log_as_json(packages: Sequence[str] = ("inbounds_server",)) -> None:
     for package in packages:
         logging.getLogger(package).setLevel(logging.INFO)
     logging.captureWarnings(True)
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # no line shows them
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 import json
 import logging
+import os
+import threading
 
-from inbounds_server.telemetry import LINES_PER_MINUTE, JsonLines
+from inbounds_server.telemetry import LINES_PER_MINUTE, JsonLines, log_as_json
 
 
 def logged(capsys, *records):
@@ -27,3 +29,11 @@ def test_an_exception_is_logged_without_its_text(capsys):
     assert line["error"] == "ValueError"
     assert "test_telemetry.py" in line["stack"]
     assert "hunter2" not in json.dumps(line)
+
+
+def test_a_python_source_can_log_in_a_format_of_its_own(monkeypatch):
+    monkeypatch.setattr(logging, "basicConfig", lambda **options: None)  # pytest keeps its handlers
+    monkeypatch.setattr(logging, "captureWarnings", lambda capture: None)
+    log_as_json(packages=())
+    line = logging.Formatter("%(process)d %(thread)d").format(logging.makeLogRecord({}))
+    assert line == f"{os.getpid()} {threading.get_ident()}"
