@@ -190,7 +190,7 @@ class Database(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    async def _write(self, work: Callable[[Transaction], T], lock: str) -> T: ...
+    def _write(self, work: Callable[[Transaction], T], lock: str) -> Awaitable[T]: ...
 
     async def write(self, work: Callable[[Transaction], T], lock: str = "") -> T:
         """Run `work` in a write transaction, off the event loop. Once begun it runs to its end, even if
@@ -200,10 +200,10 @@ class Database(ABC):
             result = await self._write(work, lock)
         return result  # noqa: RET504 (mypy thinks that the scope may swallow a return)
 
-    @abstractmethod
     def write_briefly(self, work: Callable[[Transaction], T], lock: str = "") -> Awaitable[T]:
         """Like `write`, for work that touches a few rows by their keys, and can be run again after a rollback.
         That saves round trips to PostgreSQL. A cancelled caller leaves at once, and the work may still commit."""
+        return self._write(work, lock)
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         def read_now() -> T:

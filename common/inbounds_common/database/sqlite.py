@@ -110,11 +110,8 @@ class Sqlite(Database):
                 yield tx
             self._require_same_files()  # or the commit went where nobody will find it
 
-    def write_briefly(self, work: Callable[[Transaction], T], lock: str = "") -> Awaitable[T]:
+    def _write(self, work: Callable[[Transaction], T], lock: str) -> Awaitable[T]:
         return self._groups.run(Write(work))
-
-    async def _write(self, work: Callable[[Transaction], T], lock: str) -> T:
-        return await self.write_briefly(work)
 
     async def _commit(self, group: list[Write]) -> None:
         worked = threading.Event()
