@@ -18,6 +18,7 @@ SERVERS = {
     "inbounds": servers.inbounds,
     "bare SDK": servers.echo,
     "FastMCP": servers.fastmcp,
+    "FastMCP, tuned": lambda config, port: [*servers.fastmcp(config, port), "--tuned"],
     "Toolbox": servers.toolbox,
 }
 

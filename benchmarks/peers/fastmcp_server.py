@@ -1,8 +1,10 @@
 """FastMCP with the same token check, the same query and two durable writes. It runs in the firm's folder.
 
 It has our HTTP parser and event loop. SQLite is called on the event loop, with connections that stay open.
+With `--tuned` after the port, it also has the settings that our command gives the garbage collector.
 """
 
+import gc
 import hashlib
 import json
 import sqlite3
@@ -59,6 +61,9 @@ if __name__ == "__main__":
         )
         import uvloop
 
+        if "--tuned" in sys.argv:
+            gc.freeze()
+            gc.set_threshold(50_000)
         uvloop.run(serve)
     else:
         server.run("stdio", show_banner=False, log_level="WARNING")
