@@ -25,12 +25,26 @@ _ISSUED = (  # how the keys of well-known services begin
     r"\d{8,10}:AA[\w-]{33}|[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27}",  # Telegram's and Discord's bots
 )
 _WORDING = Wording(Path(__file__).with_name("masking.toml"))
+_PASSWORD = (
+    r"pass? ?(?:wor[dt]|phrase|code)|passwd|\bp/?wd?\b|(?:secret|seed|recovery) phrase|mnemonic|kennwort"
+    r"|contrase[ñn]a|mot de passe|пароль|密码"
+)
 _PASSWORD_IS = re.compile(
-    r"(?i)(?:(?:pass ?(?:wor[dt]|phrase|code)|passwd|\bpwd?|(?:secret|seed|recovery) phrase|contrase[ñn]a|mot de passe"
-    r"|пароль|密码)(?:(?: (?:for|on|of|I) [\w@.' -]{1,40}?)? (?:is|was|ist|lautet|est?)(?: now| still| just)?:?\s"
+    rf"(?i)(?:(?:{_PASSWORD})"
+    r"(?:(?: (?:for|on|of|I) [\w@.' -]{1,40}?)? (?:is|was|ist|lautet|est?)(?: now| still| just)?:?\s"
     r"|[* ]{0,2}[:：是为=](?:\*\*)? {0,9}(?:\r?\n {0,9})?| [—-] |'s )"
     r"""|(?:changed|set) (?:my |our |the |their |his |her )?pass(?:word|phrase) to |мой пароль )["'“‘«„`*]{0,2}"""
 )
+_OF_A_LOGIN = re.compile(
+    rf"(?i)(?:{_PASSWORD})(?!_)|credentials|\blog ?in(?: is|:)|wachtwoord|\bsenha|hasło|パスワード|비밀번호"
+)
+# A word with digits or signs after it, as people make passwords. Not an id, an address, a user's name or a product's.
+_MADE_UP = re.compile(
+    r"(?<![\w/.@#=-])(?<!\bfor )(?<!\b[Uu]ser )(?<!name )(?<!\bas )(?i:(?!office|microsoft|windows|ubuntu|android|argon))"
+    r"(?:[A-Z][a-z]{2,20}+_?){0,4}(?:[a-z]{4,30}+)?(?<=[a-z_])[!#$%^&*@]?\d[\w!#$%^&*@]{0,40}+(?![/(:=-]|\.\w)",
+    re.ASCII,
+)
+_SENTENCE = re.compile(r"(?:[^.?\n。]|\.(?=\S))++")
 _TOKEN = (
     r"""[^\s,;.:=()\[\]{}<>|"“”»`*，。—–-](?:[^\s,;=()\[\]{}<>"“”»`，。]{0,200}(?<![.:*?'’]))?+(?![=(\[:])"""
 )
@@ -206,11 +220,8 @@ def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
             group = match.lastindex or 1
             if not match[group].startswith("placeholder-for-"):  # what the sandbox shows for a secret
                 yield *match.span(group), kind
-    end = len(text)
-    for opening in reversed(list(_PASSWORD_IS.finditer(text))):
-        clause, end = _CLAUSE.match(text, opening.end(), end), opening.start()
-        if clause and (length := _length_of_password(clause[0])):
-            yield clause.start(), clause.start() + length, "password or key"
+    if _OF_A_LOGIN.search(text):
+        yield from ((*span, "password or key") for span in _passwords(text))
     position = 0
     while name := _NAMED.search(text, position):
         span = None if _ABOUT_A_SECRET.search(name["suffix"]) else _secret_after(text, name.end())
@@ -230,6 +241,19 @@ def _spans(text: str, also: Collection[Contact]) -> Iterator[Span]:
             yield *match.span(1), "IBAN"
 
 
+def _passwords(text: str) -> Iterator[tuple[int, int]]:
+    """Find passwords in prose: by what leads up to one, and by its shape in a sentence about logging in."""
+    end = len(text)
+    for opening in reversed(list(_PASSWORD_IS.finditer(text))):
+        clause, end = _CLAUSE.match(text, opening.end(), end), opening.start()
+        if clause and (length := _length_of_password(clause[0])):
+            yield clause.start(), clause.start() + length
+    for sentence in _SENTENCE.finditer(text):
+        if len(sentence[0]) <= _LONGEST and _OF_A_LOGIN.search(sentence[0]):
+            words = _MADE_UP.finditer(text, *sentence.span())
+            yield from (word.span() for word in words if len(word[0]) >= 6 and _is_candidate(word[0]))
+
+
 def _length_of_password(clause: str) -> int:
     """Return how much of a clause is a password made of words, or 0 if it says something about one.
 
@@ -237,7 +261,9 @@ def _length_of_password(clause: str) -> int:
     words = list(_WORD.finditer(clause))
     kinds = "".join(_kind_of(word[0]) for word in words)
     phrase = re.split("c|[lg][lgon]+$|lg[lgon]", kinds)[0]  # without what follows, such as "and it fails"
-    if _is_unusual(phrase) and not re.match("l|g*[on]+[lg]", phrase):  # as in "not …" and "rejected by …"
+    if _is_unusual(phrase) and not re.match(
+        "l|g*[on]+[lg]|[on].*l", phrase
+    ):  # as in "not …" and "set daily by …"
         return words[len(phrase) - 1].end()
     if kinds.startswith(("x", "n")) and re.fullmatch("[A-Za-z]{4,}", words[0][0]):
         is_alone = kinds[1:2] in ("", "c") or _WORDING.pattern("after_a_password").fullmatch(words[1][0])

@@ -49,6 +49,10 @@ SECRETS = {
     "marmalade": 'env=[{{"name": "SMTP_PASSWORD", "value": "{}"}}]',
     "gooseberry": "- name: API_KEY\n  value: {}\n- name: REGION\n  value: europe",
     "pineapple": "user: ann\npassword: {}\nhost: db",
+    "Walnut#71": "I tried {} as my password, with no luck",
+    "teacup2019": "It is {}, the pasword I mean.",
+    "Heron_Lake_4": "Credentials: ann@example.com / {}",
+    "Orzech88": "Moje hasło to {}",
     "c0ffee" * 5: "Cookie: theme=dark; session={}",
 }
 
@@ -130,6 +134,8 @@ def test_a_passphrase_goes_though_it_is_wrapped_or_has_a_word_like_not():
         "My password is 12 characters long",
         "Forgot password - email never arrives",
         "The password is timing out",
+        "The wifi password is replaced monthly by facilities",
+        "The password for jsmith42 expired in Office365, and exp_4821 failed. So did nightly7.",
         "Enter password: Permission denied (publickey)",
         "Mein Passwort ist leider nicht mehr gültig",
         "Пароль: не подходит к аккаунту",
