@@ -1,8 +1,10 @@
 import io
 
 import pytest
+from click.testing import CliRunner
 from rich.console import Console
 
+from inbounds.main import main
 from inbounds.output import terminal
 
 HEADINGS = ["Name", "Workspace", "Id", "Problem"]
@@ -21,4 +23,15 @@ def test_a_table_breaks_no_word_and_fits_a_terminal(monkeypatch, width, is_termi
     printed = screen.file.getvalue()
     words = [word for word in printed.split() if word.rstrip(":") not in HEADINGS]
     assert words == " ".join(filter(None, ROW)).split()
-    assert max(map(len, printed.splitlines())) <= width or not is_terminal
+    if is_terminal:
+        assert max(map(len, printed.splitlines())) <= width
+    else:
+        assert printed.splitlines()[1].split() == words
+
+
+def test_ctrl_c_ends_any_command_with_status_130(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("inbounds.commands.tasks.current_config", interrupted)
+    assert CliRunner().invoke(main, ["tasks"]).exit_code == 130

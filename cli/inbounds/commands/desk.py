@@ -108,6 +108,7 @@ def report(since: float, workspace: str | None, as_json: bool) -> None:
 
 
 def _lines(title: str, figures: "Figures") -> Iterator[str]:
+    from inbounds_client.state.view import words_for
     from inbounds_desk.web.report import money
 
     def counted(counts: dict[str, int]) -> str:
@@ -119,6 +120,6 @@ def _lines(title: str, figures: "Figures") -> Iterator[str]:
     if figures.cost is not None and figures.cost_per_ticket is not None:
         yield f"  Cost      {money(figures.cost)}, or {money(figures.cost_per_ticket)} a ticket"
     yield f"  Drafts    {counted(figures.drafts)}"
-    yield f"  Handoffs  {counted(figures.handoffs)}"
+    yield f"  Handoffs  {counted({words_for(why).brief: n for why, n in figures.handoffs.items()})}"
     yield f"  Time      median {figures.median_seconds:g} s, longest {figures.longest_seconds:g} s"
     yield f"  Tokens    {counted(figures.tokens.model_dump())}"

@@ -13,6 +13,7 @@ from inbounds.options import config_option, current_config, json_option
 from inbounds.output.terminal import plain, print_json, print_table, stderr, stdout, tell
 from inbounds_common.database import NoStore
 from inbounds_common.errors import InboundsError
+from inbounds_common.text import count_of
 
 if TYPE_CHECKING:
     from inbounds.config import Config
@@ -79,7 +80,8 @@ def _sync(config: "Config", allow_empty: bool) -> "SyncReport":
     from inbounds_server.service import workspaces_of
 
     def show(doing: str, done: int, total: int | None) -> None:
-        line = f"{doing}: {done:,} of {total:,}" if total else f"{doing}: {done:,} pages" if done else doing
+        so_far = f"{done:,} of {total:,}" if total else count_of(done, "page")
+        line = f"{doing}: {so_far}" if done or total else doing
         if not stderr.is_terminal:
             if done % (200 if total else 1000) == 0:
                 tell(line)

@@ -34,21 +34,22 @@ def print_json(value: object) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Wrap cells between words. On a terminal too narrow for that, print each cell on a line of its own."""
+    """Print a row on each line, so that `grep` finds all of it. A terminal wraps cells between words, and one that is
+    too narrow for that gets a line for each cell."""
     cells = [[*map(plain, row), *[""] * (len(columns) - len(row))] for row in rows]
     texts = list(zip(columns, *cells, strict=True))
-    widths = [min(max(map(cell_len, " ".join(own).split()), default=0), _LONGEST_WORD) for own in texts]
-    spare = stdout.width - sum(widths) - 2 * (len(widths) - 1)
-    if spare < 0 and stdout.is_terminal:
-        for row in cells:
-            stdout.print(
-                "".join(f"{name}: {cell}\n" for name, cell in zip(columns, row, strict=True) if cell)
-            )
-        return
-    wanted = [max(map(cell_len, own)) for own in texts]
-    for _ in range(spare):  # each goes to the narrowest column that would still wrap
-        if wrapping := [at for at, width in enumerate(widths) if width < wanted[at]]:
-            widths[min(wrapping, key=widths.__getitem__)] += 1
+    widths = wanted = [max(map(cell_len, own)) for own in texts]
+    if stdout.is_terminal:
+        widths = [min(max(map(cell_len, " ".join(own).split()), default=0), _LONGEST_WORD) for own in texts]
+        if (spare := stdout.width - sum(widths) - 2 * (len(widths) - 1)) < 0:
+            for row in cells:
+                stdout.print(
+                    "".join(f"{name}: {cell}\n" for name, cell in zip(columns, row, strict=True) if cell)
+                )
+            return
+        for _ in range(spare):  # each goes to the narrowest column that would still wrap
+            if wrapping := [at for at, width in enumerate(widths) if width < wanted[at]]:
+                widths[min(wrapping, key=widths.__getitem__)] += 1
     table = Table(box=None, header_style="bold", pad_edge=False, width=sum(widths) + 2 * (len(widths) - 1))
     for column, width in zip(columns, widths, strict=True):
         table.add_column(column, overflow="fold", width=width)
