@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.peers import servers, wire
 
 CLIENTS, ROUNDS, SECONDS = 32, 25, 0.4
-LEAST_LEAD = 1.8  # it is about 2, and varies by a tenth between runs
+LEAST_LEADS = {wire.NEWEST: 1.9, wire.WITH_HANDSHAKE: 1.7}  # a tenth under the usual, since runs vary by that
 SERVERS = {
     "inbounds": servers.inbounds,
     "bare SDK": servers.echo,
@@ -58,8 +58,8 @@ def main():
         config = servers.make_firm(folder)
         tokens = servers.make_keys(config, ["acme"] * CLIENTS)
         running = {name: stack.enter_context(servers.serving(how, config)) for name, how in SERVERS.items()}
-        leads = [asyncio.run(compare(running, tokens, each)) for each in (wire.NEWEST, wire.WITH_HANDSHAKE)]
-    sys.exit(0 if min(leads) >= LEAST_LEAD else f"The rate is under {LEAST_LEAD} times FastMCP's.")
+        held = [asyncio.run(compare(running, tokens, each)) >= least for each, least in LEAST_LEADS.items()]
+    sys.exit(0 if all(held) else f"The lead over FastMCP is under its limit: {LEAST_LEADS}.")
 
 
 if __name__ == "__main__":

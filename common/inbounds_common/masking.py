@@ -40,7 +40,8 @@ _OF_A_LOGIN = re.compile(
 )
 # A word with digits or signs after it, as people make passwords. Not an id, an address, a user's name or a product's.
 _MADE_UP = re.compile(
-    r"(?<![\w/.@#=-])(?<!\bfor )(?<!\b[Uu]ser )(?<!name )(?<!\bas )(?i:(?!office|microsoft|windows|ubuntu|android|argon))"
+    r"(?<![\w/.@#=-])(?<!\bfor )(?<!\b[Uu]ser )(?<!name )(?<!\bas )"
+    r"(?i:(?!office|microsoft|windows|ubuntu|android|argon))"
     r"(?:[A-Z][a-z]{2,20}+_?){0,4}(?:[a-z]{4,30}+)?(?<=[a-z_])[!#$%^&*@]?\d[\w!#$%^&*@]{0,40}+(?![/(:=-]|\.\w)",
     re.ASCII,
 )
