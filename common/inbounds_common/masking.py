@@ -36,15 +36,15 @@ _PASSWORD_IS = re.compile(
     r"""|(?:changed|set) (?:my |our |the |their |his |her )?pass(?:word|phrase) to |мой пароль )["'“‘«„`*]{0,2}"""
 )
 _OF_A_LOGIN = re.compile(
-    rf"(?i)(?:{_PASSWORD})(?!_)|credentials|\blog ?in(?: is|:)|wachtwoord|\bsenha|hasło|パスワード|비밀번호"
+    rf"(?i)(?:{_PASSWORD})(?!_)|cred(?:ential)?s|\bpass\b|\blog ?in(?: is| details|:)|wachtwoord|\bsenha|hasło|パスワード|비밀번호"
 )
-# A word with digits or signs after it, as people make passwords. Not an id, an address, a user's name or a product's.
+_UNQUOTED = re.compile(r"""(?a)(?:(?![,;:<>|"'`])[!-~])++""")
+# Small letters and digits together, as people make passwords. Not an id, an amount, an address or a product.
 _MADE_UP = re.compile(
-    r"(?<![\w/.@#=-])(?<!\bfor )(?<!\b[Uu]ser )(?<!name )(?<!\bas )"
-    r"(?i:(?!office|microsoft|windows|ubuntu|android|argon))"
-    r"(?:[A-Z][a-z]{2,20}+_?){0,4}(?:[a-z]{4,30}+)?(?<=[a-z_])[!#$%^&*@]?\d[\w!#$%^&*@]{0,40}+(?![/(:=-]|\.\w)",
-    re.ASCII,
+    r"(?=.*\d)(?=.*[a-z].*[a-z])(?![a-z]+\d*[._-]|[\d.]+[a-z]{1,4}$|[\da-f-]+$|\W|.*[/=\[]|.*\.[a-z]{2,7}$)"
+    r"(?!(?i:office|microsoft|windows|ubuntu|android|iphone|ipad|macos|argon|1password|auth0)).{6,60}"
 )
+_BEFORE_A_USER = re.compile(r"(?i)\b(?:for|as|account|user(?: ?name)?(?: is)?):? $")
 _SENTENCE = re.compile(r"(?:[^.?\n。]|\.(?=\S))++")
 _TOKEN = (
     r"""[^\s,;.:=()\[\]{}<>|"“”»`*，。—–-](?:[^\s,;=()\[\]{}<>"“”»`，。]{0,200}(?<![.:*?'’]))?+(?![=(\[:])"""
@@ -102,7 +102,7 @@ _ABOUT_A_SECRET = re.compile(
 )
 _ASSIGNED = re.compile(  # as in `password=…`, `"name": "password", "value": …` or `password is …`
     r"""["'*\\]{0,2}(?:(?P<literal>=(?![> ])|,?\s{0,20}[\\"']{0,2}[Vv]alue[\\"']{0,2}[:=] ?)"""
-    r"""| {0,9}(?:=>|[:=>：是为]) {0,9}| (?:is|was):? | [—-] )(?:\*\* |\n {0,9})?"""
+    r"""| {0,9}(?:=>|[:=>：是为]) {0,9}| (?i:is|was):? | [—-] )(?:\*\* |\n {0,9})?"""
 )
 _VALUE = re.compile(
     r"""\\?(?P<quote>["'`])(?P<quoted>(?:(?!\\?(?P=quote))[^\n]){4,200})\\?(?P=quote)"""
@@ -251,8 +251,11 @@ def _passwords(text: str) -> Iterator[tuple[int, int]]:
             yield clause.start(), clause.start() + length
     for sentence in _SENTENCE.finditer(text):
         if len(sentence[0]) <= _LONGEST and _OF_A_LOGIN.search(sentence[0]):
-            words = _MADE_UP.finditer(text, *sentence.span())
-            yield from (word.span() for word in words if len(word[0]) >= 6 and _is_candidate(word[0]))
+            for word in _UNQUOTED.finditer(text, *sentence.span()):
+                value, start = word[0].rstrip(".?)"), word.start()
+                is_a_user = value.islower() and _BEFORE_A_USER.search(text, max(0, start - 20), start)
+                if _MADE_UP.fullmatch(value) and _is_candidate(value) and not is_a_user:
+                    yield start, start + len(value)
 
 
 def _length_of_password(clause: str) -> int:

@@ -52,6 +52,8 @@ SECRETS = {
     "Walnut#71": "I tried {} as my password, with no luck",
     "teacup2019": "It is {}, the pasword I mean.",
     "Heron_Lake_4": "Credentials: ann@example.com / {}",
+    "Fj0rd!Sk1ff": "creds: ann:{}",
+    "BLUEKETTLE12": "PASSWORD IS {} HELP",
     "Orzech88": "Moje hasło to {}",
     "c0ffee" * 5: "Cookie: theme=dark; session={}",
 }
@@ -135,7 +137,7 @@ def test_a_passphrase_goes_though_it_is_wrapped_or_has_a_word_like_not():
         "Forgot password - email never arrives",
         "The password is timing out",
         "The wifi password is replaced monthly by facilities",
-        "The password for jsmith42 expired in Office365, and exp_4821 failed. So did nightly7.",
+        "The password for jsmith42 expired in Office365, and exp_4821 failed in 3000ms. So did nightly7.",
         "Enter password: Permission denied (publickey)",
         "Mein Passwort ist leider nicht mehr gültig",
         "Пароль: не подходит к аккаунту",
@@ -176,7 +178,20 @@ def test_what_an_investigation_needs_is_left_alone(text):
 
 @pytest.mark.parametrize(
     "piece",
-    ["eyJ=", "sk-", "xoxb-1-", "//", "password", "4111 ", "-----BEGIN ", "eyJ-", "pwd=", "a@", "pw: "],
+    [
+        "eyJ=",
+        "sk-",
+        "xoxb-1-",
+        "//",
+        "password",
+        "4111 ",
+        "-----BEGIN ",
+        "eyJ-",
+        "pwd=",
+        "a@",
+        "pw: ",
+        "pass a1.",
+    ],
 )
 def test_a_long_run_of_openings_does_not_hide_a_secret_after_it(piece):
     masked, kinds = mask(piece * 20_000 + "\n\n4111111111111111", ["mail", "phone"])
