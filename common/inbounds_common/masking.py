@@ -36,7 +36,8 @@ _PASSWORD_IS = re.compile(
     r"""|(?:changed|set) (?:my |our |the |their |his |her )?pass(?:word|phrase) to |мой пароль )["'“‘«„`*]{0,2}"""
 )
 _OF_A_LOGIN = re.compile(
-    rf"(?i)(?:{_PASSWORD})(?!_)|cred(?:ential)?s|\bpass\b|\blog ?in(?: is| details|:)|wachtwoord|\bsenha|hasło|パスワード|비밀번호"
+    rf"(?i)(?:{_PASSWORD})(?!_)|cred(?:ential)?s|\bpass\b|\blog ?in(?: is| details|:)"
+    r"|wachtwoord|\bsenha|hasło|パスワード|비밀번호"
 )
 _UNQUOTED = re.compile(r"""(?a)(?:(?![,;:<>|"'`])[!-~])++""")
 # Small letters and digits together, as people make passwords. Not an id, an amount, an address or a product.
