@@ -1,4 +1,4 @@
-"""Guarded `read_job_status` over HTTP from 32 clients, beside a bare SDK tool, FastMCP and MCP Toolbox.
+"""Guarded `read_job_status` over HTTP from 32 clients, and from one, beside a bare SDK tool, FastMCP and MCP Toolbox.
 
 python -m benchmarks.throughput       It exits 1 if our lead over FastMCP is lost.
 """
@@ -44,7 +44,7 @@ async def compare(running, tokens, protocol):
         {name: await load(server, tokens, protocol) for name, server in running.items()}
         for _ in range(1 + ROUNDS)
     ][1:]  # the first warms up
-    print(f"protocol {protocol}, medians of {ROUNDS} rounds:")
+    print(f"protocol {protocol}, {len(tokens)} at once, medians of {ROUNDS} rounds:")
     for name in running:
         rate, cpu = map(median, zip(*(figures[name] for figures in rounds), strict=True))
         ratio = median(figures["inbounds"][0] / figures[name][0] for figures in rounds)
@@ -59,6 +59,7 @@ def main():
         tokens = servers.make_keys(config, ["acme"] * CLIENTS)
         running = {name: stack.enter_context(servers.serving(how, config)) for name, how in SERVERS.items()}
         held = [asyncio.run(compare(running, tokens, each)) >= least for each, least in LEAST_LEADS.items()]
+        asyncio.run(compare(running, tokens[:1], wire.NEWEST))
     sys.exit(0 if all(held) else f"The lead over FastMCP is under its limit: {LEAST_LEADS}.")
 
 
