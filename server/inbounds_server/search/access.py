@@ -43,15 +43,18 @@ class SourceFolders:
     """Where the folder sources are. A sync looks once, since every workspace may have one."""
 
     def __init__(self, sources: Sequence[DocsSource]) -> None:
-        paths = [source.path for source in sources if isinstance(source, FolderSource)]
-        below: dict[Identity, list[Path]] = {}
-        for path in paths:
+        self._paths = [source.path for source in sources if isinstance(source, FolderSource)]
+        self._below: dict[Identity, list[Path]] = {}
+        for path in self._paths:
             for parent in filter(os.path.isdir, {*path.parents, *Path(os.path.realpath(path)).parents}):
-                below.setdefault(identity(parent), []).append(path)
-        found = {path: identity(path) for path in filter(os.path.isdir, paths)}
-        self.identities = set(found.values())
-        # A folder that is not there yet may turn out to hold any of the others.
-        self.inside = {path: below.get(found[path], []) if path in found else paths for path in paths}
+                self._below.setdefault(identity(parent), []).append(path)
+        self.identities = set(map(identity, filter(os.path.isdir, self._paths)))
+
+    def look_again(self, root: Path, is_shared: bool) -> set[Identity]:
+        """Find the sources that a deploy may have put under `root` since. Any may be under a shared or a new one."""
+        own = identity(root)
+        paths = self._paths if is_shared or own not in self.identities else self._below.get(own, [])
+        return set(map(identity, filter(os.path.isdir, paths)))
 
 
 class Files:
@@ -61,9 +64,7 @@ class Files:
         if not source.path.is_dir():
             raise InboundsError(f"The docs folder {source.path} is not there. Fix its `path` under [[docs]].")
         self._root = source.path.resolve()
-        # A deploy may have replaced an inner source's folder since the sync began, so look at those again.
-        inner = {identity(path) for path in folders.inside[source.path] if path.is_dir()}
-        self._others = inner, folders.identities
+        self._others = folders.look_again(self._root, is_shared=not source.workspace), folders.identities
         self.paths = dict(self._walk())
 
     def _is_foreign(self, folder: Path) -> bool:

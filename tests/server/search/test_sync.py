@@ -141,8 +141,9 @@ def test_the_work_on_folders_grows_only_as_fast_as_their_number(library, monkeyp
     assert costs[1] <= 4 * costs[0]
 
 
-def test_an_inner_folder_that_is_replaced_during_a_sync_stays_private(library):
-    library.add("help", {"a.md": "alpha"})
+@pytest.mark.parametrize("owner", [{}, {"workspace": "acme"}])
+def test_an_inner_folder_that_is_replaced_during_a_sync_stays_private(library, owner):
+    library.add("help", {"a.md": "alpha"}, **owner)
     library.add("help/g", {"b.md": "beta"}, workspace="globex")
 
     def deploy(doing, done, total):
@@ -154,8 +155,30 @@ def test_an_inner_folder_that_is_replaced_during_a_sync_stays_private(library):
     assert (library.found("gamma"), library.found("gamma", workspace="globex")) == ([], ["b.md"])
 
 
-def test_an_inner_link_that_becomes_a_folder_during_a_sync_stays_private(library):
-    library.add("help", {"a.md": "alpha"})
+@pytest.mark.parametrize(("owner", "release"), [({}, "one"), ({"workspace": "acme"}, "two")])
+def test_a_source_that_a_deploy_links_into_another_during_a_sync_stays_private(library, owner, release):
+    def link(name, target):
+        (library.root / target).mkdir(parents=True, exist_ok=True)
+        (library.root / name).unlink(missing_ok=True)
+        (library.root / name).symlink_to(library.root / target)
+
+    def deploy(doing, done, total):
+        if (library.root / "private").resolve().name == "elsewhere":
+            library.write({f"{release}/a.md": "alpha", f"{release}/g/b.md": "gamma"})
+            link("private", f"{release}/g")
+            link("help", release)
+
+    link("help", "one")
+    link("private", "elsewhere")
+    library.add("help", {"a.md": "alpha"}, **owner)
+    library.add("private", {"b.md": "beta"}, workspace="globex")
+    library.sync(deploy)
+    assert (library.found("gamma"), library.found("gamma", workspace="globex")) == ([], ["b.md"])
+
+
+@pytest.mark.parametrize("owner", [{}, {"workspace": "acme"}])
+def test_an_inner_link_that_becomes_a_folder_during_a_sync_stays_private(library, owner):
+    library.add("help", {"a.md": "alpha"}, **owner)
     (library.root / "elsewhere").mkdir()
     (link := library.root / "help/g").symlink_to(library.root / "elsewhere")
     library.add("help/g", {"b.md": "beta"}, workspace="globex")
