@@ -77,6 +77,8 @@ class _Http(HttpToolsProtocol):
         hosts = sum(name == b"host" for name, _ in self.headers)
         if hosts > 1 or (hosts == 0 and self.parser.get_http_version() == "1.1"):
             raise httptools.HttpParserError("A request needs one Host.")
+        if sum(len(name) + len(value) for name, value in self.headers) + len(self.url) > MAX_HEADER_BYTES:
+            raise httptools.HttpParserError("The headers came in one piece, and are too long.")
         if self.parser.should_upgrade():  # it came in pieces, and its body could pass for the next request
             raise httptools.HttpParserError("An upgrade is refused.")
         super().on_headers_complete()

@@ -46,7 +46,7 @@ def test_a_hung_source_does_not_keep_a_local_server_from_stopping(tmp_path):
     assert firm.rows("select used from grants") == [{"used": 1}]
 
 
-@pytest.mark.parametrize(("kilobytes", "status"), [(8, 200), (2000, 400)])
+@pytest.mark.parametrize(("kilobytes", "status"), [(60, 200), (70, 400), (2000, 400)])
 def test_headers_are_limited(tmp_path, kilobytes, status):
     with make_firm(tmp_path).serving() as server:
         try:
