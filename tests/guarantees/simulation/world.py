@@ -136,17 +136,20 @@ class Disk:
         with self.reading() as tx:
             return work(tx)
 
-    async def write(self, work, lock="", **hints):
+    async def write(self, work, lock=""):
         """As with a real commit, a caller that is cancelled midway still waits for the end."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
-            await self._process.step("before a commit")
-            with self.writing() as tx:
-                result = work(tx)
-                if self._process.world.suffers("disk fault"):
-                    raise StoreError("The disk is full.")
-            self._committed(tx.now(), result)
-            await self._process.step("after a commit")
+            return await self.write_briefly(work, lock)
+
+    async def write_briefly(self, work, lock=""):
+        await self._process.step("before a commit")
+        with self.writing() as tx:
+            result = work(tx)
+            if self._process.world.suffers("disk fault"):
+                raise StoreError("The disk is full.")
+        self._committed(tx.now(), result)
+        await self._process.step("after a commit")
         return result
 
     def migrate(self, part, migrations):
