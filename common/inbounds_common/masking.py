@@ -53,6 +53,8 @@ _TOKEN = (
 _CLAUSE = re.compile(  # a list of single words, or else words up to a stop. A long line may have been wrapped
     rf"\w++(?:, \w++){{2,40}}(?! \w)|{_TOKEN}(?:(?:[ \t\xa0]{{1,3}}|(?<=.{{60}}) ?\r?\n(?=[a-z])){_TOKEN}){{0,40}}"
 )
+_LOGGED = re.compile(r"(?=[A-Za-z]*[\d!#$%^&@_])\S{6,}(?= [a-z])")  # as in `hunter2 timed out`
+_ADDRESS_OR_ID = re.compile(r"\S+@\S+\.[a-z]+|[a-z]+_\d+")
 _WORD = re.compile(r"(?:[^\s,!-]|-(?![^\W\d]))+")  # a hyphen before a letter parts two words
 # In each of these, the first group is what is masked.
 _SHAPES = [
@@ -249,6 +251,8 @@ def _passwords(text: str) -> Iterator[tuple[int, int]]:
     for opening in reversed(list(_PASSWORD_IS.finditer(text))):
         clause, end = _CLAUSE.match(text, opening.end(), end), opening.start()
         if clause and (length := _length_of_password(clause[0])):
+            if opening[0].endswith("=") and (logged := _LOGGED.match(clause[0])):
+                length = logged.end()  # the rest of a log's line says what went wrong
             yield clause.start(), clause.start() + length
     for sentence in _SENTENCE.finditer(text):
         if len(sentence[0]) <= _LONGEST and _OF_A_LOGIN.search(sentence[0]):
@@ -266,9 +270,8 @@ def _length_of_password(clause: str) -> int:
     words = list(_WORD.finditer(clause))
     kinds = "".join(_kind_of(word[0]) for word in words)
     phrase = re.split("c|[lg][lgon]+$|lg[lgon]", kinds)[0]  # without what follows, such as "and it fails"
-    if _is_unusual(phrase) and not re.match(
-        "l|g*[on]+[lg]|[on].*l", phrase
-    ):  # as in "not …" and "set daily by …"
+    is_a_remark = re.match("l|g*[on]+[lg]|[on].*l", phrase)  # as in "not …" and "set daily by …"
+    if _is_unusual(phrase) and not is_a_remark:
         return words[len(phrase) - 1].end()
     if kinds.startswith(("x", "n")) and re.fullmatch("[A-Za-z]{4,}", words[0][0]):
         is_alone = kinds[1:2] in ("", "c") or _WORDING.pattern("after_a_password").fullmatch(words[1][0])
@@ -280,7 +283,7 @@ def _kind_of(word: str) -> str:
     """Return the first letter of the word's list in masking.toml, or x if it is in none."""
     lists = ("clause", "link", "grammar", "ordinary", "noun")
     listed = (name[0] for name in lists if _WORDING.pattern(name).fullmatch(word))
-    return next(listed, "g" if _PLAIN.fullmatch(word) else "x")
+    return next(listed, "g" if _PLAIN.fullmatch(word) or _ADDRESS_OR_ID.fullmatch(word) else "x")
 
 
 def _is_unusual(kinds: str) -> bool:

@@ -114,6 +114,22 @@ def test_all_of_a_passphrase_goes(sentence):
             assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "login failed: password={} timeout connecting upstream",
+        "Error: password={} rejected by postgres",
+        "password={} ann@example.com",
+        "password: {} user ann@example.com",
+        "The password is {} for job J-42",
+        "db password: {} job export_42 failed",
+    ],
+)
+@pytest.mark.parametrize("secret", ["hunter2", "Walnut#71"])
+def test_what_follows_a_password_of_one_word_stays(sentence, secret):
+    assert mask(sentence.format(secret))[0] == sentence.format("[masked password or key]")
+
+
 @pytest.mark.parametrize("word", ["secret", "armored", "update"])
 def test_an_ordinary_word_goes_if_it_is_all_of_a_password_line(word):
     assert mask(f"user: ann\nPassword: {word}\n")[0] == "user: ann\nPassword: [masked password or key]\n"
