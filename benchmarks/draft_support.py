@@ -22,6 +22,7 @@ from inbounds_common.drafts.draft import Draft
 from inbounds_common.drafts.evidence import Evidence, Grounds, passages
 from inbounds_common.drafts.review import Reviewer
 from inbounds_common.drafts.settings import DraftSettings
+from inbounds_server.search.access import SourceFolders
 from inbounds_server.search.folder import list_folder
 from inbounds_server.search.passages import Listing
 from inbounds_server.search.settings import FolderSource
@@ -33,7 +34,8 @@ FIELDS = ("opening", "next_steps", "questions", "closing")
 @cache
 def pages_of(data, site):
     source = FolderSource(kind="folder", path=data / "docs" / site, url=f"{SITES[site]}/docs")
-    return {page.name: page for page in list_folder(source, [source]) if isinstance(page, Listing)}
+    listed = list_folder(source, SourceFolders([source]))
+    return {page.name: page for page in listed if isinstance(page, Listing)}
 
 
 def evidence_for(claim, written, data):
