@@ -99,7 +99,8 @@ def rig():
 @pytest.mark.guarantee("G4")
 @rigged
 async def test_a_malformed_call_counts_unsent_and_the_call_past_the_budget_is_refused(rig):
-    assert (await rig.attempt(call("open_grant"))).reason == Reason.BAD_CALL
+    ending = await rig.attempt(call("open_grant"))
+    assert (ending.reason, ending.detail) == (Reason.BAD_CALL, "open_grant: There is no such tool.")
     assert await rig.attempt(READ_JOB) is None
     assert await rig.attempt(READ_JOB) is None  # refused, and the model gets its last turn
     rig.task.state.is_last_turn = True
